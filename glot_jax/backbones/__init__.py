@@ -1,0 +1,1 @@
+"""A Hugging Face checkpoint as a frozen Flax NNX model."""

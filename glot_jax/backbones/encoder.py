@@ -1,0 +1,109 @@
+"""The post-norm transformer encoder that BERT, RoBERTa, XLM-RoBERTa and DistilBERT share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from glot_jax.backbones.layers import ACTIVATIONS, attend, layer_norm, linear
+from glot_jax.backbones.network import TokenRows
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    vocabulary: int
+    width: int
+    depth: int
+    heads: int
+    inner_width: int
+    activation: str
+    norm_epsilon: float
+    positions: int
+    token_types: int
+    # RoBERTa numbers positions from the pad token's id + 1, and does not count that token.
+    uncounted_token: int | None = None
+
+    causal: ClassVar[bool] = False
+
+    @property
+    def max_length(self) -> int:
+        return self.positions - (0 if self.uncounted_token is None else self.uncounted_token + 1)
+
+
+class Embeddings(nnx.Module):
+    def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        def table(size: int) -> nnx.Embed:
+            return nnx.Embed(size, config.width, param_dtype=dtype, rngs=rngs)
+
+        self.uncounted_token = config.uncounted_token
+        self.tokens = table(config.vocabulary)
+        self.positions = table(config.positions)
+        self.types = table(config.token_types) if config.token_types else None
+        self.norm = layer_norm(config.width, config.norm_epsilon, dtype, rngs)
+
+    def __call__(self, rows: TokenRows) -> Float[Array, "rows length width"]:
+        ids, positions = jnp.asarray(rows.ids), jnp.asarray(rows.positions)
+        if self.uncounted_token is not None:
+            positions = self.uncounted_token + _count_in_text(ids != self.uncounted_token, positions)
+        x = self.tokens(ids)
+        if self.types is not None:
+            x += self.types(jnp.zeros_like(ids))
+        return self.norm(x + self.positions(positions))
+
+
+def _count_in_text(counted: Array, positions: Int[Array, "rows length"]) -> Int[Array, "rows length"]:
+    """Numbers the counted tokens of each text from 1; the others get 0."""
+    running = jnp.cumsum(counted, axis=1)
+    text_start = jnp.arange(positions.shape[1])[None] - positions
+    return counted * (running - jnp.take_along_axis(running - counted, text_start, axis=1))
+
+
+class EncoderBlock(nnx.Module):
+    def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.config = config
+        width = config.width
+        self.query = linear(width, width, dtype, rngs)
+        self.key = linear(width, width, dtype, rngs)
+        self.value = linear(width, width, dtype, rngs)
+        self.output = linear(width, width, dtype, rngs)
+        self.attention_norm = layer_norm(width, config.norm_epsilon, dtype, rngs)
+        self.expand = linear(width, config.inner_width, dtype, rngs)
+        self.contract = linear(config.inner_width, width, dtype, rngs)
+        self.final_norm = layer_norm(width, config.norm_epsilon, dtype, rngs)
+
+    def __call__(
+        self, states: Float[Array, "rows length width"], segments: Int[Array, "rows length"]
+    ) -> Float[Array, "rows length width"]:
+        x = states.reshape(-1, self.config.width)
+        by_head = (*segments.shape, self.config.heads, -1)
+        query, key, value = (project(x).reshape(by_head) for project in (self.query, self.key, self.value))
+        attended = attend(query, key, value, segments[:, :, None] == segments[:, None, :])
+        x = self.attention_norm(x + self.output(attended.reshape(x.shape)))
+        x = self.final_norm(x + self.contract(ACTIVATIONS[self.config.activation](self.expand(x))))
+        return x.reshape(states.shape)
+
+
+@jax.jit
+def _apply(module: Any, *inputs: Any) -> Array:
+    return module(*inputs)
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.embeddings = Embeddings(config, dtype, rngs)
+        self.blocks = nnx.List(EncoderBlock(config, dtype, rngs) for _ in range(config.depth))
+
+    def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
+        # One compiled block serves every depth and every choice of layers; blocks past the last wanted never run.
+        x = _apply(self.embeddings, rows)
+        found = {0: x}
+        for layer in range(1, max(layers) + 1):
+            x = _apply(self.blocks[layer - 1], x, rows.segments)
+            if layer in layers:
+                found[layer] = x
+        return [found[layer] for layer in layers]

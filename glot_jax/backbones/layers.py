@@ -1,0 +1,51 @@
+"""Building blocks with the numerics of their PyTorch counterparts."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+
+def _exact_gelu(x: Array) -> Array:
+    # `jax.nn.gelu` goes through erfc, which takes several times as long as erf on a CPU.
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+# Under the names that transformers' configs use.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": _exact_gelu,
+    "gelu_new": partial(jax.nn.gelu, approximate=True),
+    "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
+}
+
+# Accelerators round float32 products to fewer bits unless told not to. Those who want that speed choose bfloat16.
+PRECISION = jax.lax.Precision.HIGHEST
+
+
+def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.Linear:
+    return nnx.Linear(inputs, outputs, use_bias=bias, param_dtype=dtype, precision=PRECISION, rngs=rngs)
+
+
+def layer_norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, param_dtype=dtype, rngs=rngs)
+
+
+def attend(
+    query: Float[Array, "rows length heads size"],
+    key: Float[Array, "rows length heads size"],
+    value: Float[Array, "rows length heads size"],
+    visible: Bool[Array, "rows length length"],
+) -> Float[Array, "rows length heads size"]:
+    """Scaled dot-product attention, with the softmax in float32."""
+    query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
+    logits = jnp.einsum("rhqd,rhkd->rhqk", query, key, precision=PRECISION, preferred_element_type=jnp.float32)
+    weights = jax.nn.softmax(jnp.where(visible[:, None], logits, jnp.finfo(jnp.float32).min))
+    return jnp.matmul(weights.astype(value.dtype), value, precision=PRECISION).swapaxes(1, 2)

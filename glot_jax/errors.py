@@ -1,0 +1,32 @@
+"""What the library raises and warns of, and the checks on settings that all its parts share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class GlotError(ValueError):
+    """Input, a setting or a file that cannot be used. The message names the cause."""
+
+
+class GlotWarning(UserWarning):
+    """The work went on, but not on all of the input: a text was cut, or a neighbourhood capped."""
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise GlotError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def check_integer(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise GlotError(f"{name} must be a whole number; got {value!r}")
+    check_number(name, value, low, high)
+
+
+def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> None:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise GlotError(f"{name} must be a finite number; got {value!r}")
+    if not low <= float(value) <= high:
+        bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise GlotError(f"{name} must be {bounds}; got {value!r}")

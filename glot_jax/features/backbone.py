@@ -1,0 +1,148 @@
+"""The handle on a frozen model: its tokenizer, its config and, once needed, its weights."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Shaped
+
+from glot_jax.backbones.checkpoint import Checkpoint
+from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
+from glot_jax.backbones.family import require_setting
+from glot_jax.backbones.network import Network, NetworkConfig
+from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights
+from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
+from glot_jax.features.extraction import TokenIds, extract
+from glot_jax.features.texts import as_texts
+
+_FAMILIES = ENCODER_FAMILIES
+_DTYPES = ("float32", "bfloat16")
+
+
+@dataclass(frozen=True, repr=False)
+class Backbone:
+    """A frozen language model. Make one with `from_pretrained`; copies share it, and its weights load on first use."""
+
+    _checkpoint: Checkpoint
+    dtype: str
+    _config: NetworkConfig = field(compare=False)
+    _digest: str
+    _tokenizer: Any = field(compare=False)
+    _abstract_network: nnx.Module = field(compare=False)
+    _tensors: dict[ParameterPath, Tensor] = field(compare=False)
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str | os.PathLike[str], *, revision: str | None = None, dtype: DTypeLike = "float32"
+    ) -> "Backbone":
+        """Opens a model by its hub name or folder, to compute in `dtype`: float32 or bfloat16."""
+        dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
+        check_choice("dtype", dtype, _DTYPES)
+        try:
+            return cls._open(Checkpoint.find(name, revision), dtype)
+        except GlotError as error:
+            raise GlotError(f"cannot load the model {name}: {error}") from error
+
+    @classmethod
+    def _open(cls, checkpoint: Checkpoint, dtype: str) -> "Backbone":
+        settings = checkpoint.read_json("config.json")
+        check_choice("model_type", settings.get("model_type"), _FAMILIES)
+        checkpoint.check_tokenizer()
+        from transformers import AutoConfig, AutoTokenizer  # Late: this takes seconds.
+
+        try:
+            hub_config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False, truncation_side="right")
+        except Exception as error:  # The tokenizers library raises plain Exception.
+            raise GlotError(f"its config or tokenizer is unusable: {error}") from error
+        require_setting(hub_config, "quantization_config", [])
+        family = _FAMILIES[settings["model_type"]]
+        config = family.translate(hub_config)
+        network = nnx.eval_shape(lambda: family.network(config, jnp.dtype(dtype), nnx.Rngs(0)))
+        tensors = locate_weights(network, family, checkpoint.weight_files)
+        return cls(checkpoint, dtype, config, checkpoint.digest, tokenizer, network, tensors)
+
+    @property
+    def name(self) -> str:
+        """The hub name, or the folder's absolute path."""
+        return self._checkpoint.name
+
+    @property
+    def revision(self) -> str | None:
+        """The hub commit in use; None for a folder."""
+        return self._checkpoint.revision
+
+    @property
+    def width(self) -> int:
+        return self._config.width
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks. Layers run from 0, the embedding output, to `depth`."""
+        return self._config.depth
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that the model reads of one text, special tokens included."""
+        return self._config.max_length
+
+    def hidden_states(
+        self, texts: Iterable[str], *, max_length: int | None = None
+    ) -> list[Shaped[np.ndarray, "layers tokens width"]]:
+        """For each text, the states of every layer from the embedding output on, as transformers gives them."""
+        texts, limit = as_texts(texts), self._length_limit(max_length)
+        sequences, cut = self._tokenize(texts, limit)
+        warn_of_cut_texts(cut, len(texts), limit)
+        states = {}
+        for finished in extract(self._network, sequences, range(self.depth + 1)) if texts else ():
+            states |= {text: np.stack(layers) for text, layers in finished.items()}
+        return [states[text] for text in range(len(texts))]
+
+    @cached_property
+    def _network(self) -> Network:
+        return fill_weights(self._abstract_network, self._tensors)
+
+    def _length_limit(self, max_length: int | None) -> int:
+        if max_length is None:
+            return self.max_length
+        check_integer("max_length", max_length, self._tokenizer.num_special_tokens_to_add() + 1, self.max_length)
+        return int(max_length)
+
+    def _tokenize(self, texts: Sequence[str], limit: int) -> tuple[list[TokenIds], int]:
+        """Each text's token ids, at most `limit` of them, and the number of texts that were cut."""
+        if not texts:
+            return [], 0
+        encodings = self._tokenizer(list(texts), truncation=True, max_length=limit + 1)["input_ids"]
+        over_long = [index for index, ids in enumerate(encodings) if len(ids) > limit]
+        for index in over_long:
+            encodings[index] = self._tokenizer(texts[index], truncation=True, max_length=limit)["input_ids"]
+        # JAX would not raise on an id outside the embedding table.
+        if (highest := max(max(ids, default=0) for ids in encodings)) >= self._config.vocabulary:
+            token = self._tokenizer.convert_ids_to_tokens(highest)
+            raise GlotError(f"the tokenizer of {self.name} gives the token {token!r}, which the model has no embedding for")
+        return [np.array(ids, np.int32) for ids in encodings], len(over_long)
+
+    def __copy__(self) -> "Backbone":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Backbone":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # scikit-learn's worker processes get the location, not gigabytes of weights.
+        return Backbone._open, (self._checkpoint, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Backbone({self.name!r}, revision={self.revision!r}, dtype={self.dtype!r})"
+
+
+def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
+    if cut:
+        warnings.warn(f"{cut} of {total} texts were cut to the length limit of {limit} tokens", GlotWarning, stacklevel=3)

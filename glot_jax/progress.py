@@ -1,0 +1,24 @@
+"""Progress bars on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+
+@contextmanager
+def progress_bar(description: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. With `show=None` it appears in a terminal or a notebook only."""
+    console = Console(stderr=True)
+    if show is None:
+        show = console.is_terminal or console.is_jupyter
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        disable=not (show and total),
+        redirect_stdout=False,
+    ) as bar:
+        yield partial(bar.advance, bar.add_task(description, total=total))

@@ -9,7 +9,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 
 @contextmanager
-def progress_bar(description: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(description: str, total: int, show: bool | None, *, transient: bool = False) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. With `show=None` it appears in a terminal or a notebook only."""
     console = Console(stderr=True)
     if show is None:
@@ -19,6 +19,7 @@ def progress_bar(description: str, total: int, show: bool | None) -> Iterator[Ca
         MofNCompleteColumn(),
         console=console,
         disable=not (show and total),
+        transient=transient,
         redirect_stdout=False,
     ) as bar:
         yield partial(bar.advance, bar.add_task(description, total=total))

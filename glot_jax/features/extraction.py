@@ -16,9 +16,10 @@ States = Shaped[np.ndarray, "tokens width"]
 def packed_calls(sequences: Sequence[TokenIds]) -> Iterator[tuple[TokenRows, dict[int, slice]]]:
     """The rows for each call of a network, and where each sequence lies in them."""
     lengths = [len(ids) for ids in sequences]
-    row_length = choose_row_length(lengths)
+    row_length = choose_row_length([lengths], max(lengths))
     rows = pack(lengths, row_length)
-    tokens_per_call = 1024 if jax.default_backend() == "cpu" else 16384
+    # A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse.
+    tokens_per_call = 512 if jax.default_backend() == "cpu" else 16384
     rows_per_call = min(max(1, tokens_per_call // row_length), round_up(len(rows), steps=1))
     shape = (rows_per_call, row_length)
     for first in range(0, len(rows), rows_per_call):

@@ -35,12 +35,16 @@ def pack(lengths: Sequence[int], row_length: int) -> list[Row]:
     return rows
 
 
-def choose_row_length(lengths: Sequence[int]) -> int:
-    """The cheapest row length for these texts: longer rows hold less padding, but cost more a token."""
-    candidates = [round_up(max([_SHORTEST_ROW, *lengths]), steps=2)]
+def choose_row_length(batches: Sequence[Sequence[int]], longest: int) -> int:
+    """The cheapest row length for batches of these lengths: longer rows hold less padding, but cost more a token."""
+
+    def cost(length: int) -> int:
+        return sum(len(pack(lengths, length)) for lengths in batches) * length * (_QUADRATIC_LENGTH + length)
+
+    candidates = [round_up(max(_SHORTEST_ROW, longest), steps=2)]
     for _ in range(2):
         candidates.append(round_up(candidates[-1] + 1, steps=2))
-    return min(candidates, key=lambda length: len(pack(lengths, length)) * length * (_QUADRATIC_LENGTH + length))
+    return min(candidates, key=cost)
 
 
 def place(rows: Sequence[Row], lengths: Sequence[int], row_length: int) -> dict[int, slice]:

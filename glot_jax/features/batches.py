@@ -1,0 +1,62 @@
+"""Packs a batch of texts' states into one of a few shapes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+
+from glot_jax.features.extraction import States
+from glot_jax.features.packing import choose_row_length, pack, place, round_up, segment_ids
+
+_TRIAL_BATCHES = 32
+
+
+class Block(NamedTuple):
+    states: Float[ArrayLike, "rows length width"]
+    # A token's slot in the batch, and −1 for padding.
+    segments: Int[ArrayLike, "rows length"]
+
+
+# One block; or two, where a batch holds both short and long texts.
+Batch = tuple[Block, ...]
+
+
+class Batcher:
+    """Fits two usual shapes to these texts' lengths; the rare batch that needs more doubles the rows or their length.
+
+    Texts of more than `long_after` tokens get rows of their own, and all others rows no longer than that. So a pooler
+    that chooses its form by the rows' length chooses by each text's own length. Without `tight` the shapes hold
+    more padding but recur from one set of texts to the next, which suits prediction.
+    """
+
+    def __init__(self, lengths: Int[np.ndarray, " texts"], slots: int, long_after: int, *, tight: bool = True) -> None:
+        self.slots, self._long_after = slots, long_after
+        short = lengths[lengths <= long_after] if (lengths <= long_after).any() else np.zeros(1, int)
+        usual = np.minimum(short, int(np.quantile(short, 0.999, method="higher")))
+        generator, size = np.random.default_rng(0), min(slots, len(usual))
+        trials = [generator.choice(usual, size, replace=False).tolist() for _ in range(_TRIAL_BATCHES)]
+        self._row_length = min(long_after, choose_row_length(trials, int(usual.max())))
+        counts = [len(pack(trial, self._row_length)) for trial in trials]
+        self._row_counts = [round_up(count, steps=4 if tight else 1) for count in (int(np.median(counts)), max(counts))]
+
+    def __call__(self, texts: Sequence[States]) -> Batch:
+        short = {slot: states for slot, states in enumerate(texts) if len(states) <= self._long_after}
+        long = {slot: states for slot, states in enumerate(texts) if slot not in short}
+        return tuple(self._block(group) for group in (short, long) if group)
+
+    def _block(self, texts: dict[int, States]) -> Block:
+        slots, arrays = list(texts), list(texts.values())
+        lengths = [len(states) for states in arrays]
+        longest = max(lengths)
+        row_length = self._row_length if longest <= self._row_length else round_up(longest, steps=1)
+        if longest <= self._long_after:
+            row_length = min(row_length, self._long_after)
+        rows = pack(lengths, row_length)
+        usual_counts = self._row_counts if row_length == self._row_length else []
+        count = next((count for count in usual_counts if count >= len(rows)), round_up(len(rows), steps=1))
+        places = {slots[text]: span for text, span in place(rows, lengths, row_length).items()}
+        states = np.zeros((count * row_length, arrays[0].shape[1]), arrays[0].dtype)
+        for slot, span in places.items():
+            states[span] = texts[slot]
+        return Block(states.reshape(count, row_length, -1), segment_ids(places, (count, row_length)))

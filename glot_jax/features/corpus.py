@@ -1,0 +1,119 @@
+"""The states of a list of texts: from the store where it has them, else from the backbone."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from glot_jax.errors import GlotError
+from glot_jax.features.backbone import Backbone, warn_of_cut_texts
+from glot_jax.features.extraction import States, extract
+from glot_jax.features.shelf import KEY, Shelf
+from glot_jax.features.store import ShelfLabel
+from glot_jax.progress import progress_bar
+
+_TEXTS_PER_TOKENIZER_CALL = 512
+# Tokens that are packed together; and, for prediction, whose states are in memory at once.
+_TOKENS_PER_CHUNK = 32768
+
+
+@dataclass(frozen=True)
+class Reader:
+    """What to take from a backbone. Where there are several layers, a token's states are joined end to end."""
+
+    backbone: Backbone
+    layers: tuple[int, ...]
+    max_length: int
+
+    @property
+    def width(self) -> int:
+        return self.backbone.width * len(self.layers)
+
+
+class Corpus:
+    """Texts by their token ids, which is all that their states depend on besides the weights, dtype and layer.
+
+    Texts with the same ids, whatever the tokenizer or length limit that made them so, share one entry.
+    """
+
+    def __init__(self, reader: Reader, texts: Sequence[str], progress: bool | None = None) -> None:
+        self.reader, self._texts, self._progress = reader, texts, progress
+        keys, self.lengths = self._fingerprint_texts()
+        self.keys, self._first_text, self.entries = np.unique(keys, return_index=True, return_inverse=True)
+        backbone = reader.backbone
+        self._labels = [ShelfLabel(backbone.name, backbone._digest, backbone.dtype, layer) for layer in reader.layers]
+        self._shelves = [
+            Shelf(label.folder, backbone.width, jnp.dtype(backbone.dtype), self.keys) for label in self._labels
+        ]
+        self.tokens_computed = 0
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __getitem__(self, text: int) -> States:
+        """A stored text's states."""
+        return _join([shelf[self.entries[text]] for shelf in self._shelves])
+
+    def store(self) -> None:
+        """Computes the states that the store lacks, and writes them as they come."""
+        waiting = self._missing(np.sort(self._first_text))
+        if not len(waiting):
+            return
+        for label in self._labels:
+            label.write()
+        with progress_bar("Extracting states", len(waiting), self._progress) as advance:
+            for chunk in self._chunks(waiting):
+                for shelf in self._shelves:
+                    shelf.refresh()
+                missing = self._missing(chunk)
+                advance(len(chunk) - len(missing))
+                for finished in self._compute(missing):
+                    for number, shelf in enumerate(self._shelves):
+                        shelf.add({self.entries[text]: layers[number] for text, layers in finished.items()})
+                    advance(len(finished))
+        if len(self._missing(waiting)):
+            raise GlotError("the state store was cleared during the extraction; run it again")
+
+    def stream(self) -> Iterator[list[States]]:
+        """Every text's states, a chunk at a time and in order, leaving the store as it is."""
+        with progress_bar("Reading texts", len(self), self._progress) as advance:
+            for chunk in self._chunks(np.arange(len(self))):
+                computed = {}
+                for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
+                    computed |= {self.entries[text]: _join(layers) for text, layers in finished.items()}
+                yield [computed[entry] if (entry := self.entries[text]) in computed else self[text] for text in chunk]
+                advance(len(chunk))
+
+    def _fingerprint_texts(self) -> tuple[np.ndarray, Int[np.ndarray, " texts"]]:
+        keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
+        for first in range(0, len(self), _TEXTS_PER_TOKENIZER_CALL):
+            span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
+            sequences, newly_cut = self.reader.backbone._tokenize(self._texts[span], self.reader.max_length)
+            keys[span] = [hashlib.blake2b(ids.tobytes(), digest_size=KEY.itemsize).digest() for ids in sequences]
+            lengths[span] = [len(ids) for ids in sequences]
+            cut += newly_cut
+        warn_of_cut_texts(cut, len(self), self.reader.max_length)
+        return keys, lengths
+
+    def _missing(self, texts: Int[np.ndarray, " texts"]) -> Int[np.ndarray, " missing"]:
+        return texts[~np.all([shelf.present[self.entries[texts]] for shelf in self._shelves], axis=0)]
+
+    def _chunks(self, texts: Int[np.ndarray, " texts"]) -> list[Int[np.ndarray, " chunk"]]:
+        chunk_numbers = np.cumsum(self.lengths[texts].clip(min=1), dtype=np.int64) // _TOKENS_PER_CHUNK
+        return np.split(texts, np.flatnonzero(np.diff(chunk_numbers)) + 1) if len(texts) else []
+
+    def _compute(self, texts: Int[np.ndarray, " texts"]) -> Iterator[dict[int, list[States]]]:
+        if not len(texts):
+            return
+        backbone = self.reader.backbone
+        sequences, _ = backbone._tokenize([self._texts[text] for text in texts], self.reader.max_length)
+        self.tokens_computed += sum(map(len, sequences))
+        for finished in extract(backbone._network, sequences, self.reader.layers):
+            yield {texts[index]: layers for index, layers in finished.items()}
+
+
+def _join(layers: list[States]) -> States:
+    return layers[0] if len(layers) == 1 else np.concatenate(layers, axis=1)

@@ -1,0 +1,104 @@
+"""One shelf of the store: ragged arrays of one width, found by key, in two files that only ever grow.
+
+`states.bin` holds the arrays end to end, and `index.bin` one record for each. An array counts as written once its
+record is whole, and a record is written only after its array is on disk. So a writer may die at any point, and
+readers need no lock.
+"""
+
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from jaxtyping import Bool, Shaped
+
+KEY = np.dtype("V16")
+RECORD = np.dtype([("key", KEY), ("start", "<i8"), ("length", "<i4"), ("checksum", "<u4")])
+STATES_FILE, INDEX_FILE = "states.bin", "index.bin"
+
+_RECORDS_PER_READ = 65536
+
+
+class Shelf:
+    """A view of a shelf for a fixed set of distinct, sorted keys. Entries are numbered by their place among those."""
+
+    def __init__(self, folder: Path, width: int, dtype: np.dtype, keys: Shaped[np.ndarray, " entries"]) -> None:
+        self._folder, self._dtype, self._keys = folder, dtype, keys
+        self._states = np.empty((0, width), dtype)
+        self._row_bytes = width * dtype.itemsize
+        self._starts = np.full(len(keys), -1, np.int64)
+        self._lengths = np.zeros(len(keys), np.int32)
+        self._records_read = 0
+        self.refresh()
+
+    @property
+    def present(self) -> Bool[np.ndarray, " entries"]:
+        return self._starts >= 0
+
+    def __getitem__(self, entry: int) -> Shaped[np.ndarray, "tokens width"]:
+        if (start := self._starts[entry]) < 0:
+            raise KeyError(entry)
+        return self._states[start : start + self._lengths[entry]]
+
+    def refresh(self) -> None:
+        """Takes in the records written since the last look, by any process. A damaged entry stays absent."""
+        # The index is measured first, so that the map covers every record that is read.
+        written = _size(self._folder / INDEX_FILE) // RECORD.itemsize
+        if written <= self._records_read or not len(self._keys):
+            return
+        if rows := _size(self._folder / STATES_FILE) // self._row_bytes:
+            shape = (rows, self._states.shape[1])
+            self._states = np.asarray(np.memmap(self._folder / STATES_FILE, self._dtype, "r", shape=shape))
+        for first in range(self._records_read, written, _RECORDS_PER_READ):
+            count = min(_RECORDS_PER_READ, written - first)
+            self._take(np.fromfile(self._folder / INDEX_FILE, RECORD, count, offset=first * RECORD.itemsize))
+        self._records_read = written
+
+    def add(self, arrays: Mapping[int, Shaped[np.ndarray, "tokens width"]]) -> None:
+        """Stores these entries, except any that another process stored first."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / "lock"):
+            self.refresh()
+            new = {entry: array for entry, array in arrays.items() if self._starts[entry] < 0}
+            start = _append(self._folder / STATES_FILE, b"".join(map(np.ndarray.tobytes, new.values())), self._row_bytes)
+            records = np.zeros(len(new), RECORD)
+            for number, (entry, array) in enumerate(new.items()):
+                records[number] = (self._keys[entry], start, len(array), _checksum(self._keys[entry], array))
+                start += len(array)
+            first = _append(self._folder / INDEX_FILE, records.tobytes(), RECORD.itemsize)
+            # The index is shorter than when last read if someone has cleared the store since.
+            if first < self._records_read:
+                self._starts[:], self._records_read = -1, 0
+            self.refresh()
+
+    def _take(self, records: np.ndarray) -> None:
+        entries = np.searchsorted(self._keys, records["key"]).clip(max=len(self._keys) - 1)
+        wanted = self._keys[entries] == records["key"]
+        for entry, (key, start, length, checksum) in zip(entries[wanted], records[wanted].tolist(), strict=True):
+            array = self._states[start : start + length]
+            if start >= 0 and len(array) == length and _checksum(key, array) == checksum:
+                self._starts[entry], self._lengths[entry] = start, length
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _checksum(key: bytes | np.void, array: np.ndarray) -> int:
+    return zlib.crc32(array.tobytes(), zlib.crc32(bytes(key)))
+
+
+def _append(file: Path, data: bytes, unit: int) -> int:
+    """Writes at the end of the file, over any part of a unit that a dead writer left. Returns the first unit's number."""
+    with file.open("ab") as stream:
+        whole_units = stream.tell() // unit
+        stream.truncate(whole_units * unit)
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+    return whole_units

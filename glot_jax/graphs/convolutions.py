@@ -1,0 +1,78 @@
+"""GAT, GCN and GIN, each written once for a jraph `GraphsTuple` and a dense mask alike.
+
+Each takes the graph as it is and adds no self loops. None uses batch statistics.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float
+
+from glot_jax.graphs.edges import Graph, edges_of
+
+_glorot = nnx.initializers.glorot_uniform()
+
+
+class GAT(nnx.Module):
+    """h'_i = Σ_j softmax_j(LeakyReLU₀.₂(a_receiver·z_i + a_sender·z_j + c)) z_j + bias, with z = hW.
+
+    One head of Veličković et al., 2018; GLOT adds the learned scalar c.
+    """
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
+        self.a_receiver = nnx.Param(_glorot(rngs.params(), (1, outputs))[0])
+        self.a_sender = nnx.Param(_glorot(rngs.params(), (1, outputs))[0])
+        self.c = nnx.Param(jnp.zeros(()))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
+        edges = edges_of(graph, nodes)
+        z = project(nodes, self.kernel[...])
+        logits = edges.at_receivers(z @ self.a_receiver[...]) + edges.at_senders(z @ self.a_sender[...]) + self.c[...]
+        return _add_bias(edges.gather(z, edges.softmax(jax.nn.leaky_relu(logits, 0.2))), self.bias[...])
+
+
+class GCN(nnx.Module):
+    """h'_i = Σ_j h_j W / √(d_i d_j) + bias, where d counts the edges into a node (Kipf and Welling, 2017)."""
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
+        edges = edges_of(graph, nodes)
+        degrees = edges.in_degrees()
+        scales = jnp.where(degrees > 0, jax.lax.rsqrt(degrees), 0)
+        weights = edges.at_receivers(scales) * edges.at_senders(scales)
+        return _add_bias(edges.gather(project(nodes, self.kernel[...]), weights), self.bias[...])
+
+
+class GIN(nnx.Module):
+    """h'_i = MLP((1 + ε) h_i + Σ_j h_j), with ReLU between the MLP's linear layers (Xu et al., 2019)."""
+
+    def __init__(
+        self, inputs: int, outputs: int, *, mlp_layers: int = 2, learn_epsilon: bool = False, rngs: nnx.Rngs
+    ) -> None:
+        self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.later = nnx.List(nnx.Linear(outputs, outputs, kernel_init=_glorot, rngs=rngs) for _ in range(mlp_layers - 1))
+        self.epsilon = (nnx.Param if learn_epsilon else nnx.Variable)(jnp.zeros(()))
+
+    def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
+        # The first linear map commutes with the sum, and taking it first makes the messages narrower.
+        z = project(nodes, self.kernel[...])
+        h = _add_bias((1 + self.epsilon[...]) * z + edges_of(graph, nodes).gather(z, 1.0), self.bias[...])
+        for linear in self.later:
+            h = linear(jax.nn.relu(h))
+        return h
+
+
+def project(nodes: ArrayLike, kernel: Array) -> Array:
+    """`nodes @ kernel` as one two-dimensional product, whose gradient XLA computes without transposed copies."""
+    shape = jnp.shape(nodes)
+    return (jnp.reshape(nodes, (-1, shape[-1])) @ kernel).reshape(*shape[:-1], kernel.shape[1])
+
+
+def _add_bias(nodes: Array, bias: Array) -> Array:
+    return nodes + jnp.broadcast_to(bias, nodes.shape)

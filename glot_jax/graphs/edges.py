@@ -1,0 +1,70 @@
+"""The few operations that message passing needs, on both forms of a graph."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import jraph
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+# In a mask, entry [i, j] says that node i receives from node j.
+Graph = jraph.GraphsTuple | Bool[ArrayLike, "*rows nodes nodes"]
+
+
+class DenseEdges(NamedTuple):
+    """A value for each edge is a matrix, and passing messages is a matrix product."""
+
+    mask: Array
+
+    def at_receivers(self, values: Array) -> Array:
+        return values[..., :, None]
+
+    def at_senders(self, values: Array) -> Array:
+        return values[..., None, :]
+
+    def in_degrees(self) -> Array:
+        return self.mask.sum(-1, dtype=jnp.float32)
+
+    def softmax(self, logits: Array) -> Array:
+        return masked_softmax(logits, self.mask)
+
+    def gather(self, nodes: Array, weights: Array | float) -> Array:
+        return jnp.where(self.mask, weights, 0) @ nodes
+
+
+class ListedEdges(NamedTuple):
+    """A value for each edge is a vector, and passing messages is a gather and a segment sum."""
+
+    senders: Array
+    receivers: Array
+    nodes: int
+
+    def at_receivers(self, values: Array) -> Array:
+        return values[self.receivers]
+
+    def at_senders(self, values: Array) -> Array:
+        return values[self.senders]
+
+    def in_degrees(self) -> Array:
+        return jraph.segment_sum(jnp.ones(len(self.receivers)), self.receivers, self.nodes)
+
+    def softmax(self, logits: Array) -> Array:
+        return jraph.segment_softmax(logits, self.receivers, self.nodes)
+
+    def gather(self, nodes: Array, weights: Array | float) -> Array:
+        return jraph.segment_sum(jnp.reshape(weights, (-1, 1)) * nodes[self.senders], self.receivers, self.nodes)
+
+
+def edges_of(graph: Graph, nodes: Float[ArrayLike, "*rows nodes width"]) -> DenseEdges | ListedEdges:
+    shape = jnp.shape(nodes)
+    if isinstance(graph, jraph.GraphsTuple):
+        chex.assert_rank(nodes, 2)
+        return ListedEdges(jnp.asarray(graph.senders), jnp.asarray(graph.receivers), shape[0])
+    chex.assert_axis_dimension(graph, -1, shape[-2])
+    return DenseEdges(jnp.asarray(graph))
+
+
+def masked_softmax(logits: Array, mask: Array) -> Array:
+    """Over the last axis. A row that is wholly masked gives zeros, and finite gradients."""
+    return jax.nn.softmax(jnp.where(mask, logits, jnp.finfo(logits.dtype).min)) * mask

@@ -1,0 +1,1 @@
+"""The estimators that users hold, and saving and loading them."""

@@ -1,0 +1,64 @@
+"""Users' labels ↔ class numbers."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from glot_jax.errors import GlotError, check_number
+from glot_jax.features.texts import as_list
+
+Label = str | int | float | bool
+ClassWeight = Mapping[Any, float] | str | None
+
+
+def as_labels(labels: Iterable[Any], texts: int) -> list[Label]:
+    """One label for each text: all strings, all booleans or all whole numbers."""
+    checked = [label.item() if isinstance(label, np.generic) else label for label in as_list(labels, "labels")]
+    if len(checked) != texts:
+        raise GlotError(f"there are {texts} texts but {len(checked)} labels")
+    for index, label in enumerate(checked):
+        if not isinstance(label, Label) or (isinstance(label, float) and not label.is_integer()):
+            raise GlotError(f"labels[{index}] is {label!r:.60}; a class is a string, a whole number or a boolean")
+        if _kind(label) != _kind(checked[0]):
+            raise GlotError(f"labels[{index}] is {label!r:.60} but labels[0] is {checked[0]!r:.60}; use one type for all")
+    return checked
+
+
+def find_classes(labels: list[Label]) -> np.ndarray:
+    classes = sorted(set(labels))
+    if len(classes) < 2:
+        found = f"only {classes[0]!r}" if classes else "no rows"
+        raise GlotError(f"training needs at least two classes; found {found}")
+    return np.array(classes)
+
+
+def class_numbers(labels: list[Label], classes: np.ndarray) -> Int[np.ndarray, " rows"]:
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    for label in labels:
+        if label not in numbers:
+            raise GlotError(f"the label {label!r:.60} is not among the training labels {list(numbers)!r:.200}")
+    return np.array([numbers[label] for label in labels], np.int32)
+
+
+def class_weights(
+    setting: ClassWeight, classes: np.ndarray, numbers: Int[np.ndarray, " rows"]
+) -> Float[np.ndarray, " classes"]:
+    """As in scikit-learn: a class that is not named has weight 1, and "balanced" gives each class the same total."""
+    weights = np.ones(len(classes))
+    if isinstance(setting, Mapping):
+        for label, weight in setting.items():
+            check_number(f"class_weight[{label!r}]", weight, 0)
+        weights[class_numbers(list(setting), classes)] = list(setting.values())
+        if not weights.any():
+            raise GlotError("class_weight gives every class the weight 0")
+    elif isinstance(setting, str) and setting == "balanced":
+        weights = len(numbers) / (len(classes) * np.bincount(numbers))
+    elif setting is not None:
+        raise GlotError(f'class_weight must be None, "balanced" or a weight for each label; got {setting!r}')
+    return weights
+
+
+def _kind(label: Label) -> type:
+    return next(kind for kind in (bool, str, object) if isinstance(label, kind))

@@ -1,0 +1,23 @@
+"""Opens a saved model."""
+
+import os
+from pathlib import Path
+
+from glot_jax.errors import GlotError
+from glot_jax.models.classifier import TextClassifier
+from glot_jax.models.folder import damaged, read_folder
+from glot_jax.models.parts import BackboneLike
+
+
+def load(folder: str | os.PathLike[str], *, backbone: BackboneLike | None = None) -> TextClassifier:
+    """Opens what `save` wrote. Pass `backbone` to share a loaded one, or to say where its folder has moved."""
+    path = Path(folder).expanduser()
+    description, arrays = read_folder(path)
+    try:
+        if description["kind"] != "TextClassifier":
+            raise GlotError(f"{path} holds a {description['kind']}, which this release does not know; upgrade glot_jax")
+        return TextClassifier._restore(description, arrays, backbone)
+    except GlotError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise damaged(path, error) from error

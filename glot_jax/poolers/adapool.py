@@ -1,0 +1,44 @@
+"""AdaPool: a learned weight for each token, with no graph."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from flax import nnx
+from jaxtyping import Array
+
+from glot_jax.errors import check_integer
+from glot_jax.poolers.base import Pooler, PoolerConfig, Sample, Segments, States, Vectors
+from glot_jax.poolers.readout import Readout
+from glot_jax.poolers.standardiser import Standardiser
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaPoolConfig(PoolerConfig):
+    inner_width: int = 128
+    # False is the paper's form.
+    standardise: bool = True
+
+    name: ClassVar[str] = "adapool"
+
+    def __post_init__(self) -> None:
+        check_integer("inner_width", self.inner_width, 1)
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> "AdaPool":
+        return AdaPool(width, self, rngs=rngs)
+
+
+class AdaPool(Pooler):
+    """z = Σ_i π_i x_i, where π = softmax(v·tanh(x_i W + b)) over a text's tokens."""
+
+    def __init__(self, width: int, config: AdaPoolConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        self.config = config or AdaPoolConfig()
+        self.output_width = width
+        self.standardiser = Standardiser(width)
+        self.readout = Readout([width], self.config.inner_width, rngs=rngs)
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        return self.readout([self.standardiser(states)], segments, slots)
+
+    def calibrate(self, sample: Sample) -> None:
+        if self.config.standardise:
+            self.standardiser.calibrate_on_tokens(sample)

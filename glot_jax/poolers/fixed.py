@@ -1,0 +1,70 @@
+"""The poolers without weights: the mean, the maximum and a single token."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from glot_jax.poolers.base import Pooler, PoolerConfig, Segments, States, Vectors, flatten_rows, membership
+
+
+class Mean(Pooler):
+    """The mean of a text's token states, special tokens included."""
+
+    def __init__(self, width: int) -> None:
+        self.output_width = width
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        members = membership(segments, slots).astype(jnp.float32)
+        sums = jnp.matmul(members, flatten_rows(states), precision=jax.lax.Precision.HIGHEST)
+        return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
+
+
+class Max(Pooler):
+    """Each dimension's maximum over a text's tokens."""
+
+    def __init__(self, width: int) -> None:
+        self.output_width = width
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        maxima = jax.ops.segment_max(flatten_rows(states), jnp.ravel(segments), slots)
+        return jnp.where(membership(segments, slots).any(1, keepdims=True), maxima, 0)
+
+
+class Cls(Pooler):
+    """The first token's state; or, with `last`, the last token's, the only one in a decoder that has read it all."""
+
+    def __init__(self, width: int, *, last: bool = False) -> None:
+        self.output_width, self.last = width, last
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        members = membership(segments, slots)
+        chosen = members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)
+        return jnp.where(members.any(1, keepdims=True), flatten_rows(states)[chosen], 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanConfig(PoolerConfig):
+    name: ClassVar[str] = "mean"
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Mean:
+        return Mean(width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxConfig(PoolerConfig):
+    name: ClassVar[str] = "max"
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Max:
+        return Max(width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClsConfig(PoolerConfig):
+    name: ClassVar[str] = "cls"
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Cls:
+        return Cls(width, last=causal)

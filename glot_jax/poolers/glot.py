@@ -1,0 +1,130 @@
+"""GLOT: pooling through a GNN over a token-similarity graph (Mantri et al., 2026, arXiv 2603.03389)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from glot_jax.errors import GlotError, check_choice, check_integer, check_number
+from glot_jax.graphs.convolutions import GAT, GCN, GIN
+from glot_jax.graphs.edges import Graph
+from glot_jax.graphs.tokens import DENSE_LIMIT, tau_for_density, token_graph, token_mask, token_pairs
+from glot_jax.poolers.base import Calibrated, Pooler, PoolerConfig, Sample, Segments, States, Vectors
+from glot_jax.poolers.readout import Readout
+from glot_jax.poolers.standardiser import Standardiser
+
+_CONVOLUTIONS = {"gat": GAT, "gcn": GCN, "gin": GIN}
+# What the paper's τ = 0.6 gives on BERT, near enough.
+_DEFAULT_DENSITY = 0.1
+_TAU_BEFORE_CALIBRATION = 0.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class GlotConfig(PoolerConfig):
+    # Either a fixed threshold, or the share of token pairs to join (by default 0.1; 0 leaves only self loops).
+    tau: float | None = None
+    density: float | None = None
+    convolution: str = "gat"
+    gnn_layers: int = 2
+    gnn_width: int = 256
+    jumping_knowledge: str = "cat"
+    # The cap on a token's neighbours, itself included, in texts of more than 512 tokens.
+    max_neighbours: int = 64
+    # Of the GNN's input; the graph is always built on the states as they are. False is the paper's form.
+    standardise: bool = True
+
+    name: ClassVar[str] = "glot"
+
+    def __post_init__(self) -> None:
+        if self.tau is not None and self.density is not None:
+            raise GlotError("set either tau or density, not both")
+        if self.tau is not None:
+            check_number("tau", self.tau, -1, 1)
+        if self.density is not None:
+            check_number("density", self.density, 0, 1)
+        check_choice("convolution", self.convolution, _CONVOLUTIONS)
+        check_choice("jumping_knowledge", self.jumping_knowledge, ("cat", "max", "mean"))
+        for setting in ("gnn_layers", "gnn_width", "max_neighbours"):
+            check_integer(setting, getattr(self, setting), 1)
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> "Glot":
+        return Glot(width, self, rngs=rngs)
+
+
+class Glot(Pooler):
+    """Joins similar tokens, passes messages along those edges, and reads out a weighted sum of the tokens.
+
+    Rows of up to 512 tokens use the dense form of the graph, and longer rows the jraph form.
+
+    >>> pooler = Glot(16, GlotConfig(tau=0.6, gnn_width=8), rngs=nnx.Rngs(0))
+    >>> two_texts_and_padding = jnp.array([[0, 0, 0, 1, 1, -1]])
+    >>> pooler(jnp.ones((1, 6, 16)), two_texts_and_padding, slots=2).shape
+    (2, 32)
+    """
+
+    def __init__(self, width: int, config: GlotConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        self.config = config = config or GlotConfig()
+        widths = [width] + [config.gnn_width] * config.gnn_layers
+        read_widths = widths if config.jumping_knowledge == "cat" else [config.gnn_width]
+        self.output_width = sum(read_widths)
+        self.tau = Calibrated(jnp.asarray(_TAU_BEFORE_CALIBRATION if config.tau is None else config.tau, jnp.float32))
+        self.standardiser = Standardiser(width)
+        self.convolutions = nnx.List(_CONVOLUTIONS[config.convolution](*sizes, rngs=rngs) for sizes in pairwise(widths))
+        self.readout = Readout(read_widths, max(128, self.output_width // 2), rngs=rngs)
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        return self.readout(self._refine(states, segments), segments, slots)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        """The readout's weight on each token. A text's weights sum to 1."""
+        return self.readout.weights(self._refine(states, segments), segments, slots).sum(0).reshape(jnp.shape(segments))
+
+    def calibrate(self, sample: Sample) -> None:
+        if self.config.tau is None:
+            density = _DEFAULT_DENSITY if self.config.density is None else self.config.density
+            self.tau[...] = jnp.float32(tau_for_density(sample, density))
+        if self.config.standardise:
+            self.standardiser.calibrate_on_tokens(sample)
+
+    def tally(self, states: States, segments: Segments) -> dict[str, Array]:
+        others = token_mask(states, self.tau[...], segments).sum(-1) - 1
+        kept = others if _is_dense(segments) else jnp.minimum(others, self.config.max_neighbours - 1)
+        pairs = token_pairs(segments).sum(dtype=jnp.float32)
+        return {"edges": kept.sum(), "pairs": pairs, "capped_tokens": (kept < others).sum()}
+
+    def report(self, totals: Mapping[str, float]) -> dict[str, float]:
+        return {
+            "tau": float(self.tau[...]),
+            "density": totals["edges"] / max(totals["pairs"], 1),
+            "capped_tokens": int(totals["capped_tokens"]),
+        }
+
+    def _refine(self, states: States, segments: Segments) -> list[Array]:
+        """The parts of u, each [rows, length, its width]."""
+        x = self.standardiser(states)
+        if _is_dense(segments):
+            hidden = self._pass_messages(x, token_mask(states, self.tau[...], segments))
+        else:
+            hidden = jax.vmap(self._pass_messages_on_edge_list)(x, states, segments)
+        match self.config.jumping_knowledge:
+            case "max":
+                return [jnp.stack(hidden).max(0)]
+            case "mean":
+                return [jnp.stack(hidden).mean(0)]
+        return [x, *hidden]
+
+    def _pass_messages(self, nodes: Array, graph: Graph) -> list[Array]:
+        return [nodes := jax.nn.relu(convolution(nodes, graph)) for convolution in self.convolutions]
+
+    def _pass_messages_on_edge_list(self, x: Array, states: Array, segments: Array) -> list[Array]:
+        graph = token_graph(states, self.tau[...], segments, max_neighbours=self.config.max_neighbours)
+        return [nodes[:-1] for nodes in self._pass_messages(jnp.pad(x, ((0, 1), (0, 0))), graph)]
+
+
+def _is_dense(segments: Segments) -> bool:
+    return jnp.shape(segments)[1] <= DENSE_LIMIT

@@ -1,0 +1,36 @@
+"""Gives each dimension mean 0 and variance 1, by statistics fixed before training."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float
+
+from glot_jax.poolers.base import Calibrated, Sample
+
+# A dimension that barely varies in the sample is not blown up past this share of the typical spread.
+_SPREAD_FLOOR = 0.05
+
+
+class Standardiser(nnx.Module):
+    """The identity until it is calibrated."""
+
+    def __init__(self, width: int) -> None:
+        self.mean = Calibrated(jnp.zeros(width))
+        self.scale = Calibrated(jnp.ones(width))
+
+    def __call__(self, x: Float[ArrayLike, "*items width"]) -> Float[Array, "*items width"]:
+        mean, scale = (jnp.broadcast_to(variable[...], jnp.shape(x)) for variable in (self.mean, self.scale))
+        return (jnp.asarray(x, jnp.float32) - mean) * scale
+
+    def calibrate(self, values: Float[np.ndarray, "items width"]) -> None:
+        if not len(values):
+            return
+        mean, spread = values.mean(0, dtype=np.float64), values.std(0)
+        self.mean[...] = jnp.asarray(mean, jnp.float32)
+        # Values that differ by rounding alone have no spread worth scaling up.
+        if np.median(spread) > 1e-5 * np.abs(mean).mean():
+            self.scale[...] = jnp.asarray(1 / np.maximum(spread, _SPREAD_FLOOR * np.median(spread)), jnp.float32)
+
+    def calibrate_on_tokens(self, sample: Sample) -> None:
+        tokens = [np.asarray(states, np.float32)[np.asarray(segments) >= 0] for states, segments in sample]
+        self.calibrate(np.concatenate(tokens))

@@ -1,0 +1,164 @@
+"""The one training loop."""
+
+import hashlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from glot_jax import __version__
+from glot_jax.errors import GlotError
+from glot_jax.features.batches import Batcher
+from glot_jax.features.corpus import Corpus
+from glot_jax.features.extraction import States
+from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.poolers.base import PoolerConfig
+from glot_jax.progress import progress_bar
+from glot_jax.training.checkpoints import History, open_checkpoints
+from glot_jax.training.heads import Head, Readings, build_head, run_head
+from glot_jax.training.objectives import Examples, Objective
+from glot_jax.training.settings import Training
+from glot_jax.training.step import Stepper, TrainState
+from glot_jax.training.stopping import Stopping
+
+# A pooler calibrates on about this many tokens, and a head's standardiser on at most this many texts.
+_CALIBRATION_TOKENS, _CALIBRATION_TEXTS = 16384, 2048
+# A small data set runs many epochs a second, and a checkpoint takes longer than that.
+_SECONDS_BETWEEN_CHECKPOINTS = 5.0
+
+
+class Trained(NamedTuple):
+    head: Head
+    history: History
+    report: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Trains a head on stored states. With no held-out examples, the epoch is chosen on the training ones."""
+
+    corpus: Corpus
+    pooler: PoolerConfig
+    objective: Objective
+    outputs: int
+    train: Examples
+    held_out: Examples
+    training: Training
+    seed: int
+    progress: bool | None = None
+
+    def fit(self, checkpoint_root: Path | None = None) -> Trained:
+        stepper = self.stepper()
+        stopping = Stopping(self.training, self._steps_per_epoch)
+        state = stepper.start()
+        best, history = _copy(state.weights), History()
+        with open_checkpoints(checkpoint_root, self._fingerprint()) as checkpoints:
+            if checkpoints and (saved := checkpoints.restore((state, best))):
+                (state, best), history = saved
+            last_saved = -math.inf
+            while not stopping.reason(history):
+                state, train_loss = self.epoch(stepper, state, len(history) + 1)
+                candidate = state.average if self.training.average_weights else state.weights
+                history.append({"train_loss": train_loss, **self._score(stepper.frame.filled(candidate))})
+                if not all(map(math.isfinite, history[-1].values())):
+                    raise GlotError(f"the loss is not finite in epoch {len(history)}; try a lower learning rate")
+                if stopping.best_epoch(history) == len(history):
+                    best = _copy(candidate)
+                due = stopping.reason(history) or time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS
+                if checkpoints and due:
+                    checkpoints.save((state, best), history)
+                    last_saved = time.monotonic()
+        head = stepper.frame.filled(best)
+        report = {
+            "train_rows": len(self.train),
+            "held_out_rows": len(self.held_out),
+            "parameters": sum(weights.size for weights in best),
+            "epochs": len(history),
+            "best_epoch": stopping.best_epoch(history),
+            "stopped": stopping.reason(history),
+            "pooler": self._read(head, self._shuffled_texts[:_CALIBRATION_TEXTS]).report,
+        }
+        return Trained(head, history, report)
+
+    def stepper(self) -> Stepper:
+        """Holds a fresh head, calibrated on the training texts."""
+        head = build_head(self.corpus.reader, self.pooler, self.outputs, self.seed)
+        texts = self._shuffled_texts[:_CALIBRATION_TEXTS]
+        enough = 1 + np.searchsorted(np.cumsum(self.corpus.lengths[texts]), _CALIBRATION_TOKENS)
+        head.pooler.calibrate([block for states in self._states(texts[:enough]) for block in self._batcher(states)])
+        if self.training.standardise and not jax.tree.leaves(nnx.state(head.pooler, nnx.Param)):
+            head.standardiser.calibrate(self._read(head, texts, vectors=True).values)
+        learning_rate = self.training.learning_rate or self.pooler.learning_rate
+        return Stepper(head, self.objective, learning_rate, self.training.weight_decay, self.seed)
+
+    def epoch(self, stepper: Stepper, state: TrainState, number: int) -> tuple[TrainState, float]:
+        """One pass over the training examples, in an order that the seed and the epoch's number decide."""
+        order = np.random.default_rng([self.seed, number]).permutation(len(self.train))
+        full_weight = self.train.weights.sum() / self._steps_per_epoch
+        total, pending = 0.0, jnp.zeros(())
+        with progress_bar(f"Epoch {number}", self._steps_per_epoch, self.progress, transient=True) as advance:
+            # Batches differ by one example at most: a last small one would be noisy, and another shape to compile.
+            for rows in np.array_split(order, self._steps_per_epoch):
+                examples, empty = self.train[rows], (0, self._batch_size - len(rows))
+                batch = self._batcher([self.corpus[text] for text in examples.texts.ravel()])
+                weights = np.pad(examples.weights / full_weight, empty).astype(np.float32)
+                state, loss = stepper(state, batch, self._batcher.slots, np.pad(examples.targets, empty), weights)
+                # Waiting for the step before keeps the host one batch ahead of the device, and no more.
+                total, pending = total + float(pending), loss
+                advance(1)
+        return state, (total + float(pending)) / self._steps_per_epoch
+
+    @property
+    def _batch_size(self) -> int:
+        return min(self.training.batch_size, len(self.train))
+
+    @property
+    def _steps_per_epoch(self) -> int:
+        return math.ceil(len(self.train) / self._batch_size)
+
+    @cached_property
+    def _batcher(self) -> Batcher:
+        slots = self._batch_size * self.train.texts.shape[1]
+        return Batcher(self.corpus.lengths[self.train.texts.ravel()], slots, DENSE_LIMIT)
+
+    @cached_property
+    def _shuffled_texts(self) -> np.ndarray:
+        return np.random.default_rng([self.seed, 0]).permutation(self.train.texts.ravel())
+
+    def _states(self, texts: np.ndarray) -> Iterator[list[States]]:
+        for first in range(0, len(texts), self._batcher.slots):
+            yield [self.corpus[text] for text in texts[first : first + self._batcher.slots]]
+
+    def _read(self, head: Head, texts: np.ndarray, *, vectors: bool = False) -> Readings:
+        return run_head(head, self._batcher, self._states(texts), vectors=vectors)
+
+    def _score(self, head: Head) -> dict[str, float]:
+        examples = self.held_out if len(self.held_out) else self.train
+        examples = examples[np.random.default_rng(0).permutation(len(examples))]  # So that batches have usual shapes.
+        outputs = self._read(head, examples.texts.ravel()).values
+        losses = np.asarray(self.objective.losses(jnp.asarray(outputs), examples.targets), np.float64)
+        loss = float(losses @ examples.weights / max(examples.weights.sum(), 1e-12))
+        return {"loss": loss, **self.objective.metrics(outputs, examples.targets)}
+
+    def _fingerprint(self) -> str:
+        """All that decides the result, so that a run never resumes from another's checkpoint."""
+        reader = self.corpus.reader
+        settings = (reader.backbone._digest, reader.backbone.dtype, self.pooler, self.objective, self.training, self.seed)
+        digest = hashlib.sha256(repr((__version__, self.outputs, len(self.train), settings)).encode())
+        for examples in (self.train, self.held_out):
+            for array in (self.corpus.keys[self.corpus.entries[examples.texts]], examples.targets, examples.weights):
+                digest.update(array.tobytes())
+        return digest.hexdigest()[:32]
+
+
+def _copy(weights: list[jax.Array]) -> list[jax.Array]:
+    """The next step overwrites the state's own arrays."""
+    return [jnp.copy(array) for array in weights]

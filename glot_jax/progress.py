@@ -9,7 +9,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 
 @contextmanager
-def progress_bar(description: str, total: int, show: bool | None, *, transient: bool = False) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    description: str, total: int, show: bool | None, *, transient: bool = False
+) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. With `show=None` it appears in a terminal or a notebook only."""
     console = Console(stderr=True)
     if show is None:

@@ -18,9 +18,9 @@ from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.family import require_setting
 from glot_jax.backbones.network import Network, NetworkConfig
 from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights
+from glot_jax.data.texts import as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.extraction import TokenIds, extract
-from glot_jax.features.texts import as_texts
 
 _FAMILIES = ENCODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")
@@ -59,7 +59,9 @@ class Backbone:
 
         try:
             hub_config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False, truncation_side="right")
+            tokenizer = AutoTokenizer.from_pretrained(
+                checkpoint.folder, trust_remote_code=False, truncation_side="right"
+            )
         except Exception as error:  # The tokenizers library raises plain Exception.
             raise GlotError(f"its config or tokenizer is unusable: {error}") from error
         require_setting(hub_config, "quantization_config", [])
@@ -126,7 +128,9 @@ class Backbone:
         # JAX would not raise on an id outside the embedding table.
         if (highest := max(max(ids, default=0) for ids in encodings)) >= self._config.vocabulary:
             token = self._tokenizer.convert_ids_to_tokens(highest)
-            raise GlotError(f"the tokenizer of {self.name} gives the token {token!r}, which the model has no embedding for")
+            raise GlotError(
+                f"the tokenizer of {self.name} gives the token {token!r}, which the model has no embedding for"
+            )
         return [np.array(ids, np.int32) for ids in encodings], len(over_long)
 
     def __copy__(self) -> "Backbone":
@@ -145,4 +149,6 @@ class Backbone:
 
 def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
     if cut:
-        warnings.warn(f"{cut} of {total} texts were cut to the length limit of {limit} tokens", GlotWarning, stacklevel=3)
+        warnings.warn(
+            f"{cut} of {total} texts were cut to the length limit of {limit} tokens", GlotWarning, stacklevel=3
+        )

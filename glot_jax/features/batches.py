@@ -1,6 +1,7 @@
 """Packs a batch of texts' states into one of a few shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,12 @@ class Batcher:
         short = {slot: states for slot, states in enumerate(texts) if len(states) <= self._long_after}
         long = {slot: states for slot, states in enumerate(texts) if slot not in short}
         return tuple(self._block(group) for group in (short, long) if group)
+
+    def split(self, states: Iterable[States]) -> Iterator[Sequence[States]]:
+        """The texts in order, as many at a time as there are slots."""
+        texts = iter(states)
+        while batch := list(islice(texts, self.slots)):
+            yield batch
 
     def _block(self, texts: dict[int, States]) -> Block:
         slots, arrays = list(texts), list(texts.values())

@@ -41,7 +41,7 @@ class Corpus:
 
     def __init__(self, reader: Reader, texts: Sequence[str], progress: bool | None = None) -> None:
         self.reader, self._texts, self._progress = reader, texts, progress
-        keys, self.lengths = self._fingerprint_texts()
+        keys, self.lengths, self._cut = self._fingerprint_texts()
         self.keys, self._first_text, self.entries = np.unique(keys, return_index=True, return_inverse=True)
         backbone = reader.backbone
         self._labels = [ShelfLabel(backbone.name, backbone._digest, backbone.dtype, layer) for layer in reader.layers]
@@ -56,6 +56,9 @@ class Corpus:
     def __getitem__(self, text: int) -> States:
         """A stored text's states."""
         return _join([shelf[self.entries[text]] for shelf in self._shelves])
+
+    def warn_of_cut_texts(self) -> None:
+        warn_of_cut_texts(self._cut, len(self), self.reader.max_length)
 
     def store(self) -> None:
         """Computes the states that the store lacks, and writes them as they come."""
@@ -77,17 +80,18 @@ class Corpus:
         if len(self._missing(waiting)):
             raise GlotError("the state store was cleared during the extraction; run it again")
 
-    def stream(self) -> Iterator[list[States]]:
-        """Every text's states, a chunk at a time and in order, leaving the store as it is."""
+    def stream(self) -> Iterator[States]:
+        """Every text's states in order, leaving the store as it is."""
         with progress_bar("Reading texts", len(self), self._progress) as advance:
             for chunk in self._chunks(np.arange(len(self))):
                 computed = {}
                 for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
                     computed |= {self.entries[text]: _join(layers) for text, layers in finished.items()}
-                yield [computed[entry] if (entry := self.entries[text]) in computed else self[text] for text in chunk]
+                for text, entry in zip(chunk, self.entries[chunk], strict=True):
+                    yield computed[entry] if entry in computed else self[text]
                 advance(len(chunk))
 
-    def _fingerprint_texts(self) -> tuple[np.ndarray, Int[np.ndarray, " texts"]]:
+    def _fingerprint_texts(self) -> tuple[np.ndarray, Int[np.ndarray, " texts"], int]:
         keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
         for first in range(0, len(self), _TEXTS_PER_TOKENIZER_CALL):
             span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
@@ -95,8 +99,7 @@ class Corpus:
             keys[span] = [hashlib.blake2b(ids.tobytes(), digest_size=KEY.itemsize).digest() for ids in sequences]
             lengths[span] = [len(ids) for ids in sequences]
             cut += newly_cut
-        warn_of_cut_texts(cut, len(self), self.reader.max_length)
-        return keys, lengths
+        return keys, lengths, cut
 
     def _missing(self, texts: Int[np.ndarray, " texts"]) -> Int[np.ndarray, " missing"]:
         return texts[~np.all([shelf.present[self.entries[texts]] for shelf in self._shelves], axis=0)]

@@ -31,7 +31,9 @@ def packed_calls(sequences: Sequence[TokenIds]) -> Iterator[tuple[TokenRows, dic
         yield TokenRows(ids.reshape(shape), positions.reshape(shape), segment_ids(places, shape)), places
 
 
-def extract(network: Network, sequences: Sequence[TokenIds], layers: Sequence[int]) -> Iterator[dict[int, list[States]]]:
+def extract(
+    network: Network, sequences: Sequence[TokenIds], layers: Sequence[int]
+) -> Iterator[dict[int, list[States]]]:
     """Yields, call by call, the states in each layer of the sequences finished, by their index."""
     for rows, places in packed_calls(sequences):
         states = [np.asarray(layer).reshape(-1, layer.shape[-1]) for layer in network.states(rows, layers)]

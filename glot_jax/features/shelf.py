@@ -62,7 +62,9 @@ class Shelf:
         with FileLock(self._folder / "lock"):
             self.refresh()
             new = {entry: array for entry, array in arrays.items() if self._starts[entry] < 0}
-            start = _append(self._folder / STATES_FILE, b"".join(map(np.ndarray.tobytes, new.values())), self._row_bytes)
+            start = _append(
+                self._folder / STATES_FILE, b"".join(map(np.ndarray.tobytes, new.values())), self._row_bytes
+            )
             records = np.zeros(len(new), RECORD)
             for number, (entry, array) in enumerate(new.items()):
                 records[number] = (self._keys[entry], start, len(array), _checksum(self._keys[entry], array))

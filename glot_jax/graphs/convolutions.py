@@ -56,7 +56,9 @@ class GIN(nnx.Module):
     ) -> None:
         self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
         self.bias = nnx.Param(jnp.zeros(outputs))
-        self.later = nnx.List(nnx.Linear(outputs, outputs, kernel_init=_glorot, rngs=rngs) for _ in range(mlp_layers - 1))
+        self.later = nnx.List(
+            nnx.Linear(outputs, outputs, kernel_init=_glorot, rngs=rngs) for _ in range(mlp_layers - 1)
+        )
         self.epsilon = (nnx.Param if learn_epsilon else nnx.Variable)(jnp.zeros(()))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,15 +14,16 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from glot_jax.data.labels import ClassWeight, as_labels, class_numbers, class_weights, find_classes
+from glot_jax.data.texts import as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.batches import Batcher
 from glot_jax.features.corpus import Corpus, Reader
-from glot_jax.features.texts import as_texts
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.models import parts
+from glot_jax.models.explanation import token_weights
 from glot_jax.models.folder import write_folder
-from glot_jax.models.labels import ClassWeight, as_labels, class_numbers, class_weights, find_classes
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.training.heads import build_head, run_head
 from glot_jax.training.loop import Run
@@ -88,6 +89,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         `checkpoints` folder, the same call resumes an interrupted run.
         """
         run, classes = self._prepare(texts, labels, validation)
+        run.corpus.warn_of_cut_texts()
         run.corpus.store()
         self._head, self.history_, self.report_ = run.fit(None if checkpoints is None else Path(checkpoints))
         self.classes_, self._reader, self._pooler = classes, run.corpus.reader, run.pooler
@@ -187,10 +189,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def _read(self, texts: Iterable[str], *, vectors: bool = False) -> Float[np.ndarray, "texts width"]:
         check_is_fitted(self)
         corpus = Corpus(self._reader, as_texts(texts), self.progress)
-        batcher = Batcher(corpus.lengths, _PREDICTION_BATCH, DENSE_LIMIT, tight=False)
-        values, report = run_head(self._head, batcher, corpus.stream(), vectors=vectors)
+        corpus.warn_of_cut_texts()
+        values, report = run_head(self._head, _prediction_batcher(corpus), corpus.stream(), vectors=vectors)
         _warn_of_capped_tokens(report)
         return values
+
+    def _store(self, texts: list[str]) -> int:
+        """Keeps the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        corpus = Corpus(self._reader, texts, self.progress)
+        corpus.store()
+        return corpus.tokens_computed
+
+    def _token_weights(self, texts: list[str]) -> Iterator[list[tuple[str, float]]]:
+        backbone, corpus = self._reader.backbone, Corpus(self._reader, texts, self.progress)
+        sequences, _ = backbone._tokenize(texts, self._reader.max_length)
+        found = token_weights(self._head.pooler, corpus, _prediction_batcher(corpus))
+        for ids, weights in zip(sequences, found, strict=True):
+            yield list(zip(backbone._tokenizer.convert_ids_to_tokens(ids.tolist()), weights.tolist(), strict=True))
 
     @classmethod
     def _restore(
@@ -216,6 +231,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 def _reader(backbone: Backbone, pooler: PoolerConfig, max_length: int | None) -> Reader:
     limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length) if max_length is None else backbone._length_limit(max_length)
     return Reader(backbone, pooler.reads(backbone.depth), limit)
+
+
+def _prediction_batcher(corpus: Corpus) -> Batcher:
+    return Batcher(corpus.lengths, _PREDICTION_BATCH, DENSE_LIMIT, tight=False)
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:

@@ -32,7 +32,9 @@ def check_destination(folder: Path) -> None:
     if existing != folder or _holds_model(folder):
         return
     if others := sorted(path.name for path in folder.iterdir() if not _OWN_FILE.fullmatch(path.name)):
-        raise GlotError(f"cannot save to {folder}: it holds {others[0]} and no saved model; choose a new or empty folder")
+        raise GlotError(
+            f"cannot save to {folder}: it holds {others[0]} and no saved model; choose a new or empty folder"
+        )
 
 
 def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -60,7 +62,9 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise damaged(folder, error) from error
     if newer:
-        raise GlotError(f"{folder} has format {description['format']}, and this release reads {FORMAT}; upgrade glot_jax")
+        raise GlotError(
+            f"{folder} has format {description['format']}, and this release reads {FORMAT}; upgrade glot_jax"
+        )
     if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
         raise damaged(folder, "its weights do not match their checksum")
     return description, safetensors.numpy.load(weights)

@@ -32,7 +32,9 @@ def restore_backbone(pin: dict[str, Any], given: BackboneLike | None) -> Backbon
     else:
         backbone = given if isinstance(given, Backbone) else Backbone.from_pretrained(given, dtype=pin["dtype"])
     if backbone._digest != pin["digest"]:
-        raise GlotError(f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on")
+        raise GlotError(
+            f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on"
+        )
     return backbone
 
 
@@ -44,12 +46,16 @@ def restore_pooler(description: dict[str, Any]) -> PoolerConfig:
     try:
         kind = config_class(description["name"])
     except GlotError as error:
-        raise GlotError(f"the pooler {description['name']!r} is unknown; first import the code that defines it") from error
+        raise GlotError(
+            f"the pooler {description['name']!r} is unknown; first import the code that defines it"
+        ) from error
     return kind(**{name: _frozen(value) for name, value in description["settings"].items()})
 
 
 def named_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
-    return {_name(path): np.asarray(value, order="C") for path, value in nnx.to_flat_state(nnx.as_pure(nnx.state(module)))}
+    return {
+        _name(path): np.asarray(value, order="C") for path, value in nnx.to_flat_state(nnx.as_pure(nnx.state(module)))
+    }
 
 
 def restore_arrays(abstract: nnx.Module, arrays: dict[str, np.ndarray]) -> Any:

@@ -1,7 +1,7 @@
 """A head is all that is trained: a pooler, and what a task puts on top of its vectors."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -50,17 +50,15 @@ class Readings(NamedTuple):
     report: dict[str, float]
 
 
-def run_head(head: Head, batcher: Batcher, chunks: Iterable[Sequence[States]], *, vectors: bool = False) -> Readings:
-    """Runs the head, without training it, over chunks of texts' states."""
+def run_head(head: Head, batcher: Batcher, states: Iterable[States], *, vectors: bool = False) -> Readings:
+    """Runs the head, without training it, over texts' states."""
     found = [np.zeros((0, head.pooler.output_width if vectors else head.linear.out_features), np.float32)]
     totals: Counter[str] = Counter()
-    for chunk in chunks:
-        for first in range(0, len(chunk), batcher.slots):
-            texts = chunk[first : first + batcher.slots]
-            pooled, outputs, tallies = jax.device_get(_forward(head, batcher(texts), batcher.slots))
-            found.append((pooled if vectors else outputs)[: len(texts)])
-            for tally in tallies:
-                totals.update({name: count.item() for name, count in tally.items()})
+    for texts in batcher.split(states):
+        pooled, outputs, tallies = jax.device_get(_forward(head, batcher(texts), batcher.slots))
+        found.append((pooled if vectors else outputs)[: len(texts)].copy())
+        for tally in tallies:
+            totals.update({name: count.item() for name, count in tally.items()})
     return Readings(np.concatenate(found), head.pooler.report(totals))
 
 

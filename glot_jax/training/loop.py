@@ -80,6 +80,7 @@ class Run:
         report = {
             "train_rows": len(self.train),
             "held_out_rows": len(self.held_out),
+            "tokens_extracted": self.corpus.tokens_computed,
             "parameters": sum(weights.size for weights in best),
             "epochs": len(history),
             "best_epoch": stopping.best_epoch(history),
@@ -93,7 +94,8 @@ class Run:
         head = build_head(self.corpus.reader, self.pooler, self.outputs, self.seed)
         texts = self._shuffled_texts[:_CALIBRATION_TEXTS]
         enough = 1 + np.searchsorted(np.cumsum(self.corpus.lengths[texts]), _CALIBRATION_TOKENS)
-        head.pooler.calibrate([block for states in self._states(texts[:enough]) for block in self._batcher(states)])
+        batches = map(self._batcher, self._batcher.split(self._states(texts[:enough])))
+        head.pooler.calibrate([block for batch in batches for block in batch])
         if self.training.standardise and not jax.tree.leaves(nnx.state(head.pooler, nnx.Param)):
             head.standardiser.calibrate(self._read(head, texts, vectors=True).values)
         learning_rate = self.training.learning_rate or self.pooler.learning_rate
@@ -108,7 +110,7 @@ class Run:
             # Batches differ by one example at most: a last small one would be noisy, and another shape to compile.
             for rows in np.array_split(order, self._steps_per_epoch):
                 examples, empty = self.train[rows], (0, self._batch_size - len(rows))
-                batch = self._batcher([self.corpus[text] for text in examples.texts.ravel()])
+                batch = self._batcher(list(self._states(examples.texts.ravel())))
                 weights = np.pad(examples.weights / full_weight, empty).astype(np.float32)
                 state, loss = stepper(state, batch, self._batcher.slots, np.pad(examples.targets, empty), weights)
                 # Waiting for the step before keeps the host one batch ahead of the device, and no more.
@@ -133,9 +135,8 @@ class Run:
     def _shuffled_texts(self) -> np.ndarray:
         return np.random.default_rng([self.seed, 0]).permutation(self.train.texts.ravel())
 
-    def _states(self, texts: np.ndarray) -> Iterator[list[States]]:
-        for first in range(0, len(texts), self._batcher.slots):
-            yield [self.corpus[text] for text in texts[first : first + self._batcher.slots]]
+    def _states(self, texts: np.ndarray) -> Iterator[States]:
+        return (self.corpus[text] for text in texts)
 
     def _read(self, head: Head, texts: np.ndarray, *, vectors: bool = False) -> Readings:
         return run_head(head, self._batcher, self._states(texts), vectors=vectors)
@@ -151,7 +152,14 @@ class Run:
     def _fingerprint(self) -> str:
         """All that decides the result, so that a run never resumes from another's checkpoint."""
         reader = self.corpus.reader
-        settings = (reader.backbone._digest, reader.backbone.dtype, self.pooler, self.objective, self.training, self.seed)
+        settings = (
+            reader.backbone._digest,
+            reader.backbone.dtype,
+            self.pooler,
+            self.objective,
+            self.training,
+            self.seed,
+        )
         digest = hashlib.sha256(repr((__version__, self.outputs, len(self.train), settings)).encode())
         for examples in (self.train, self.held_out):
             for array in (self.corpus.keys[self.corpus.entries[examples.texts]], examples.targets, examples.weights):

@@ -30,7 +30,9 @@ class Classification:
     def losses(self, outputs: Float[Array, "slots classes"], targets: Int[Array, " slots"]) -> Float[Array, " slots"]:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
 
-    def metrics(self, outputs: Float[np.ndarray, "slots classes"], targets: Int[np.ndarray, " slots"]) -> dict[str, float]:
+    def metrics(
+        self, outputs: Float[np.ndarray, "slots classes"], targets: Int[np.ndarray, " slots"]
+    ) -> dict[str, float]:
         return classification_metrics(targets, outputs.argmax(1), outputs.shape[1])
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from glot_jax.data.texts import as_list
 from glot_jax.errors import GlotError, check_number
-from glot_jax.features.texts import as_list
 
 Label = str | int | float | bool
 ClassWeight = Mapping[Any, float] | str | None
@@ -19,11 +19,18 @@ def as_labels(labels: Iterable[Any], texts: int) -> list[Label]:
     if len(checked) != texts:
         raise GlotError(f"there are {texts} texts but {len(checked)} labels")
     for index, label in enumerate(checked):
-        if not isinstance(label, Label) or (isinstance(label, float) and not label.is_integer()):
-            raise GlotError(f"labels[{index}] is {label!r:.60}; a class is a string, a whole number or a boolean")
-        if _kind(label) != _kind(checked[0]):
-            raise GlotError(f"labels[{index}] is {label!r:.60} but labels[0] is {checked[0]!r:.60}; use one type for all")
+        if fault := label_fault(label, checked[0]):
+            raise GlotError(f"labels[{index}] is {label!r:.60}, which {fault}")
     return checked
+
+
+def label_fault(label: object, first: object) -> str | None:
+    """What is wrong with a label, in a column that begins with `first`."""
+    if not isinstance(label, Label) or (isinstance(label, float) and not label.is_integer()):
+        return "is not a class: use strings, whole numbers or booleans"
+    if _kind(label) != _kind(first):
+        return f"has another type than the first label, {first!r:.60}"
+    return None
 
 
 def find_classes(labels: list[Label]) -> np.ndarray:
@@ -60,5 +67,5 @@ def class_weights(
     return weights
 
 
-def _kind(label: Label) -> type:
+def _kind(label: object) -> type:
     return next(kind for kind in (bool, str, object) if isinstance(label, kind))

@@ -1,0 +1,29 @@
+"""The `glot` command: parse, call, print. Commands import the library late, so that `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from glot_jax.cli import cache, demo, train, use
+from glot_jax.cli.output import show_warning
+from glot_jax.errors import GlotError
+
+app = typer.Typer(
+    help="Train a small head on a frozen language model, and use it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, train.train, use.evaluate, use.predict, use.embed, cache.cache):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            app(arguments, prog_name="glot")
+        except (GlotError, OSError) as error:
+            print("error:", *str(error).split(), file=sys.stderr)
+            sys.exit(1)

@@ -1,0 +1,70 @@
+"""`glot demo`."""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from glot_jax.cli.options import AsJson, Seed
+from glot_jax.cli.output import show_result
+from glot_jax.cli.runtime import prepare_process
+from glot_jax.data.signal_in_noise import signal_in_noise
+
+if TYPE_CHECKING:
+    from glot_jax import TextClassifier
+
+_TRAIN_ROWS, _TEST_ROWS, _LENGTH = 600, 200, 64
+_TOKENS_SHOWN = 8
+
+
+def demo(
+    model: Annotated[str, Option(help="The backbone's hub name or folder.")] = "sentence-transformers/all-MiniLM-L6-v2",
+    out: Annotated[Path, Option(help="The folder to save the GLOT model in.")] = Path("glot-demo"),
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Find a short phrase among random words, with the mean and with GLOT."""
+    prepare_process()
+    from glot_jax import Backbone, TextClassifier
+    from glot_jax.models.folder import check_destination
+
+    check_destination(out)
+    texts, labels = signal_in_noise(_TRAIN_ROWS + _TEST_ROWS, length=_LENGTH, seed=seed)
+    train, test = (texts[:_TRAIN_ROWS], labels[:_TRAIN_ROWS]), (texts[_TRAIN_ROWS:], labels[_TRAIN_ROWS:])
+    print("Does the container hold the item (1), or is that denied (0)?", file=sys.stderr)
+    for label in (1, 0):
+        print(f"  {label}: {texts[labels.index(label)]}", file=sys.stderr)
+
+    backbone = Backbone.from_pretrained(model)
+    classifiers = {}
+    for pooler in ("mean", "glot"):
+        print(f"Training {pooler} on {_TRAIN_ROWS} such texts", file=sys.stderr)
+        classifiers[pooler] = TextClassifier(backbone, pooler, random_state=seed).fit(*train)
+    glot = classifiers["glot"]
+    glot.save(out)
+    glot._store(test[0])
+    metrics = {pooler: classifier.evaluate(*test) for pooler, classifier in classifiers.items()}
+    heaviest = _heaviest_tokens(glot, test[0])
+
+    if as_json:
+        show_result({"metrics": metrics["glot"], "poolers": metrics, "top_tokens": heaviest, "out": str(out)}, as_json)
+        return
+    print(f"\nAccuracy on {_TEST_ROWS} new texts")
+    for pooler, scores in metrics.items():
+        print(f"  {pooler:<12}{scores['accuracy']:.1%}")
+    print("\nThe tokens that GLOT weighted most (their mean share of a text's weight)")
+    for token, weight in heaviest.items():
+        print(f"  {token:<12}{weight:.1%}")
+    print(f"\nSaved the GLOT model in {out}")
+
+
+def _heaviest_tokens(classifier: "TextClassifier", texts: list[str]) -> dict[str, float]:
+    weights = defaultdict(list)
+    for text in classifier._token_weights(texts):
+        for token, weight in text:
+            weights[token].append(weight)
+    means = {token: fmean(found) for token, found in weights.items()}
+    return {token: means[token] for token in sorted(means, key=means.__getitem__, reverse=True)[:_TOKENS_SHOWN]}

@@ -1,0 +1,27 @@
+"""Results go to standard output; notes and warnings to standard error."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+def show_result(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+        return
+    for name, value in _lines(result):
+        print(f"{name.replace('_', ' '):<22} {value}")
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _lines(result: Mapping[str, Any], indent: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in result.items():
+        if not isinstance(value, Mapping):
+            yield indent + name, f"{value:.4g}" if isinstance(value, float) else str(value)
+        elif value:
+            yield indent + name, ""
+            yield from _lines(value, indent + "  ")

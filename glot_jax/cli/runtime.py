@@ -1,0 +1,15 @@
+"""Settings for the whole process, which a command may make and a library may not."""
+
+
+def prepare_process() -> None:
+    import jax
+    from huggingface_hub.utils import disable_progress_bars
+    from rich.console import Console
+
+    from glot_jax.features.store import cache_root
+
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not Console(stderr=True).is_terminal:
+        disable_progress_bars()

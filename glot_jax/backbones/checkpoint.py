@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -45,10 +46,18 @@ class Checkpoint:
         except (OSError, TypeError, ValueError) as error:
             raise GlotError(f"cannot read {file}: {error}") from error
 
-    def check_tokenizer(self) -> None:
+    def open_config_and_tokenizer(self) -> tuple[Any, Any]:
         # Without a vocabulary, transformers quietly builds a tokenizer that knows no word.
         if not any((self.folder / file).exists() for file in _VOCABULARIES):
             raise GlotError(f"no tokenizer: it needs one of {', '.join(_VOCABULARIES)}")
+        logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
+        from transformers import AutoConfig, AutoTokenizer  # Late: this takes seconds.
+
+        try:
+            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            return config, AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False, truncation_side="right")
+        except Exception as error:  # The tokenizers library raises plain Exception.
+            raise GlotError(f"its config or tokenizer is unusable: {error}") from error
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -76,6 +85,11 @@ class Checkpoint:
             return blob
         with file.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
+    """transformers announces that no model can run without PyTorch, which is untrue of ours."""
+    return not record.getMessage().startswith("PyTorch was not found")
 
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:

@@ -54,16 +54,7 @@ class Backbone:
     def _open(cls, checkpoint: Checkpoint, dtype: str) -> "Backbone":
         settings = checkpoint.read_json("config.json")
         check_choice("model_type", settings.get("model_type"), _FAMILIES)
-        checkpoint.check_tokenizer()
-        from transformers import AutoConfig, AutoTokenizer  # Late: this takes seconds.
-
-        try:
-            hub_config = AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(
-                checkpoint.folder, trust_remote_code=False, truncation_side="right"
-            )
-        except Exception as error:  # The tokenizers library raises plain Exception.
-            raise GlotError(f"its config or tokenizer is unusable: {error}") from error
+        hub_config, tokenizer = checkpoint.open_config_and_tokenizer()
         require_setting(hub_config, "quantization_config", [])
         family = _FAMILIES[settings["model_type"]]
         config = family.translate(hub_config)

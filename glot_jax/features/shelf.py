@@ -96,7 +96,7 @@ def _checksum(key: bytes | np.void, array: np.ndarray) -> int:
 
 
 def _append(file: Path, data: bytes, unit: int) -> int:
-    """Writes at the end of the file, over any part of a unit that a dead writer left. Returns the first unit's number."""
+    """Appends, over any part of a unit that a dead writer left. Returns the first new unit's number."""
     with file.open("ab") as stream:
         whole_units = stream.tell() // unit
         stream.truncate(whole_units * unit)

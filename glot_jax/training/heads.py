@@ -1,6 +1,6 @@
 """A head is all that is trained: a pooler, and what a task puts on top of its vectors."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
@@ -53,12 +53,13 @@ class Readings(NamedTuple):
 def run_head(head: Head, batcher: Batcher, states: Iterable[States], *, vectors: bool = False) -> Readings:
     """Runs the head, without training it, over texts' states."""
     found = [np.zeros((0, head.pooler.output_width if vectors else head.linear.out_features), np.float32)]
-    totals: Counter[str] = Counter()
+    totals: defaultdict[str, float] = defaultdict(float)
     for texts in batcher.split(states):
         pooled, outputs, tallies = jax.device_get(_forward(head, batcher(texts), batcher.slots))
         found.append((pooled if vectors else outputs)[: len(texts)].copy())
         for tally in tallies:
-            totals.update({name: count.item() for name, count in tally.items()})
+            for name, count in tally.items():
+                totals[name] += float(count)
     return Readings(np.concatenate(found), head.pooler.report(totals))
 
 

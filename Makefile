@@ -1,0 +1,30 @@
+PYTHON ?= python3
+# Python compiles the few modules that are used when it first imports them; compiling all of them takes minutes.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL = -m pip install --quiet --no-compile --disable-pip-version-check --editable
+
+.PHONY: demo test test-large check
+
+demo: .venv/installed
+	.venv/bin/glot demo
+
+test: .venv-dev/installed
+	.venv-dev/bin/pytest -n 2
+
+test-large: .venv-dev/installed
+	.venv-dev/bin/pytest -m large
+
+check: .venv-dev/installed
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(INSTALL) .
+	touch $@
+
+.venv-dev/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv-dev
+	.venv-dev/bin/python $(INSTALL) '.[dev]'
+	touch $@

@@ -1,0 +1,74 @@
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import pytest
+
+import glot_jax as gj
+from tests import tiny
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# The parity tests' tolerances are for float32, which accelerators do not use for products unless asked.
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_store(tmp_path_factory):
+    """No test touches the user's store. The commands' compilation cache stays in one place for the whole run."""
+    os.environ["GLOT_CACHE"] = str(tmp_path_factory.mktemp("store"))
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOT_CACHE", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    return tiny.save_checkpoint(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def backbone(checkpoint):
+    return gj.Backbone.from_pretrained(checkpoint)
+
+
+@pytest.fixture(scope="session")
+def classifier(backbone):
+    """Fitted and shared: tests must not change it."""
+    return gj.TextClassifier(backbone, training=gj.Training(max_epochs=20)).fit(*tiny.reviews(96))
+
+
+@pytest.fixture
+def reference():
+    def find(name):
+        file = Path(__file__).parents[2] / "shared" / "reference" / name
+        if not file.exists():
+            pytest.skip(f"the reference output {name} is not part of the repository, and is absent")
+        return file
+
+    return find
+
+
+@pytest.fixture
+def compilations():
+    """A context that yields the names of the functions compiled within it."""
+
+    @contextmanager
+    def record():
+        names = []
+
+        def listen(event, duration, **details):
+            if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+                names.append(details["fun_name"].removeprefix("jit(").removesuffix(")"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return record

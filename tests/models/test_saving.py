@@ -1,0 +1,123 @@
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from itertools import count
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+import glot_jax as gj
+from tests import tiny
+
+DATA = tiny.reviews(96)
+TEXTS = tiny.random_texts(5)
+BRIEF = gj.Training(max_epochs=2)
+
+
+class Gated(gj.poolers.Pooler):
+    def __init__(self, width):
+        self.output_width, self.gate = width, nnx.Param(jnp.ones((1, width)))
+
+    def __call__(self, states, segments, slots, *, key=None):
+        return self.gate[...] * jax.ops.segment_sum(states.reshape(-1, self.output_width), segments.ravel(), slots)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatedConfig(gj.poolers.PoolerConfig):
+    layers: tuple[int, ...] = (0, 2)
+    name = "gated"
+
+    def reads(self, depth):
+        return self.layers
+
+    def build(self, width, *, causal, rngs):
+        return Gated(width)
+
+
+@pytest.fixture
+def run(classifier, tmp_path):
+    classifier.save(tmp_path / "run")
+    return tmp_path / "run"
+
+
+def change_description(run, **entries):
+    (run / "model.json").write_text(json.dumps(json.loads((run / "model.json").read_text()) | entries))
+
+
+@pytest.mark.parametrize("pooler", ["glot", "adapool", "mean", "max", "cls", GatedConfig()], ids=str)
+def test_a_loaded_model_is_the_saved_one(backbone, pooler, tmp_path):
+    model = gj.TextClassifier(backbone, pooler, training=BRIEF, class_weight={"bad": 2}).fit(*DATA)
+    model.save(tmp_path / "first")
+    loaded = gj.load(tmp_path / "first")
+    np.testing.assert_array_equal(loaded.predict_proba(TEXTS), model.predict_proba(TEXTS))
+    assert (loaded.training, loaded.class_weight, loaded.history_) == (BRIEF, {"bad": 2}, model.history_)
+    loaded.save(tmp_path / "second")
+    assert (tmp_path / "second/model.json").read_text() == (tmp_path / "first/model.json").read_text()
+
+
+@pytest.mark.parametrize("failing_write", [0, 1])
+def test_a_failed_save_leaves_the_old_model_whole(backbone, classifier, run, monkeypatch, failing_write):
+    other, writes = gj.TextClassifier(backbone, "mean", training=BRIEF).fit(*DATA), count()
+
+    def full_disk(file):
+        if next(writes) == failing_write:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        other.save(run)
+    np.testing.assert_array_equal(gj.load(run).predict_proba(TEXTS), classifier.predict_proba(TEXTS))
+    other.save(run)
+    assert (gj.load(run).pooler.name, len(list(run.iterdir()))) == ("mean", 2)
+
+
+def test_a_folder_that_holds_something_else_is_left_alone(classifier, tmp_path):
+    (tmp_path / "model.json").write_text("{}")
+    with pytest.raises(gj.GlotError, match="no saved model"):
+        classifier.save(tmp_path)
+    assert (tmp_path / "model.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize("file", ["model.json", "head-*"])
+def test_a_damaged_model_is_refused(run, file):
+    (path,) = run.glob(file)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(gj.GlotError, match="damaged"):
+        gj.load(run)
+
+
+@pytest.mark.parametrize(
+    ("entries", "cause"),
+    [
+        ({"format": 99}, "upgrade"),
+        ({"classes": ["a", "b", "c"]}, "damaged"),
+        ({"pooler": {"name": "theirs", "settings": {}}}, "import the code that defines it"),
+    ],
+)
+def test_a_description_that_cannot_be_followed_is_refused(run, entries, cause):
+    change_description(run, **entries)
+    with pytest.raises(gj.GlotError, match=cause):
+        gj.load(run)
+
+
+def test_the_backbone_may_move_but_not_change(checkpoint, classifier, run, tmp_path):
+    moved = gj.load(run, backbone=shutil.copytree(checkpoint, tmp_path / "moved"))
+    np.testing.assert_array_equal(moved.predict_proba(TEXTS), classifier.predict_proba(TEXTS))
+    with pytest.raises(gj.GlotError, match="differs"):
+        gj.load(run, backbone=tiny.save_checkpoint(tmp_path / "other", seed=1))
+
+
+@pytest.mark.hub
+def test_a_hub_backbone_is_pinned_by_its_commit(tmp_path):
+    model = gj.TextClassifier("sentence-transformers/all-MiniLM-L6-v2", "mean")
+    model.fit(["A lovely film.", "Wonderful.", "A dreadful film.", "Awful."], ["good", "good", "bad", "bad"]).save(
+        tmp_path / "run"
+    )
+    loaded = gj.load(tmp_path / "run")
+    assert len(loaded.backbone.revision) == 40
+    assert loaded.backbone.revision in (tmp_path / "run/model.json").read_text()
+    assert loaded.predict(["Terrible.", "Delightful."]).tolist() == ["bad", "good"]

@@ -8,7 +8,7 @@ def prepare_process() -> None:
 
     from glot_jax.features.store import cache_root
 
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not Console(stderr=True).is_terminal:

@@ -93,7 +93,7 @@ class Backbone:
         texts, limit = as_texts(texts), self._length_limit(max_length)
         sequences, cut = self._tokenize(texts, limit)
         warn_of_cut_texts(cut, len(texts), limit)
-        states = {}
+        states: dict[int, np.ndarray] = {}
         for finished in extract(self._network, sequences, range(self.depth + 1)) if texts else ():
             states |= {text: np.stack(layers) for text, layers in finished.items()}
         return [states[text] for text in range(len(texts))]

@@ -1,5 +1,6 @@
 """Packs a batch of texts' states into one of a few shapes."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -23,20 +24,32 @@ class Block(NamedTuple):
 Batch = tuple[Block, ...]
 
 
+def deal(lengths: Int[np.ndarray, " items"], batches: int, generator: np.random.Generator) -> list[np.ndarray]:
+    """Shuffles items into batches, each taking one at random from every band of lengths.
+
+    So all batches hold nearly the same number of tokens, and fit one shape with little padding.
+    """
+    shuffled = generator.permutation(len(lengths))
+    by_length = shuffled[np.argsort(lengths[shuffled], kind="stable")]
+    bands = np.pad(by_length, (-len(lengths) % batches, 0), constant_values=-1).reshape(-1, batches)
+    return [batch[batch >= 0] for batch in generator.permuted(bands, axis=1).T]
+
+
 class Batcher:
     """Fits two usual shapes to these texts' lengths; the rare batch that needs more doubles the rows or their length.
 
     Texts of more than `long_after` tokens get rows of their own, and all others rows no longer than that. So a pooler
-    that chooses its form by the rows' length chooses by each text's own length. Without `tight` the shapes hold
-    more padding but recur from one set of texts to the next, which suits prediction.
+    that chooses its form by the rows' length chooses by each text's own length. `tight` shapes suit batches
+    from `deal`. The others hold more padding but recur from one set of texts to the next, which suits prediction.
     """
 
     def __init__(self, lengths: Int[np.ndarray, " texts"], slots: int, long_after: int, *, tight: bool = True) -> None:
         self.slots, self._long_after = slots, long_after
         short = lengths[lengths <= long_after] if (lengths <= long_after).any() else np.zeros(1, int)
         usual = np.minimum(short, int(np.quantile(short, 0.999, method="higher")))
-        generator, size = np.random.default_rng(0), min(slots, len(usual))
-        trials = [generator.choice(usual, size, replace=False).tolist() for _ in range(_TRIAL_BATCHES)]
+        generator, batches = np.random.default_rng(0), math.ceil(len(usual) / slots)
+        dealt = (batch for _ in range(_TRIAL_BATCHES) for batch in deal(usual if tight else 0 * usual, batches, generator))
+        trials = [usual[batch].tolist() for batch in islice(dealt, _TRIAL_BATCHES)]
         self._row_length = min(long_after, choose_row_length(trials, int(usual.max())))
         counts = [len(pack(trial, self._row_length)) for trial in trials]
         self._row_counts = [round_up(count, steps=4 if tight else 1) for count in (int(np.median(counts)), max(counts))]

@@ -84,7 +84,7 @@ class Corpus:
         """Every text's states in order, leaving the store as it is."""
         with progress_bar("Reading texts", len(self), self._progress) as advance:
             for chunk in self._chunks(np.arange(len(self))):
-                computed = {}
+                computed: dict[int, States] = {}
                 for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
                     computed |= {self.entries[text]: _join(layers) for text, layers in finished.items()}
                 for text, entry in zip(chunk, self.entries[chunk], strict=True):

@@ -67,7 +67,7 @@ class Shelf:
             )
             records = np.zeros(len(new), RECORD)
             for number, (entry, array) in enumerate(new.items()):
-                records[number] = (self._keys[entry], start, len(array), _checksum(self._keys[entry], array))
+                records[number] = (self._keys[entry], start, len(array), _checksum(self._keys[entry].item(), array))
                 start += len(array)
             first = _append(self._folder / INDEX_FILE, records.tobytes(), RECORD.itemsize)
             # The index is shorter than when last read if someone has cleared the store since.
@@ -91,8 +91,8 @@ def _size(file: Path) -> int:
         return 0
 
 
-def _checksum(key: bytes | np.void, array: np.ndarray) -> int:
-    return zlib.crc32(array.tobytes(), zlib.crc32(bytes(key)))
+def _checksum(key: bytes, array: np.ndarray) -> int:
+    return zlib.crc32(array.tobytes(), zlib.crc32(key))
 
 
 def _append(file: Path, data: bytes, unit: int) -> int:

@@ -1,6 +1,6 @@
 """The few operations that message passing needs, on both forms of a graph."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import chex
 import jax
@@ -9,7 +9,7 @@ import jraph
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 # In a mask, entry [i, j] says that node i receives from node j.
-Graph = jraph.GraphsTuple | Bool[ArrayLike, "*rows nodes nodes"]
+Graph: TypeAlias = jraph.GraphsTuple | Bool[ArrayLike, "*rows nodes nodes"]
 
 
 class DenseEdges(NamedTuple):

@@ -8,7 +8,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
@@ -121,7 +121,7 @@ class Glot(Pooler):
     def _pass_messages(self, nodes: Array, graph: Graph) -> list[Array]:
         return [nodes := jax.nn.relu(convolution(nodes, graph)) for convolution in self.convolutions]
 
-    def _pass_messages_on_edge_list(self, x: Array, states: Array, segments: Array) -> list[Array]:
+    def _pass_messages_on_edge_list(self, x: Array, states: ArrayLike, segments: ArrayLike) -> list[Array]:
         graph = token_graph(states, self.tau[...], segments, max_neighbours=self.config.max_neighbours)
         return [nodes[:-1] for nodes in self._pass_messages(jnp.pad(x, ((0, 1), (0, 0))), graph)]
 

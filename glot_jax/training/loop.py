@@ -16,7 +16,7 @@ from flax import nnx
 
 from glot_jax import __version__
 from glot_jax.errors import GlotError
-from glot_jax.features.batches import Batcher
+from glot_jax.features.batches import Batcher, deal
 from glot_jax.features.corpus import Corpus
 from glot_jax.features.extraction import States
 from glot_jax.graphs.tokens import DENSE_LIMIT
@@ -31,6 +31,8 @@ from glot_jax.training.stopping import Stopping
 
 # A pooler calibrates on about this many tokens, and a head's standardiser on at most this many texts.
 _CALIBRATION_TOKENS, _CALIBRATION_TEXTS = 16384, 2048
+# The width at which a linear head takes its pooler's learning rate as it is.
+_USUAL_WIDTH = 768
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
@@ -67,7 +69,7 @@ class Run:
             while not stopping.reason(history):
                 state, train_loss = self.epoch(stepper, state, len(history) + 1)
                 candidate = state.average if self.training.average_weights else state.weights
-                history.append({"train_loss": train_loss, **self._score(stepper.frame.filled(candidate))})
+                history.append({"train_loss": train_loss, **self._score(stepper.head(candidate))})
                 if not all(map(math.isfinite, history[-1].values())):
                     raise GlotError(f"the loss is not finite in epoch {len(history)}; try a lower learning rate")
                 if stopping.best_epoch(history) == len(history):
@@ -76,7 +78,7 @@ class Run:
                 if checkpoints and due:
                     checkpoints.save((state, best), history)
                     last_saved = time.monotonic()
-        head = stepper.frame.filled(best)
+        head = stepper.head(best)
         report = {
             "train_rows": len(self.train),
             "held_out_rows": len(self.held_out),
@@ -96,19 +98,20 @@ class Run:
         enough = 1 + np.searchsorted(np.cumsum(self.corpus.lengths[texts]), _CALIBRATION_TOKENS)
         batches = map(self._batcher, self._batcher.split(self._states(texts[:enough])))
         head.pooler.calibrate([block for batch in batches for block in batch])
+        usual_rate = self.pooler.learning_rate
         if self.training.standardise and not jax.tree.leaves(nnx.state(head.pooler, nnx.Param)):
             head.standardiser.calibrate(self._read(head, texts, vectors=True).values)
-        learning_rate = self.training.learning_rate or self.pooler.learning_rate
+            # Adam moves each weight equally fast, and the fewer they are the further each has to go.
+            usual_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
+        learning_rate = self.training.learning_rate or usual_rate
         return Stepper(head, self.objective, learning_rate, self.training.weight_decay, self.seed)
 
     def epoch(self, stepper: Stepper, state: TrainState, number: int) -> tuple[TrainState, float]:
         """One pass over the training examples, in an order that the seed and the epoch's number decide."""
-        order = np.random.default_rng([self.seed, number]).permutation(len(self.train))
         full_weight = self.train.weights.sum() / self._steps_per_epoch
         total, pending = 0.0, jnp.zeros(())
         with progress_bar(f"Epoch {number}", self._steps_per_epoch, self.progress, transient=True) as advance:
-            # Batches differ by one example at most: a last small one would be noisy, and another shape to compile.
-            for rows in np.array_split(order, self._steps_per_epoch):
+            for rows in self._deal(self.train, [self.seed, number]):
                 examples, empty = self.train[rows], (0, self._batch_size - len(rows))
                 batch = self._batcher(list(self._states(examples.texts.ravel())))
                 weights = np.pad(examples.weights / full_weight, empty).astype(np.float32)
@@ -133,7 +136,11 @@ class Run:
 
     @cached_property
     def _shuffled_texts(self) -> np.ndarray:
-        return np.random.default_rng([self.seed, 0]).permutation(self.train.texts.ravel())
+        return self.train.texts[np.concatenate(self._deal(self.train, [self.seed, 0]))].ravel()
+
+    def _deal(self, examples: Examples, seed: list[int]) -> list[np.ndarray]:
+        lengths = self.corpus.lengths[examples.texts].sum(1)
+        return deal(lengths, math.ceil(len(examples) / self._batch_size), np.random.default_rng(seed))
 
     def _states(self, texts: np.ndarray) -> Iterator[States]:
         return (self.corpus[text] for text in texts)
@@ -143,7 +150,7 @@ class Run:
 
     def _score(self, head: Head) -> dict[str, float]:
         examples = self.held_out if len(self.held_out) else self.train
-        examples = examples[np.random.default_rng(0).permutation(len(examples))]  # So that batches have usual shapes.
+        examples = examples[np.concatenate(self._deal(examples, [0]))]  # So that batches have the usual shapes.
         outputs = self._read(head, examples.texts.ravel()).values
         losses = np.asarray(self.objective.losses(jnp.asarray(outputs), examples.targets), np.float64)
         loss = float(losses @ examples.weights / max(examples.weights.sum(), 1e-12))

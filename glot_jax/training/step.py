@@ -1,5 +1,6 @@
 """One compiled training step."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,24 +26,30 @@ class TrainState(NamedTuple):
     steps: Array
 
 
-class Frame(NamedTuple):
-    """A head without its trained weights."""
+@dataclass(frozen=True)
+class Frame:
+    """A head without its arrays, which then pass in and out of the compiled step as plain lists."""
 
     structure: Any
     weight_tree: Any
-    untrained: Any
+    untrained_tree: Any
 
-    def filled(self, weights: list[Array]) -> Head:
-        return nnx.merge(self.structure, jax.tree.unflatten(self.weight_tree, weights), self.untrained, copy=True)
+    def filled(self, weights: list[Array], untrained: list[Array]) -> Head:
+        states = jax.tree.unflatten(self.weight_tree, weights), jax.tree.unflatten(self.untrained_tree, untrained)
+        return nnx.merge(self.structure, *states, copy=True)
+
+    def __hash__(self) -> int:
+        # `jit` hashes it at every step, and walking `structure` would take a millisecond.
+        return hash(self.weight_tree)
 
 
 class Stepper:
     """Steps a head's weights. Rates are arguments of the compiled step, so a search over them compiles once."""
 
     def __init__(self, head: Head, objective: Objective, learning_rate: float, weight_decay: float, seed: int) -> None:
-        structure, weights, untrained = nnx.split(head, nnx.Param, ...)
-        self._first_weights, weight_tree = jax.tree.flatten(weights)
-        self.frame = Frame(structure, weight_tree, untrained)
+        self._first_weights, weight_tree = jax.tree.flatten(nnx.state(head, nnx.Param))
+        self._untrained, untrained_tree = jax.tree.flatten(nnx.state(head, nnx.Not(nnx.Param)))
+        self._frame = Frame(nnx.graphdef(head), weight_tree, untrained_tree)
         self._objective = objective
         self._rates = (jnp.float32(learning_rate), jnp.float32(weight_decay))
         self._key = jax.random.key(seed)
@@ -54,9 +61,11 @@ class Stepper:
         self, state: TrainState, batch: Batch, slots: int, targets: ArrayLike, weights: Float[ArrayLike, " examples"]
     ) -> tuple[TrainState, Float[Array, ""]]:
         """The next state, which takes over the last one's memory, and the batch's loss."""
-        structure, weight_tree, untrained = self.frame
-        static = (structure, weight_tree, self._objective, slots)
-        return _step(static, state, untrained, batch, targets, weights, self._rates, self._key)
+        static = (self._frame, self._objective, slots)
+        return _step(static, state, self._untrained, batch, targets, weights, self._rates, self._key)
+
+    def head(self, weights: list[Array]) -> Head:
+        return self._frame.filled(weights, self._untrained)
 
 
 def _optimiser(learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
@@ -71,19 +80,19 @@ def _start(weights: list[Array]) -> TrainState:
 
 @partial(jax.jit, static_argnames="static", donate_argnames="state")
 def _step(
-    static: tuple[Any, Any, Objective, int],
+    static: tuple[Frame, Objective, int],
     state: TrainState,
-    untrained: Any,
+    untrained: list[Array],
     batch: Batch,
     targets: Array,
     example_weights: Array,
     rates: tuple[Array, Array],
     key: Array,
 ) -> tuple[TrainState, Array]:
-    structure, weight_tree, objective, slots = static
+    frame, objective, slots = static
 
     def batch_loss(weights: list[Array]) -> Array:
-        head = Frame(structure, weight_tree, untrained).filled(weights)
+        head = frame.filled(weights, untrained)
         outputs = head(head.pool(batch, slots, jax.random.fold_in(key, state.steps)))
         return jnp.sum(example_weights * objective.losses(outputs, targets))
 

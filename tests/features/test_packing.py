@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from glot_jax.features.batches import Batcher
+from glot_jax.features.batches import Batcher, deal
 from glot_jax.features.packing import pack, round_up
 
 
@@ -28,9 +28,19 @@ def test_a_batch_holds_each_texts_states_and_keeps_long_texts_apart(seed):
         assert all((segments.shape[1] > 100) == (len(text) > 100) for _, segments in blocks if slot in segments)
 
 
+@pytest.mark.parametrize(("items", "batches"), [(1, 1), (33, 2), (1000, 32)])
+def test_dealt_batches_hold_every_item_once_and_nearly_equal_tokens(items, batches):
+    generator = np.random.default_rng(0)
+    lengths = generator.integers(1, 100, items)
+    dealt = deal(lengths, batches, generator)
+    assert sorted(np.concatenate(dealt)) == list(range(items))
+    assert np.ptp([len(batch) for batch in dealt]) <= 1
+    assert np.ptp([lengths[batch].sum() for batch in dealt]) < 100
+
+
 def test_batches_of_a_long_tailed_corpus_come_in_few_shapes():
     generator = np.random.default_rng(0)
     lengths = generator.lognormal(3, 0.7, 5000).astype(int).clip(1, 512)
-    batcher = Batcher(lengths, slots=32, long_after=512)
+    batcher = Batcher(lengths, slots=32, long_after=512, tight=False)
     batches = ([np.zeros((length, 1)) for length in generator.choice(lengths, 32)] for _ in range(1000))
     assert len({batcher(texts)[0].segments.shape for texts in batches}) <= 8

@@ -1,0 +1,35 @@
+"""Speed, always beside a peer in the same run. Needs the `dev` extra and an idle machine."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from experiments.benchmarks import extraction, head_step, whole_run
+from experiments.records import environment, write_json
+
+BENCHMARKS: dict[str, Callable[..., dict[str, Any]]] = {
+    "extraction": extraction.measure,
+    "head-step": head_step.measure,
+    "whole-run": whole_run.measure,
+}
+
+
+def main(
+    names: list[str] = typer.Argument(None, help=f"Of {', '.join(BENCHMARKS)}; by default all."),
+    data_dir: Path = typer.Option(help="Holds cola/train.jsonl and cola/validation.jsonl."),
+    encoder: str = "google-bert/bert-base-uncased",
+    out: Path = typer.Option(Path("docs/results/speed"), help="The folder for each benchmark's JSON."),
+) -> None:
+    if unknown := set(names or ()) - BENCHMARKS.keys():
+        raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
+    for name in names or BENCHMARKS:
+        figures = BENCHMARKS[name](encoder, data_dir)
+        write_json(out / f"{name}.json", {"model": encoder, **environment(), "figures": figures})
+        print(name, json.dumps(figures, indent=1))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,55 @@
+"""The share of token pairs that GLOT joins on each backbone, at the paper's τ = 0.6 and with the default calibration."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+
+import glot_jax as gj
+from experiments.records import Record, read_columns
+
+MODELS = [
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "intfloat/e5-small-v2",
+]
+
+
+def density(texts: list[np.ndarray], tau: float) -> float:
+    units = [states / np.linalg.norm(states, axis=1, keepdims=True) for states in texts]
+    return float(np.concatenate([(x @ x.T)[np.triu_indices(len(x), 1)] > tau for x in units]).mean())
+
+
+def main(
+    data_dir: Path = typer.Option(help="Holds cola/train.jsonl."),
+    model: list[str] = MODELS,
+    rows: int = typer.Option(200, help="Random sentences to calibrate on, and as many others to measure on."),
+    out: Path = Path("docs/results/densities.json"),
+) -> None:
+    table = np.array(read_columns(data_dir / "cola/train.jsonl", "sentence", "label"))
+    texts, labels = table[:, np.random.default_rng(0).permutation(table.shape[1])[: 2 * rows]]
+    record = Record(out, {"rows": rows})
+
+    def run(name: str) -> dict[str, Any]:
+        backbone = gj.Backbone.from_pretrained(name)
+        classifier = gj.TextClassifier(backbone, training=gj.Training(max_epochs=1)).fit(texts[:rows], labels[:rows])
+        tau, unseen = (
+            classifier.report_["pooler"]["tau"],
+            [layers[-1] for layers in backbone.hidden_states(texts[rows:])],
+        )
+        return {
+            "density_at_0.6": density(unseen, 0.6),
+            "calibrated_tau": tau,
+            "calibrated_density": density(unseen, tau),
+        }
+
+    for name in model:
+        print(name, record.cell(name, run, name))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -4,22 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from glot_jax import graphs, poolers
+    from glot_jax import arach, graphs, poolers
+    from glot_jax.arach.plugins import Arach, SinkOffset
     from glot_jax.errors import GlotError, GlotWarning
     from glot_jax.features.backbone import Backbone
     from glot_jax.models.classifier import TextClassifier
+    from glot_jax.models.language_model import LanguageModel
     from glot_jax.models.loading import load
     from glot_jax.training.settings import Training
 
 __version__ = "0.1.0"
-__all__ = ["Backbone", "GlotError", "GlotWarning", "TextClassifier", "Training", "graphs", "load", "poolers"]
+__all__ = [
+    "Arach",
+    "Backbone",
+    "GlotError",
+    "GlotWarning",
+    "LanguageModel",
+    "SinkOffset",
+    "TextClassifier",
+    "Training",
+    "arach",
+    "graphs",
+    "load",
+    "poolers",
+]
 
 # Exports are lazy because importing JAX takes seconds, and `glot --help` should not.
-_SUBPACKAGES = ("graphs", "poolers")
+_SUBPACKAGES = ("arach", "graphs", "poolers")
 _HOMES = {
+    "Arach": "arach.plugins",
     "Backbone": "features.backbone",
     "GlotError": "errors",
     "GlotWarning": "errors",
+    "LanguageModel": "models.language_model",
+    "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",
     "Training": "training.settings",
     "load": "models.loading",

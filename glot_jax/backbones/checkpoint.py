@@ -17,6 +17,7 @@ from glot_jax.errors import GlotError
 
 _WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
+_GENERATION = "generation_config.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "tokenizer.model")
 _TOKENIZER = (*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 
@@ -37,7 +38,7 @@ class Checkpoint:
                 raise GlotError(f"{name} is a folder, which has no revision {revision!r}")
             folder = Path(name).expanduser().resolve()
             return cls(str(folder), None, folder)
-        folder = _download(str(name), revision, ["config.json", _SHARD_INDEX, *_TOKENIZER])
+        folder = _download(str(name), revision, ["config.json", _GENERATION, _SHARD_INDEX, *_TOKENIZER])
         return cls(str(name), folder.name, folder)
 
     def read_json(self, file: str) -> dict[str, Any]:
@@ -45,6 +46,11 @@ class Checkpoint:
             return dict(json.loads((self.folder / file).read_bytes()))
         except (OSError, TypeError, ValueError) as error:
             raise GlotError(f"cannot read {file}: {error}") from error
+
+    def end_tokens(self) -> list[int]:
+        """The tokens that end a generated text."""
+        ids = self.read_json(_GENERATION if (self.folder / _GENERATION).exists() else "config.json").get("eos_token_id")
+        return [ids] if isinstance(ids, int) else ids or []
 
     def open_config_and_tokenizer(self) -> tuple[Any, Any]:
         # Without a vocabulary, transformers quietly builds a tokenizer that knows no word.

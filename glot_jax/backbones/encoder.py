@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from glot_jax.backbones.layers import ACTIVATIONS, attend, layer_norm, linear
+from glot_jax.backbones.layers import ACTIVATIONS, attend, compiled_call, layer_norm, linear
 from glot_jax.backbones.network import TokenRows
 
 
@@ -88,11 +87,6 @@ class EncoderBlock(nnx.Module):
         return x.reshape(states.shape)
 
 
-@jax.jit
-def _apply(module: Any, *inputs: Any) -> Array:
-    return module(*inputs)
-
-
 class Encoder(nnx.Module):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.embeddings = Embeddings(config, dtype, rngs)
@@ -100,10 +94,10 @@ class Encoder(nnx.Module):
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
         # One compiled block serves every depth and every choice of layers; blocks past the last wanted never run.
-        x = _apply(self.embeddings, rows)
+        x = compiled_call(self.embeddings, rows)
         found = {0: x}
         for layer in range(1, max(layers) + 1):
-            x = _apply(self.blocks[layer - 1], x, rows.segments)
+            x = compiled_call(self.blocks[layer - 1], x, rows.segments)
             if layer in layers:
                 found[layer] = x
         return [found[layer] for layer in layers]

@@ -17,6 +17,8 @@ class Family:
     modules: Mapping[str, str]
     # What a checkpoint saved with a task head puts before those names.
     prefix: str
+    # PyTorch's linear layers keep [outputs, inputs]; GPT-2's do not.
+    kernels_transposed: bool = True
 
 
 def require_setting(config: Any, name: str, supported: Collection[object]) -> None:

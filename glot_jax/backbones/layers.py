@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ def _exact_gelu(x: Array) -> Array:
 # Under the names that transformers' configs use.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": _exact_gelu,
+    "gelu_fast": partial(jax.nn.gelu, approximate=True),
     "gelu_new": partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
@@ -28,6 +30,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 # Accelerators round float32 products to fewer bits unless told not to. Those who want that speed choose bfloat16.
 PRECISION = jax.lax.Precision.HIGHEST
+
+
+@jax.jit
+def compiled_call(module: Any, *inputs: Any) -> Any:
+    """The weights are arguments, so modules of one shape share a compilation."""
+    return module(*inputs)
 
 
 def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.Linear:

@@ -29,6 +29,7 @@ class Tensor(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
+    transposed: bool = False
 
 
 def locate_weights(network: nnx.Module, family: Family, files: Iterable[Path]) -> dict[ParameterPath, Tensor]:
@@ -38,7 +39,8 @@ def locate_weights(network: nnx.Module, family: Family, files: Iterable[Path]) -
     for path, parameter in nnx.to_flat_state(nnx.state(network)):
         names = _checkpoint_names(path, family)
         tensor = next((tensors[name] for name in names if name in tensors), None)
-        shape = parameter.shape[::-1] if path[-1] == "kernel" else parameter.shape
+        transposed = path[-1] == "kernel" and family.kernels_transposed
+        shape = parameter.shape[::-1] if transposed else parameter.shape
         if tensor is None:
             faults.append(f"{names[0]} is missing")
         elif tensor.shape != shape:
@@ -46,7 +48,7 @@ def locate_weights(network: nnx.Module, family: Family, files: Iterable[Path]) -
         elif tensor.dtype not in _FLOATS:
             faults.append(f"{tensor.name} has the unsupported type {tensor.dtype}")
         else:
-            located[path] = tensor
+            located[path] = tensor._replace(transposed=transposed)
     if faults:
         more = f"; and {len(faults) - _FAULTS_SHOWN} more" if len(faults) > _FAULTS_SHOWN else ""
         raise GlotError(f"the weights do not fit config.json: {'; '.join(faults[:_FAULTS_SHOWN])}{more}")
@@ -60,7 +62,7 @@ def fill_weights(network: nnx.Module, located: dict[ParameterPath, Tensor]) -> A
     for path, parameter in nnx.to_flat_state(state):
         with safe_open(located[path].file, framework="numpy") as file:
             value = jnp.asarray(file.get_tensor(located[path].name), parameter.dtype)
-        filled.append((path, parameter.replace(value.T if path[-1] == "kernel" else value)))
+        filled.append((path, parameter.replace(value.T if located[path].transposed else value)))
     return nnx.merge(structure, nnx.from_flat_state(filled))
 
 

@@ -5,17 +5,26 @@ import warnings
 
 import typer
 
-from glot_jax.cli import cache, demo, train, use
+from glot_jax.cli import cache, demo, language, train, use
 from glot_jax.cli.output import show_warning
 from glot_jax.errors import GlotError
 
 app = typer.Typer(
-    help="Train a small head on a frozen language model, and use it.",
+    help="Train a small head on a frozen language model, or change how it attends.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, train.train, use.evaluate, use.predict, use.embed, cache.cache):
+for command in (
+    demo.demo,
+    train.train,
+    use.evaluate,
+    use.predict,
+    use.embed,
+    language.generate,
+    language.perplexity,
+    cache.cache,
+):
     app.command()(command)
 
 

@@ -1,10 +1,11 @@
-"""Reads rows of texts and labels from a JSON Lines file."""
+"""Reads users' files: rows of texts and labels in JSON Lines, or one plain text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from glot_jax.data.labels import label_fault
 from glot_jax.errors import GlotError
@@ -69,16 +70,8 @@ class Table:
 
 def read_table(path: Path) -> Table:
     """One JSON object on each line, in UTF-8. Blank lines are passed over."""
-    rows = {}
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for line, text in enumerate(file, 1):
-                if text.strip():
-                    rows[line] = _parse_row(text, f"{path}, line {line}")
-    except OSError as error:
-        raise GlotError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise GlotError(f"{path} is not UTF-8 text; save it as JSON Lines in UTF-8") from error
+    with _open_text(path) as file:
+        rows = {line: _parse_row(text, f"{path}, line {line}") for line, text in enumerate(file, 1) if text.strip()}
     return Table(path, rows)
 
 
@@ -87,6 +80,25 @@ def read_labelled(path: Path, text_column: str | None, label_column: str | None)
     if not table.rows:
         raise GlotError(f"{path} has no rows")
     return table.texts(text_column), table.labels(label_column)
+
+
+def read_documents(path: Path, text_column: str | None) -> list[str]:
+    """A table's texts; or all of any other file, as one text."""
+    if text_column is not None or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return read_table(path).texts(text_column)
+    with _open_text(path) as file:
+        return [file.read()]
+
+
+@contextmanager
+def _open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except OSError as error:
+        raise GlotError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise GlotError(f"{path} is not UTF-8 text; save it in that encoding") from error
 
 
 def _parse_row(text: str, where: str) -> dict[str, Any]:

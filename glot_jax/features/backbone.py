@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,15 +14,18 @@ from jax.typing import DTypeLike
 from jaxtyping import Shaped
 
 from glot_jax.backbones.checkpoint import Checkpoint
+from glot_jax.backbones.decoder import OutputHead
+from glot_jax.backbones.decoder_block import DecoderConfig
+from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
-from glot_jax.backbones.family import require_setting
-from glot_jax.backbones.network import Network, NetworkConfig
+from glot_jax.backbones.family import Family, require_setting
+from glot_jax.backbones.network import NetworkConfig
 from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights
 from glot_jax.data.texts import as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.extraction import TokenIds, extract
 
-_FAMILIES = ENCODER_FAMILIES
+_FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")
 
 
@@ -32,6 +35,7 @@ class Backbone:
 
     _checkpoint: Checkpoint
     dtype: str
+    _family: Family = field(compare=False)
     _config: NetworkConfig = field(compare=False)
     _digest: str
     _tokenizer: Any = field(compare=False)
@@ -60,7 +64,7 @@ class Backbone:
         config = family.translate(hub_config)
         network = nnx.eval_shape(lambda: family.network(config, jnp.dtype(dtype), nnx.Rngs(0)))
         tensors = locate_weights(network, family, checkpoint.weight_files)
-        return cls(checkpoint, dtype, config, checkpoint.digest, tokenizer, network, tensors)
+        return cls(checkpoint, dtype, family, config, checkpoint.digest, tokenizer, network, tensors)
 
     @property
     def name(self) -> str:
@@ -94,13 +98,25 @@ class Backbone:
         sequences, cut = self._tokenize(texts, limit)
         warn_of_cut_texts(cut, len(texts), limit)
         states: dict[int, np.ndarray] = {}
-        for finished in extract(self._network, sequences, range(self.depth + 1)) if texts else ():
+        for finished in extract(self._network, sequences, range(self.depth + 1)):
             states |= {text: np.stack(layers) for text, layers in finished.items()}
         return [states[text] for text in range(len(texts))]
 
     @cached_property
-    def _network(self) -> Network:
+    def _network(self) -> Any:
         return fill_weights(self._abstract_network, self._tensors)
+
+    @cached_property
+    def _output_head(self) -> OutputHead:
+        config = cast(DecoderConfig, self._config)
+        head = nnx.eval_shape(lambda: OutputHead(config, jnp.dtype(self.dtype), nnx.Rngs(0)))
+        if config.tied_head:
+            head.head = self._network.embeddings.tokens
+            return head
+        try:
+            return fill_weights(head, locate_weights(head, self._family, self._checkpoint.weight_files))
+        except GlotError as error:
+            raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
 
     def _length_limit(self, max_length: int | None) -> int:
         if max_length is None:
@@ -116,13 +132,20 @@ class Backbone:
         over_long = [index for index, ids in enumerate(encodings) if len(ids) > limit]
         for index in over_long:
             encodings[index] = self._tokenizer(texts[index], truncation=True, max_length=limit)["input_ids"]
+        return [self._checked(ids) for ids in encodings], len(over_long)
+
+    def _token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
+        """All of a text's token ids, however many."""
+        return self._checked(self._tokenizer(text, add_special_tokens=special_tokens, verbose=False)["input_ids"])
+
+    def _checked(self, ids: list[int]) -> TokenIds:
         # JAX would not raise on an id outside the embedding table.
-        if (highest := max(max(ids, default=0) for ids in encodings)) >= self._config.vocabulary:
+        if (highest := max(ids, default=0)) >= self._config.vocabulary:
             token = self._tokenizer.convert_ids_to_tokens(highest)
             raise GlotError(
                 f"the tokenizer of {self.name} gives the token {token!r}, which the model has no embedding for"
             )
-        return [np.array(ids, np.int32) for ids in encodings], len(over_long)
+        return np.array(ids, np.int32)
 
     def __copy__(self) -> "Backbone":
         return self

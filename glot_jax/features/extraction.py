@@ -15,7 +15,8 @@ States = Shaped[np.ndarray, "tokens width"]
 
 def packed_calls(sequences: Sequence[TokenIds]) -> Iterator[tuple[TokenRows, dict[int, slice]]]:
     """The rows for each call of a network, and where each sequence lies in them."""
-    lengths = [len(ids) for ids in sequences]
+    if not (lengths := [len(ids) for ids in sequences]):
+        return
     row_length = choose_row_length([lengths], max(lengths))
     rows = pack(lengths, row_length)
     # A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse.

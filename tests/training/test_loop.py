@@ -89,6 +89,6 @@ def test_compilations_are_few_and_none_is_repeated(tmp_path, compilations):
     with compilations() as second:
         run(1e-4)
     assert 1 <= first.count("_step") <= 3
-    assert 1 <= first.count("_apply") <= 4
+    assert 1 <= first.count("compiled_call") <= 4
     assert 1 <= first.count("_forward") <= 6
     assert second == []

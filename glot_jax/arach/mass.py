@@ -1,0 +1,81 @@
+"""The result of an attention analysis, as numbers and as a picture."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ByLayer = Float[np.ndarray, " layers"]
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = {"first token": "#D55E00", "hub or sink": "#0072B2", "other tokens": "#D9D9D9"}
+
+
+@dataclass(frozen=True, eq=False)
+class StreamMass:
+    """Where one stream's queries look, by layer from 0. The three shares sum to 1."""
+
+    first_token: ByLayer
+    # Under `SinkOffset`, the sink; for the plain model, 0.
+    hub: ByLayer
+    rest: ByLayer
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionMass:
+    """Shares of attention, as means over heads and positions. `tokens.first_token` is the paper's sink score."""
+
+    tokens: StreamMass
+    # Only ARACH has a hub stream.
+    hubs: StreamMass | None = None
+
+    @property
+    def blocks(self) -> dict[str, ByLayer]:
+        """The mass in each block of the two-stream mask, as "tokens_to_tokens", "tokens_to_hub" and so on."""
+        found = {}
+        for name, stream in self._streams.items():
+            found |= {f"{name}_to_tokens": stream.first_token + stream.rest, f"{name}_to_hub": stream.hub}
+        return found
+
+    def plot(self, file: str | os.PathLike[str] | None = None) -> "Figure":
+        """A stacked bar for each layer and stream. It is saved to `file`, if given, in the format of its suffix."""
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+        figure = Figure(figsize=(1 + 4.2 * len(self._streams), 3.4), layout="constrained")
+        panels = figure.subplots(1, len(self._streams), sharey=True, squeeze=False)[0]
+        for panel, (name, stream) in zip(panels, self._streams.items(), strict=True):
+            below = np.zeros(len(stream.rest))
+            for (label, colour), share in zip(_COLOURS.items(), vars(stream).values(), strict=True):
+                if share.any():
+                    panel.bar(np.arange(len(share)), share, bottom=below, color=colour, label=label)
+                below = below + share
+            panel.set(title=f"Where the {name} attend", xlabel="Layer", ylim=(0, 1))
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+            panel.spines[["top", "right"]].set_visible(False)
+        panels[0].set_ylabel("Share of attention")
+        panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+        if file is not None:
+            figure.savefig(file, dpi=150)
+        return figure
+
+    def __str__(self) -> str:
+        columns = {
+            f"{name}→{target}": share
+            for name, stream in self._streams.items()
+            for target, share in vars(stream).items()
+        }
+        rows = [
+            f"{layer:>5}" + "".join(f"{share[layer]:>{len(name) + 2}.3f}" for name, share in columns.items())
+            for layer in range(len(self.tokens.rest))
+        ]
+        return "\n".join(["  ".join(["layer", *columns]), *rows])
+
+    @property
+    def _streams(self) -> dict[str, StreamMass]:
+        return {"tokens": self.tokens} | ({} if self.hubs is None else {"hubs": self.hubs})

@@ -1,0 +1,119 @@
+"""`Arach` and `SinkOffset`, and the attention strategies that they hand to a decoder."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys
+from glot_jax.backbones.decoder import Decoder
+from glot_jax.backbones.layers import PRECISION
+from glot_jax.backbones.network import TokenRows
+from glot_jax.errors import GlotError, check_choice, check_integer, check_number
+
+# Past this an offset shuts out the hub, or all else, in any model; far past it, float32 overflows.
+_LARGEST_OFFSET = 1e4
+
+
+@dataclass(frozen=True)
+class Arach:
+    """Runs a stream of hubs beside the tokens, and adds `offset` to every attention logit that points at a hub.
+
+    Every hub starts from the mean embedding; or, with `hub="gaussian"`, from one seeded draw with the embeddings' mean
+    and covariance. Hubs take position 0, and tokens count from 1.
+    """
+
+    offset: float = -0.5
+    hub: str = "mean"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+        check_choice("hub", self.hub, ("mean", "gaussian"))
+        check_integer("seed", self.seed, 0)
+
+    def _strategy(self, decoder: Decoder) -> AttentionStrategy:
+        table = decoder.embeddings.tokens.embedding[...]
+        # A random mix of the centred rows has exactly their covariance, which is then never formed.
+        mix = np.zeros(len(table))
+        if self.hub == "gaussian":
+            mix = np.random.default_rng(self.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
+        return _HubStream(_mix_rows(table, mix - mix.mean() + 1 / len(table)), jnp.float32(self.offset))
+
+
+@dataclass(frozen=True)
+class SinkOffset:
+    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` on the logits pointing at it."""
+
+    offset: float = -0.5
+
+    def __post_init__(self) -> None:
+        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+
+    def _strategy(self, decoder: Decoder) -> AttentionStrategy:
+        # The sink sees only itself, so its keys and values are the same for every text, and are computed once.
+        table = decoder.embeddings.tokens.embedding[...]
+        sink = _LoneVector(_mix_rows(table, np.full(len(table), 1 / len(table))))
+        _, *blocks = decoder.layers(TokenRows(*np.zeros((3, 1, 1), np.int32)), sink)
+        keys, values = jnp.array([block.keys for block in blocks]), jnp.array([block.values for block in blocks])
+        return _Sink(keys, values, jnp.float32(self.offset))
+
+
+Plugin = Arach | SinkOffset
+_BY_NAME: dict[str, type[Plugin]] = {"arach": Arach, "sink": SinkOffset}
+
+
+def named_plugin(name: str | None, offset: float | None) -> Plugin | None:
+    """The plug-in that a command line asks for."""
+    if name is None:
+        if offset is not None:
+            raise GlotError(f"an offset needs a plugin: {' or '.join(_BY_NAME)}")
+        return None
+    check_choice("plugin", name, _BY_NAME)
+    return _BY_NAME[name]() if offset is None else _BY_NAME[name](offset)
+
+
+class _HubStream(NamedTuple):
+    hub: Float[Array, " width"]
+    offset: Float[Array, ""]
+
+    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
+        hubs = jnp.broadcast_to(self.hub, embeddings.shape)
+        return jnp.stack([embeddings, hubs]), jnp.stack([positions + 1, jnp.zeros_like(positions)])
+
+    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
+        return ExtraKey(keys[1], values[1], self.offset)
+
+
+class _Sink(NamedTuple):
+    keys: Float[Array, "blocks 1 1 groups size"]
+    values: Float[Array, "blocks 1 1 groups size"]
+    offset: Float[Array, ""]
+
+    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
+        return embeddings[None], positions[None] + 1
+
+    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
+        return ExtraKey(self.keys[block], self.values[block], self.offset)
+
+
+class _LoneVector(NamedTuple):
+    """The plain model, reading this vector in place of a token's embedding."""
+
+    vector: Float[Array, " width"]
+
+    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
+        return jnp.broadcast_to(self.vector, (1, *embeddings.shape)), positions[None]
+
+    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> None:
+        return None
+
+
+@jax.jit
+def _mix_rows(
+    table: Float[Array, "vocabulary width"], shares: Float[ArrayLike, " vocabulary"]
+) -> Float[Array, " width"]:
+    return jnp.matmul(shares, table.astype(jnp.float32), precision=PRECISION).astype(table.dtype)

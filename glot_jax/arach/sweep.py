@@ -1,0 +1,67 @@
+"""Compares offsets with the plain model, on the same tokens."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+Logprobs = Float[np.ndarray, " tokens"]
+
+FEWEST_TOKENS = 128
+_CONFIDENCE = 0.95
+# Neighbouring tokens gain and lose together, so the unit of evidence is a run of tokens.
+_RUN_TOKENS, _FEWEST_RUNS = 256, 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    offset: float
+    perplexity: float
+    # The perplexity over the plain model's, less 1: negative is better.
+    change: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The 95% intervals hold for all the offsets at once, so trying more of them does not make a lucky one likelier."""
+
+    tokens: int
+    plain_perplexity: float
+    trials: tuple[Trial, ...]
+
+    @property
+    def best_offset(self) -> float | None:
+        """The offset with the lowest perplexity of those whose interval lies below 0; None if no offset helps."""
+        helpful = [trial for trial in self.trials if trial.interval[1] < 0]
+        return min(helpful, key=lambda trial: trial.perplexity).offset if helpful else None
+
+    def __str__(self) -> str:
+        lines = ["offset  perplexity   change  95% interval", f"{'plain':>6}{self.plain_perplexity:>12.2f}"]
+        for trial in self.trials:
+            low, high = trial.interval
+            lines.append(f"{trial.offset:>6g}{trial.perplexity:>12.2f}{trial.change:>+9.1%}  {low:+.1%} to {high:+.1%}")
+        if self.best_offset is None:
+            return "\n".join(
+                [*lines, f"No offset clearly helps on these {self.tokens:,} tokens: keep the plain model."]
+            )
+        return "\n".join([*lines, f"The offset {self.best_offset:g} helps most on these {self.tokens:,} tokens."])
+
+
+def compare_offsets(plain: Logprobs, by_offset: Mapping[float, Logprobs]) -> Sweep:
+    """A paired t interval on the mean loss of runs of tokens, with Bonferroni's correction."""
+    runs = max(_FEWEST_RUNS, len(plain) // _RUN_TOKENS)
+    critical = stats.t.isf((1 - _CONFIDENCE) / 2 / len(by_offset), runs - 1)
+    trials = []
+    for offset, logprobs in by_offset.items():
+        rise = plain - logprobs
+        margin = critical * stats.sem([run.mean() for run in np.array_split(rise, runs)])
+        change, low, high = np.expm1(rise.mean() + np.array([0, -margin, margin])).tolist()
+        trials.append(Trial(offset, perplexity(logprobs), change, (low, high)))
+    return Sweep(len(plain), perplexity(plain), tuple(trials))
+
+
+def perplexity(logprobs: Logprobs) -> float:
+    return float(np.exp(-logprobs.mean()))

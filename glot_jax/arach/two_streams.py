@@ -1,0 +1,41 @@
+"""ARACH's attention as pure array code (arXiv 2603.11067). Sequences are laid out as in the paper: [hubs; tokens]."""
+
+import chex
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from glot_jax.backbones.attention import ExtraKey, attend
+
+
+def two_stream_mask(tokens: int) -> Bool[Array, "2*{tokens} 2*{tokens}"]:
+    """Entry [i, j] says that i attends to j: hub c_i and token x_i each see c_i and x_1 to x_i.
+
+    >>> two_stream_mask(2).astype(int).tolist()
+    [[1, 0, 1, 0], [0, 1, 1, 1], [1, 0, 1, 0], [0, 1, 1, 1]]
+    """
+    return jnp.tile(jnp.hstack([jnp.eye(tokens, dtype=bool), jnp.tri(tokens, dtype=bool)]), (2, 1))
+
+
+def two_stream_attention(
+    query: Float[ArrayLike, "*rows both heads size"],
+    key: Float[ArrayLike, "*rows both groups size"],
+    value: Float[ArrayLike, "*rows both groups size"],
+    offset: Float[ArrayLike, ""] | int = -0.5,
+) -> Float[Array, "*rows both heads size"]:
+    """softmax(q·k / √size + offset·[k is a hub]) v under `two_stream_mask`, without building that matrix.
+
+    The axes are those of `jax.nn.dot_product_attention`, over T hubs followed by T tokens.
+
+    >>> x = jnp.ones((6, 2, 4))
+    >>> two_stream_attention(x, x, x, offset=-0.5).shape
+    (6, 2, 4)
+    """
+    *_, both, _, size = shape = jnp.shape(query)
+    chex.assert_is_divisible(both, 2)
+    tokens = both // 2
+    queries, keys, values = (
+        jnp.reshape(x, (-1, 2, tokens, *jnp.shape(x)[-2:])).swapaxes(0, 1) for x in (query, key, value)
+    )
+    causal, hubs = jnp.tri(tokens, dtype=bool)[None], ExtraKey(keys[0], values[0], offset)
+    attended = attend(queries * size**-0.5, keys[1].swapaxes(1, 2), values[1].swapaxes(1, 2), causal, hubs)
+    return attended.swapaxes(0, 1).reshape(shape)

@@ -1,0 +1,101 @@
+"""The one decoder: GPT-2, GPT-NeoX, Llama, Mistral, Qwen2 and Gemma2, under any attention strategy."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from glot_jax.backbones.attention import AttentionStrategy, Plain, Visible, attend, soft_cap, visible_keys
+from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
+from glot_jax.backbones.layers import PRECISION, compiled_call
+from glot_jax.backbones.network import TokenRows
+
+Positions = Int[Array, "streams rows length"]
+
+
+class DecoderEmbeddings(nnx.Module):
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        def table(size: int) -> nnx.Embed:
+            return nnx.Embed(size, config.width, param_dtype=dtype, rngs=rngs)
+
+        self.scale = config.embedding_scale
+        self.tokens = table(config.vocabulary)
+        self.positions = None if config.frequencies else table(config.max_length)
+
+    def __call__(self, rows: TokenRows, strategy: AttentionStrategy) -> tuple[Streams, Positions]:
+        streams, positions = strategy.streams(self.tokens(jnp.asarray(rows.ids)), jnp.asarray(rows.positions))
+        streams *= self.scale
+        return (streams if self.positions is None else streams + self.positions(positions)), positions
+
+
+class OutputHead(nnx.Module):
+    """Apart from the decoder, because pooling needs none and some checkpoints have none."""
+
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.cap = config.logit_cap
+        self.head = nnx.Embed(config.vocabulary, config.width, param_dtype=dtype, rngs=rngs)
+
+    def __call__(self, states: Float[Array, "tokens width"]) -> Float[Array, "tokens vocabulary"]:
+        table = self.head.embedding[...]
+        logits = jnp.einsum("td,vd->tv", states, table, precision=PRECISION, preferred_element_type=jnp.float32)
+        return soft_cap(logits, self.cap)
+
+
+class Layer(NamedTuple):
+    """The embedding output, or a block's output with the token stream's keys and values in that block."""
+
+    streams: Streams
+    positions: Positions
+    keys: Float[Array, "rows length groups size"] | None = None
+    values: Float[Array, "rows length groups size"] | None = None
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.embeddings = DecoderEmbeddings(config, dtype, rngs)
+        self.blocks = nnx.List(DecoderBlock(config, window, dtype, rngs) for window in config.windows)
+        self.final_norm = norm(config, dtype, rngs)
+
+    def layers(self, rows: TokenRows, strategy: AttentionStrategy) -> Iterator[Layer]:
+        """Each layer in turn, computed when it is asked for. One compiled block serves every depth."""
+        yield (layer := Layer(*compiled_call(self.embeddings, rows, strategy)))
+        for number, block in enumerate(self.blocks):
+            yield (layer := _run_block(block, number, layer.streams, layer.positions, rows, strategy))
+
+    def states(
+        self, rows: TokenRows, layers: Sequence[int], strategy: AttentionStrategy = Plain()
+    ) -> list[Float[Array, "rows length width"]]:
+        """The token stream's states. As in transformers, the last layer's have passed the final norm."""
+        wanted = zip(range(max(layers) + 1), self.layers(rows, strategy), strict=False)
+        found = {number: layer.streams[0] for number, layer in wanted if number in layers}
+        if (last := self.config.depth) in found:
+            found[last] = compiled_call(self.final_norm, found[last])
+        return [found[number] for number in layers]
+
+
+def visible_in_rows(rows: TokenRows, window: int | None) -> Visible:
+    segments, places = jnp.asarray(rows.segments), jnp.arange(jnp.shape(rows.segments)[1])
+    same_text = segments[:, :, None] == segments[:, None, :]
+    return same_text & visible_keys(places[None, :, None] - places[None, None, :], window)
+
+
+@jax.jit
+def _run_block(
+    block: DecoderBlock,
+    number: ArrayLike,
+    streams: Streams,
+    positions: Positions,
+    rows: TokenRows,
+    strategy: AttentionStrategy,
+) -> Layer:
+    query, keys, values = block.project(streams, positions)
+    visible, extra = visible_in_rows(rows, block.window), strategy.extra_key(number, keys, values)
+    attended = attend(
+        query, keys[0].swapaxes(1, 2), values[0].swapaxes(1, 2), visible, extra, block.config.attention_cap
+    )
+    return Layer(block.finish(streams, attended), positions, keys[0], values[0])

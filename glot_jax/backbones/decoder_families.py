@@ -1,0 +1,164 @@
+"""GPT-2, GPT-NeoX, Llama, Mistral, Qwen2 and Gemma2, by their `model_type`."""
+
+from dataclasses import replace
+from typing import Any
+
+from glot_jax.backbones.decoder import Decoder
+from glot_jax.backbones.decoder_block import DecoderConfig
+from glot_jax.backbones.family import Family, require_setting
+from glot_jax.backbones.layers import ACTIVATIONS
+from glot_jax.backbones.rotary import rotary_frequencies
+from glot_jax.errors import check_choice
+
+
+def _shared(config: Any, activation_setting: str) -> dict[str, Any]:
+    require_setting(config, activation_setting, ACTIVATIONS)
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return {
+        "vocabulary": config.vocab_size,
+        "width": config.hidden_size,
+        "depth": config.num_hidden_layers,
+        "max_length": config.max_position_embeddings,
+        "tied_head": config.tie_word_embeddings,
+        "heads": config.num_attention_heads,
+        "head_size": head_size,
+        "query_scale": head_size**-0.5,
+        "windows": (None,) * config.num_hidden_layers,
+        "activation": getattr(config, activation_setting),
+    }
+
+
+def _gpt2(config: Any) -> DecoderConfig:
+    require_setting(config, "scale_attn_weights", [True])
+    require_setting(config, "scale_attn_by_inverse_layer_idx", [False])
+    require_setting(config, "add_cross_attention", [False])
+    return DecoderConfig(
+        **_shared(config, "activation_function"),
+        groups=config.n_head,
+        frequencies=(),
+        qkv="joined",
+        inner_width=config.n_inner or 4 * config.n_embd,
+        norm="layer",
+        norm_epsilon=config.layer_norm_epsilon,
+    )
+
+
+def _gpt_neox(config: Any) -> DecoderConfig:
+    shared, rope = _shared(config, "hidden_act"), config.rope_parameters
+    return DecoderConfig(
+        **shared,
+        groups=config.num_attention_heads,
+        frequencies=rotary_frequencies(rope, int(shared["head_size"] * rope["partial_rotary_factor"])),
+        qkv="joined by head",
+        qkv_bias=config.attention_bias,
+        output_bias=config.attention_bias,
+        inner_width=config.intermediate_size,
+        norm="layer",
+        norm_epsilon=config.layer_norm_eps,
+        parallel=config.use_parallel_residual,
+    )
+
+
+def _like_llama(config: Any, activation_setting: str = "hidden_act") -> DecoderConfig:
+    shared = _shared(config, activation_setting)
+    return DecoderConfig(
+        **shared,
+        groups=config.num_key_value_heads,
+        frequencies=rotary_frequencies(config.rope_parameters, shared["head_size"]),
+        qkv_bias=False,
+        output_bias=False,
+        inner_width=config.intermediate_size,
+        gated=True,
+        mlp_bias=False,
+        norm="rms",
+        norm_epsilon=config.rms_norm_eps,
+    )
+
+
+def _llama(config: Any) -> DecoderConfig:
+    bias = config.attention_bias
+    return replace(_like_llama(config), qkv_bias=bias, output_bias=bias, mlp_bias=config.mlp_bias)
+
+
+def _mistral(config: Any) -> DecoderConfig:
+    require_setting(config, "layer_types", [])
+    return replace(_like_llama(config), windows=(config.sliding_window,) * config.num_hidden_layers)
+
+
+def _qwen2(config: Any) -> DecoderConfig:
+    return replace(_like_llama(config), qkv_bias=True, windows=_windows(config))
+
+
+def _gemma2(config: Any) -> DecoderConfig:
+    require_setting(config, "use_bidirectional_attention", [False])
+    return replace(
+        _like_llama(config, "hidden_activation"),
+        query_scale=config.query_pre_attn_scalar**-0.5,
+        windows=_windows(config),
+        qkv_bias=config.attention_bias,
+        output_bias=config.attention_bias,
+        norm="rms around 1",
+        output_norms=True,
+        embedding_scale=config.hidden_size**0.5,
+        attention_cap=config.attn_logit_softcapping,
+        logit_cap=config.final_logit_softcapping,
+    )
+
+
+def _windows(config: Any) -> tuple[int | None, ...]:
+    for kind in config.layer_types:
+        check_choice("each of layer_types", kind, ("full_attention", "sliding_attention"))
+    return tuple(config.sliding_window if kind == "sliding_attention" else None for kind in config.layer_types)
+
+
+_GPT2 = {
+    "embeddings.tokens": "wte",
+    "embeddings.positions": "wpe",
+    "blocks.{}.attention_norm": "h.{}.ln_1",
+    "blocks.{}.qkv": "h.{}.attn.c_attn",
+    "blocks.{}.output": "h.{}.attn.c_proj",
+    "blocks.{}.mlp_norm": "h.{}.ln_2",
+    "blocks.{}.expand": "h.{}.mlp.c_fc",
+    "blocks.{}.contract": "h.{}.mlp.c_proj",
+    "final_norm": "ln_f",
+    "head": "lm_head",
+}
+_GPT_NEOX = {
+    "embeddings.tokens": "embed_in",
+    "blocks.{}.attention_norm": "layers.{}.input_layernorm",
+    "blocks.{}.qkv": "layers.{}.attention.query_key_value",
+    "blocks.{}.output": "layers.{}.attention.dense",
+    "blocks.{}.mlp_norm": "layers.{}.post_attention_layernorm",
+    "blocks.{}.expand": "layers.{}.mlp.dense_h_to_4h",
+    "blocks.{}.contract": "layers.{}.mlp.dense_4h_to_h",
+    "final_norm": "final_layer_norm",
+    "head": "embed_out",
+}
+_LLAMA = {
+    "embeddings.tokens": "embed_tokens",
+    "blocks.{}.attention_norm": "layers.{}.input_layernorm",
+    "blocks.{}.query": "layers.{}.self_attn.q_proj",
+    "blocks.{}.key": "layers.{}.self_attn.k_proj",
+    "blocks.{}.value": "layers.{}.self_attn.v_proj",
+    "blocks.{}.output": "layers.{}.self_attn.o_proj",
+    "blocks.{}.mlp_norm": "layers.{}.post_attention_layernorm",
+    "blocks.{}.gate": "layers.{}.mlp.gate_proj",
+    "blocks.{}.expand": "layers.{}.mlp.up_proj",
+    "blocks.{}.contract": "layers.{}.mlp.down_proj",
+    "final_norm": "norm",
+    "head": "lm_head",
+}
+_GEMMA2 = _LLAMA | {
+    "blocks.{}.attention_output_norm": "layers.{}.post_attention_layernorm",
+    "blocks.{}.mlp_norm": "layers.{}.pre_feedforward_layernorm",
+    "blocks.{}.mlp_output_norm": "layers.{}.post_feedforward_layernorm",
+}
+
+DECODER_FAMILIES = {
+    "gpt2": Family(Decoder, _gpt2, _GPT2, prefix="transformer.", kernels_transposed=False),
+    "gpt_neox": Family(Decoder, _gpt_neox, _GPT_NEOX, prefix="gpt_neox."),
+    "llama": Family(Decoder, _llama, _LLAMA, prefix="model."),
+    "mistral": Family(Decoder, _mistral, _LLAMA, prefix="model."),
+    "qwen2": Family(Decoder, _qwen2, _LLAMA, prefix="model."),
+    "gemma2": Family(Decoder, _gemma2, _GEMMA2, prefix="model."),
+}

@@ -1,0 +1,91 @@
+"""The commands that run a decoder: `glot generate` and `glot perplexity`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from glot_jax.cli.options import AsJson, TextColumn
+from glot_jax.cli.output import show_result
+from glot_jax.cli.runtime import prepare_process
+from glot_jax.errors import GlotError
+
+if TYPE_CHECKING:
+    from glot_jax import LanguageModel
+
+Decoder = Annotated[str, Option(help="The decoder's hub name or folder.")]
+PluginName = Annotated[str | None, Option(help="arach or sink; by default the plain model.")]
+Revision = Annotated[str | None, Option(help="A hub branch, tag or commit.")]
+Dtype = Annotated[str, Option(help="float32 or bfloat16.")]
+
+
+def generate(
+    prompt: Annotated[str, Argument(metavar="PROMPT")],
+    model: Decoder,
+    plugin: PluginName = None,
+    offset: Annotated[float | None, Option(help="The plug-in's offset; by default -0.5.")] = None,
+    max_new_tokens: int = 40,
+    temperature: Annotated[float | None, Option(help="Sample at this temperature; the default is greedy.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample among this many likeliest tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Sample among the likeliest tokens that hold this share.")] = None,
+    stop: Annotated[list[str] | None, Option(help="End before this string. May be repeated.")] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same sample.")] = 0,
+    revision: Revision = None,
+    dtype: Dtype = "float32",
+    as_json: AsJson = False,
+) -> None:
+    """Print a prompt's continuation."""
+    language_model = _open(model, revision, dtype, plugin, offset)
+    text = language_model.generate(
+        prompt, max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, stop=stop or (), seed=seed
+    )
+    if as_json:
+        show_result({"prompt": prompt, "text": text}, as_json)
+    else:
+        print(text)
+
+
+def perplexity(
+    file: Annotated[Path, Argument(metavar="FILE", help="Texts as JSON Lines (.jsonl), or one plain text in UTF-8.")],
+    model: Decoder,
+    plugin: PluginName = None,
+    offset: Annotated[list[float] | None, Option(help="By default -0.5. With --sweep it may be repeated.")] = None,
+    sweep: Annotated[bool, Option("--sweep", help="Compare offsets with the plain model, and name the best.")] = False,
+    window: Annotated[
+        int | None, Option(help="Tokens read at once; by default what the model takes, up to 2,048.")
+    ] = None,
+    stride: Annotated[int | None, Option(help="Tokens between windows' starts; by default half a window.")] = None,
+    max_tokens: Annotated[int | None, Option(help="Read only this many tokens of each text.")] = None,
+    text_column: TextColumn = None,
+    revision: Revision = None,
+    dtype: Dtype = "float32",
+    as_json: AsJson = False,
+) -> None:
+    """Measure a decoder's perplexity on texts of any length, or choose a plug-in's offset on them."""
+    from glot_jax.data.tables import read_documents
+
+    texts = read_documents(file, text_column)
+    if sweep:
+        language_model = _open(model, revision, dtype, plugin, None)
+        offsets = [offset] if offset else []
+        found = language_model.sweep(texts, *offsets, window=window, stride=stride, max_tokens=max_tokens)
+        if as_json:
+            show_result({**asdict(found), "best_offset": found.best_offset}, as_json)
+        else:
+            print(found)
+        return
+    if offset and len(offset) > 1:
+        raise GlotError("several offsets need --sweep")
+    language_model = _open(model, revision, dtype, plugin, offset[0] if offset else None)
+    value = language_model.perplexity(texts, window=window, stride=stride, max_tokens=max_tokens)
+    show_result({"texts": len(texts), "metrics": {"perplexity": value}}, as_json)
+
+
+def _open(model: str, revision: str | None, dtype: str, plugin: str | None, offset: float | None) -> "LanguageModel":
+    prepare_process()
+    from glot_jax import Backbone, LanguageModel
+    from glot_jax.arach.plugins import named_plugin
+
+    chosen = named_plugin(plugin, offset)
+    return LanguageModel(Backbone.from_pretrained(model, revision=revision, dtype=dtype), chosen)

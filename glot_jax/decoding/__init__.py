@@ -1,0 +1,1 @@
+"""Scoring and generation on token ids. Neither knows which attention strategy runs."""

@@ -1,0 +1,61 @@
+"""The key-value cache. It holds the token stream alone, so its size is the same under every strategy."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from glot_jax.backbones.attention import attend, visible_keys
+from glot_jax.backbones.network import TokenRows
+from glot_jax.decoding.model import Model
+from glot_jax.features.extraction import TokenIds, packed_calls
+
+
+class BlockCache(NamedTuple):
+    """Row r, place p holds token p of sequence r."""
+
+    keys: Float[Array, "rows groups capacity size"]
+    values: Float[Array, "rows groups capacity size"]
+
+
+Cache = list[BlockCache]
+
+
+def prefill(model: Model, sequences: Sequence[TokenIds], capacity: int) -> Cache:
+    """A cache that has read these sequences, which are packed for that as for scoring."""
+    config, dtype = model.decoder.config, model.decoder.embeddings.tokens.embedding.dtype
+    shape = (len(sequences), config.groups, capacity, config.head_size)
+    cache = [BlockCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(config.depth)]
+    for rows, _ in packed_calls(sequences):
+        blocks = zip(cache, islice(model.decoder.layers(rows, model.strategy), 1, None), strict=True)
+        cache = [_write(kept, rows, block.keys, block.values) for kept, block in blocks]
+    return cache
+
+
+def read_token(
+    model: Model, cache: Cache, ids: Int[Array, " rows"], places: Int[Array, " rows"]
+) -> tuple[Float[Array, "rows vocabulary"], Cache]:
+    """Reads one more token of each sequence, and gives the logits of the next."""
+    decoder, _, strategy = model
+    rows = TokenRows(ids[:, None], places[:, None], jnp.arange(len(ids))[:, None])
+    distances = places[:, None, None] - jnp.arange(cache[0].keys.shape[2])[None, None, :]
+    (streams, positions), updated = decoder.embeddings(rows, strategy), []
+    for number, (block, kept) in enumerate(zip(decoder.blocks, cache, strict=True)):
+        query, keys, values = block.project(streams, positions)
+        updated.append(_write(kept, rows, keys[0], values[0]))
+        visible, extra = visible_keys(distances, block.window), strategy.extra_key(number, keys, values)
+        streams = block.finish(streams, attend(query, *updated[-1], visible, extra, decoder.config.attention_cap))
+    return model.head(decoder.final_norm(streams[0, :, 0])), updated
+
+
+@partial(jax.jit, donate_argnames="cache")
+def _write(cache: BlockCache, rows: TokenRows, keys: ArrayLike, values: ArrayLike) -> BlockCache:
+    def put(kept: Array, new: ArrayLike) -> Array:
+        # Padding has segment −1, and is dropped.
+        return kept.at[rows.segments, :, rows.positions].set(new, mode="drop", wrap_negative_indices=False)
+
+    return BlockCache(put(cache.keys, keys), put(cache.values, values))

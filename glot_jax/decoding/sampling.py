@@ -1,0 +1,62 @@
+"""Chooses the next token."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from glot_jax.errors import GlotError, check_integer, check_number
+
+# A token this far below the likeliest has no probability in float32; halving the range 32 times then exhausts it.
+_LOGIT_RANGE, _HALVINGS = 100.0, 32
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sampler:
+    """None switches a step off, and leaves it out of the compiled loop. With no temperature the choice is greedy."""
+
+    temperature: Float[ArrayLike, ""] | None
+    top_p: Float[ArrayLike, ""] | None
+    top_k: int | None = field(metadata={"static": True})
+
+    @classmethod
+    def checked(cls, temperature: float | None, top_k: int | None, top_p: float | None) -> "Sampler":
+        """Asking for `top_k` or `top_p` means sampling, at temperature 1 unless another is given."""
+        if top_k is not None:
+            check_integer("top_k", top_k, 1)
+        if top_p is not None:
+            check_number("top_p", top_p, 0, 1)
+            if top_p == 0:
+                raise GlotError("top_p must be above 0")
+        if temperature is None:
+            temperature = 0 if top_k is None and top_p is None else 1
+        check_number("temperature", temperature, 0)
+        if jnp.float32(temperature) == 0:
+            return cls(None, None, None)
+        return cls(float(temperature), None if top_p in (None, 1) else float(top_p), top_k and int(top_k))
+
+    def __call__(self, logits: Float[Array, " vocabulary"], key: Array) -> Int[Array, ""]:
+        """In transformers' order: the temperature, then top-k, then top-p."""
+        if self.temperature is None:
+            return logits.argmax()
+        logits, tokens = (logits - logits.max()) / self.temperature, jnp.arange(len(logits))
+        if self.top_k is not None:
+            logits, tokens = jax.lax.top_k(logits, min(self.top_k, len(logits)))
+        if self.top_p is not None:
+            logits = jnp.where(logits >= _nucleus_floor(logits, self.top_p), logits, -jnp.inf)
+        return tokens[jax.random.categorical(key, logits)]
+
+
+def _nucleus_floor(logits: Float[Array, " tokens"], mass: Float[ArrayLike, ""]) -> Float[Array, ""]:
+    """The highest cut that keeps `mass`, for logits that peak at 0. Bisection is far cheaper than sorting them."""
+    probabilities = jax.nn.softmax(logits)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) / 2
+        enough = probabilities.sum(where=logits >= middle) >= mass
+        return jnp.where(enough, middle, low), jnp.where(enough, high, middle)
+
+    return jax.lax.fori_loop(0, _HALVINGS, halve, (jnp.float32(-_LOGIT_RANGE), jnp.float32(0)))[0]

@@ -15,10 +15,11 @@ BENCHMARKS: dict[str, Callable[..., dict[str, Any]]] = {
     "head-step": head_step.measure,
     "whole-run": whole_run.measure,
 }
+_NAMES_HELP = f"Of {', '.join(BENCHMARKS)}; by default all."
 
 
 def main(
-    names: list[str] = typer.Argument(None, help=f"Of {', '.join(BENCHMARKS)}; by default all."),
+    names: list[str] = typer.Argument(None, help=_NAMES_HELP),
     data_dir: Path = typer.Option(help="Holds cola/train.jsonl and cola/validation.jsonl."),
     encoder: str = "google-bert/bert-base-uncased",
     out: Path = typer.Option(Path("docs/results/speed"), help="The folder for each benchmark's JSON."),

@@ -1,4 +1,4 @@
-"""The share of token pairs that GLOT joins on each backbone, at the paper's τ = 0.6 and with the default calibration."""
+"""The share of token pairs that GLOT joins on each backbone, at the paper's τ = 0.6 and as calibrated by default."""
 
 from pathlib import Path
 from typing import Any

@@ -18,9 +18,10 @@ def read_columns(file: Path, *names: str, rows: int | None = None) -> list[list[
 
 
 def environment() -> dict[str, Any]:
+    devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     return {
         "versions": {name: version(name) for name in ("glot-jax", "jax", "flax", "transformers")},
-        "hardware": f"{jax.device_count()} × {jax.devices()[0].device_kind}; {os.cpu_count()} {platform.machine()} cores",
+        "hardware": f"{devices}; {os.cpu_count()} {platform.machine()} cores",
     }
 
 

@@ -1,5 +1,6 @@
 import os
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -40,6 +41,22 @@ def backbone(checkpoint):
 def classifier(backbone):
     """Fitted and shared: tests must not change it."""
     return gj.TextClassifier(backbone, training=gj.Training(max_epochs=20)).fit(*tiny.reviews(96))
+
+
+@pytest.fixture(scope="session")
+def decoder_of(tmp_path_factory):
+    """A family's tiny decoder, saved when it is first asked for."""
+    return cache(lambda family: gj.Backbone.from_pretrained(tiny.save_decoder(tmp_path_factory.mktemp(family), family)))
+
+
+@pytest.fixture(params=tiny.DECODERS)
+def decoder(request, decoder_of):
+    return decoder_of(request.param)
+
+
+@pytest.fixture(scope="session")
+def llama(decoder_of):
+    return decoder_of("llama")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import glot_jax as gj
 
 
 def test_every_public_name_exists():
-    for module in (gj, gj.graphs, gj.poolers):
+    for module in (gj, gj.arach, gj.graphs, gj.poolers):
         assert all(hasattr(module, name) for name in module.__all__)
 
 

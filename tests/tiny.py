@@ -1,6 +1,7 @@
 """Tiny random checkpoints, saved by transformers, and texts for them to read."""
 
 import random
+from copy import deepcopy
 
 import numpy as np
 
@@ -24,12 +25,46 @@ ENCODERS = {
 }
 
 
+# Windows are shorter than the tests' texts, and caps lower than their logits, so that both take effect.
+_LLAMA = _BERT | {"num_key_value_heads": 2}
+_LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 100.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+DECODERS = {
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
+    "gpt_neox": _BERT | {"rotary_pct": 0.5},
+    "llama": _LLAMA | {"rope_parameters": _LLAMA3_ROPE, "tie_word_embeddings": True},
+    "mistral": _LLAMA | {"sliding_window": 5},
+    "qwen2": _LLAMA | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "gemma2": _LLAMA
+    | {
+        "head_dim": 12,
+        "sliding_window": 5,
+        "query_pre_attn_scalar": 3,
+        "attn_logit_softcapping": 1.0,
+        "final_logit_softcapping": 2.0,
+    },
+}
+
+
+def save_decoder(folder, family, **settings):
+    """Its tokenizer has no pad token, and puts a start token before each text."""
+    settings = {"head": "AutoModelForCausalLM", "bos_token_id": 0, "eos_token_id": 2, "pad_token_id": None} | settings
+    save_tokenizer(save_checkpoint(folder, family, **settings), template="<s> $A")
+    return folder
+
+
 def save_checkpoint(folder, family="bert", *, seed=0, head="AutoModel", shard_size="1GB", **settings):
     import torch
     import transformers
 
     shared = {"vocab_size": VOCABULARY, "pad_token_id": 1, "max_position_embeddings": 96}
-    config = transformers.AutoConfig.for_model(family, **(shared | ENCODERS[family] | settings))
+    config = transformers.AutoConfig.for_model(family, **deepcopy(shared | (ENCODERS | DECODERS)[family] | settings))
     torch.manual_seed(seed)
     model = getattr(transformers, head).from_config(config)
     # Fresh models have zero biases and unit norms, which would hide a mix-up of them.

@@ -46,7 +46,7 @@ class Arach:
 
 @dataclass(frozen=True)
 class SinkOffset:
-    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` on the logits pointing at it."""
+    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` added to its logits."""
 
     offset: float = -0.5
 

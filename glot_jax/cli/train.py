@@ -60,7 +60,9 @@ def train(
     out = out.expanduser().resolve()
     check_destination(out)
     texts, labels = read_labelled(train, text_column, label_column)
-    reported, chosen_on = (read_labelled(file, text_column, label_column) if file else None for file in (eval_file, validation))
+    reported, chosen_on = (
+        read_labelled(file, text_column, label_column) if file else None for file in (eval_file, validation)
+    )
     classes = find_classes(labels)
     for rows in filter(None, (reported, chosen_on)):
         class_numbers(rows[1], classes)

@@ -48,7 +48,9 @@ class Batcher:
         short = lengths[lengths <= long_after] if (lengths <= long_after).any() else np.zeros(1, int)
         usual = np.minimum(short, int(np.quantile(short, 0.999, method="higher")))
         generator, batches = np.random.default_rng(0), math.ceil(len(usual) / slots)
-        dealt = (batch for _ in range(_TRIAL_BATCHES) for batch in deal(usual if tight else 0 * usual, batches, generator))
+        dealt = (
+            batch for _ in range(_TRIAL_BATCHES) for batch in deal(usual if tight else 0 * usual, batches, generator)
+        )
         trials = [usual[batch].tolist() for batch in islice(dealt, _TRIAL_BATCHES)]
         self._row_length = min(long_after, choose_row_length(trials, int(usual.max())))
         counts = [len(pack(trial, self._row_length)) for trial in trials]

@@ -3,7 +3,6 @@
 Both sides tokenize and load their weights on the clock. Ours also compiles, and writes the store.
 """
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,14 +10,15 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoTokenizer
 
 import glot_jax as gj
-from experiments.benchmarks.timing import empty_store, seconds
+from experiments.benchmarks.timing import Inputs, empty_store, seconds
 from experiments.records import read_columns
 from glot_jax.features.corpus import Corpus, Reader
 
 _BATCH = 32
 
 
-def measure(model: str, data_dir: Path) -> dict[str, Any]:
+def measure(inputs: Inputs) -> dict[str, Any]:
+    model, data_dir = inputs.encoder, inputs.data_dir
     (texts,) = read_columns(data_dir / "cola/train.jsonl", "sentence")
     texts = list(dict.fromkeys(texts))  # The store would compute a repeated text only once.
     backbone, tokenizer = gj.Backbone.from_pretrained(model), AutoTokenizer.from_pretrained(model)
@@ -35,4 +35,4 @@ def measure(model: str, data_dir: Path) -> dict[str, Any]:
         ours = seconds(lambda: Corpus(Reader(backbone, (backbone.depth,), backbone.max_length), texts).store())
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         theirs = seconds(pytorch)
-    return {"texts": len(texts), "seconds": ours, "pytorch_seconds": theirs, "speed_up": theirs / ours}
+    return {"model": model, "texts": len(texts), "seconds": ours, "pytorch_seconds": theirs, "speed_up": theirs / ours}

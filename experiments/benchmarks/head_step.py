@@ -4,7 +4,6 @@ Whole epochs are timed, so reading the store, packing and the optimiser are on t
 operations on real tokens are counted: none for padding, the graph, attention or the optimiser.
 """
 
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -12,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 import glot_jax as gj
-from experiments.benchmarks.timing import ratio, take_turns
+from experiments.benchmarks.timing import Inputs, ratio, take_turns
 from experiments.records import read_columns
 
 _SIDE, _PRODUCTS, _ROUNDS = 2048, 16, 7
@@ -27,7 +26,8 @@ def operations_per_token(width: int, config: gj.poolers.GlotConfig) -> int:
     return 4 * on_frozen_states + 6 * on_hidden_states
 
 
-def measure(model: str, data_dir: Path) -> dict[str, Any]:
+def measure(inputs: Inputs) -> dict[str, Any]:
+    model, data_dir = inputs.encoder, inputs.data_dir
     config = gj.poolers.GlotConfig()
     texts, labels = read_columns(data_dir / "cola/train.jsonl", "sentence", "label")
     run, _ = gj.TextClassifier(model, config)._prepare(texts, labels)
@@ -51,6 +51,7 @@ def measure(model: str, data_dir: Path) -> dict[str, Any]:
     }
     rates = {name: [operations[name] / time / 1e9 for time in times[name]] for name in times}
     return {
+        "model": model,
         "step_milliseconds": 1000 * median(times["head"]) / run._steps_per_epoch,
         "gflops": {name: median(found) for name, found in rates.items()},
         "share_of_product": ratio(rates["head"], rates["product"]),

@@ -1,14 +1,22 @@
-"""Timing on a machine whose speed drifts."""
+"""What the benchmarks share: their inputs, and timing on a machine whose speed drifts."""
 
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 from unittest.mock import patch
 
 import jax
+
+
+class Inputs(NamedTuple):
+    encoder: str
+    decoder: str
+    data_dir: Path
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -9,24 +9,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmarks.timing import empty_store
+from experiments.benchmarks.timing import Inputs, empty_store
 
 
-def measure(model: str, data_dir: Path) -> dict[str, Any]:
+def measure(inputs: Inputs) -> dict[str, Any]:
+    model, data_dir = inputs.encoder, inputs.data_dir
     with empty_store(), tempfile.TemporaryDirectory() as out:
         files = ["--train", data_dir / "cola/train.jsonl", "--eval", data_dir / "cola/validation.jsonl", "--out", out]
-        command = [
-            Path(sys.executable).with_name("glot"),
-            "train",
-            "--model",
-            model,
-            *files,
-            "--pooler",
-            "glot",
-            "--json",
-        ]
+        command = [Path(sys.executable).with_name("glot"), "train", "--model", model, *files, "--json"]
         first, second = _watch(command), _watch(command)
-    return {"first": first, "second": second, "second_over_first": second["seconds"] / first["seconds"]}
+    return {"model": model, "first": first, "second": second, "second_over_first": second["seconds"] / first["seconds"]}
 
 
 def _watch(command: list[Any]) -> dict[str, Any]:

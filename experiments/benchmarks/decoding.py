@@ -1,0 +1,61 @@
+"""What a plug-in costs in scoring and in generation, and plain generation beside transformers' `generate`."""
+
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import glot_jax as gj
+from experiments.benchmarks.timing import Inputs, ratio, take_turns
+from experiments.records import read_columns
+
+_PLUGINS = {"plain": None, "arach": gj.Arach(), "sink": gj.SinkOffset()}
+_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 48, (1, 8), 9
+
+
+def measure_scoring(inputs: Inputs) -> dict[str, Any]:
+    """One full window of a book."""
+    models = _models(inputs)
+    text, window = _book(inputs), models["plain"]._window(None)
+    works = {name: partial(model.perplexity, text, max_tokens=window) for name, model in models.items()}
+    return {"model": inputs.decoder, "tokens": window, **_beside_plain(take_turns(works, _ROUNDS))}
+
+
+def measure_generation(inputs: Inputs) -> dict[str, Any]:
+    """Greedy, from text to text. Every row runs its full length on both sides."""
+    models, tokenizer = _models(inputs), AutoTokenizer.from_pretrained(inputs.decoder)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = AutoModelForCausalLM.from_pretrained(inputs.decoder, dtype=torch.float32).to(device)
+    ids = torch.tensor(tokenizer(_book(inputs)).input_ids[: max(_BATCHES) * _PROMPT_TOKENS]).view(-1, _PROMPT_TOKENS)
+
+    def transformers(batch: Any) -> list[str]:
+        options = {"do_sample": False, "max_new_tokens": _NEW_TOKENS, "pad_token_id": tokenizer.eos_token_id}
+        whole = network.generate(batch, attention_mask=torch.ones_like(batch), **options)
+        return tokenizer.batch_decode(whole[:, _PROMPT_TOKENS:])
+
+    figures: dict[str, Any] = {"model": inputs.decoder, "prompt_tokens": _PROMPT_TOKENS, "new_tokens": _NEW_TOKENS}
+    for size in _BATCHES:
+        prompts = tokenizer.batch_decode(ids[:size])
+        works = {name: partial(model.generate, prompts, _NEW_TOKENS) for name, model in models.items()}
+        times = take_turns(works | {"transformers": partial(transformers, ids[:size].to(device))}, _ROUNDS)
+        lengths = {name: min(len(tokenizer(text).input_ids) for text in work()) for name, work in works.items()}
+        figures[f"batch of {size}"] = {**_beside_plain(times), "fewest_new_tokens": lengths}
+    return figures
+
+
+def _models(inputs: Inputs) -> dict[str, gj.LanguageModel]:
+    backbone = gj.Backbone.from_pretrained(inputs.decoder)
+    return {name: gj.LanguageModel(backbone, plugin, progress=False) for name, plugin in _PLUGINS.items()}
+
+
+def _book(inputs: Inputs) -> str:
+    """Running prose, past the title page."""
+    ((text,),) = read_columns(inputs.data_dir / "books/test.jsonl", "text", rows=1)
+    return " ".join(text.split()[2000:4000])
+
+
+def _beside_plain(times: dict[str, list[float]]) -> dict[str, Any]:
+    ratios = {f"{name}_over_plain": ratio(times[name], times["plain"]) for name in times if name != "plain"}
+    return {"plain_seconds": median(times["plain"]), **ratios}

@@ -1,0 +1,138 @@
+"""A model for lm-evaluation-harness, named `glot`. Run as a module, this is the harness's own command line."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import lm_eval.models  # noqa: F401 (the harness lists its own models only if it finds none registered)
+import numpy as np
+from lm_eval.api.model import TemplateLM
+from lm_eval.api.registry import register_model
+from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
+from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+
+from glot_jax.arach.plugins import Plugin, named_plugin
+from glot_jax.decoding.sampling import Sampler
+from glot_jax.decoding.scoring import Passage
+from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.features.backbone import Backbone
+from glot_jax.models.language_model import LanguageModel
+from glot_jax.models.prompts import prompt_ids
+
+__all__ = ["HarnessModel"]
+
+_GENERATION_SETTINGS = ("until", "max_gen_toks", "do_sample", "temperature", "top_k", "top_p")
+
+
+@register_model("glot")
+class HarnessModel(TemplateLM):
+    """Follows the harness's `hf` model: a context that does not fit loses its start.
+
+    Args:
+        pretrained: A `Backbone`, or the hub name or folder of one, to open with `revision` and `dtype`.
+        plugin: `Arach(...)` or `SinkOffset(...)`; or "arach" or "sink", with `offset`.
+        max_length: The most tokens read at once. The default is `LanguageModel`'s window, with or without a plug-in.
+        batch_size: Prompts generated together. Scoring packs its own rows.
+        max_batch_size, device: The harness passes these to every model. They are unused: JAX chooses the device.
+    """
+
+    def __init__(
+        self,
+        pretrained: Backbone | str,
+        plugin: Plugin | str | None = None,
+        offset: float | None = None,
+        *,
+        revision: str | None = None,
+        dtype: str = "float32",
+        max_length: int | None = None,
+        seed: int = 0,
+        batch_size: int | str = "auto",
+        max_batch_size: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(plugin, str | None):
+            plugin = named_plugin(plugin, offset)
+        elif offset is not None:
+            raise GlotError("offset goes with a plugin's name; a plugin object holds its own")
+        if not isinstance(pretrained, Backbone):
+            pretrained = Backbone.from_pretrained(pretrained, revision=revision, dtype=dtype)
+        self._model, self._seed = LanguageModel(pretrained, plugin), seed
+        self.max_length = self._model._window(max_length)
+        self._batch_size = 8 if str(batch_size).startswith("auto") else int(batch_size)
+        check_integer("batch_size", self._batch_size, 1)
+
+    @property
+    def eot_token_id(self) -> int:
+        return self._model.backbone._tokenizer.eos_token_id
+
+    @property
+    def prefix_token_id(self) -> int:
+        return int(prompt_ids(self._model.backbone, "")[0])
+
+    def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
+        backbone = self._model.backbone
+        if add_special_tokens is None:
+            add_special_tokens = not string.startswith(backbone._tokenizer.decode(self.prefix_token_id))
+        return backbone._token_ids(string, special_tokens=add_special_tokens).tolist()
+
+    def _loglikelihood_tokens(
+        self, requests: Sequence[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False
+    ) -> list[tuple[float, bool]]:
+        found = [
+            tuple(likelihood) for likelihood in self._model._likelihoods([self._passage(*r[1:]) for r in requests])
+        ]
+        return self._cached("loglikelihood", [request[0] for request in requests], found)
+
+    def loglikelihood_rolling(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[float]:
+        owners, passages = [], []
+        for number, request in enumerate(requests):
+            ids = self.tok_encode(request.args[0])
+            for window in get_rolling_token_windows(ids, self.prefix_token_id, self.max_length, context_len=1):
+                owners.append(number)
+                passages.append(self._passage(*make_disjoint_window(window)))
+        totals = [0.0] * len(requests)
+        for number, likelihood in zip(owners, self._model._likelihoods(passages), strict=True):
+            totals[number] += likelihood.logprob
+        return self._cached("loglikelihood_rolling", [request.args for request in requests], totals)
+
+    def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
+        alike = defaultdict(list)
+        for number, request in enumerate(requests):
+            alike[repr(request.args[1])].append(number)
+        texts: dict[int, str] = {}
+        for numbers in alike.values():
+            contexts = [requests[number].args[0] for number in numbers]
+            texts |= zip(numbers, self._generate(contexts, requests[numbers[0]].args[1]), strict=True)
+        return self._cached("generate_until", [request.args for request in requests], [texts[n] for n in sorted(texts)])
+
+    def _passage(self, context: list[int], continuation: list[int]) -> Passage:
+        if len(continuation) > self.max_length:
+            raise GlotError(f"a continuation of {len(continuation)} tokens exceeds max_length, {self.max_length}")
+        # A context of spaces alone leaves no tokens. The last token is never read, so one more fits.
+        ids = ((context or [self.prefix_token_id]) + continuation)[-self.max_length - 1 :]
+        return Passage(np.array(ids, np.int32), len(ids) - len(continuation))
+
+    def _generate(self, contexts: list[str], task_settings: dict[str, Any]) -> list[str]:
+        settings = normalize_gen_kwargs(task_settings)
+        for name in settings:
+            check_choice("a task's generation setting", name, _GENERATION_SETTINGS)
+        new_tokens = settings["max_gen_toks"]
+        check_integer("max_gen_toks", new_tokens, 0, self.max_length - 1)
+        temperature = settings.get("temperature", 1.0) if settings["do_sample"] else 0
+        sampler = Sampler.checked(temperature, settings.get("top_k") or None, settings.get("top_p"))
+        stops = list(filter(None, handle_stop_sequences(settings["until"], eos=None)))
+        sequences = (self.tok_encode(context) or [self.prefix_token_id] for context in contexts)
+        prompts = [np.array(ids[new_tokens - self.max_length :], np.int32) for ids in sequences]
+        return self._model._generate(prompts, new_tokens, sampler, stops, self._seed, self._batch_size)
+
+    def _cached(self, method: str, keys: list[Any], results: list[Any]) -> list[Any]:
+        for key, result in zip(keys, results, strict=True):
+            self.cache_hook.add_partial(method, key, result)
+        return results
+
+
+if __name__ == "__main__":
+    from lm_eval.__main__ import cli_evaluate
+
+    cli_evaluate()

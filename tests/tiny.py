@@ -55,7 +55,9 @@ DECODERS = {
 def save_decoder(folder, family, **settings):
     """Its tokenizer has no pad token, and puts a start token before each text."""
     settings = {"head": "AutoModelForCausalLM", "bos_token_id": 0, "eos_token_id": 2, "pad_token_id": None} | settings
-    save_tokenizer(save_checkpoint(folder, family, **settings), template="<s> $A")
+    # transformers reads any Qwen2 tokenizer as byte pairs, so that one is given the words' digits.
+    words = [*"0123456789", *WORDS[10:]] if family == "qwen2" else WORDS
+    save_tokenizer(save_checkpoint(folder, family, **settings), words, template="<s> $A")
     return folder
 
 

@@ -12,7 +12,7 @@ from experiments.benchmarks.timing import Inputs, ratio, take_turns
 from experiments.records import read_columns
 
 _PLUGINS = {"plain": None, "arach": gj.Arach(), "sink": gj.SinkOffset()}
-_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 48, (1, 8), 9
+_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 48, (1, 8), 11
 
 
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:

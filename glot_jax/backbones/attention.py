@@ -11,6 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.backbones.layers import PRECISION
 
+# Bands skip nearly half of the products, but each adds to the compiled program.
+_NARROWEST_BAND, _MOST_BANDS = 256, 16
+
 Queries = Float[Array, "streams rows length heads size"]
 Keys = Float[Array, "streams rows length groups size"]
 # Laid out as the products want them, which is also how the cache keeps them.
@@ -91,6 +94,22 @@ def attend(
     if extra is not None:
         mixed += weights.extra * _for_each_reader(extra.value)
     return (mixed / weights.total).transpose(2, 0, 4, 1, 3, 5).reshape(query.shape).astype(query.dtype)
+
+
+def attend_causally(
+    query: Queries, keys: ReadKeys, values: ReadKeys, visible: Visible, extra: ExtraKey | None, cap: float | None = None
+) -> Queries:
+    """`attend` where no query sees a later key. Queries go in bands, each reading the keys up to its own end."""
+    length, attended = query.shape[2], []
+    band = max(_NARROWEST_BAND, -(-length // _MOST_BANDS))
+    for start in range(0, length, band):
+        here, seen, own_extra = slice(start, start + band), slice(start + band), extra
+        if extra is not None and extra.key.shape[1] > 1:
+            own_extra = extra._replace(key=extra.key[:, here], value=extra.value[:, here])
+        attended.append(
+            attend(query[:, :, here], keys[:, :, seen], values[:, :, seen], visible[:, here, seen], own_extra, cap)
+        )
+    return jnp.concatenate(attended, axis=2)
 
 
 def soft_cap(logits: Array, cap: float | None) -> Array:

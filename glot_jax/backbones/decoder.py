@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from glot_jax.backbones.attention import AttentionStrategy, Plain, Visible, attend, soft_cap, visible_keys
+from glot_jax.backbones.attention import AttentionStrategy, Plain, Visible, attend_causally, soft_cap, visible_keys
 from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
 from glot_jax.backbones.layers import PRECISION, compiled_call
 from glot_jax.backbones.network import TokenRows
@@ -95,7 +95,7 @@ def _run_block(
 ) -> Layer:
     query, keys, values = block.project(streams, positions)
     visible, extra = visible_in_rows(rows, block.window), strategy.extra_key(number, keys, values)
-    attended = attend(
+    attended = attend_causally(
         query, keys[0].swapaxes(1, 2), values[0].swapaxes(1, 2), visible, extra, block.config.attention_cap
     )
     return Layer(block.finish(streams, attended), positions, keys[0], values[0])

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.attention import Keys, Queries
-from glot_jax.backbones.layers import ACTIVATIONS, layer_norm, linear
+from glot_jax.backbones.layers import ACTIVATIONS, PRECISION, layer_norm, linear
 from glot_jax.backbones.rotary import rotate
 
 Streams = Float[Array, "streams rows length width"]
@@ -102,10 +102,20 @@ class DecoderBlock(nnx.Module):
         if config.qkv == "apart":
             parts = [self.query(x), self.key(x), self.value(x)]
         else:
-            parts = jnp.split(self.qkv(x).reshape(len(x), 1 if config.qkv == "joined" else config.heads, -1), 3, -1)
+            parts = self._split_qkv(x)
         query, key, value = (part.reshape(*positions.shape, -1, config.head_size) for part in parts)
         query, key = (rotate(part, positions, config.frequencies) for part in (query, key))
         return query * config.query_scale, key, value
+
+    def _split_qkv(self, x: Float[Array, "tokens width"]) -> list[Array]:
+        config = self.config
+        layout = (1 if config.qkv == "joined" else config.heads, 3, -1, config.head_size)
+        joined = jnp.matmul(x, self.qkv.kernel[...], precision=PRECISION).reshape(len(x), *layout)
+        if self.qkv.bias is not None:
+            # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
+            # Pythia's takes them to 100,000, where float32 has two decimals left and bfloat16 none.
+            joined += self.qkv.bias[...].reshape(1, *layout).at[:, :, 1, :, 2 * len(config.frequencies) :].set(0)
+        return [joined[:, :, part] for part in range(3)]
 
     def finish(self, states: Streams, attended: Queries) -> Streams:
         """The block's output, from its input and what attention gathered."""

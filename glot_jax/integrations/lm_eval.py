@@ -17,7 +17,7 @@ from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.features.backbone import Backbone
 from glot_jax.models.language_model import LanguageModel
-from glot_jax.models.prompts import prompt_ids
+from glot_jax.models.prompts import start_token
 
 __all__ = ["HarnessModel"]
 
@@ -68,7 +68,7 @@ class HarnessModel(TemplateLM):
 
     @property
     def prefix_token_id(self) -> int:
-        return int(prompt_ids(self._model.backbone, "")[0])
+        return start_token(self._model.backbone)
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
         backbone = self._model.backbone

@@ -12,12 +12,14 @@ from glot_jax.features.extraction import TokenIds
 
 def prompt_ids(backbone: Backbone, prompt: str) -> TokenIds:
     """A prompt of no tokens is read as the start-of-text token, since something has to predict the first one."""
-    if len(ids := backbone._token_ids(prompt)):
-        return ids
+    return ids if len(ids := backbone._token_ids(prompt)) else np.array([start_token(backbone)], np.int32)
+
+
+def start_token(backbone: Backbone) -> int:
     tokenizer = backbone._tokenizer
     if (start := tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id) is None:
         raise GlotError(f"a prompt is empty, and {backbone.name} has no start-of-text token to stand in for it")
-    return np.array([start], np.int32)
+    return int(start)
 
 
 def continued_prompt(backbone: Backbone, prompt: str, continuation: str) -> Passage:

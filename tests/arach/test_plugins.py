@@ -27,6 +27,14 @@ def test_scores_and_attention_equal_the_literal_implementation(decoder, plugin):
             np.testing.assert_allclose([stream.hub, stream.first_token, stream.rest], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("plugin", ["arach", "sink"])
+def test_a_text_of_several_bands_equals_the_literal_implementation(plugin, tmp_path):
+    folder = tiny.save_decoder(tmp_path, "gemma2", max_position_embeddings=700, sliding_window=300)
+    (text,) = tiny.random_texts(1, shortest=600, longest=600)
+    found = gj.LanguageModel(folder, named_plugin(plugin, 2)).token_logprobs(text)
+    np.testing.assert_allclose(found, oracles.with_extra_tokens(folder, text, plugin, 2)[0], atol=1e-5)
+
+
 @pytest.mark.hub
 @pytest.mark.large
 def test_gpt2_gives_the_reference_log_probabilities(reference):

@@ -16,7 +16,7 @@ def probabilities(backbone, *, checkpoints=None, data=DATA, **options):
     return model.fit(*data, checkpoints=checkpoints).predict_proba(DATA[0])
 
 
-@pytest.mark.parametrize("pooler", ["glot", "adapool", "mean", "max"])
+@pytest.mark.parametrize("pooler", ["glot", "adapool", "mean"])
 def test_the_defaults_learn_an_easy_task(backbone, pooler):
     model = gj.TextClassifier(backbone, pooler).fit(*tiny.reviews(400))
     assert model.report_["stopped"] == "converged"

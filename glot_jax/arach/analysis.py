@@ -20,7 +20,7 @@ def attention_mass(decoder: Decoder, strategy: AttentionStrategy, calls: Iterabl
         inputs = zip(decoder.blocks, decoder.layers(rows, strategy), strict=False)
         masses = [_sum_mass(block, number, layer, rows, strategy) for number, (block, layer) in enumerate(inputs)]
         sums.append(np.stack(masses, axis=-1, dtype=np.float64))
-        tokens += np.count_nonzero(np.asarray(rows.segments) >= 0)
+        tokens += int(np.count_nonzero(np.asarray(rows.segments) >= 0))
     return AttentionMass(*(StreamMass(*stream) for stream in np.sum(sums, axis=0) / tokens))
 
 

@@ -36,7 +36,7 @@ class AttentionMass:
     @property
     def blocks(self) -> dict[str, ByLayer]:
         """The mass in each block of the two-stream mask, as "tokens_to_tokens", "tokens_to_hub" and so on."""
-        found = {}
+        found: dict[str, ByLayer] = {}
         for name, stream in self._streams.items():
             found |= {f"{name}_to_tokens": stream.first_token + stream.rest, f"{name}_to_hub": stream.hub}
         return found

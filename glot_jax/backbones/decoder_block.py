@@ -99,10 +99,7 @@ class DecoderBlock(nnx.Module):
         """The scaled queries, the keys and the values."""
         config = self.config
         x = self.attention_norm(states.reshape(-1, config.width))
-        if config.qkv == "apart":
-            parts = [self.query(x), self.key(x), self.value(x)]
-        else:
-            parts = self._split_qkv(x)
+        parts = [self.query(x), self.key(x), self.value(x)] if config.qkv == "apart" else self._split_qkv(x)
         query, key, value = (part.reshape(*positions.shape, -1, config.head_size) for part in parts)
         query, key = (rotate(part, positions, config.frequencies) for part in (query, key))
         return query * config.query_scale, key, value

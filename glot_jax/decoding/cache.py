@@ -46,9 +46,10 @@ def read_token(
     (streams, positions), updated = decoder.embeddings(rows, strategy), []
     for number, (block, kept) in enumerate(zip(decoder.blocks, cache, strict=True)):
         query, keys, values = block.project(streams, positions)
-        updated.append(_write(kept, rows, keys[0], values[0]))
+        updated.append(kept := _write(kept, rows, keys[0], values[0]))
         visible, extra = visible_keys(distances, block.window), strategy.extra_key(number, keys, values)
-        streams = block.finish(streams, attend(query, *updated[-1], visible, extra, decoder.config.attention_cap))
+        attended = attend(query, kept.keys, kept.values, visible, extra, decoder.config.attention_cap)
+        streams = block.finish(streams, attended)
     return model.head(decoder.final_norm(streams[0, :, 0])), updated
 
 

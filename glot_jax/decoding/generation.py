@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int
+from jaxtyping import Array, Bool, Int
 
 from glot_jax.decoding.cache import Cache, prefill, read_token
 from glot_jax.decoding.model import Model
@@ -32,10 +32,10 @@ class Request(NamedTuple):
 class _State(NamedTuple):
     cache: Cache
     # Each row's last token, which the cache has yet to read, and its place.
-    ids: Int[ArrayLike, " rows"]
-    places: Int[ArrayLike, " rows"]
+    ids: Int[Array, " rows"]
+    places: Int[Array, " rows"]
     # How many more tokens each row may have; 0 once it has ended.
-    remaining: Int[ArrayLike, " rows"]
+    remaining: Int[Array, " rows"]
 
 
 def generate(
@@ -56,7 +56,7 @@ def generate(
         for tokens, row in zip(generated, np.asarray(new), strict=True):
             tokens.extend(row[row >= 0].tolist())
         complete = [row.is_complete(tokens) for row, tokens in zip(batch, generated, strict=True)]
-        state = state._replace(remaining=np.where(complete, 0, state.remaining))
+        state = state._replace(remaining=jnp.asarray(np.where(complete, 0, state.remaining)))
     return generated[: len(requests)]
 
 

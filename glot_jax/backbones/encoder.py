@@ -51,7 +51,8 @@ class Embeddings(nnx.Module):
             positions = self.uncounted_token + _count_in_text(ids != self.uncounted_token, positions)
         x = self.tokens(ids)
         if self.types is not None:
-            x += self.types(jnp.zeros_like(ids))
+            types = jnp.zeros_like(ids) if rows.types is None else rows.types
+            x += self.types(jnp.minimum(types, self.types.num_embeddings - 1))
         return self.norm(x + self.positions(positions))
 
 

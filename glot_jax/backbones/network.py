@@ -12,6 +12,8 @@ class TokenRows(NamedTuple):
     ids: Int[ArrayLike, "rows length"]
     positions: Int[ArrayLike, "rows length"]
     segments: Int[ArrayLike, "rows length"]
+    # 1 in the second text of a pair that is read as one input. None is 0 throughout.
+    types: Int[ArrayLike, "rows length"] | None = None
 
 
 class NetworkConfig(Protocol):

@@ -1,9 +1,14 @@
 """Checks the texts that users pass in."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
+import numpy as np
+
 from glot_jax.errors import GlotError
+
+# One text; or a pair, to be read as one input.
+Text = str | tuple[str, ...]
 
 
 def as_list(values: Any, name: str) -> list[Any]:
@@ -16,12 +21,39 @@ def as_list(values: Any, name: str) -> list[Any]:
 
 
 def as_texts(texts: Iterable[str]) -> list[str]:
-    checked = as_list(texts, "texts")
-    for index, text in enumerate(checked):
-        if not isinstance(text, str):
-            raise GlotError(f"texts[{index}] is {text!r:.60}, not a string")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise GlotError(f"texts[{index}] is not valid Unicode: it holds half of a surrogate pair") from error
-    return [str(text) for text in checked]
+    return [_checked(text, f"texts[{index}]") for index, text in enumerate(as_list(texts, "texts"))]
+
+
+def as_pairs(pairs: Any, name: str = "pairs", *, longer: bool = False) -> list[tuple[str, ...]]:
+    """Rows of two texts, or of more if `longer`: from tuples, lists, or an array or table with those columns."""
+    checked = []
+    for index, row in enumerate(_as_rows(pairs, name)):
+        if not _is_row(row) or len(row) < 2 or (len(row) > 2 and not longer):
+            raise GlotError(f"{name}[{index}] is {row!r:.60}, not a pair of texts")
+        checked.append(tuple(_checked(text, f"{name}[{index}][{place}]") for place, text in enumerate(row)))
+    return checked
+
+
+def as_texts_or_pairs(texts: Any) -> Sequence[Text]:
+    rows = _as_rows(texts, "texts")
+    return as_pairs(rows, "texts") if rows and _is_row(rows[0]) else as_texts(rows)
+
+
+def _as_rows(values: Any, name: str) -> list[Any]:
+    if getattr(values, "ndim", 1) == 2 and values.shape[1] > 1:
+        return np.asarray(values, object).tolist()
+    return as_list(values, name)
+
+
+def _is_row(value: object) -> bool:
+    return isinstance(value, tuple | list | np.ndarray)
+
+
+def _checked(text: object, where: str) -> str:
+    if not isinstance(text, str):
+        raise GlotError(f"{where} is {text!r:.60}, not a string")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise GlotError(f"{where} is not valid Unicode: it holds half of a surrogate pair") from error
+    return str(text)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,12 +21,20 @@ from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.family import Family, require_setting
 from glot_jax.backbones.network import NetworkConfig
 from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights
-from glot_jax.data.texts import as_texts
+from glot_jax.data.texts import Text, as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.extraction import TokenIds, extract
 
 _FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")
+
+
+class Tokenized(NamedTuple):
+    sequences: list[TokenIds]
+    # How many of each sequence's last tokens have type 1: those of a pair's second text, for a model that asks.
+    second_lengths: list[int]
+    # The number of texts that were cut.
+    cut: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,7 +103,7 @@ class Backbone:
     ) -> list[Shaped[np.ndarray, "layers tokens width"]]:
         """For each text, the states of every layer from the embedding output on, as transformers gives them."""
         texts, limit = as_texts(texts), self._length_limit(max_length)
-        sequences, cut = self._tokenize(texts, limit)
+        sequences, _, cut = self._tokenize(texts, limit)
         warn_of_cut_texts(cut, len(texts), limit)
         states: dict[int, np.ndarray] = {}
         for finished in extract(self._network, sequences, range(self.depth + 1)):
@@ -124,15 +132,25 @@ class Backbone:
         check_integer("max_length", max_length, self._tokenizer.num_special_tokens_to_add() + 1, self.max_length)
         return int(max_length)
 
-    def _tokenize(self, texts: Sequence[str], limit: int) -> tuple[list[TokenIds], int]:
-        """Each text's token ids, at most `limit` of them, and the number of texts that were cut."""
+    def _tokenize(self, texts: Sequence[Text], limit: int) -> Tokenized:
+        """At most `limit` tokens of each text. A pair becomes one sequence, and its longer text is cut first."""
         if not texts:
-            return [], 0
-        encodings = self._tokenizer(list(texts), truncation=True, max_length=limit + 1)["input_ids"]
-        over_long = [index for index, ids in enumerate(encodings) if len(ids) > limit]
+            return Tokenized([], [], 0)
+        if not isinstance(texts[0], str):
+            check_integer("max_length, for pairs,", limit, self._tokenizer.num_special_tokens_to_add(pair=True) + 2)
+            if self._config.causal:  # Most decoders' tokenizers put nothing between the two.
+                texts = [(f"{pair[0]}\n", pair[1]) for pair in texts]
+
+        def encode(chosen: Sequence[Text], most: int) -> list[tuple[list[int], list[int]]]:
+            found = self._tokenizer(list(chosen), truncation=True, max_length=most, return_token_type_ids=True)
+            return list(zip(found["input_ids"], found["token_type_ids"], strict=True))
+
+        encodings = encode(texts, limit + 1)
+        over_long = [index for index, (ids, _) in enumerate(encodings) if len(ids) > limit]
         for index in over_long:
-            encodings[index] = self._tokenizer(texts[index], truncation=True, max_length=limit)["input_ids"]
-        return [self._checked(ids) for ids in encodings], len(over_long)
+            (encodings[index],) = encode([texts[index]], limit)
+        sequences, second_lengths = zip(*((self._checked(ids), sum(types)) for ids, types in encodings), strict=True)
+        return Tokenized(list(sequences), list(second_lengths), len(over_long))
 
     def _token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
         """All of a text's token ids, however many."""

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Float, Int, Shaped
 
 from glot_jax.features.extraction import States
 from glot_jax.features.packing import choose_row_length, pack, place, round_up, segment_ids
@@ -20,8 +20,17 @@ class Block(NamedTuple):
     segments: Int[ArrayLike, "rows length"]
 
 
-# One block; or two, where a batch holds both short and long texts.
-Batch = tuple[Block, ...]
+class Features(NamedTuple):
+    """What a pooler reads of one text. None is what it does not read."""
+
+    tokens: States | None
+    layer_means: Shaped[np.ndarray, "layers width"] | None = None
+
+
+class Batch(NamedTuple):
+    # One block; two, where a batch holds both short and long texts; or none, where no tokens are read.
+    blocks: tuple[Block, ...]
+    layer_means: Float[ArrayLike, "slots layers width"] | None
 
 
 def deal(lengths: Int[np.ndarray, " items"], batches: int, generator: np.random.Generator) -> list[np.ndarray]:
@@ -56,12 +65,16 @@ class Batcher:
         counts = [len(pack(trial, self._row_length)) for trial in trials]
         self._row_counts = [round_up(count, steps=4 if tight else 1) for count in (int(np.median(counts)), max(counts))]
 
-    def __call__(self, texts: Sequence[States]) -> Batch:
-        short = {slot: states for slot, states in enumerate(texts) if len(states) <= self._long_after}
-        long = {slot: states for slot, states in enumerate(texts) if slot not in short}
-        return tuple(self._block(group) for group in (short, long) if group)
+    def __call__(self, texts: Sequence[Features]) -> Batch:
+        tokens = {slot: text.tokens for slot, text in enumerate(texts) if text.tokens is not None}
+        short = {slot: states for slot, states in tokens.items() if len(states) <= self._long_after}
+        long = {slot: states for slot, states in tokens.items() if slot not in short}
+        blocks = tuple(self._block(group) for group in (short, long) if group)
+        if not (means := [text.layer_means for text in texts if text.layer_means is not None]):
+            return Batch(blocks, None)
+        return Batch(blocks, np.stack(means + [np.zeros_like(means[0])] * (self.slots - len(means))))
 
-    def split(self, states: Iterable[States]) -> Iterator[Sequence[States]]:
+    def split(self, states: Iterable[Features]) -> Iterator[Sequence[Features]]:
         """The texts in order, as many at a time as there are slots."""
         texts = iter(states)
         while batch := list(islice(texts, self.slots)):

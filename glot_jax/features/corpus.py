@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone, warn_of_cut_texts
-from glot_jax.features.extraction import States, extract
+from glot_jax.features.batches import Features
+from glot_jax.features.extraction import States, TokenIds, extract
 from glot_jax.features.shelf import KEY, Shelf
-from glot_jax.features.store import ShelfLabel
+from glot_jax.features.store import MEANS, ShelfLabel
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
@@ -27,10 +29,8 @@ class Reader:
     backbone: Backbone
     layers: tuple[int, ...]
     max_length: int
-
-    @property
-    def width(self) -> int:
-        return self.backbone.width * len(self.layers)
+    # Whether to take the mean of every layer as well.
+    means: bool = False
 
 
 class Corpus:
@@ -39,12 +39,13 @@ class Corpus:
     Texts with the same ids, whatever the tokenizer or length limit that made them so, share one entry.
     """
 
-    def __init__(self, reader: Reader, texts: Sequence[str], progress: bool | None = None) -> None:
+    def __init__(self, reader: Reader, texts: Sequence[Text], progress: bool | None = None) -> None:
         self.reader, self._texts, self._progress = reader, texts, progress
         keys, self.lengths, self._cut = self._fingerprint_texts()
         self.keys, self._first_text, self.entries = np.unique(keys, return_index=True, return_inverse=True)
         backbone = reader.backbone
-        self._labels = [ShelfLabel(backbone.name, backbone._digest, backbone.dtype, layer) for layer in reader.layers]
+        kept: list[int | str] = [*reader.layers, *[MEANS] * reader.means]
+        self._labels = [ShelfLabel(backbone.name, backbone._digest, backbone.dtype, layer) for layer in kept]
         self._shelves = [
             Shelf(label.folder, backbone.width, jnp.dtype(backbone.dtype), self.keys) for label in self._labels
         ]
@@ -53,9 +54,9 @@ class Corpus:
     def __len__(self) -> int:
         return len(self._texts)
 
-    def __getitem__(self, text: int) -> States:
+    def __getitem__(self, text: int) -> Features:
         """A stored text's states."""
-        return _join([shelf[self.entries[text]] for shelf in self._shelves])
+        return self._join([shelf[self.entries[text]] for shelf in self._shelves])
 
     def warn_of_cut_texts(self) -> None:
         warn_of_cut_texts(self._cut, len(self), self.reader.max_length)
@@ -80,13 +81,13 @@ class Corpus:
         if len(self._missing(waiting)):
             raise GlotError("the state store was cleared during the extraction; run it again")
 
-    def stream(self) -> Iterator[States]:
+    def stream(self) -> Iterator[Features]:
         """Every text's states in order, leaving the store as it is."""
         with progress_bar("Reading texts", len(self), self._progress) as advance:
             for chunk in self._chunks(np.arange(len(self))):
-                computed: dict[int, States] = {}
+                computed: dict[int, Features] = {}
                 for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
-                    computed |= {self.entries[text]: _join(layers) for text, layers in finished.items()}
+                    computed |= {self.entries[text]: self._join(layers) for text, layers in finished.items()}
                 for text, entry in zip(chunk, self.entries[chunk], strict=True):
                     yield computed[entry] if entry in computed else self[text]
                 advance(len(chunk))
@@ -95,8 +96,8 @@ class Corpus:
         keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
         for first in range(0, len(self), _TEXTS_PER_TOKENIZER_CALL):
             span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
-            sequences, newly_cut = self.reader.backbone._tokenize(self._texts[span], self.reader.max_length)
-            keys[span] = [hashlib.blake2b(ids.tobytes(), digest_size=KEY.itemsize).digest() for ids in sequences]
+            sequences, second_lengths, newly_cut = self.reader.backbone._tokenize(self._texts[span], self.reader.max_length)
+            keys[span] = list(map(_key, sequences, second_lengths))
             lengths[span] = [len(ids) for ids in sequences]
             cut += newly_cut
         return keys, lengths, cut
@@ -112,11 +113,19 @@ class Corpus:
         if not len(texts):
             return
         backbone = self.reader.backbone
-        sequences, _ = backbone._tokenize([self._texts[text] for text in texts], self.reader.max_length)
+        sequences, second_lengths, _ = backbone._tokenize([self._texts[text] for text in texts], self.reader.max_length)
         self.tokens_computed += sum(map(len, sequences))
-        for finished in extract(backbone._network, sequences, self.reader.layers):
+        averaged = range(backbone.depth + 1) if self.reader.means else ()
+        for finished in extract(backbone._network, sequences, self.reader.layers, averaged, second_lengths):
             yield {texts[index]: layers for index, layers in finished.items()}
 
+    def _join(self, arrays: list[States]) -> Features:
+        """From one array for each shelf."""
+        layers, means = arrays[: len(self.reader.layers)], arrays[-1] if self.reader.means else None
+        return Features(np.concatenate(layers, axis=1) if len(layers) > 1 else next(iter(layers), None), means)
 
-def _join(layers: list[States]) -> States:
-    return layers[0] if len(layers) == 1 else np.concatenate(layers, axis=1)
+
+def _key(ids: TokenIds, second_length: int) -> bytes:
+    # No token has a negative id, so a pair never has the key of a single text.
+    marked = np.append(ids, np.int32(-second_length)) if second_length else ids
+    return hashlib.blake2b(marked.tobytes(), digest_size=KEY.itemsize).digest()

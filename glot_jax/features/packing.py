@@ -58,7 +58,7 @@ def place(rows: Sequence[Row], lengths: Sequence[int], row_length: int) -> dict[
     return places
 
 
-def segment_ids(places: dict[int, slice], shape: tuple[int, int]) -> Int[np.ndarray, "rows length"]:
+def segment_ids(places: dict[int, slice], shape: tuple[int, ...]) -> Int[np.ndarray, "rows length"]:
     """Each token's text, and −1 for padding."""
     segments = np.full(shape[0] * shape[1], -1, np.int32)
     for text, span in places.items():

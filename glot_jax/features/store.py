@@ -1,4 +1,4 @@
-"""The state store: a folder with one shelf for each layer of each backbone."""
+"""The state store: a folder with one shelf for each layer of each backbone, and one for its layers' means."""
 
 import json
 import os
@@ -14,6 +14,8 @@ from glot_jax.features.shelf import INDEX_FILE, RECORD, STATES_FILE
 # A new shelf format, or a change in how states are computed, takes a new number; old shelves are then never read.
 _FORMAT = 1
 _LABEL_FILE = "label.json"
+# The shelf whose entries hold, in place of one row for each token, the mean of each layer.
+MEANS = "means"
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class ShelfLabel:
     model: str
     digest: str
     dtype: str
-    layer: int
+    # A layer's number, or `MEANS`.
+    layer: int | str
 
     @property
     def folder(self) -> Path:
@@ -40,7 +43,7 @@ class ShelfLabel:
 class ShelfSummary:
     model: str
     dtype: str
-    layer: int
+    layer: int | str
     texts: int
     bytes: int
     folder: str

@@ -7,13 +7,14 @@ from flax import nnx
 from jaxtyping import Array
 
 from glot_jax.errors import check_integer
-from glot_jax.poolers.base import Pooler, PoolerConfig, Sample, Segments, States, Vectors
+from glot_jax.poolers.base import Sample, Vectors
+from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig, Segments, States
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdaPoolConfig(PoolerConfig):
+class AdaPoolConfig(TokenPoolerConfig):
     inner_width: int = 128
     # False is the paper's form.
     standardise: bool = True
@@ -27,7 +28,7 @@ class AdaPoolConfig(PoolerConfig):
         return AdaPool(width, self, rngs=rngs)
 
 
-class AdaPool(Pooler):
+class AdaPool(TokenPooler):
     """z = Σ_i π_i x_i, where π = softmax(v·tanh(x_i W + b)) over a text's tokens."""
 
     def __init__(self, width: int, config: AdaPoolConfig | None = None, *, rngs: nnx.Rngs) -> None:

@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from glot_jax.errors import GlotError, check_choice, check_integer
 
-States = Float[ArrayLike, "rows length width"]
-# Each token's text, from 0 to slots − 1, and −1 for padding. A text lies within one row.
-Segments = Int[ArrayLike, "rows length"]
 Vectors = Float[Array, "slots out"]
+# Packed rows, as (states, segments).
 Sample = Sequence[tuple[ArrayLike, ArrayLike]]
+# Every layer from the embedding output on, averaged over each text's tokens.
+LayerMeans = Float[ArrayLike, "slots layers layer_width"]
 
 _CONFIGS: dict[str, type["PoolerConfig"]] = {}
 
@@ -23,23 +22,31 @@ class Calibrated(nnx.Variable):
     """A value found on the training texts: saved with the head, never trained."""
 
 
+class Source(NamedTuple):
+    """What a pooler needs to know of its backbone."""
+
+    width: int
+    depth: int
+    causal: bool
+
+
 class Pooler(nnx.Module):
-    """Turns packed rows into one vector of `output_width` for each slot. An empty slot's vector must be finite."""
+    """What training sees of a pooler. One that reads only tokens or only layers has a simpler base class of its own."""
 
     output_width: int
 
-    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
-        """`key` is a fresh random key during training, for dropout, and None otherwise."""
+    def pool_batch(self, blocks: Sample, layer_means: Any, slots: int, key: Array | None) -> Vectors:
+        """One finite vector of `output_width` for each slot. `key` is for dropout, and None outside training."""
         raise NotImplementedError
 
-    def calibrate(self, sample: Sample) -> None:
-        """Sets untrained variables from (states, segments) batches of training texts."""
+    def calibrate_batch(self, blocks: Sample, layer_means: Any) -> None:
+        """Sets untrained variables from training texts."""
 
-    def tally(self, states: States, segments: Segments) -> dict[str, Array]:
-        """Counts that describe a batch. They are summed over all batches and handed to `report`."""
+    def tally(self, states: Any, segments: Any) -> dict[str, Array]:
+        """Counts that describe a block of packed rows. They are summed over all blocks and handed to `report`."""
         return {}
 
-    def report(self, totals: Mapping[str, float]) -> dict[str, float]:
+    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         """The figures that users should see of these texts."""
         return {}
 
@@ -48,12 +55,10 @@ class Pooler(nnx.Module):
 class PoolerConfig:
     """A pooler's settings, all of them JSON values. Giving a subclass a `name` lets it be chosen, saved and loaded."""
 
-    # 0 is the embedding output, and negative numbers count from the end.
-    layer: int = -1
-
     name: ClassVar[str]
     # Used unless `Training` sets one.
     learning_rate: ClassVar[float] = 1e-3
+    reads_layer_means: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -65,13 +70,21 @@ class PoolerConfig:
             _CONFIGS[cls.name] = cls
 
     def reads(self, depth: int) -> tuple[int, ...]:
-        """The layers that it reads of a backbone with `depth` blocks. Several are joined along the width."""
-        check_integer("layer", self.layer, -depth - 1, depth)
-        return (int(self.layer) % (depth + 1),)
+        """The layers whose token states it reads, of a backbone with `depth` blocks. They are joined along the width."""
+        return ()
 
-    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Pooler:
-        """A fresh pooler for states of this width. `causal` says that they come from a decoder."""
+    def candidates(self, depth: int) -> Sequence["PoolerConfig"]:
+        """The configs to train, all reading the same. The best on held-out rows is kept."""
+        return [self]
+
+    def build_for(self, source: Source, rngs: nnx.Rngs) -> Pooler:
         raise NotImplementedError
+
+
+def layer_number(layer: int, depth: int) -> int:
+    """0 is the embedding output, and negative numbers count from the end."""
+    check_integer("layer", layer, -depth - 1, depth)
+    return int(layer) % (depth + 1)
 
 
 def config_class(name: str) -> type[PoolerConfig]:
@@ -85,12 +98,3 @@ def as_config(pooler: str | PoolerConfig) -> PoolerConfig:
     if "name" not in vars(type(pooler)):
         raise GlotError(f"{type(pooler).__name__} needs a `name` of its own, under which it is saved")
     return pooler
-
-
-def membership(segments: Segments, slots: int) -> Bool[Array, "slots tokens"]:
-    """Which of the tokens, with the rows laid end to end, belong to each slot."""
-    return jnp.arange(slots)[:, None] == jnp.ravel(segments)[None, :]
-
-
-def flatten_rows(states: ArrayLike) -> Float[Array, "tokens width"]:
-    return jnp.asarray(states, jnp.float32).reshape(-1, jnp.shape(states)[-1])

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from glot_jax.poolers.base import Pooler, PoolerConfig, Segments, States, Vectors, flatten_rows, membership
+from glot_jax.poolers.base import Vectors
+from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig, Segments, States, flatten_rows, membership
 
 
-class Mean(Pooler):
+class Mean(TokenPooler):
     """The mean of a text's token states, special tokens included."""
 
     def __init__(self, width: int) -> None:
@@ -23,7 +24,7 @@ class Mean(Pooler):
         return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
 
 
-class Max(Pooler):
+class Max(TokenPooler):
     """Each dimension's maximum over a text's tokens."""
 
     def __init__(self, width: int) -> None:
@@ -34,7 +35,7 @@ class Max(Pooler):
         return jnp.where(membership(segments, slots).any(1, keepdims=True), maxima, 0)
 
 
-class Cls(Pooler):
+class Cls(TokenPooler):
     """The first token's state; or, with `last`, the last token's, the only one in a decoder that has read it all."""
 
     def __init__(self, width: int, *, last: bool = False) -> None:
@@ -47,7 +48,7 @@ class Cls(Pooler):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeanConfig(PoolerConfig):
+class MeanConfig(TokenPoolerConfig):
     name: ClassVar[str] = "mean"
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Mean:
@@ -55,7 +56,7 @@ class MeanConfig(PoolerConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaxConfig(PoolerConfig):
+class MaxConfig(TokenPoolerConfig):
     name: ClassVar[str] = "max"
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Max:
@@ -63,7 +64,7 @@ class MaxConfig(PoolerConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClsConfig(PoolerConfig):
+class ClsConfig(TokenPoolerConfig):
     name: ClassVar[str] = "cls"
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Cls:

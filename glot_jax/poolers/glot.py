@@ -14,7 +14,8 @@ from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph
 from glot_jax.graphs.tokens import DENSE_LIMIT, tau_for_density, token_graph, token_mask, token_pairs
-from glot_jax.poolers.base import Calibrated, Pooler, PoolerConfig, Sample, Segments, States, Vectors
+from glot_jax.poolers.base import Calibrated, Sample, Vectors
+from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig, Segments, States
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
 
@@ -25,7 +26,7 @@ _TAU_BEFORE_CALIBRATION = 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
-class GlotConfig(PoolerConfig):
+class GlotConfig(TokenPoolerConfig):
     # Either a fixed threshold, or the share of token pairs to join (by default 0.1; 0 leaves only self loops).
     tau: float | None = None
     density: float | None = None
@@ -56,7 +57,7 @@ class GlotConfig(PoolerConfig):
         return Glot(width, self, rngs=rngs)
 
 
-class Glot(Pooler):
+class Glot(TokenPooler):
     """Joins similar tokens, passes messages along those edges, and reads out a weighted sum of the tokens.
 
     Rows of up to 512 tokens use the dense form of the graph, and longer rows the jraph form.
@@ -78,11 +79,16 @@ class Glot(Pooler):
         self.readout = Readout(read_widths, max(128, self.output_width // 2), rngs=rngs)
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
-        return self.readout(self._refine(states, segments), segments, slots)
+        return self.pool_features(self.standardiser(states), states, segments, slots)
+
+    def pool_features(self, features: Array, states: States, segments: Segments, slots: int) -> Vectors:
+        """Pools one array of the tokens over the graph of another."""
+        return self.readout(self._refine(features, states, segments), segments, slots)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         """The readout's weight on each token. A text's weights sum to 1."""
-        return self.readout.weights(self._refine(states, segments), segments, slots).sum(0).reshape(jnp.shape(segments))
+        parts = self._refine(self.standardiser(states), states, segments)
+        return self.readout.weights(parts, segments, slots).sum(0).reshape(jnp.shape(segments))
 
     def calibrate(self, sample: Sample) -> None:
         if self.config.tau is None:
@@ -97,16 +103,15 @@ class Glot(Pooler):
         pairs = token_pairs(segments).sum(dtype=jnp.float32)
         return {"edges": kept.sum(), "pairs": pairs, "capped_tokens": (kept < others).sum()}
 
-    def report(self, totals: Mapping[str, float]) -> dict[str, float]:
+    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         return {
             "tau": float(self.tau[...]),
             "density": totals["edges"] / max(totals["pairs"], 1),
             "capped_tokens": int(totals["capped_tokens"]),
         }
 
-    def _refine(self, states: States, segments: Segments) -> list[Array]:
+    def _refine(self, x: Array, states: States, segments: Segments) -> list[Array]:
         """The parts of u, each [rows, length, its width]."""
-        x = self.standardiser(states)
         if _is_dense(segments):
             hidden = self._pass_messages(x, token_mask(states, self.tau[...], segments))
         else:

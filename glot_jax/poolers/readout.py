@@ -8,7 +8,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from glot_jax.graphs.edges import masked_softmax
-from glot_jax.poolers.base import Segments, Vectors, flatten_rows, membership
+from glot_jax.poolers.base import Vectors
+from glot_jax.poolers.tokens import Segments, flatten_rows, membership
 
 
 class Readout(nnx.Module):

@@ -12,24 +12,26 @@ _SPREAD_FLOOR = 0.05
 
 
 class Standardiser(nnx.Module):
-    """The identity until it is calibrated."""
+    """For vectors of one width, or for several layers of them. The identity until it is calibrated."""
 
-    def __init__(self, width: int) -> None:
-        self.mean = Calibrated(jnp.zeros(width))
-        self.scale = Calibrated(jnp.ones(width))
+    def __init__(self, *shape: int) -> None:
+        self.mean = Calibrated(jnp.zeros(shape))
+        self.scale = Calibrated(jnp.ones(shape))
 
     def __call__(self, x: Float[ArrayLike, "*items width"]) -> Float[Array, "*items width"]:
         mean, scale = (jnp.broadcast_to(variable[...], jnp.shape(x)) for variable in (self.mean, self.scale))
         return (jnp.asarray(x, jnp.float32) - mean) * scale
 
-    def calibrate(self, values: Float[np.ndarray, "items width"]) -> None:
-        if not len(values):
+    def calibrate(self, values: Float[ArrayLike, "items ..."]) -> None:
+        if not len(values := np.asarray(values, np.float32)):
             return
+        values = values.reshape(-1, *self.mean.shape)
         mean, spread = values.mean(0, dtype=np.float64), values.std(0)
-        self.mean[...] = jnp.asarray(mean, jnp.float32)
+        typical = np.median(spread, axis=-1, keepdims=True)
         # Values that differ by rounding alone have no spread worth scaling up.
-        if np.median(spread) > 1e-5 * np.abs(mean).mean():
-            self.scale[...] = jnp.asarray(1 / np.maximum(spread, _SPREAD_FLOOR * np.median(spread)), jnp.float32)
+        varies = typical > 1e-5 * np.abs(mean).mean(-1, keepdims=True)
+        self.mean[...] = jnp.asarray(mean, jnp.float32)
+        self.scale[...] = jnp.asarray(1 / np.where(varies, np.maximum(spread, _SPREAD_FLOOR * typical), 1), jnp.float32)
 
     def calibrate_on_tokens(self, sample: Sample) -> None:
         tokens = [np.asarray(states, np.float32)[np.asarray(segments) >= 0] for states, segments in sample]

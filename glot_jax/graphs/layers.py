@@ -1,0 +1,65 @@
+"""ILSE's graphs over a model's layers. They are NumPy constants, so building one under `jit` costs nothing."""
+
+from functools import cache
+from itertools import count
+
+import jraph
+import numpy as np
+from jaxtyping import Bool
+
+from glot_jax.errors import check_integer
+
+_GENERATORS = np.array([[[1, 1], [0, 1]], [[1, -1], [0, 1]], [[1, 0], [1, 1]], [[1, 0], [-1, 1]]])
+# About 200,000 nodes, which take seconds to list. No model needs more than n = 7.
+_LARGEST_MODULUS = 64
+
+Element = tuple[int, ...]
+
+
+def cayley_graph(n: int) -> jraph.GraphsTuple:
+    """The Cayley graph of SL(2, Z_n). `nodes` holds the 2 × 2 matrices, numbered breadth-first from the identity.
+
+    A matrix is joined to its products, on the right, with [[1, ±1], [0, 1]] and [[1, 0], [±1, 1]]. Each edge is listed
+    once in each direction.
+
+    >>> graph = cayley_graph(3)
+    >>> graph.n_node.tolist(), graph.n_edge.tolist()
+    ([24], [96])
+    """
+    check_integer("n", n, 2, _LARGEST_MODULUS)
+    elements, edges = _search(n)
+    receivers, senders = np.array(edges, np.int32).T
+    return _graph(senders, receivers, len(elements))._replace(nodes=np.array(elements, np.int32).reshape(-1, 2, 2))
+
+
+def cayley_mask(layers: int) -> Bool[np.ndarray, "nodes nodes"]:
+    """The smallest of these graphs that has a node for each layer. The nodes after theirs are virtual."""
+    graph = cayley_graph(next(n for n in count(2) if len(_search(n)[0]) >= layers))
+    mask = np.zeros((graph.n_node[0],) * 2, bool)
+    mask[graph.receivers, graph.senders] = True
+    return mask
+
+
+def edge_list(mask: Bool[np.ndarray, "nodes nodes"]) -> jraph.GraphsTuple:
+    receivers, senders = np.array(np.nonzero(mask), np.int32)
+    return _graph(senders, receivers, len(mask))
+
+
+def _graph(senders: np.ndarray, receivers: np.ndarray, nodes: int) -> jraph.GraphsTuple:
+    sizes = {"n_node": np.array([nodes]), "n_edge": np.array([len(senders)])}
+    return jraph.GraphsTuple(nodes=None, edges=None, globals=None, senders=senders, receivers=receivers, **sizes)
+
+
+@cache
+def _search(n: int) -> tuple[list[Element], list[tuple[int, int]]]:
+    elements: list[Element] = [(1, 0, 0, 1)]
+    numbers, edges = {elements[0]: 0}, []
+    for number, element in enumerate(elements):  # The list grows while it is read, as the search's queue.
+        products = np.reshape(element, (2, 2)) @ _GENERATORS % n
+        # Modulo 2 each generator is its own inverse, which leaves two neighbours.
+        for neighbour in dict.fromkeys(map(tuple, products.reshape(-1, 4).tolist())):
+            if neighbour not in numbers:
+                numbers[neighbour] = len(elements)
+                elements.append(neighbour)
+            edges.append((number, numbers[neighbour]))
+    return elements, edges

@@ -1,0 +1,114 @@
+"""Tokens and layers together: GLOT on a learned mix of a few layers, beside the Cayley encoder of all of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from glot_jax.errors import GlotError, check_number
+from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors, layer_number
+from glot_jax.poolers.dense import check_dropout, dropout, split_key
+from glot_jax.poolers.glot import Glot, GlotConfig
+from glot_jax.poolers.ilse import Cayley
+from glot_jax.poolers.standardiser import Standardiser
+from glot_jax.poolers.tokens import Segments, States, TokenPooler
+
+_DEFAULT_DEPTHS = (0.25, 0.5, 0.75, 1.0)
+# Adam moves every weight at one pace, at which a few scalars would barely leave their start in a short run.
+_MIX_PACE = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionConfig(PoolerConfig):
+    # Those whose token states are mixed; by default the layers at each quarter of the depth.
+    layers: tuple[int, ...] | None = None
+    density: float = 0.1
+    # Of the mixed token states.
+    dropout: float = 0.2
+
+    name: ClassVar[str] = "fusion"
+    reads_layer_means: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.layers is not None:
+            if not isinstance(self.layers, tuple | list) or not self.layers:
+                raise GlotError(f"layers must be a tuple of one or more layers; got {self.layers!r}")
+            object.__setattr__(self, "layers", tuple(self.layers))
+        check_number("density", self.density, 0, 1)
+        check_dropout(self.dropout)
+
+    def reads(self, depth: int) -> tuple[int, ...]:
+        layers = self.layers or [int(share * depth) for share in _DEFAULT_DEPTHS]
+        return tuple(sorted({layer_number(layer, depth) for layer in layers}))
+
+    def build_for(self, source: Source, rngs: nnx.Rngs) -> Pooler:
+        return Fusion(source.width, source.depth + 1, self, rngs=rngs)
+
+
+class MixedGlot(TokenPooler):
+    """GLOT on a learned softmax mix of standardised layers, which come joined along the width.
+
+    The graph is built on their plain mean, so that it stays at the density for which τ was calibrated.
+    """
+
+    def __init__(self, width: int, layers: int, config: FusionConfig, *, rngs: nnx.Rngs) -> None:
+        self.rate = config.dropout
+        self.standardiser = Standardiser(layers, width)
+        self.logits = nnx.Param(jnp.zeros(layers))
+        self.glot = Glot(width, GlotConfig(density=config.density, standardise=False), rngs=rngs)
+        self.output_width = self.glot.output_width
+
+    @property
+    def shares(self) -> Float[Array, " mixed"]:
+        return jax.nn.softmax(_MIX_PACE * self.logits[...])
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        layers = self._standardised(states)
+        mix = sum((share * layers[:, :, layer] for layer, share in enumerate(self.shares)), jnp.zeros(()))
+        return self.glot.pool_features(dropout(mix, self.rate, key), layers.mean(2), segments, slots)
+
+    def calibrate(self, sample: Sample) -> None:
+        self.standardiser.calibrate_on_tokens(sample)
+        self.glot.calibrate([(self._standardised(states).mean(2), segments) for states, segments in sample])
+
+    def tally(self, states: States, segments: Segments) -> dict[str, Array]:
+        return self.glot.tally(self._standardised(states).mean(2), segments)
+
+    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
+        return self.glot.report(totals)
+
+    def _standardised(self, states: States) -> Float[Array, "rows length mixed layer_width"]:
+        return self.standardiser(jnp.reshape(states, (*jnp.shape(states)[:2], *self.standardiser.mean.shape)))
+
+
+class Fusion(Pooler):
+    """Joins the two halves' vectors. `states` holds the layers that the config reads, end to end."""
+
+    def __init__(self, width: int, layers: int, config: FusionConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        config = config or FusionConfig()
+        self.mixed_layers = config.reads(layers - 1)
+        self.tokens = MixedGlot(width, len(self.mixed_layers), config, rngs=rngs)
+        self.layers = Cayley(width, layers, rngs=rngs)
+        self.output_width = self.tokens.output_width + self.layers.output_width
+
+    def __call__(self, states: States, segments: Segments, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
+        return self.pool_batch([(states, segments)], layer_means, jnp.shape(layer_means)[0], key)
+
+    def pool_batch(self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None) -> Vectors:
+        halves = zip((self.tokens, self.layers), split_key(key, 2), strict=True)
+        return jnp.concatenate([half.pool_batch(blocks, layer_means, slots, own_key) for half, own_key in halves], 1)
+
+    def calibrate_batch(self, blocks: Sample, layer_means: LayerMeans) -> None:
+        self.tokens.calibrate(blocks)
+        self.layers.calibrate(layer_means)
+
+    def tally(self, states: States, segments: Segments) -> dict[str, Array]:
+        return self.tokens.tally(states, segments)
+
+    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
+        shares = zip(self.mixed_layers, self.tokens.shares.tolist(), strict=True)
+        return self.tokens.report(totals) | {f"share_of_layer_{layer}": share for layer, share in shares}

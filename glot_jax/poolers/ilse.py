@@ -1,0 +1,136 @@
+"""ILSE's three encoders of a model's layers (arXiv 2603.22665): over a Cayley graph, the complete graph, or none."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool
+
+from glot_jax.errors import check_choice, check_integer
+from glot_jax.graphs.convolutions import GCN, GIN
+from glot_jax.graphs.layers import cayley_mask, edge_list
+from glot_jax.poolers.base import LayerMeans, Vectors
+from glot_jax.poolers.dense import Dense, dropout, split_key
+from glot_jax.poolers.layers import HiddenLayersConfig, LayerPooler
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerGraphConfig(HiddenLayersConfig):
+    convolution: str = "gin"
+    gnn_layers: int = 1
+    # In each GIN's MLP.
+    mlp_layers: int = 1
+    readout: str = "mean"
+    # The graph's form, "jraph" or "dense". Both take the same weights and give the same result.
+    form: str = "jraph"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("convolution", self.convolution, ("gin", "gcn"))
+        check_choice("readout", self.readout, ("mean", "sum"))
+        check_choice("form", self.form, ("jraph", "dense"))
+        check_integer("gnn_layers", self.gnn_layers, 1)
+        check_integer("mlp_layers", self.mlp_layers, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CayleyConfig(LayerGraphConfig):
+    name: ClassVar[str] = "cayley"
+
+    def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "Cayley":
+        return Cayley(width, layers, self, rngs=rngs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullyConnectedConfig(LayerGraphConfig):
+    name: ClassVar[str] = "fc"
+
+    def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "FullyConnected":
+        return FullyConnected(width, layers, self, rngs=rngs)
+
+
+class LayerGraph(LayerPooler):
+    """Projects each layer, passes messages, and takes the mean or sum of the layers' nodes."""
+
+    def __init__(self, width: int, layers: int, config: LayerGraphConfig, *, learn_epsilon: bool, rngs: nnx.Rngs) -> None:
+        super().__init__(width, layers, config)
+        self.config, self.output_width = config, (hidden := config.hidden_width)
+        self.projection = Dense(width, hidden, config.dropout, rngs=rngs)
+        self.convolutions = nnx.List(
+            GIN(hidden, hidden, mlp_layers=config.mlp_layers, learn_epsilon=learn_epsilon, rngs=rngs)
+            if config.convolution == "gin"
+            else GCN(hidden, hidden, rngs=rngs)
+            for _ in range(config.gnn_layers)
+        )
+        self.norms = nnx.List(
+            nnx.LayerNorm(hidden, epsilon=1e-5, use_fast_variance=False, rngs=rngs) for _ in range(config.gnn_layers)
+        )
+
+    def mask(self, layers: int) -> Bool[np.ndarray, "nodes nodes"]:
+        """The graph, without self loops. Layer l is node l."""
+        raise NotImplementedError
+
+    def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
+        config, (texts, layers, _) = self.config, jnp.shape(layer_means)
+        first_key, *keys = split_key(key, 1 + config.gnn_layers)
+        mask, is_gin = self.mask(layers), config.convolution == "gin"
+        mask = mask if is_gin else mask | np.eye(len(mask), dtype=bool)
+        graph = mask if config.form == "dense" else edge_list(mask)
+        # All texts share the graph. With the nodes' axis first, a message is one long row for all of them.
+        real = self.projection.linear(self.standardiser(layer_means).swapaxes(0, 1))
+        virtual = jnp.broadcast_to(self.projection.bias[...], (len(mask) - layers, texts, self.output_width))
+        nodes = dropout(jax.nn.relu(jnp.concatenate([real, virtual])), config.dropout, first_key)
+        for convolution, norm, own_key in zip(self.convolutions, self.norms, keys, strict=True):
+            nodes = jax.vmap(lambda x, convolution=convolution: convolution(x, graph), 1, 1)(nodes)
+            nodes = nodes[:layers] if norm is self.norms[-1] else nodes
+            nodes = dropout(norm(jax.nn.relu(nodes)) if is_gin else jax.nn.relu(norm(nodes)), config.dropout, own_key)
+        return nodes.mean(0) if config.readout == "mean" else nodes.sum(0)
+
+
+class Cayley(LayerGraph):
+    """On the smallest Cayley graph of SL(2, Z_n) that fits. Its spare nodes start from zeros, and only pass messages.
+
+    >>> Cayley(16, layers=7, rngs=nnx.Rngs(0))(jnp.ones((2, 7, 16))).shape
+    (2, 256)
+    """
+
+    def __init__(self, width: int, layers: int, config: CayleyConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        super().__init__(width, layers, config or CayleyConfig(), learn_epsilon=True, rngs=rngs)
+
+    def mask(self, layers: int) -> Bool[np.ndarray, "nodes nodes"]:
+        return cayley_mask(layers)
+
+
+class FullyConnected(LayerGraph):
+    """On the complete graph."""
+
+    def __init__(self, width: int, layers: int, config: FullyConnectedConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        super().__init__(width, layers, config or FullyConnectedConfig(), learn_epsilon=False, rngs=rngs)
+
+    def mask(self, layers: int) -> Bool[np.ndarray, "nodes nodes"]:
+        return ~np.eye(layers, dtype=bool)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepSetConfig(HiddenLayersConfig):
+    name: ClassVar[str] = "set"
+
+    def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "DeepSet":
+        return DeepSet(width, layers, self, rngs=rngs)
+
+
+class DeepSet(LayerPooler):
+    """z = ρ(Σ_l φ(x_l)), where φ and ρ are each a linear map and a ReLU (Zaheer et al., 2017)."""
+
+    def __init__(self, width: int, layers: int, config: DeepSetConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        super().__init__(width, layers, config := config or DeepSetConfig())
+        self.output_width = config.hidden_width
+        self.phi = Dense(width, config.hidden_width, config.dropout, rngs=rngs)
+        self.rho = Dense(config.hidden_width, config.hidden_width, config.dropout, rngs=rngs)
+
+    def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
+        first_key, second_key = split_key(key, 2)
+        return self.rho(self.phi(self.standardiser(layer_means), first_key).sum(1), second_key)

@@ -1,0 +1,62 @@
+"""The base of poolers that read every layer's mean."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from flax import nnx
+from jaxtyping import Array
+
+from glot_jax.errors import check_integer
+from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors
+from glot_jax.poolers.dense import check_dropout
+from glot_jax.poolers.standardiser import Standardiser
+
+
+class LayerPooler(Pooler):
+    """Turns each text's layer means into one vector of `output_width`. A subclass reads them through `standardiser`."""
+
+    def __init__(self, width: int, layers: int, config: "LayerPoolerConfig") -> None:
+        self.standardise = config.standardise
+        self.standardiser = Standardiser(layers, width)
+
+    def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
+        """`key` is a fresh random key during training, for dropout, and None otherwise."""
+        raise NotImplementedError
+
+    def calibrate(self, layer_means: LayerMeans) -> None:
+        """Sets untrained variables from training texts."""
+        if self.standardise:
+            self.standardiser.calibrate(layer_means)
+
+    def pool_batch(self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None) -> Vectors:
+        return self(layer_means, key=key)
+
+    def calibrate_batch(self, blocks: Sample, layer_means: LayerMeans) -> None:
+        self.calibrate(layer_means)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerPoolerConfig(PoolerConfig):
+    # Each dimension of each layer, by its mean and spread in the training texts. False is the paper's form.
+    standardise: bool = True
+
+    reads_layer_means: ClassVar[bool] = True
+
+    def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> LayerPooler:
+        """A fresh pooler for this many layers, the embedding output included."""
+        raise NotImplementedError
+
+    def build_for(self, source: Source, rngs: nnx.Rngs) -> LayerPooler:
+        return self.build(source.width, source.depth + 1, rngs=rngs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiddenLayersConfig(LayerPoolerConfig):
+    """What the layer poolers with hidden layers of their own share."""
+
+    hidden_width: int = 256
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_integer("hidden_width", self.hidden_width, 2)
+        check_dropout(self.dropout)

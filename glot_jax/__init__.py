@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from glot_jax.models.classifier import TextClassifier
     from glot_jax.models.language_model import LanguageModel
     from glot_jax.models.loading import load
+    from glot_jax.models.sentence_encoder import SentenceEncoder
     from glot_jax.training.settings import Training
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "GlotError",
     "GlotWarning",
     "LanguageModel",
+    "SentenceEncoder",
     "SinkOffset",
     "TextClassifier",
     "Training",
@@ -37,6 +39,7 @@ _HOMES = {
     "GlotError": "errors",
     "GlotWarning": "errors",
     "LanguageModel": "models.language_model",
+    "SentenceEncoder": "models.sentence_encoder",
     "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",
     "Training": "training.settings",

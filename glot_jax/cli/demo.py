@@ -63,7 +63,7 @@ def demo(
 
 def _heaviest_tokens(classifier: "TextClassifier", texts: list[str]) -> dict[str, float]:
     weights = defaultdict(list)
-    for text in classifier._token_weights(texts):
+    for text in classifier._ready().token_weights(texts, classifier.progress):
         for token, weight in text:
             weights[token].append(weight)
     means = {token: fmean(found) for token, found in weights.items()}

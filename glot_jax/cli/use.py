@@ -3,53 +3,65 @@
 import json
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from glot_jax.cli.options import AsJson, DataFile, LabelColumn, MovedBackbone, SavedModel, TextColumn
+from glot_jax.cli.options import AsJson, DataFile, LabelColumn, MovedBackbone, NegativeColumn, PairColumn, SavedModel, TextColumn
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import prepare_process
 from glot_jax.errors import GlotError
 
 if TYPE_CHECKING:
-    from glot_jax import TextClassifier
+    from glot_jax.data.tables import Table
 
 
 def evaluate(
     folder: SavedModel,
-    file: DataFile,
+    file: Annotated[Path, Argument(metavar="FILE", help="A JSON Lines file; or, for retrieval, a folder in BEIR's layout.")],
     text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     label_column: LabelColumn = None,
+    negative_column: NegativeColumn = None,
+    split: Annotated[str, Option(help="Which of a BEIR folder's judgements to use.")] = "test",
     backbone: MovedBackbone = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a saved model on labelled texts."""
-    from glot_jax.data.tables import read_labelled
+    """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
+    from glot_jax.data.tables import Columns, read_table
 
-    texts, labels = read_labelled(file, text_column, label_column)
-    show_result({"rows": len(texts), "metrics": _load(folder, backbone).evaluate(texts, labels)}, as_json)
+    if file.is_dir():
+        if _is_classifier(model := _load(folder, backbone)):
+            raise GlotError(f"{file} is a folder; retrieval needs a sentence encoder, and {folder} holds a classifier")
+        show_result({"split": split, "metrics": model.evaluate_retrieval(file, split)}, as_json)
+        return
+    table = read_table(file, Columns(text_column, pair_column, label_column, negative_column), may_be_empty=False)
+    if _is_classifier(model := _load(folder, backbone)):
+        examples = _inputs(model, table), table.labels()
+    else:
+        examples = table.examples("contrastive" if table.objective == "contrastive" else "similarity", pairs=True)
+    show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
 
 def predict(
     folder: SavedModel,
     file: DataFile,
     text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     backbone: MovedBackbone = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print each row as JSON Lines, with its prediction and that label's probability added."""
-    from glot_jax.data.tables import read_table
+    """Print each row as JSON Lines, with its prediction and that label's probability added, or its pair's cosine."""
+    from glot_jax.data.tables import Columns, read_table
 
-    table = read_table(file)
-    texts = table.texts(text_column)
-    model = _load(folder, backbone)
-    probabilities = model.predict_proba(texts)
-    new_columns = [_free_name(name, table.columns) for name in ("prediction", "probability")]
-    answers = zip(model.classes_[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True)
-    rows = [
-        row | dict(zip(new_columns, new, strict=True)) for row, new in zip(table.rows.values(), answers, strict=True)
-    ]
+    table = read_table(file, Columns(text_column, pair_column))
+    if _is_classifier(model := _load(folder, backbone)):
+        probabilities = model.predict_proba(_inputs(model, table))
+        answers = {"prediction": model.classes_[probabilities.argmax(1)], "probability": probabilities.max(1)}
+    else:
+        answers = {"similarity": model._cosines(table.pairs())}
+    added = {_free_name(name, table.columns): values.tolist() for name, values in answers.items()}
+    rows = [row | {name: added[name][number] for name in added} for number, row in enumerate(table.rows.values())]
     for line in [{"predictions": rows}] if as_json else rows:
         print(json.dumps(line))
 
@@ -59,27 +71,36 @@ def embed(
     file: DataFile,
     out: Annotated[Path, Option(help="The .npy file to write.")],
     text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     backbone: MovedBackbone = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write each text's pooled vector, in order, as a NumPy array."""
+    """Write each row's vector, in order, as a NumPy array."""
     import numpy as np
 
-    from glot_jax.data.tables import read_table
+    from glot_jax.data.tables import Columns, read_table
 
     if out.suffix != ".npy" or out.is_dir() or not out.parent.is_dir():
         raise GlotError(f"--out must name a .npy file in a folder that exists; got {out}")
-    texts = read_table(file).texts(text_column)
-    vectors = _load(folder, backbone).encode(texts)
+    table, model = read_table(file, Columns(text_column, pair_column)), _load(folder, backbone)
+    vectors = model.encode(_inputs(model, table))
     np.save(out, vectors, allow_pickle=False)
     show_result({"rows": len(vectors), "width": vectors.shape[1], "out": str(out)}, as_json)
 
 
-def _load(folder: Path, backbone: str | None) -> "TextClassifier":
+def _load(folder: Path, backbone: str | None) -> Any:
     prepare_process()
     from glot_jax import load
 
     return load(folder, backbone=backbone)
+
+
+def _is_classifier(model: Any) -> bool:
+    return hasattr(model, "classes_")
+
+
+def _inputs(model: Any, table: "Table") -> list[Any]:
+    return table.pairs() if _is_classifier(model) and model._record["pairs"] else table.texts()
 
 
 def _free_name(name: str, taken: list[str]) -> str:

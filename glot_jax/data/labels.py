@@ -1,6 +1,8 @@
-"""Users' labels ↔ class numbers."""
+"""Users' labels ↔ class numbers, and their scores."""
 
+import math
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,20 @@ def label_fault(label: object, first: object) -> str | None:
     if _kind(label) != _kind(first):
         return f"has another type than the first label, {first!r:.60}"
     return None
+
+
+def as_scores(scores: Any, pairs: int) -> Float[np.ndarray, " pairs"]:
+    checked = [score.item() if isinstance(score, np.generic) else score for score in as_list(scores, "scores")]
+    if len(checked) != pairs:
+        raise GlotError(f"there are {pairs} pairs but {len(checked)} scores")
+    for index, score in enumerate(checked):
+        if not is_score(score):
+            raise GlotError(f"scores[{index}] is {score!r:.60}, not a finite number")
+    return np.array(checked, np.float64)
+
+
+def is_score(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def find_classes(labels: list[Label]) -> np.ndarray:

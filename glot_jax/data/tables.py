@@ -1,17 +1,40 @@
-"""Reads users' files: rows of texts and labels in JSON Lines, or one plain text."""
+"""Finds the texts, pairs, labels and scores among a file's columns."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from glot_jax.data.labels import label_fault
+from glot_jax.data.files import open_text, read_rows
+from glot_jax.data.labels import is_score, label_fault
 from glot_jax.errors import GlotError
 
 _TEXT_COLUMNS = ("text", "sentence", "question", "content", "review", "verse_text")
-_LABEL_COLUMNS = ("label", "class", "category", "target")
+_LABEL_COLUMNS = ("label", "class", "category", "target", "score")
+_PAIR_COLUMNS = (
+    ("sentence1", "sentence2"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("text", "text_pair"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+    ("anchor", "positive"),
+    ("query", "positive"),
+)
+_NEGATIVE_COLUMNS = ("negative", "negatives")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a user has named. The others are found by their usual names."""
+
+    text: str | None = None
+    pair: str | None = None
+    label: str | None = None
+    negative: str | None = None
 
 
 @dataclass(frozen=True)
@@ -19,20 +42,49 @@ class Table:
     path: Path
     # Each row by its line in the file.
     rows: dict[int, dict[str, Any]]
+    named: Columns
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for row in self.rows.values() for column in row))
 
-    def texts(self, column: str | None = None) -> list[str]:
-        values = self._values("text", column, _TEXT_COLUMNS)
-        for line, value in values.items():
-            if not isinstance(value, str):
-                raise GlotError(f"{self.path}, line {line}: the text is {_shown(value)}, not a string")
-        return list(values.values())
+    @property
+    def holds_pairs(self) -> bool:
+        """Naming a text column alone says that the rows are single texts."""
+        return self.named.pair is not None or (self.named.text is None and bool(self._usual_pairs))
 
-    def labels(self, column: str | None = None) -> list[Any]:
-        values = self._values("label", column, _LABEL_COLUMNS)
+    @property
+    def objective(self) -> str:
+        """What these rows are for: "classification", "similarity" or "contrastive"."""
+        if not self.holds_pairs:
+            return "classification"
+        is_unlabelled = self.named.label is None and not self._matching(_LABEL_COLUMNS)
+        if is_unlabelled and (self.named.negative or self._matching(["positive"])):
+            return "contrastive"
+        column = self._find_column("label", self.named.label, _LABEL_COLUMNS)
+        fractions = (isinstance(value := row.get(column), float) and not value.is_integer() for row in self.rows.values())
+        return "similarity" if _plain(column) == "score" or any(fractions) else "classification"
+
+    def texts(self) -> list[str]:
+        return self._texts("text", self.named.text, _TEXT_COLUMNS)
+
+    def pairs(self) -> list[tuple[str, ...]]:
+        firsts, seconds = ([pair[side] for pair in self._usual_pairs] for side in range(2))
+        first = self._texts("text", self.named.text, firsts or _TEXT_COLUMNS)
+        return list(zip(first, self._texts("pair", self.named.pair, seconds), strict=True))
+
+    def pairs_with_negatives(self) -> list[tuple[str, ...]]:
+        """Each pair, followed by its hard negatives: a text, a list of them, or none."""
+        if not self.rows or (self.named.negative is None and not self._matching(_NEGATIVE_COLUMNS)):
+            return self.pairs()
+        column, found = self._find_column("negative", self.named.negative, _NEGATIVE_COLUMNS), []
+        for pair, (line, row) in zip(self.pairs(), self.rows.items(), strict=True):
+            given = row[column] if isinstance(row.get(column), list) else [row.get(column)]
+            found.append((*pair, *(self._text(line, text) for text in given if text not in (None, ""))))
+        return found
+
+    def labels(self) -> list[Any]:
+        values = self._values("label", self.named.label, _LABEL_COLUMNS)
         first = next(iter(values.values()), None)
         for line, value in values.items():
             if isinstance(value, str) and not value.strip():
@@ -40,6 +92,33 @@ class Table:
             if fault := label_fault(value, first):
                 raise GlotError(f"{self.path}, line {line}: the label {_shown(value)} {fault}")
         return list(values.values())
+
+    def scores(self) -> list[float]:
+        values = self._values("label", self.named.label, _LABEL_COLUMNS)
+        for line, value in values.items():
+            if not is_score(value):
+                raise GlotError(f"{self.path}, line {line}: the score {_shown(value)} is not a finite number")
+        return list(values.values())
+
+    def examples(self, objective: str, pairs: bool) -> tuple[list[Any], Any]:
+        """What an estimator's `fit` and `evaluate` take."""
+        if objective == "contrastive":
+            return self.pairs_with_negatives(), None
+        if objective == "similarity":
+            return self.pairs(), self.scores()
+        return self.pairs() if pairs else self.texts(), self.labels()
+
+    @property
+    def _usual_pairs(self) -> list[tuple[str, str]]:
+        return [pair for pair in _PAIR_COLUMNS if all(self._matching([name]) for name in pair)]
+
+    def _texts(self, role: str, column: str | None, usual_names: Sequence[str]) -> list[str]:
+        return [self._text(line, value) for line, value in self._values(role, column, usual_names).items()]
+
+    def _text(self, line: int, value: object) -> str:
+        if not isinstance(value, str):
+            raise GlotError(f"{self.path}, line {line}: the text is {_shown(value)}, not a string")
+        return value
 
     def _values(self, role: str, column: str | None, usual_names: Sequence[str]) -> dict[int, Any]:
         if not self.rows:
@@ -50,66 +129,39 @@ class Table:
                 raise GlotError(f"{self.path}, line {line}: the {role} is missing (column {column!r})")
         return {line: row[column] for line, row in self.rows.items()}
 
+    def _matching(self, names: Sequence[str]) -> list[str]:
+        return [column for column in self.columns if _plain(column) in names]
+
     def _find_column(self, role: str, named: str | None, usual_names: Sequence[str]) -> str:
-        columns = self.columns
-        if named in columns:
+        if named in self.columns:
             return named
-        wanted = usual_names if named is None else [named.strip().lower()]
-        matches = [column for column in columns if column.strip().lower() in wanted]
+        matches = self._matching(usual_names if named is None else [_plain(named)])
         # A column named for the role itself settles it: "label" beside "category".
-        matches = [column for column in matches if column.strip().lower() == role] or matches
+        matches = [column for column in matches if _plain(column) == role] or matches
         if len(matches) == 1:
             return matches[0]
-        fault = (
-            f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
-        )
-        raise GlotError(
-            f"{self.path} has {fault}; name one of {', '.join(matches or columns):.200} with --{role}-column"
-        )
+        fault = f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
+        choices = ", ".join(matches or self.columns)
+        raise GlotError(f"{self.path} has {fault}; name one of {choices:.200} with --{role}-column")
 
 
-def read_table(path: Path) -> Table:
-    """One JSON object on each line, in UTF-8. Blank lines are passed over."""
-    with _open_text(path) as file:
-        rows = {line: _parse_row(text, f"{path}, line {line}") for line, text in enumerate(file, 1) if text.strip()}
-    return Table(path, rows)
-
-
-def read_labelled(path: Path, text_column: str | None, label_column: str | None) -> tuple[list[str], list[Any]]:
-    table = read_table(path)
-    if not table.rows:
+def read_table(path: Path, named: Columns, *, may_be_empty: bool = True) -> Table:
+    table = Table(path, dict(read_rows(path)), named)
+    if not (table.rows or may_be_empty):
         raise GlotError(f"{path} has no rows")
-    return table.texts(text_column), table.labels(label_column)
+    return table
 
 
 def read_documents(path: Path, text_column: str | None) -> list[str]:
     """A table's texts; or all of any other file, as one text."""
     if text_column is not None or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        return read_table(path).texts(text_column)
-    with _open_text(path) as file:
+        return read_table(path, Columns(text_column)).texts()
+    with open_text(path) as file:
         return [file.read()]
 
 
-@contextmanager
-def _open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except OSError as error:
-        raise GlotError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise GlotError(f"{path} is not UTF-8 text; save it in that encoding") from error
-
-
-def _parse_row(text: str, where: str) -> dict[str, Any]:
-    expected = 'each line must be one JSON object, like {"text": "Fine.", "label": "good"}'
-    try:
-        row = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise GlotError(f"{where}: {error.msg.removesuffix(' at')} at character {error.colno}; {expected}") from error
-    if not isinstance(row, dict):
-        raise GlotError(f"{where}: {expected}")
-    return row
+def _plain(column: str) -> str:
+    return column.strip().lower()
 
 
 def _shown(value: Any) -> str:

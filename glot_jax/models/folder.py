@@ -42,8 +42,9 @@ def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np
     check_destination(folder)
     weights = safetensors.numpy.save(arrays)
     checksum = hashlib.sha256(weights).hexdigest()
+    # A model that was loaded and is saved again brings its old header with it.
     header = {"library": "glot_jax", "format": FORMAT, "written_by": __version__, "weights_sha256": checksum}
-    text = json.dumps(header | description, indent=2, default=_plain_value)
+    text = json.dumps(header | description | header, indent=2, default=_plain_value)
     folder.mkdir(parents=True, exist_ok=True)
     _write_whole(folder / _weights_name(checksum), weights)
     _write_whole(folder / _DESCRIPTION, f"{text}\n".encode())

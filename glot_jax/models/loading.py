@@ -7,16 +7,19 @@ from glot_jax.errors import GlotError
 from glot_jax.models.classifier import TextClassifier
 from glot_jax.models.folder import damaged, read_folder
 from glot_jax.models.parts import BackboneLike
+from glot_jax.models.sentence_encoder import SentenceEncoder
+
+_KINDS: dict[str, type[TextClassifier | SentenceEncoder]] = {"TextClassifier": TextClassifier, "SentenceEncoder": SentenceEncoder}
 
 
-def load(folder: str | os.PathLike[str], *, backbone: BackboneLike | None = None) -> TextClassifier:
+def load(folder: str | os.PathLike[str], *, backbone: BackboneLike | None = None) -> TextClassifier | SentenceEncoder:
     """Opens what `save` wrote. Pass `backbone` to share a loaded one, or to say where its folder has moved."""
     path = Path(folder).expanduser()
     description, arrays = read_folder(path)
     try:
-        if description["kind"] != "TextClassifier":
+        if description["kind"] not in _KINDS:
             raise GlotError(f"{path} holds a {description['kind']}, which this release does not know; upgrade glot_jax")
-        return TextClassifier._restore(description, arrays, backbone)
+        return _KINDS[description["kind"]]._restore(description, arrays, backbone)
     except GlotError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:

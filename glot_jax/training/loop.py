@@ -5,20 +5,18 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from glot_jax import __version__
 from glot_jax.errors import GlotError
-from glot_jax.features.batches import Batcher, deal
+from glot_jax.features.batches import Batcher, Features, deal
 from glot_jax.features.corpus import Corpus
-from glot_jax.features.extraction import States
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.progress import progress_bar
@@ -33,6 +31,8 @@ from glot_jax.training.stopping import Stopping
 _CALIBRATION_TOKENS, _CALIBRATION_TEXTS = 16384, 2048
 # The width at which a linear head takes its pooler's learning rate as it is.
 _USUAL_WIDTH = 768
+# Held-out examples are scored this many at a time, which bounds the square matrix of a contrastive loss.
+_SCORED_TOGETHER = 1024
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
@@ -50,7 +50,6 @@ class Run:
     corpus: Corpus
     pooler: PoolerConfig
     objective: Objective
-    outputs: int
     train: Examples
     held_out: Examples
     training: Training
@@ -67,6 +66,7 @@ class Run:
                 (state, best), history = saved
             last_saved = -math.inf
             while not stopping.reason(history):
+                stepper.scale_rate(stopping.rate_factor(history))
                 state, train_loss = self.epoch(stepper, state, len(history) + 1)
                 candidate = state.average if self.training.average_weights else state.weights
                 history.append({"train_loss": train_loss, **self._score(stepper.head(candidate))})
@@ -93,18 +93,19 @@ class Run:
 
     def stepper(self) -> Stepper:
         """Holds a fresh head, calibrated on the training texts."""
-        head = build_head(self.corpus.reader, self.pooler, self.outputs, self.seed)
+        head = build_head(self.corpus.reader, self.pooler, self.objective.top, self.seed)
         texts = self._shuffled_texts[:_CALIBRATION_TEXTS]
         enough = 1 + np.searchsorted(np.cumsum(self.corpus.lengths[texts]), _CALIBRATION_TOKENS)
         batches = map(self._batcher, self._batcher.split(self._states(texts[:enough])))
-        head.pooler.calibrate([block for batch in batches for block in batch])
-        usual_rate = self.pooler.learning_rate
-        if self.training.standardise and not jax.tree.leaves(nnx.state(head.pooler, nnx.Param)):
+        means = np.array([text.layer_means for text in self._states(texts)]) if self.corpus.reader.means else None
+        head.pooler.calibrate_batch([block for batch in batches for block in batch.blocks], means)
+        usual_rate = self.pooler.learning_rate * self.objective.rate_factor
+        if self.training.standardise and not head.pooler_has_weights:
             head.standardiser.calibrate(self._read(head, texts, vectors=True).values)
             # Adam moves each weight equally fast, and the fewer they are the further each has to go.
             usual_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
         learning_rate = self.training.learning_rate or usual_rate
-        return Stepper(head, self.objective, learning_rate, self.training.weight_decay, self.seed)
+        return Stepper(head, self.objective, learning_rate, self.training, self.seed)
 
     def epoch(self, stepper: Stepper, state: TrainState, number: int) -> tuple[TrainState, float]:
         """One pass over the training examples, in an order that the seed and the epoch's number decide."""
@@ -112,10 +113,10 @@ class Run:
         total, pending = 0.0, jnp.zeros(())
         with progress_bar(f"Epoch {number}", self._steps_per_epoch, self.progress, transient=True) as advance:
             for rows in self._deal(self.train, [self.seed, number]):
-                examples, empty = self.train[rows], (0, self._batch_size - len(rows))
+                examples = self.train[rows]
                 batch = self._batcher(list(self._states(examples.texts.ravel())))
-                weights = np.pad(examples.weights / full_weight, empty).astype(np.float32)
-                state, loss = stepper(state, batch, self._batcher.slots, np.pad(examples.targets, empty), weights)
+                targets, weights = (_padded(x, self._batch_size) for x in (examples.targets, examples.weights))
+                state, loss = stepper(state, batch, self._batcher.slots, targets, np.float32(weights / full_weight))
                 # Waiting for the step before keeps the host one batch ahead of the device, and no more.
                 total, pending = total + float(pending), loss
                 advance(1)
@@ -142,7 +143,7 @@ class Run:
         lengths = self.corpus.lengths[examples.texts].sum(1)
         return deal(lengths, math.ceil(len(examples) / self._batch_size), np.random.default_rng(seed))
 
-    def _states(self, texts: np.ndarray) -> Iterator[States]:
+    def _states(self, texts: np.ndarray) -> Iterator[Features]:
         return (self.corpus[text] for text in texts)
 
     def _read(self, head: Head, texts: np.ndarray, *, vectors: bool = False) -> Readings:
@@ -151,10 +152,13 @@ class Run:
     def _score(self, head: Head) -> dict[str, float]:
         examples = self.held_out if len(self.held_out) else self.train
         examples = examples[np.concatenate(self._deal(examples, [0]))]  # So that batches have the usual shapes.
-        outputs = self._read(head, examples.texts.ravel()).values
-        losses = np.asarray(self.objective.losses(jnp.asarray(outputs), examples.targets), np.float64)
+        judged, size = [], self._batch_size * math.ceil(_SCORED_TOGETHER / self._batch_size)
+        for rows in np.split(np.arange(len(examples)), range(size, len(examples), size)):
+            outputs = self._read(head, examples.texts[rows].ravel()).values
+            judged.append(_judge(self.objective, outputs, examples.targets[rows]))
+        losses, answers = map(np.concatenate, zip(*judged, strict=True))
         loss = float(losses @ examples.weights / max(examples.weights.sum(), 1e-12))
-        return {"loss": loss, **self.objective.metrics(outputs, examples.targets)}
+        return {"loss": loss, **self.objective.metrics(answers, examples.targets)}
 
     def _fingerprint(self) -> str:
         """All that decides the result, so that a run never resumes from another's checkpoint."""
@@ -167,11 +171,20 @@ class Run:
             self.training,
             self.seed,
         )
-        digest = hashlib.sha256(repr((__version__, self.outputs, len(self.train), settings)).encode())
+        digest = hashlib.sha256(repr((__version__, len(self.train), settings)).encode())
         for examples in (self.train, self.held_out):
             for array in (self.corpus.keys[self.corpus.entries[examples.texts]], examples.targets, examples.weights):
                 digest.update(array.tobytes())
         return digest.hexdigest()[:32]
+
+
+@partial(jax.jit, static_argnames="objective")
+def _judge(objective: Objective, outputs: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return objective.losses(outputs, targets), objective.answers(outputs, targets)
+
+
+def _padded(values: np.ndarray, rows: int) -> np.ndarray:
+    return np.concatenate([values, np.zeros((rows - len(values), *values.shape[1:]), values.dtype)])
 
 
 def _copy(weights: list[jax.Array]) -> list[jax.Array]:

@@ -3,10 +3,9 @@
 import warnings
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
+from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
-
-CLASSIFICATION_METRICS = ("accuracy", "f1", "mcc")
 
 
 def classification_metrics(
@@ -21,3 +20,10 @@ def classification_metrics(
             "f1": float(f1_score(truth, predicted, average="binary" if classes == 2 else "macro", zero_division=0)),
             "mcc": float(matthews_corrcoef(truth, predicted)),
         }
+
+
+def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.ndarray, " pairs"]) -> dict[str, float]:
+    """Where either side is constant there is no correlation, which counts as 0."""
+    if not (np.ptp(truth) and np.ptp(cosines)):
+        return {"spearman": 0.0, "pearson": 0.0}
+    return {"spearman": float(spearmanr(truth, cosines)[0]), "pearson": float(pearsonr(truth, cosines.astype(float))[0])}

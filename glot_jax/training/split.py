@@ -1,9 +1,14 @@
-"""Holds rows out of training, to choose the epoch on."""
+"""Chooses rows: those held out of training to choose the epoch on, and the few of few-shot training."""
+
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 from jaxtyping import Int
 
 Rows = Int[np.ndarray, " rows"]
+
+# With fewer held-out pairs, a correlation or a contrastive loss says next to nothing.
+_FEWEST_HELD_OUT_GROUPS = 4
 
 
 def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
@@ -25,3 +30,22 @@ def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> tuple[Rows,
     if len(np.unique(labels[held[groups]])) < 2:
         held[:] = False
     return np.flatnonzero(~held[groups]), np.flatnonzero(held[groups])
+
+
+def hold_out_groups(groups: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
+    """The same for rows that have no classes."""
+    shuffled = np.random.default_rng(seed).permutation(np.unique(groups))
+    quota = int(len(shuffled) * share + 0.5)
+    held = np.isin(groups, shuffled[: quota if quota >= _FEWEST_HELD_OUT_GROUPS else 0])
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def group_numbers(keys: Iterable[Hashable]) -> Rows:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def few_shot(labels: Rows, shots: int, seed: int) -> Rows:
+    """`shots` rows of each class, or all of a smaller one. With one seed, fewer shots are a subset of more."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    return np.sort(np.concatenate([order[labels[order] == label][:shots] for label in np.unique(labels)]))

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 from glot_jax.features.batches import Batch
 from glot_jax.training.heads import Head
 from glot_jax.training.objectives import Objective
+from glot_jax.training.settings import Training
 
 # Step t enters the running average with weight (1 + this) / (t + this), so it spans about the last quarter of a run
 # of any length (polynomial-decay averaging, Shamir and Zhang, 2013).
@@ -46,41 +47,47 @@ class Frame:
 class Stepper:
     """Steps a head's weights. Rates are arguments of the compiled step, so a search over them compiles once."""
 
-    def __init__(self, head: Head, objective: Objective, learning_rate: float, weight_decay: float, seed: int) -> None:
+    def __init__(self, head: Head, objective: Objective, learning_rate: float, training: Training, seed: int) -> None:
         self._first_weights, weight_tree = jax.tree.flatten(nnx.state(head, nnx.Param))
         self._untrained, untrained_tree = jax.tree.flatten(nnx.state(head, nnx.Not(nnx.Param)))
         self._frame = Frame(nnx.graphdef(head), weight_tree, untrained_tree)
         self._objective = objective
-        self._rates = (jnp.float32(learning_rate), jnp.float32(weight_decay))
+        self._learning_rate, self._training = learning_rate, training
         self._key = jax.random.key(seed)
+        self.scale_rate(1.0)
+
+    def scale_rate(self, factor: float) -> None:
+        self._rates = (jnp.float32(self._learning_rate * factor), jnp.float32(self._training.weight_decay))
 
     def start(self) -> TrainState:
-        return _start(self._first_weights)
+        return _start(self._first_weights, self._training.coupled_decay)
 
     def __call__(
         self, state: TrainState, batch: Batch, slots: int, targets: ArrayLike, weights: Float[ArrayLike, " examples"]
     ) -> tuple[TrainState, Float[Array, ""]]:
         """The next state, which takes over the last one's memory, and the batch's loss."""
-        static = (self._frame, self._objective, slots)
+        static = (self._frame, self._objective, slots, self._training.coupled_decay)
         return _step(static, state, self._untrained, batch, targets, weights, self._rates, self._key)
 
     def head(self, weights: list[Array]) -> Head:
         return self._frame.filled(weights, self._untrained)
 
 
-def _optimiser(learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
+def _optimiser(learning_rate: ArrayLike, weight_decay: ArrayLike, coupled: bool) -> optax.GradientTransformation:
+    if coupled:
+        return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(learning_rate))
     return optax.adamw(learning_rate, weight_decay=weight_decay, mask=lambda weights: [w.ndim > 1 for w in weights])
 
 
-@jax.jit
-def _start(weights: list[Array]) -> TrainState:
+@partial(jax.jit, static_argnames="coupled")
+def _start(weights: list[Array], coupled: bool) -> TrainState:
     own, average = ([jnp.copy(w) for w in weights] for _ in range(2))
-    return TrainState(own, average, _optimiser(0.0, 0.0).init(weights), jnp.zeros((), jnp.int32))
+    return TrainState(own, average, _optimiser(0.0, 0.0, coupled).init(weights), jnp.zeros((), jnp.int32))
 
 
 @partial(jax.jit, static_argnames="static", donate_argnames="state")
 def _step(
-    static: tuple[Frame, Objective, int],
+    static: tuple[Frame, Objective, int, bool],
     state: TrainState,
     untrained: list[Array],
     batch: Batch,
@@ -89,7 +96,7 @@ def _step(
     rates: tuple[Array, Array],
     key: Array,
 ) -> tuple[TrainState, Array]:
-    frame, objective, slots = static
+    frame, objective, slots, coupled = static
 
     def batch_loss(weights: list[Array]) -> Array:
         head = frame.filled(weights, untrained)
@@ -97,7 +104,7 @@ def _step(
         return jnp.sum(example_weights * objective.losses(outputs, targets))
 
     loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
-    updates, optimiser = _optimiser(*rates).update(gradients, state.optimiser, state.weights)
+    updates, optimiser = _optimiser(*rates, coupled).update(gradients, state.optimiser, state.weights)
     weights, steps = optax.apply_updates(state.weights, updates), state.steps + 1
     average = optax.incremental_update(weights, state.average, (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER))
     return TrainState(weights, average, optimiser, steps), loss

@@ -1,0 +1,86 @@
+"""Texts → a head's values: the part of an estimator that `fit` makes, and that is saved."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+
+from glot_jax.data.texts import Text
+from glot_jax.errors import GlotWarning
+from glot_jax.features.backbone import Backbone
+from glot_jax.features.batches import Batcher
+from glot_jax.features.corpus import Corpus, Reader
+from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.models import parts
+from glot_jax.models.explanation import token_weights
+from glot_jax.poolers.base import PoolerConfig
+from glot_jax.training.heads import Head, MakeTop, build_head, run_head
+
+DEFAULT_BATCH = 32
+_DEFAULT_MAX_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    reader: Reader
+    pooler: PoolerConfig
+    head: Head
+
+    def read(
+        self, texts: Sequence[Text], progress: bool | None, *, vectors: bool = False, batch_size: int = DEFAULT_BATCH
+    ) -> Float[np.ndarray, "rows width"]:
+        """The head's outputs, or its pooled vectors. The store is read, but not written."""
+        corpus = Corpus(self.reader, texts, progress)
+        corpus.warn_of_cut_texts()
+        values, report = run_head(self.head, _batcher(corpus, batch_size), corpus.stream(), vectors=vectors)
+        warn_of_capped_tokens(report)
+        return values
+
+    def store(self, texts: Sequence[Text], progress: bool | None) -> int:
+        """Keeps the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        corpus = Corpus(self.reader, texts, progress)
+        corpus.store()
+        return corpus.tokens_computed
+
+    def token_weights(self, texts: Sequence[str], progress: bool | None) -> Iterator[list[tuple[str, float]]]:
+        backbone, corpus = self.reader.backbone, Corpus(self.reader, texts, progress)
+        sequences = backbone._tokenize(texts, self.reader.max_length).sequences
+        found = token_weights(self.head.pooler, corpus, _batcher(corpus, DEFAULT_BATCH))
+        for ids, weights in zip(sequences, found, strict=True):
+            yield list(zip(backbone._tokenizer.convert_ids_to_tokens(ids.tolist()), weights.tolist(), strict=True))
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "backbone": parts.describe_backbone(self.reader.backbone),
+            "pooler": parts.describe_pooler(self.pooler),
+            "max_length": self.reader.max_length,
+        }
+
+    @classmethod
+    def restore(
+        cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], backbone: parts.BackboneLike | None, top: MakeTop
+    ) -> "Pipeline":
+        pooler = parts.restore_pooler(saved["pooler"])
+        reader = reader_for(parts.restore_backbone(saved["backbone"], backbone), pooler, saved["max_length"])
+        abstract = nnx.eval_shape(lambda: build_head(reader, pooler, top, seed=0))
+        return cls(reader, pooler, parts.restore_arrays(abstract, arrays))
+
+
+def reader_for(backbone: Backbone, pooler: PoolerConfig, max_length: int | None) -> Reader:
+    limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length) if max_length is None else backbone._length_limit(max_length)
+    pooler.candidates(backbone.depth)  # Refuses a layer that the backbone lacks, before any long work.
+    return Reader(backbone, pooler.reads(backbone.depth), limit, pooler.reads_layer_means)
+
+
+def warn_of_capped_tokens(report: dict[str, float]) -> None:
+    if capped := report.get("capped_tokens"):
+        message = f"{capped} tokens of long texts kept only their closest neighbours; max_neighbours sets how many"
+        warnings.warn(message, GlotWarning, stacklevel=3)
+
+
+def _batcher(corpus: Corpus, slots: int) -> Batcher:
+    return Batcher(corpus.lengths, slots, DENSE_LIMIT, tight=False)

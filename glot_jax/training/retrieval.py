@@ -1,0 +1,44 @@
+"""Ranks documents by cosine, and scores the ranking as trec_eval does."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+
+_NDCG_DEPTH, _RECALL_DEPTHS = 10, (1, 10, 100)
+DEEPEST_RANK = max(_RECALL_DEPTHS)
+_QUERIES_AT_ONCE = 1024
+
+Units = Float[np.ndarray, "texts width"]
+
+
+def nearest(queries: Units, document_chunks: Iterable[Units], count: int) -> Int[np.ndarray, "queries count"]:
+    """For each query, the numbers of its nearest documents in order. One chunk of them is in memory at a time."""
+    scores, numbers, seen = np.full((len(queries), count), -np.inf), np.zeros((len(queries), count), int), 0
+    for documents in document_chunks:
+        for first in range(0, len(queries), _QUERIES_AT_ONCE):
+            rows = slice(first, first + _QUERIES_AT_ONCE)
+            merged = np.hstack([scores[rows], queries[rows] @ documents.T])
+            best = np.argpartition(-merged, count - 1, axis=1)[:, :count]
+            earlier = np.take_along_axis(numbers[rows], best.clip(max=count - 1), axis=1)
+            numbers[rows] = np.where(best < count, earlier, seen + best - count)
+            scores[rows] = np.take_along_axis(merged, best, axis=1)
+        seen += len(documents)
+    return np.take_along_axis(numbers, np.lexsort((numbers, -scores)), axis=1)[:, :seen]
+
+
+def retrieval_metrics(rankings: Sequence[Sequence[str]], grades: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Means over the queries. A document's gain is its grade, and it is relevant if that is above 0."""
+    found = list(map(_query_metrics, rankings, grades))
+    return {name: float(np.mean([query[name] for query in found])) for name in found[0]}
+
+
+def _query_metrics(ranking: Sequence[str], grades: Mapping[str, float]) -> dict[str, float]:
+    relevant = {document: grade for document, grade in grades.items() if grade > 0}
+    gains, ideal = [relevant.get(document, 0) for document in ranking], sorted(relevant.values(), reverse=True)
+    recalls = {f"recall@{k}": np.count_nonzero(gains[:k]) / max(len(relevant), 1) for k in _RECALL_DEPTHS}
+    return {f"ndcg@{_NDCG_DEPTH}": _discounted(gains) / (_discounted(ideal) or 1), **recalls}
+
+
+def _discounted(gains: Sequence[float]) -> float:
+    return sum(gain / np.log2(rank + 1) for rank, gain in enumerate(gains[:_NDCG_DEPTH], 1))

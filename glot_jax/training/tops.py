@@ -1,0 +1,44 @@
+"""What a task puts on top of the pooled vectors."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+# For each way of reading a pair's texts apart, how many vectors' width the classifier reads.
+PAIR_PARTS = {"concat": 2, "compare": 4}
+# A square map of wider vectors would have tens of millions of weights.
+_WIDEST_SQUARE, _NARROWED_WIDTH = 5120, 1024
+
+
+class ClassMap(nnx.Module):
+    """Logits from z; or, from each two slots, [z_a; z_b] ("concat") or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b] ("compare")."""
+
+    def __init__(self, width: int, classes: int, pairs: str | None, *, rngs: nnx.Rngs) -> None:
+        self.pairs, self.output_width = pairs, classes
+        inputs = width * PAIR_PARTS.get(pairs or "", 1)
+        self.linear = nnx.Linear(inputs, classes, kernel_init=nnx.initializers.zeros, rngs=rngs)
+
+    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "examples classes"]:
+        if self.pairs in PAIR_PARTS:
+            a, b = vectors[::2], vectors[1::2]
+            vectors = jnp.concatenate([a, b, jnp.abs(a - b), a * b][: PAIR_PARTS[self.pairs]], axis=1)
+        return self.linear(vectors)
+
+
+class Projection(nnx.Module):
+    """A linear map that starts as the identity; or, if not `learned`, stays it."""
+
+    def __init__(self, width: int, learned: bool, *, rngs: nnx.Rngs) -> None:
+        self.output_width = _NARROWED_WIDTH if learned and width > _WIDEST_SQUARE else width
+        start = _identity if self.output_width == width else nnx.initializers.lecun_normal()
+        self.linear = nnx.Linear(width, self.output_width, kernel_init=start, rngs=rngs) if learned else None
+
+    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "slots out"]:
+        return vectors if self.linear is None else self.linear(vectors)
+
+
+def _identity(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
+    return jnp.eye(shape[0])
+
+
+Top = ClassMap | Projection

@@ -46,7 +46,8 @@ def measure(inputs: Inputs) -> dict[str, Any]:
 
     times = take_turns({"head": epoch, "product": products}, _ROUNDS)
     operations = {
-        "head": int(run.corpus.lengths[run.train.texts].sum()) * operations_per_token(run.corpus.reader.backbone.width, config),
+        "head": int(run.corpus.lengths[run.train.texts].sum())
+        * operations_per_token(run.corpus.reader.backbone.width, config),
         "product": _PRODUCTS * 2 * _SIDE**3,
     }
     rates = {name: [operations[name] / time / 1e9 for time in times[name]] for name in times}

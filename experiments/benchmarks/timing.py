@@ -16,6 +16,8 @@ import jax
 class Inputs(NamedTuple):
     encoder: str
     decoder: str
+    # The backbone for layer poolers.
+    layered: str
     data_dir: Path
 
 

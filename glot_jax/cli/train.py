@@ -48,9 +48,15 @@ def train(
         float | None, _option("Pooler", "glot: the share of token pairs to join; by default 0.1.")
     ] = None,
     tau: Annotated[float | None, _option("Pooler", "glot: a fixed cosine threshold instead of a density.")] = None,
-    convolution: Annotated[str | None, _option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")] = None,
-    objective: Annotated[str | None, _option("Training", "classification, similarity or contrastive; by default what the columns imply.")] = None,
-    pairs: Annotated[str | None, _option("Training", "How a classifier reads a pair: joint (the default), compare or concat.")] = None,
+    convolution: Annotated[
+        str | None, _option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
+    ] = None,
+    objective: Annotated[
+        str | None, _option("Training", "classification, similarity or contrastive; by default what the columns imply.")
+    ] = None,
+    pairs: Annotated[
+        str | None, _option("Training", "How a classifier reads a pair: joint (the default), compare or concat.")
+    ] = None,
     shots: Annotated[int | None, _option("Training", "Use only this many rows of each class.")] = None,
     learning_rate: Annotated[float | None, _option("Training", "By default the pooler's own.")] = None,
     batch_size: Annotated[int | None, _option("Training", "By default 32.")] = None,
@@ -93,7 +99,9 @@ def train(
     from glot_jax import Backbone, SentenceEncoder, TextClassifier, Training
 
     config = _pooler_config(pooler, _given(layer=layer, density=density, tau=tau, convolution=convolution))
-    training = Training(**_given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric))
+    training = Training(
+        **_given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
+    )
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
     kind: Any = TextClassifier if objective == "classification" else SentenceEncoder
     estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **for_classes)

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from glot_jax.cli.options import AsJson, DataFile, LabelColumn, MovedBackbone, NegativeColumn, PairColumn, SavedModel, TextColumn
+from glot_jax.cli.options import (
+    AsJson,
+    DataFile,
+    LabelColumn,
+    MovedBackbone,
+    NegativeColumn,
+    PairColumn,
+    SavedModel,
+    TextColumn,
+)
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import prepare_process
 from glot_jax.errors import GlotError
@@ -18,7 +27,9 @@ if TYPE_CHECKING:
 
 def evaluate(
     folder: SavedModel,
-    file: Annotated[Path, Argument(metavar="FILE", help="A JSON Lines file; or, for retrieval, a folder in BEIR's layout.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A JSON Lines file; or, for retrieval, a folder in BEIR's layout.")
+    ],
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
     label_column: LabelColumn = None,

@@ -12,7 +12,9 @@ from glot_jax.errors import GlotError
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """One JSON object on each line, in UTF-8, with that line's number. Blank lines are passed over."""
     with open_text(path) as file:
-        yield from ((line, _parse_row(text, f"{path}, line {line}")) for line, text in enumerate(file, 1) if text.strip())
+        yield from (
+            (line, _parse_row(text, f"{path}, line {line}")) for line, text in enumerate(file, 1) if text.strip()
+        )
 
 
 @contextmanager

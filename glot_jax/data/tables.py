@@ -62,7 +62,9 @@ class Table:
         if is_unlabelled and (self.named.negative or self._matching(["positive"])):
             return "contrastive"
         column = self._find_column("label", self.named.label, _LABEL_COLUMNS)
-        fractions = (isinstance(value := row.get(column), float) and not value.is_integer() for row in self.rows.values())
+        fractions = (
+            isinstance(value := row.get(column), float) and not value.is_integer() for row in self.rows.values()
+        )
         return "similarity" if _plain(column) == "score" or any(fractions) else "classification"
 
     def texts(self) -> list[str]:
@@ -140,7 +142,9 @@ class Table:
         matches = [column for column in matches if _plain(column) == role] or matches
         if len(matches) == 1:
             return matches[0]
-        fault = f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
+        fault = (
+            f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
+        )
         choices = ", ".join(matches or self.columns)
         raise GlotError(f"{self.path} has {fault}; name one of {choices:.200} with --{role}-column")
 

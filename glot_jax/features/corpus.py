@@ -96,7 +96,9 @@ class Corpus:
         keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
         for first in range(0, len(self), _TEXTS_PER_TOKENIZER_CALL):
             span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
-            sequences, second_lengths, newly_cut = self.reader.backbone._tokenize(self._texts[span], self.reader.max_length)
+            sequences, second_lengths, newly_cut = self.reader.backbone._tokenize(
+                self._texts[span], self.reader.max_length
+            )
             keys[span] = list(map(_key, sequences, second_lengths))
             lengths[span] = [len(ids) for ids in sequences]
             cut += newly_cut

@@ -17,7 +17,9 @@ States = Shaped[np.ndarray, "tokens width"]
 _FEWEST_SLOTS = 64
 
 
-def packed_calls(sequences: Sequence[TokenIds], second_lengths: Sequence[int] = ()) -> Iterator[tuple[TokenRows, dict[int, slice]]]:
+def packed_calls(
+    sequences: Sequence[TokenIds], second_lengths: Sequence[int] = ()
+) -> Iterator[tuple[TokenRows, dict[int, slice]]]:
     """The rows for each call of a network, and where each sequence lies in them."""
     if not (lengths := [len(ids) for ids in sequences]):
         return

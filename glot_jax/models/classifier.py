@@ -172,5 +172,7 @@ def _as_inputs(rows: Sequence[Text], pairs: str | None) -> list[Text]:
     """What the backbone reads, for a model that takes pairs in this way, or none."""
     if rows and isinstance(rows[0], str) != (pairs is None):
         kinds = ("single texts", "pairs of texts")
-        raise GlotError(f"the classifier is trained on {kinds[pairs is not None]}, but these are {kinds[pairs is None]}")
+        raise GlotError(
+            f"the classifier is trained on {kinds[pairs is not None]}, but these are {kinds[pairs is None]}"
+        )
     return [text for pair in rows for text in pair] if pairs in PAIR_PARTS else list(rows)

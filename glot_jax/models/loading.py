@@ -9,7 +9,10 @@ from glot_jax.models.folder import damaged, read_folder
 from glot_jax.models.parts import BackboneLike
 from glot_jax.models.sentence_encoder import SentenceEncoder
 
-_KINDS: dict[str, type[TextClassifier | SentenceEncoder]] = {"TextClassifier": TextClassifier, "SentenceEncoder": SentenceEncoder}
+_KINDS: dict[str, type[TextClassifier | SentenceEncoder]] = {
+    "TextClassifier": TextClassifier,
+    "SentenceEncoder": SentenceEncoder,
+}
 
 
 def load(folder: str | os.PathLike[str], *, backbone: BackboneLike | None = None) -> TextClassifier | SentenceEncoder:

@@ -101,11 +101,13 @@ class SentenceEncoder(HeadEstimator):
         return vectors[0] if isinstance(texts, str) else vectors
 
     @staticmethod
-    def similarity(a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"]) -> Float[np.ndarray, "*a *b"]:
+    def similarity(a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"]) -> Float[np.ndarray, "..."]:
         """The cosine of each vector of `a` with each of `b`. A zero vector has cosine 0."""
         a, b = np.asarray(a), np.asarray(b)
         if not all(x.dtype.kind in "fiu" and x.ndim in (1, 2) for x in (a, b)) or a.shape[-1] != b.shape[-1]:
-            raise GlotError(f"similarity takes vectors of one width, from encode; got {a.dtype} {a.shape} and {b.dtype} {b.shape}")
+            raise GlotError(
+                f"similarity takes vectors of one width, from encode; got {a.dtype} {a.shape} and {b.dtype} {b.shape}"
+            )
         return _unit(a) @ _unit(b).T
 
     def evaluate(self, pairs: Pairs, scores: Scores = None) -> dict[str, float]:
@@ -135,8 +137,12 @@ class SentenceEncoder(HeadEstimator):
         queries, ids, texts = list(collection.grades), list(collection.documents), list(collection.documents.values())
         starts = range(0, len(texts), _DOCUMENTS_AT_ONCE)
         chunks = (self.encode(texts[first : first + _DOCUMENTS_AT_ONCE], normalise=True) for first in starts)
-        found = nearest(self.encode([collection.queries[id] for id in queries], normalise=True), chunks, DEEPEST_RANK + 1)
-        rankings = [collection.without_itself(id, [ids[n] for n in row]) for id, row in zip(queries, found, strict=True)]
+        found = nearest(
+            self.encode([collection.queries[id] for id in queries], normalise=True), chunks, DEEPEST_RANK + 1
+        )
+        rankings = [
+            collection.without_itself(id, [ids[n] for n in row]) for id, row in zip(queries, found, strict=True)
+        ]
         return retrieval_metrics(rankings, list(collection.grades.values()))
 
     def _prepare(self, pairs: Pairs, scores: Scores, validation: tuple[Pairs, Scores] | None) -> Run:
@@ -147,7 +153,9 @@ class SentenceEncoder(HeadEstimator):
             raise GlotError(f"training needs at least two pairs; found {len(rows)}")
         if validation is not None:
             if len(validation) != 2 or (validation[1] is None) != (scores is None):
-                raise GlotError(f"validation must be (pairs, {'None' if scores is None else 'scores'}), like the training rows")
+                raise GlotError(
+                    f"validation must be (pairs, {'None' if scores is None else 'scores'}), like the training rows"
+                )
             if len(extra := as_pairs(validation[0], "validation", longer=scores is None)) < 2:
                 raise GlotError(f"validation needs at least two pairs; found {len(extra)}")
         objective: Objective

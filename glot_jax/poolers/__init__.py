@@ -8,7 +8,51 @@ from glot_jax.poolers.fusion import Fusion, FusionConfig
 from glot_jax.poolers.glot import Glot, GlotConfig
 from glot_jax.poolers.ilse import Cayley, CayleyConfig, DeepSet, DeepSetConfig, FullyConnected, FullyConnectedConfig
 from glot_jax.poolers.layers import LayerPooler, LayerPoolerConfig
-from glot_jax.poolers.probes import AllLayers, AllLayersConfig, BestLayerConfig, Mlp, MlpConfig, OneLayer, Weighted, WeightedConfig
+from glot_jax.poolers.probes import (
+    AllLayers,
+    AllLayersConfig,
+    BestLayerConfig,
+    Mlp,
+    MlpConfig,
+    OneLayer,
+    Weighted,
+    WeightedConfig,
+)
 from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig
 
-__all__ = ["AdaPool", "AdaPoolConfig", "AllLayers", "AllLayersConfig", "BestLayerConfig", "Cayley", "CayleyConfig", "Cls", "ClsConfig", "DWAtt", "DWAttConfig", "DeepSet", "DeepSetConfig", "FullyConnected", "FullyConnectedConfig", "Fusion", "FusionConfig", "Glot", "GlotConfig", "LayerPooler", "LayerPoolerConfig", "Max", "MaxConfig", "Mean", "MeanConfig", "Mlp", "MlpConfig", "OneLayer", "Pooler", "PoolerConfig", "TokenPooler", "TokenPoolerConfig", "Weighted", "WeightedConfig"]
+__all__ = [
+    "AdaPool",
+    "AdaPoolConfig",
+    "AllLayers",
+    "AllLayersConfig",
+    "BestLayerConfig",
+    "Cayley",
+    "CayleyConfig",
+    "Cls",
+    "ClsConfig",
+    "DWAtt",
+    "DWAttConfig",
+    "DeepSet",
+    "DeepSetConfig",
+    "FullyConnected",
+    "FullyConnectedConfig",
+    "Fusion",
+    "FusionConfig",
+    "Glot",
+    "GlotConfig",
+    "LayerPooler",
+    "LayerPoolerConfig",
+    "Max",
+    "MaxConfig",
+    "Mean",
+    "MeanConfig",
+    "Mlp",
+    "MlpConfig",
+    "OneLayer",
+    "Pooler",
+    "PoolerConfig",
+    "TokenPooler",
+    "TokenPoolerConfig",
+    "Weighted",
+    "WeightedConfig",
+]

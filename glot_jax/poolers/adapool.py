@@ -8,9 +8,9 @@ from jaxtyping import Array
 
 from glot_jax.errors import check_integer
 from glot_jax.poolers.base import Sample, Vectors
-from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig, Segments, States
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
+from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,7 +70,7 @@ class PoolerConfig:
             _CONFIGS[cls.name] = cls
 
     def reads(self, depth: int) -> tuple[int, ...]:
-        """The layers whose token states it reads, of a backbone with `depth` blocks. They are joined along the width."""
+        """The layers whose token states it reads, of a backbone with `depth` blocks. They come joined end to end."""
         return ()
 
     def candidates(self, depth: int) -> Sequence["PoolerConfig"]:

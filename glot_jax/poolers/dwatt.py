@@ -50,7 +50,9 @@ class DWAtt(LayerPooler):
         # Small keys start the attention near uniform: q·k is not scaled, and would otherwise pick one layer at random.
         self.key = nnx.Linear(_POSITION_WIDTH, hidden, use_bias=False, kernel_init=nnx.initializers.normal(), rngs=rngs)
         # One module with a leading axis of layers, which compiles once however deep the model is.
-        make_value = nnx.vmap(lambda key: nnx.Sequential(Bottleneck(hidden, nnx.Rngs(key)), _layer_norm(hidden, nnx.Rngs(key))))
+        make_value = nnx.vmap(
+            lambda key: nnx.Sequential(Bottleneck(hidden, nnx.Rngs(key)), _layer_norm(hidden, nnx.Rngs(key)))
+        )
         self.values = make_value(jax.random.split(rngs.params(), layers))
 
     def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:

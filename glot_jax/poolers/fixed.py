@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from glot_jax.poolers.base import Vectors
-from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig, Segments, States, flatten_rows, membership
+from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig, flatten_rows, membership
 
 
 class Mean(TokenPooler):

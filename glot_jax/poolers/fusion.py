@@ -95,7 +95,9 @@ class Fusion(Pooler):
         self.layers = Cayley(width, layers, rngs=rngs)
         self.output_width = self.tokens.output_width + self.layers.output_width
 
-    def __call__(self, states: States, segments: Segments, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
+    def __call__(
+        self, states: States, segments: Segments, layer_means: LayerMeans, *, key: Array | None = None
+    ) -> Vectors:
         return self.pool_batch([(states, segments)], layer_means, jnp.shape(layer_means)[0], key)
 
     def pool_batch(self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None) -> Vectors:

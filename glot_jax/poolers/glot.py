@@ -15,9 +15,9 @@ from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph
 from glot_jax.graphs.tokens import DENSE_LIMIT, tau_for_density, token_graph, token_mask, token_pairs
 from glot_jax.poolers.base import Calibrated, Sample, Vectors
-from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig, Segments, States
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
+from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig
 
 _CONVOLUTIONS = {"gat": GAT, "gcn": GCN, "gin": GIN}
 # What the paper's τ = 0.6 gives on BERT, near enough.

@@ -55,7 +55,9 @@ class FullyConnectedConfig(LayerGraphConfig):
 class LayerGraph(LayerPooler):
     """Projects each layer, passes messages, and takes the mean or sum of the layers' nodes."""
 
-    def __init__(self, width: int, layers: int, config: LayerGraphConfig, *, learn_epsilon: bool, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, width: int, layers: int, config: LayerGraphConfig, *, learn_epsilon: bool, rngs: nnx.Rngs
+    ) -> None:
         super().__init__(width, layers, config)
         self.config, self.output_width = config, (hidden := config.hidden_width)
         self.projection = Dense(width, hidden, config.dropout, rngs=rngs)

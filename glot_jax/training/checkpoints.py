@@ -1,6 +1,5 @@
 """Orbax checkpoints of a run in progress."""
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,15 +24,16 @@ class Checkpoints:
         from orbax.checkpoint import v1 as orbax
 
         leaves, tree = jax.tree.flatten(like)
-        found = orbax.load_checkpointables(saved[-1], {"arrays": leaves, "history": None})
-        return jax.tree.unflatten(tree, found["arrays"]), json.loads(found["history"]["json"])
+        found = orbax.load_checkpointables(saved[-1], {"arrays": leaves})
+        history = orbax.checkpointables_metadata(saved[-1]).custom_metadata["history"]
+        return jax.tree.unflatten(tree, found["arrays"]), history
 
     def save(self, arrays: Any, history: History) -> None:
         from orbax.checkpoint import v1 as orbax
 
         older = self._saved()
-        contents = {"arrays": jax.tree.leaves(arrays), "history": {"json": json.dumps(history)}}
-        orbax.save_checkpointables(self._folder / str(len(history)), contents, overwrite=True)
+        folder, contents = self._folder / str(len(history)), {"arrays": jax.tree.leaves(arrays)}
+        orbax.save_checkpointables(folder, contents, overwrite=True, custom_metadata={"history": history})
         for checkpoint in older:
             shutil.rmtree(checkpoint)
 

@@ -26,4 +26,7 @@ def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.nda
     """Where either side is constant there is no correlation, which counts as 0."""
     if not (np.ptp(truth) and np.ptp(cosines)):
         return {"spearman": 0.0, "pearson": 0.0}
-    return {"spearman": float(spearmanr(truth, cosines)[0]), "pearson": float(pearsonr(truth, cosines.astype(float))[0])}
+    return {
+        "spearman": float(spearmanr(truth, cosines)[0]),
+        "pearson": float(pearsonr(truth, cosines.astype(float))[0]),
+    }

@@ -134,7 +134,7 @@ def _only_true_negatives(logits: Array, queries: Array, partners: Array, candida
     paired = same(queries, queries).astype(jnp.float32) @ same(partners, candidates).astype(jnp.float32) > 0
     reversed_pair = same(queries, partners).astype(jnp.float32) @ same(queries, candidates).astype(jnp.float32) > 0
     negative = ~(paired | reversed_pair | same(queries, candidates)) & (candidates > 0)[None]
-    return jnp.where(negative | jnp.eye(*logits.shape, dtype=bool), logits, jnp.finfo(logits.dtype).min)
+    return jnp.where(negative | jnp.eye(len(queries), len(candidates), dtype=bool), logits, jnp.finfo(logits.dtype).min)
 
 
 def _unit(vectors: Array) -> Array:

@@ -11,7 +11,7 @@ _WIDEST_SQUARE, _NARROWED_WIDTH = 5120, 1024
 
 
 class ClassMap(nnx.Module):
-    """Logits from z; or, from each two slots, [z_a; z_b] ("concat") or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b] ("compare")."""
+    """Logits from z; or, for each two slots, from [z_a; z_b] or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b]."""
 
     def __init__(self, width: int, classes: int, pairs: str | None, *, rngs: nnx.Rngs) -> None:
         self.pairs, self.output_width = pairs, classes

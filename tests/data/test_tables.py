@@ -1,14 +1,15 @@
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.tables import read_labelled
+from glot_jax.data.tables import Columns, read_table
 
 CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\n'
 
 
-def read(tmp_path, content, text_column=None):
+def read(tmp_path, content, **named):
     (tmp_path / "rows.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_labelled(tmp_path / "rows.jsonl", text_column, None)
+    table = read_table(tmp_path / "rows.jsonl", Columns(**named), may_be_empty=False)
+    return table.examples(table.objective, table.holds_pairs)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,10 @@ def test_files_as_people_save_them_read_alike(tmp_path, content):
         ("text,label\nhello,a", "line 1.*one JSON object"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace('"text"', '"body"'), "no text column.*body.*--text-column"),
-        ('{"sentence": "a", "question": "b", "label": 0}', "several possible text columns"),
+        ('{"sentence": "a", "review": "b", "label": 0}', "several possible text columns"),
+        ('{"text1": "a", "text2": "b", "stars": 0}', "no label column"),
+        ('{"text1": "a", "text2": "b", "score": NaN}', "line 1: the score NaN is not a finite number"),
+        ('{"anchor": "a", "positive": "b", "negative": [3]}', "line 1: the text is 3"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, content, cause):
@@ -45,4 +49,21 @@ def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, content, cause)
 
 
 def test_a_column_can_be_named(tmp_path):
-    assert read(tmp_path, '{"Body": "a", "text": "b", "label": 0}', "body") == (["a"], [0])
+    assert read(tmp_path, '{"Body": "a", "text": "b", "label": 0}', text="body") == (["a"], [0])
+
+
+@pytest.mark.parametrize(
+    ("row", "named", "expected"),
+    [
+        ('{"Premise": "a", "Hypothesis": "b", "label": 2}', {}, ([("a", "b")], [2])),
+        ('{"sentence": "b", "question": "a", "label": "no"}', {}, ([("a", "b")], ["no"])),
+        ('{"sentence": "b", "question": "a", "label": "no"}', {"text": "sentence"}, (["b"], ["no"])),
+        ('{"text": "a", "reply": "b", "label": 1}', {"pair": "reply"}, ([("a", "b")], [1])),
+        ('{"sentence1": "a", "sentence2": "b", "label": 2.5}', {}, ([("a", "b")], [2.5])),
+        ('{"anchor": "a", "positive": "b"}', {}, ([("a", "b")], None)),
+        ('{"query": "a", "positive": "b", "negative": "c"}', {}, ([("a", "b", "c")], None)),
+        ('{"query": "a", "positive": "b", "negatives": ["c", null, "d"]}', {}, ([("a", "b", "c", "d")], None)),
+    ],
+)
+def test_pairs_are_found_by_their_columns(tmp_path, row, named, expected):
+    assert read(tmp_path, row, **named) == expected

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from glot_jax.features.batches import Batcher, deal
+from glot_jax.features.batches import Batcher, Features, deal
 from glot_jax.features.packing import pack, round_up
 
 
@@ -22,7 +22,7 @@ def test_a_batch_holds_each_texts_states_and_keeps_long_texts_apart(seed):
     generator = np.random.default_rng(seed)
     lengths = generator.integers(0, 130, 8)
     texts = [generator.normal(size=(length, 3)) for length in lengths]
-    blocks = Batcher(lengths, slots=8, long_after=100)(texts)
+    blocks = Batcher(lengths, slots=8, long_after=100)(list(map(Features, texts))).blocks
     for slot, text in enumerate(texts):
         np.testing.assert_array_equal(np.concatenate([states[segments == slot] for states, segments in blocks]), text)
         assert all((segments.shape[1] > 100) == (len(text) > 100) for _, segments in blocks if slot in segments)
@@ -42,5 +42,5 @@ def test_batches_of_a_long_tailed_corpus_come_in_few_shapes():
     generator = np.random.default_rng(0)
     lengths = generator.lognormal(3, 0.7, 5000).astype(int).clip(1, 512)
     batcher = Batcher(lengths, slots=32, long_after=512, tight=False)
-    batches = ([np.zeros((length, 1)) for length in generator.choice(lengths, 32)] for _ in range(1000))
-    assert len({batcher(texts)[0].segments.shape for texts in batches}) <= 8
+    batches = ([Features(np.zeros((length, 1))) for length in generator.choice(lengths, 32)] for _ in range(1000))
+    assert len({batcher(texts).blocks[0].segments.shape for texts in batches}) <= 8

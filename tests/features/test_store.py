@@ -27,8 +27,8 @@ Corpus(Reader(gj.Backbone.from_pretrained(sys.argv[1]), (2,), 96), sys.stdin.rea
 """
 
 
-def stored(backbone, texts=TEXTS, layers=(2,), max_length=96):
-    corpus = Corpus(Reader(backbone, layers, max_length), texts)
+def stored(backbone, texts=TEXTS, layers=(2,), max_length=96, means=False):
+    corpus = Corpus(Reader(backbone, layers, max_length, means), texts)
     corpus.store()
     return corpus
 
@@ -44,7 +44,7 @@ def start_writer(checkpoint, texts, die_at=0):
 
 def assert_holds_true_states(corpus, backbone):
     for text, layers in enumerate(backbone.hidden_states(TEXTS)):
-        assert tiny.relative_error(corpus[text], layers[2]) < 1e-5
+        assert tiny.relative_error(corpus[text].tokens, layers[2]) < 1e-5
 
 
 def test_a_second_run_loads_no_weights(checkpoint, backbone):
@@ -60,7 +60,7 @@ def test_the_key_covers_all_that_changes_a_state(checkpoint, backbone, tmp_path)
     texts = ["w1 w2 w3 w4"]
     reordered = shutil.copytree(checkpoint, tmp_path / "reordered")
     tiny.save_tokenizer(reordered, tiny.WORDS[::-1])
-    first = stored(backbone, texts)[0]
+    first = stored(backbone, texts)[0].tokens
     others = [
         stored(gj.Backbone.from_pretrained(tiny.save_checkpoint(tmp_path / "weights", seed=1)), texts),
         stored(gj.Backbone.from_pretrained(tiny.save_checkpoint(tmp_path / "config", layer_norm_eps=0.1)), texts),
@@ -70,7 +70,7 @@ def test_the_key_covers_all_that_changes_a_state(checkpoint, backbone, tmp_path)
         stored(backbone, texts, layers=(1,)),
         stored(backbone, ["w1 w2 w3 w5"]),
     ]
-    assert all(other.tokens_computed and not np.array_equal(other[0], first) for other in others)
+    assert all(other.tokens_computed and not np.array_equal(other[0].tokens, first) for other in others)
 
 
 def test_a_moved_checkpoint_and_a_repeated_text_share_entries(checkpoint, backbone, tmp_path):
@@ -84,12 +84,20 @@ def test_a_moved_checkpoint_and_a_repeated_text_share_entries(checkpoint, backbo
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_prediction_sees_the_numbers_of_training_and_stores_nothing(checkpoint, dtype):
     backbone = gj.Backbone.from_pretrained(checkpoint, dtype=dtype)
-    streamed = list(Corpus(Reader(backbone, (0, 2), 96), TEXTS).stream())
+    streamed = list(Corpus(Reader(backbone, (0, 2), 96, means=True), TEXTS).stream())
     assert not list_shelves()
-    corpus = stored(backbone, layers=(0, 2))
-    assert corpus[0].dtype.name == dtype
-    for text, states in enumerate(streamed):
-        np.testing.assert_array_equal(states, corpus[text])
+    corpus = stored(backbone, layers=(0, 2), means=True)
+    assert corpus[0].tokens.dtype.name == corpus[0].layer_means.dtype.name == dtype
+    for text, features in enumerate(streamed):
+        np.testing.assert_array_equal(features.tokens, corpus[text].tokens)
+        np.testing.assert_array_equal(features.layer_means, corpus[text].layer_means)
+
+
+def test_layer_means_are_all_that_is_kept_for_a_layer_pooler(backbone):
+    corpus = stored(backbone, layers=(), means=True)
+    assert [(shelf.layer, shelf.bytes) for shelf in list_shelves()] == [("means", len(TEXTS) * 3 * 32 * 4)]
+    for text, layers in enumerate(backbone.hidden_states(TEXTS)):
+        assert tiny.relative_error(corpus[text].layer_means, layers.mean(1)) < 1e-5
 
 
 def test_a_killed_extraction_resumes(checkpoint, backbone):

@@ -18,7 +18,7 @@ TEXTS = tiny.random_texts(5)
 BRIEF = gj.Training(max_epochs=2)
 
 
-class Gated(gj.poolers.Pooler):
+class Gated(gj.poolers.TokenPooler):
     def __init__(self, width):
         self.output_width, self.gate = width, nnx.Param(jnp.ones((1, width)))
 
@@ -27,7 +27,7 @@ class Gated(gj.poolers.Pooler):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GatedConfig(gj.poolers.PoolerConfig):
+class GatedConfig(gj.poolers.TokenPoolerConfig):
     layers: tuple[int, ...] = (0, 2)
     name = "gated"
 
@@ -48,7 +48,7 @@ def change_description(run, **entries):
     (run / "model.json").write_text(json.dumps(json.loads((run / "model.json").read_text()) | entries))
 
 
-@pytest.mark.parametrize("pooler", ["glot", "adapool", "mean", "max", "cls", GatedConfig()], ids=str)
+@pytest.mark.parametrize("pooler", ["glot", "mean", "cayley", "dwatt", "best-layer", "fusion", GatedConfig()], ids=str)
 def test_a_loaded_model_is_the_saved_one(backbone, pooler, tmp_path):
     model = gj.TextClassifier(backbone, pooler, training=BRIEF, class_weight={"bad": 2}).fit(*DATA)
     model.save(tmp_path / "first")

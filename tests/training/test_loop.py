@@ -39,7 +39,7 @@ def test_a_seed_repeats_and_another_differs(backbone):
     assert not np.allclose(probabilities(backbone, random_state=1), first)
 
 
-def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch):
+def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch, caplog):
     unbroken, epoch, started = probabilities(backbone), Run.epoch, []
 
     def interrupted_once(run, stepper, state, number):
@@ -54,6 +54,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch):
         probabilities(backbone, checkpoints=tmp_path)
     np.testing.assert_array_equal(probabilities(backbone, checkpoints=tmp_path), unbroken)
     assert started == [1, 2, 3, 3, 4]
+    assert caplog.messages == []
 
 
 def test_a_run_never_resumes_from_another_runs_checkpoint(backbone, tmp_path):

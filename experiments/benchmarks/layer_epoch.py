@@ -1,0 +1,70 @@
+"""A `cayley` epoch on Banking77's stored states, in both graph forms, beside the same model in PyTorch Geometric.
+
+Ours reads the store and averages its weights on the clock. The peer has its inputs in memory and standardised, its
+batch's edges built once, and a fused optimiser.
+"""
+
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.nn import GINConv
+
+import glot_jax as gj
+from experiments.benchmarks.timing import Inputs, ratio, take_turns
+from experiments.tasks import TASKS
+from glot_jax.graphs.layers import cayley_mask
+from glot_jax.training.loop import Run
+
+_BATCH, _HIDDEN, _DROPOUT, _ROUNDS = 64, 256, 0.1, 5
+
+
+def measure(inputs: Inputs) -> dict[str, Any]:
+    backbone, train = gj.Backbone.from_pretrained(inputs.layered), TASKS["banking77"].read(inputs.data_dir, "train")
+    works = {}
+    for form in ("jraph", "dense"):
+        config, training = gj.poolers.CayleyConfig(form=form), gj.Training(batch_size=_BATCH)
+        run, classes = gj.TextClassifier(backbone, config, training=training, progress=False)._prepare(*train)
+        run.corpus.store()
+        works[form] = _our_epoch(run)
+    times = take_turns(works | {"geometric": _geometric_epoch(run, len(classes))}, _ROUNDS)
+    speed_ups = {f"geometric_over_{form}": ratio(times["geometric"], times[form]) for form in works}
+    return {"model": inputs.layered, "seconds": {name: median(found) for name, found in times.items()}, **speed_ups}
+
+
+def _our_epoch(run: Run) -> Callable[[], None]:
+    stepper = run.stepper()
+    state = stepper.start()
+
+    def epoch() -> None:
+        nonlocal state
+        state, _ = run.epoch(stepper, state, 1)
+
+    return epoch
+
+
+def _geometric_epoch(run: Run, classes: int) -> Callable[[], float]:
+    device, nn = "cuda" if torch.cuda.is_available() else "cpu", torch.nn
+    means = torch.tensor(np.array([run.corpus[text].layer_means for text in run.train.texts.ravel()]), device=device)
+    means, labels = (means - means.mean(0)) / means.std(0), torch.tensor(run.train.targets, device=device).long()
+    _, layers, width = means.shape
+    nodes = len(mask := cayley_mask(layers))
+    edges = torch.tensor(np.hstack([np.add(np.nonzero(mask), text * nodes) for text in range(_BATCH)]), device=device)
+    convolution = GINConv(nn.Sequential(nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU()), train_eps=True)
+    modules = [nn.Linear(width, _HIDDEN), convolution, nn.LayerNorm(_HIDDEN), nn.Linear(_HIDDEN, classes)]
+    project, _, norm, classify = modules
+    optimiser = torch.optim.AdamW(nn.ModuleList(modules).to(device).parameters(), fused=True)
+
+    def epoch() -> float:
+        for rows in torch.randperm(len(means), device=device).split(_BATCH):
+            x = torch.cat([project(means[rows]), project.bias.expand(len(rows), nodes - layers, -1)], 1)
+            x = convolution(nn.functional.dropout(x.relu(), _DROPOUT).flatten(0, 1), edges[:, : len(rows) * mask.sum()])
+            vectors = nn.functional.dropout(norm(x.view(len(rows), nodes, -1)[:, :layers]), _DROPOUT).mean(1)
+            optimiser.zero_grad()
+            (loss := nn.functional.cross_entropy(classify(vectors), labels[rows])).backward()
+            optimiser.step()
+        return loss.item()
+
+    return epoch

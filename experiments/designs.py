@@ -1,0 +1,65 @@
+"""The comparisons that settle two defaults: how pairs are read, and what `fusion` is. Only `train` is ever read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import typer
+from flax import nnx
+
+import glot_jax as gj
+from experiments.records import Record
+from experiments.tasks import TASKS
+from glot_jax.poolers.base import Source
+from glot_jax.poolers.fusion import MixedGlot
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixAloneConfig(gj.poolers.FusionConfig):
+    name: ClassVar[str] = "mix-alone"
+    reads_layer_means: ClassVar[bool] = False
+
+    def build_for(self, source: Source, rngs: nnx.Rngs) -> MixedGlot:
+        return MixedGlot(source.width, len(self.reads(source.depth)), self, rngs=rngs)
+
+
+def designs(question: str, depth: int) -> dict[str, dict[str, Any]]:
+    """Each design's settings for `TextClassifier`."""
+    if question == "pairs":
+        return {way: {"pairs": way} for way in ("joint", "compare", "concat")}
+    quarters = tuple(depth * quarter // 4 for quarter in range(1, 5))
+    poolers = {
+        "mix and Cayley, dropout 0.2": gj.poolers.FusionConfig(layers=quarters, dropout=0.2),
+        "mix and Cayley, dropout 0.5": gj.poolers.FusionConfig(layers=quarters, dropout=0.5),
+        "mix alone, dropout 0.2": MixAloneConfig(layers=quarters, dropout=0.2),
+        "one layer and Cayley, dropout 0.2": gj.poolers.FusionConfig(layers=quarters[2:3], dropout=0.2),
+        "glot": "glot",
+    }
+    return {name: {"pooler": pooler} for name, pooler in poolers.items()}
+
+
+def main(
+    question: str = typer.Argument(help="pairs or fusion."),
+    task_name: str = typer.Argument(),
+    data_dir: Path = typer.Option(help="Holds a folder for the task."),
+    model: str = "google-bert/bert-base-uncased",
+    seeds: int = 1,
+    out: Path = Path("docs/results/designs"),
+) -> None:
+    task, backbone = TASKS[task_name], gj.Backbone.from_pretrained(model)
+    file = out / f"{question}-{task.name}-{Path(model).name}.json"
+    record, train = Record(file, {"model": model, "revision": backbone.revision}), task.read(data_dir, "train")
+
+    def run(settings: dict[str, Any], seed: int) -> dict[str, Any]:
+        estimator = task.estimator(backbone, seed, **settings).fit(*train)
+        best = estimator.report_["best_epoch"]
+        return {**estimator.history_[best - 1], "best_epoch": best, **estimator.report_["pooler"]}
+
+    for seed in range(seeds):
+        for name, settings in designs(question, backbone.depth).items():
+            cell = record.cell(f"{name}, seed {seed}", run, settings, seed)
+            print(f"{name}, seed {seed}:", *(f"{metric} {cell[metric]:.3f}" for metric in ("loss", *task.metrics)))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -11,6 +11,7 @@ import glot_jax as gj
 from experiments.records import Record, read_columns
 
 PLUGINS = {"plain": None, "arach": gj.Arach(-0.5), "sink": gj.SinkOffset(-0.5)}
+_PICTURED = 20
 
 
 def split_last_token(tokenizer: Any, passage: str) -> tuple[str, str]:
@@ -42,6 +43,8 @@ def main(
         logprobs, right = zip(*language_model.likelihood(prompts, endings), strict=True)
         return {"loss": -np.mean(logprobs), "right": "".join(str(int(answer)) for answer in right)}
 
+    out.parent.mkdir(parents=True, exist_ok=True)
+    gj.LanguageModel(backbone, PLUGINS["arach"]).attention(lambada[:_PICTURED]).plot(out.with_name("attention.png"))
     right = {}
     for name, plugin in PLUGINS.items():
         language_model = gj.LanguageModel(backbone, plugin)

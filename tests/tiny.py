@@ -104,3 +104,13 @@ def relative_error(found, expected):
     assert np.shape(found) == np.shape(expected)
     found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def scored_pairs(count, *, seed=0):
+    """Pairs of five words each, scored by how many places hold the same word."""
+    generator, pairs, scores = random.Random(seed), [], []
+    for _ in range(count):
+        words, score = generator.sample(WORDS, 10), generator.randint(0, 5)
+        pairs.append((" ".join(words[:5]), " ".join(words[:score] + words[5 + score :])))
+        scores.append(float(score))
+    return pairs, scores

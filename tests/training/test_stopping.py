@@ -31,3 +31,9 @@ def test_another_metric_chooses_the_epoch_and_the_loss_breaks_its_ties():
 def test_an_impossible_setting_is_named(settings):
     with pytest.raises(gj.GlotError, match=next(iter(settings))):
         gj.Training(**settings)
+
+
+def test_the_rate_is_halved_on_each_plateau():
+    stopping, losses = Stopping(gj.Training(halve_after=2), 1), [3, 2, 2, 2, 1, 1, 1, 1, 1]
+    factors = [stopping.rate_factor([{"loss": loss} for loss in losses[:done]]) for done in range(10)]
+    assert factors == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125]

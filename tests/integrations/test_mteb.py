@@ -1,0 +1,46 @@
+import mteb
+import pytest
+from datasets import Dataset, DatasetDict
+from mteb.abstasks import AbsTaskSTS
+from mteb.cache import ResultCache
+
+import glot_jax as gj
+from glot_jax.integrations.mteb import MtebEncoder
+from tests import tiny
+
+PAIRS, SCORES = tiny.scored_pairs(60, seed=1)
+
+
+class LocalSimilarity(AbsTaskSTS):
+    min_score, max_score = 0, 5
+    metadata = mteb.TaskMetadata(
+        name="LocalSimilarity",
+        description="Pairs of random words, scored by their overlap.",
+        dataset={"path": "local", "revision": "1"},
+        type="STS",
+        category="t2t",
+        eval_splits=["test"],
+        eval_langs=["eng-Latn"],
+        main_score="cosine_spearman",
+    )
+
+    def load_data(self, **options):
+        first, second = zip(*PAIRS, strict=True)
+        self.dataset = DatasetDict(test=Dataset.from_dict({"sentence1": first, "sentence2": second, "score": SCORES}))
+        self.data_loaded = True
+
+
+def test_mteb_scores_each_head_as_we_do_though_they_share_its_cache(backbone, tmp_path):
+    brief = gj.Training(max_epochs=3, learning_rate=0.01)
+    fitted = [gj.SentenceEncoder(backbone, training=brief).fit(*tiny.scored_pairs(96, seed=seed)) for seed in (2, 3)]
+    encoders = [gj.SentenceEncoder(backbone), gj.SentenceEncoder(backbone, max_length=5), *fitted]
+    results = [mteb.evaluate(MtebEncoder(one), LocalSimilarity(), cache=ResultCache(tmp_path)) for one in encoders]
+    found = [result.task_results[0].get_score() for result in results]
+    assert found == pytest.approx([encoder.score(PAIRS, SCORES) for encoder in encoders], abs=1e-3)
+    assert len(set(found)) == len(encoders)
+
+
+def test_a_saved_head_keeps_its_revision(backbone, tmp_path):
+    (encoder := gj.SentenceEncoder(backbone)).save(tmp_path / "run")
+    saved, loaded = (MtebEncoder(one).mteb_model_meta.revision for one in (encoder, gj.load(tmp_path / "run")))
+    assert saved == loaded

@@ -25,7 +25,7 @@ def test_fusion_is_glot_on_the_mix_beside_cayley():
 
 
 def test_the_store_holds_the_mixed_layers_and_the_means(backbone):
-    config = gj.poolers.FusionConfig(layers=[1, 2])
+    config = gj.poolers.FusionConfig(layers=(1, 2))
     model = gj.TextClassifier(backbone, config, training=gj.Training(max_epochs=1)).fit(*tiny.reviews(96))
     assert [shelf.layer for shelf in list_shelves()] == [1, 2, "means"]
     assert abs(model.report_["pooler"]["density"] - 0.1) < 0.02

@@ -131,4 +131,4 @@ def test_each_layer_is_standardised_at_its_own_scale_unless_switched_off():
 def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = np.asarray(dropout(jnp.ones((301, 333)), 0.25, jax.random.key(0)))
     assert ((dropped == 0).mean(), dropped.mean()) == pytest.approx((0.25, 1), abs=0.01)
-    np.testing.assert_array_equal(dropout(MEANS, 0.25, None), MEANS)
+    np.testing.assert_array_equal(dropout(jnp.array(MEANS), 0.25, None), MEANS)

@@ -38,6 +38,11 @@ class Sweep:
         helpful = [trial for trial in self.trials if trial.interval[1] < 0]
         return min(helpful, key=lambda trial: trial.perplexity).offset if helpful else None
 
+    @property
+    def best_perplexity(self) -> float:
+        """At `best_offset`, or the plain model's if there is none."""
+        return next((one.perplexity for one in self.trials if one.offset == self.best_offset), self.plain_perplexity)
+
     def __str__(self) -> str:
         lines = ["offset  perplexity   change  95% interval", f"{'plain':>6}{self.plain_perplexity:>12.2f}"]
         for trial in self.trials:

@@ -71,7 +71,10 @@ def perplexity(
         offsets = [offset] if offset else []
         found = language_model.sweep(texts, *offsets, window=window, stride=stride, max_tokens=max_tokens)
         if as_json:
-            show_result({**asdict(found), "best_offset": found.best_offset}, as_json)
+            show_result(
+                {**asdict(found), "best_offset": found.best_offset, "metrics": {"perplexity": found.best_perplexity}},
+                as_json,
+            )
         else:
             print(found)
         return

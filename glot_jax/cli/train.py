@@ -1,5 +1,6 @@
 """`glot train`."""
 
+import hashlib
 import json
 import shutil
 import time
@@ -97,6 +98,7 @@ def train(
 
     prepare_process()
     from glot_jax import Backbone, SentenceEncoder, TextClassifier, Training
+    from glot_jax.features.store import cache_root
 
     config = _pooler_config(pooler, _given(layer=layer, density=density, tau=tau, convolution=convolution))
     training = Training(
@@ -105,7 +107,7 @@ def train(
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
     kind: Any = TextClassifier if objective == "classification" else SentenceEncoder
     estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **for_classes)
-    checkpoints = out.with_name(f".{out.name}.checkpoints")
+    checkpoints = cache_root() / "checkpoints" / hashlib.sha256(bytes(out)).hexdigest()[:16]
     estimator.fit(texts, targets, validation=chosen_on, checkpoints=checkpoints).save(out)
     shutil.rmtree(checkpoints, ignore_errors=True)
 

@@ -59,7 +59,7 @@ class Table:
         if not self.holds_pairs:
             return "classification"
         is_unlabelled = self.named.label is None and not self._matching(_LABEL_COLUMNS)
-        if is_unlabelled and (self.named.negative or self._matching(["positive"])):
+        if is_unlabelled and (self.named.negative or self._matching(["positive", *_NEGATIVE_COLUMNS])):
             return "contrastive"
         column = self._find_column("label", self.named.label, _LABEL_COLUMNS)
         fractions = (

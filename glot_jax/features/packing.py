@@ -15,6 +15,7 @@ Row = list[int]
 
 def round_up(count: int, steps: int) -> int:
     """The next size on a ladder with `steps` rungs to each doubling: with 2, that is 1, 2, 3, 4, 6, 8, 12, …"""
+    count = int(count)
     rung = max(1, (1 << max(count.bit_length() - 1, 0)) // steps)
     return max(1, -(-count // rung) * rung)
 

@@ -1,5 +1,6 @@
 """A model for lm-evaluation-harness, named `glot`. Run as a module, this is the harness's own command line."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from glot_jax.arach.plugins import Plugin, named_plugin
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage
-from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.backbone import Backbone
 from glot_jax.models.language_model import LanguageModel
 from glot_jax.models.prompts import start_token
@@ -22,6 +23,7 @@ from glot_jax.models.prompts import start_token
 __all__ = ["HarnessModel"]
 
 _GENERATION_SETTINGS = ("until", "max_gen_toks", "do_sample", "temperature", "top_k", "top_p")
+_NEUTRAL_SETTINGS = [("num_beams", 1), ("repetition_penalty", 1), ("num_return_sequences", 1), ("min_p", 0)]
 
 
 @register_model("glot")
@@ -33,7 +35,8 @@ class HarnessModel(TemplateLM):
         plugin: `Arach(...)` or `SinkOffset(...)`; or "arach" or "sink", with `offset`.
         max_length: The most tokens read at once. The default is `LanguageModel`'s window, with or without a plug-in.
         batch_size: Prompts generated together. Scoring packs its own rows.
-        max_batch_size, device: The harness passes these to every model. They are unused: JAX chooses the device.
+        max_batch_size, device, trust_remote_code: The harness passes these to every model. They are unused: JAX
+            chooses the device, and no remote code is ever run.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class HarnessModel(TemplateLM):
         batch_size: int | str = "auto",
         max_batch_size: int | None = None,
         device: str | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
         super().__init__()
         if isinstance(plugin, str | None):
@@ -79,6 +83,7 @@ class HarnessModel(TemplateLM):
     def _loglikelihood_tokens(
         self, requests: Sequence[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
+        self._warn_of_cuts([len(context) + len(continuation) - 1 for _, context, continuation in requests])
         found = [
             tuple(likelihood) for likelihood in self._model._likelihoods([self._passage(*r[1:]) for r in requests])
         ]
@@ -115,16 +120,22 @@ class HarnessModel(TemplateLM):
 
     def _generate(self, contexts: list[str], task_settings: dict[str, Any]) -> list[str]:
         settings = normalize_gen_kwargs(task_settings)
-        for name in settings:
+        for name in (name for name, value in settings.items() if (name, value) not in _NEUTRAL_SETTINGS):
             check_choice("a task's generation setting", name, _GENERATION_SETTINGS)
         new_tokens = settings["max_gen_toks"]
-        check_integer("max_gen_toks", new_tokens, 0, self.max_length - 1)
+        check_integer("max_gen_toks, within max_length,", new_tokens, 0, self.max_length - 1)
         temperature = settings.get("temperature", 1.0) if settings["do_sample"] else 0
         sampler = Sampler.checked(temperature, settings.get("top_k") or None, settings.get("top_p"))
         stops = list(filter(None, handle_stop_sequences(settings["until"], eos=None)))
-        sequences = (self.tok_encode(context) or [self.prefix_token_id] for context in contexts)
+        sequences = [self.tok_encode(context) or [self.prefix_token_id] for context in contexts]
+        self._warn_of_cuts([len(ids) + new_tokens for ids in sequences])
         prompts = [np.array(ids[new_tokens - self.max_length :], np.int32) for ids in sequences]
         return self._model._generate(prompts, new_tokens, sampler, stops, self._seed, self._batch_size)
+
+    def _warn_of_cuts(self, lengths: list[int]) -> None:
+        if cut := sum(length > self.max_length for length in lengths):
+            message = f"{cut} of {len(lengths)} contexts lost their start to fit max_length, {self.max_length} tokens"
+            warnings.warn(message, GlotWarning, stacklevel=2)
 
     def _cached(self, method: str, keys: list[Any], results: list[Any]) -> list[Any]:
         for key, result in zip(keys, results, strict=True):

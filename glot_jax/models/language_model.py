@@ -21,7 +21,7 @@ from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.extraction import TokenIds, packed_calls
 from glot_jax.models.parts import BackboneLike, as_backbone
-from glot_jax.models.prompts import continuation_text, continued_prompt, cut_at_stop, prompt_ids
+from glot_jax.models.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, prompt_ids
 from glot_jax.progress import progress_bar
 
 # Attention's memory grows with the square of the window, so a longer one has to be asked for.
@@ -211,7 +211,7 @@ class LanguageModel:
         with progress_bar("Generating", len(requests), self._progress, transient=True) as advance:
             for first in range(0, len(requests), batch_size):
                 batch = requests[first : first + batch_size]
-                generated = generate(self._model, batch, sampler, seed, self.backbone._checkpoint.end_tokens())
+                generated = generate(self._model, batch, sampler, seed, end_tokens(self.backbone, stops))
                 for request, new in zip(batch, generated, strict=True):
                     texts[request.number] = cut_at_stop(continuation_text(self.backbone, request.prompt, new), stops)
                 advance(len(batch))

@@ -30,9 +30,15 @@ def continued_prompt(backbone: Backbone, prompt: str, continuation: str) -> Pass
     stripped = prompt.rstrip(" ") if continuation else prompt
     context, whole = prompt_ids(backbone, stripped), backbone._token_ids(prompt + continuation)
     if not np.array_equal(whole[: len(context)], context):
-        rest = backbone._token_ids(prompt[len(stripped) :] + continuation, special_tokens=False)
-        whole = np.concatenate([context, rest])
+        whole = np.concatenate([context, _ids_within_a_text(backbone, prompt[len(stripped) :] + continuation)])
     return Passage(whole, len(context))
+
+
+def _ids_within_a_text(backbone: Backbone, text: str) -> TokenIds:
+    """SentencePiece puts a space before a text's first word. A line break, which joins no word, takes that instead."""
+    before, whole = (backbone._token_ids(f"\n{rest}", special_tokens=False) for rest in ("", text))
+    joined = not np.array_equal(whole[: len(before)], before)
+    return backbone._token_ids(text, special_tokens=False) if joined else whole[len(before) :]
 
 
 def continuation_text(backbone: Backbone, prompt: TokenIds, new: list[int]) -> str:
@@ -42,6 +48,12 @@ def continuation_text(backbone: Backbone, prompt: TokenIds, new: list[int]) -> s
         for more in ([], new)
     )
     return whole[len(before) :]
+
+
+def end_tokens(backbone: Backbone, stops: Sequence[str]) -> list[int]:
+    """The model's own; and the special tokens among the stop strings, which decoded text does not show."""
+    added = backbone._tokenizer.added_tokens_decoder.items()
+    return backbone._checkpoint.end_tokens() + [id for id, token in added if token.special and token.content in stops]
 
 
 def cut_at_stop(text: str, stops: Sequence[str]) -> str:

@@ -25,11 +25,11 @@ def train(glot, checkpoint):
     return lambda *more: glot("train", "--model", checkpoint, "--train", "train.jsonl", "--out", "run", *more)
 
 
-def test_train_then_evaluate_predict_and_embed(glot, train, classifier):
+def test_train_then_evaluate_predict_and_embed(glot, train, classifier, store):
     trained = train("--eval", "eval.jsonl", "--max-epochs", 20, "--json").json
     assert trained["metrics"] == classifier.evaluate(TEXTS, LABELS)
     assert trained["pooler"] == {"name": "glot", **classifier.report_["pooler"]}
-    assert not list(Path().glob(".run*"))
+    assert not list((store / "checkpoints").iterdir())
     assert glot("evaluate", "run", "eval.jsonl", "--json").json["metrics"] == trained["metrics"]
 
     rows = [json.loads(line) for line in glot("predict", "run", "eval.jsonl").out.splitlines()]

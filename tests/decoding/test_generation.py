@@ -109,6 +109,15 @@ def test_a_text_ends_at_any_of_the_models_end_tokens(llama, tmp_path):
     assert gj.LanguageModel(folder).generate("w1", 30, **options).split() == words[: words.index(words[4])]
 
 
+def test_a_special_token_can_be_a_stop_string(llama, tmp_path):
+    options = {"max_new_tokens": np.int64(30), "temperature": 1.0, "seed": 3}
+    words = gj.LanguageModel(llama).generate("w1", **options).split()
+    folder, (_, tokenizer) = shutil.copytree(llama.name, tmp_path / "copy"), oracles.open_decoder(llama.name)
+    tokenizer.add_special_tokens({"extra_special_tokens": [words[4]]})
+    tokenizer.save_pretrained(folder)
+    assert gj.LanguageModel(folder).generate("w1", stop=words[4], **options).split() == words[: words.index(words[4])]
+
+
 def test_nothing_to_generate(llama):
     assert gj.LanguageModel(llama).generate([]) == []
     assert gj.LanguageModel(llama).generate("w1", 0) == ""

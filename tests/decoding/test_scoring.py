@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from transformers import LlamaTokenizer
 
 import glot_jax as gj
 from glot_jax.decoding import scoring
+from glot_jax.models.prompts import continued_prompt
 from tests import oracles, tiny
 
 
@@ -36,6 +38,15 @@ def test_a_likelihood_is_the_sum_over_the_continuation(llama):
     assert model.likelihood(["w1 w2 "], ["w3 w4"])[0].logprob == pytest.approx(expected)
     assert model.likelihood("w1 w2", "") == (0, True)
     assert model.likelihood([], []) == []
+
+
+def test_a_continuation_within_a_word_gains_no_space(tmp_path):
+    pieces = ["<s>", "</s>", "<unk>", "▁", "a", "b", "c", "\n", "▁a", "▁c", "▁ab"]
+    merges = [("▁", "a"), ("▁", "c"), ("▁a", "b")]
+    tiny.save_decoder(tmp_path, "llama")
+    LlamaTokenizer({piece: id for id, piece in enumerate(pieces)}, merges).save_pretrained(tmp_path)
+    ids, first_scored = continued_prompt(gj.Backbone.from_pretrained(tmp_path), "c a", "b")
+    assert [pieces[id] for id in ids[first_scored - 1 :]] == ["▁a", "b"]
 
 
 def test_greedy_is_true_of_the_first_choice_alone(llama):

@@ -14,7 +14,7 @@ def test_every_text_is_packed_once_and_no_row_overflows(seed):
 
 
 def test_sizes_come_from_a_ladder():
-    assert sorted({round_up(count, steps=2) for count in range(25)}) == [1, 2, 3, 4, 6, 8, 12, 16, 24]
+    assert sorted({round_up(count, steps=2) for count in np.arange(25)}) == [1, 2, 3, 4, 6, 8, 12, 16, 24]
 
 
 @pytest.mark.parametrize("seed", range(10))

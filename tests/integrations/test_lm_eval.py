@@ -18,7 +18,7 @@ TASKS = {
     "write": {
         "output_type": "generate_until",
         "doc_to_target": "good",
-        "generation_kwargs": {"until": ["w2"], "max_gen_toks": 8, "do_sample": False},
+        "generation_kwargs": {"until": ["w2"], "max_gen_toks": 8, "do_sample": False, "num_beams": 1},
     },
 }
 
@@ -51,7 +51,8 @@ def test_answers_equal_those_of_the_harness_own_model(tasks, llama):
 
 
 def test_a_plug_in_by_name_or_as_an_object(tasks, llama):
-    named = answers(tasks, "glot", f"pretrained={llama.name},plugin=arach,offset=-1")
+    with pytest.warns(gj.GlotWarning, match="contexts lost their start"):
+        named = answers(tasks, "glot", f"pretrained={llama.name},plugin=arach,offset=-1,trust_remote_code=True")
     assert named == answers(tasks, HarnessModel(llama, gj.Arach(-1)))
     row = min(range(len(ROWS)), key=lambda row: len(ROWS[row]["text"]))
     expected = gj.LanguageModel(llama, gj.Arach(-1)).likelihood(ROWS[row]["text"], " bad")

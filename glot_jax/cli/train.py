@@ -6,7 +6,7 @@ import shutil
 import time
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -14,6 +14,9 @@ from glot_jax.cli.options import AsJson, LabelColumn, NegativeColumn, PairColumn
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import prepare_process
 from glot_jax.errors import GlotError, check_choice
+
+if TYPE_CHECKING:
+    from glot_jax.data.tables import Table
 
 _OBJECTIVES = ("classification", "similarity", "contrastive")
 _POOLERS = (
@@ -82,9 +85,12 @@ def train(
     check_choice("objective", objective := objective or table.objective, _OBJECTIVES)
     texts, targets = table.examples(objective, table.holds_pairs)
     reported, chosen_on = (
-        read_table(file, columns, may_be_empty=False).examples(objective, table.holds_pairs) if file else None
-        for file in (eval_file, validation)
+        _further_examples(file, table, objective) if file else None for file in (eval_file, validation)
     )
+    if chosen_on and (chosen_on[1] is None) != (targets is None):
+        raise GlotError(
+            f"{validation} has {'no ' * (targets is not None)}scores, so it cannot validate {objective} training"
+        )
     for_classes = _given(class_weight=class_weight, pairs=pairs, shots=shots)
     if objective == "classification":
         classes = find_classes(targets)
@@ -113,6 +119,14 @@ def train(
 
     result = {"model": backbone.name, "objective": objective, **_outcome(estimator, pooler, reported)}
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
+
+
+def _further_examples(file: Path, train: "Table", objective: str) -> tuple[list[Any], Any]:
+    """A sentence encoder can be scored on pairs with or without scores, whichever it was trained on."""
+    from glot_jax.data.tables import read_table
+
+    table = read_table(file, train.named, may_be_empty=False)
+    return table.examples(objective if objective == "classification" else table.encoder_objective, train.holds_pairs)
 
 
 def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:

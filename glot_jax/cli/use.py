@@ -50,7 +50,7 @@ def evaluate(
     if _is_classifier(model := _load(folder, backbone)):
         examples = _inputs(model, table), table.labels()
     else:
-        examples = table.examples("contrastive" if table.objective == "contrastive" else "similarity", pairs=True)
+        examples = table.examples(table.encoder_objective, pairs=True)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
 

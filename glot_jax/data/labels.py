@@ -17,7 +17,7 @@ ClassWeight = Mapping[Any, float] | str | None
 
 def as_labels(labels: Iterable[Any], texts: int) -> list[Label]:
     """One label for each text: all strings, all booleans or all whole numbers."""
-    checked = [label.item() if isinstance(label, np.generic) else label for label in as_list(labels, "labels")]
+    checked = [_plain(label) for label in as_list(labels, "labels")]
     if len(checked) != texts:
         raise GlotError(f"there are {texts} texts but {len(checked)} labels")
     for index, label in enumerate(checked):
@@ -36,7 +36,7 @@ def label_fault(label: object, first: object) -> str | None:
 
 
 def as_scores(scores: Any, pairs: int) -> Float[np.ndarray, " pairs"]:
-    checked = [score.item() if isinstance(score, np.generic) else score for score in as_list(scores, "scores")]
+    checked = [_plain(score) for score in as_list(scores, "scores")]
     if len(checked) != pairs:
         raise GlotError(f"there are {pairs} pairs but {len(checked)} scores")
     for index, score in enumerate(checked):
@@ -81,6 +81,11 @@ def class_weights(
     elif setting is not None:
         raise GlotError(f'class_weight must be None, "balanced" or a weight for each label; got {setting!r}')
     return weights
+
+
+def _plain(value: Any) -> Any:
+    """An element of a NumPy, JAX or PyTorch array, as a Python value."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def _kind(label: object) -> type:

@@ -1,6 +1,7 @@
 """Finds the texts, pairs, labels and scores among a file's columns."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +25,7 @@ _PAIR_COLUMNS = (
     ("anchor", "positive"),
     ("query", "positive"),
 )
-_NEGATIVE_COLUMNS = ("negative", "negatives")
+_NEGATIVE_COLUMN = re.compile(r"negatives?(_?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,22 @@ class Table:
         return self.named.pair is not None or (self.named.text is None and bool(self._usual_pairs))
 
     @property
+    def has_labels(self) -> bool:
+        return self.named.label is not None or bool(self._matching(_LABEL_COLUMNS))
+
+    @property
+    def encoder_objective(self) -> str:
+        """How a sentence encoder is scored on these pairs."""
+        return "similarity" if self.has_labels and not self._negative_columns else "contrastive"
+
+    @property
     def objective(self) -> str:
         """What these rows are for: "classification", "similarity" or "contrastive"."""
         if not self.holds_pairs:
             return "classification"
-        is_unlabelled = self.named.label is None and not self._matching(_LABEL_COLUMNS)
-        if is_unlabelled and (self.named.negative or self._matching(["positive", *_NEGATIVE_COLUMNS])):
+        if self.named.label is None and (
+            self._negative_columns or (self._matching(["positive"]) and not self.has_labels)
+        ):
             return "contrastive"
         column = self._find_column("label", self.named.label, _LABEL_COLUMNS)
         fractions = (
@@ -77,11 +88,10 @@ class Table:
 
     def pairs_with_negatives(self) -> list[tuple[str, ...]]:
         """Each pair, followed by its hard negatives: a text, a list of them, or none."""
-        if not self.rows or (self.named.negative is None and not self._matching(_NEGATIVE_COLUMNS)):
-            return self.pairs()
-        column, found = self._find_column("negative", self.named.negative, _NEGATIVE_COLUMNS), []
+        found = []
         for pair, (line, row) in zip(self.pairs(), self.rows.items(), strict=True):
-            given = row[column] if isinstance(row.get(column), list) else [row.get(column)]
+            cells = (row.get(column) for column in self._negative_columns)
+            given = [text for cell in cells for text in (cell if isinstance(cell, list) else [cell])]
             found.append((*pair, *(self._text(line, text) for text in given if text not in (None, ""))))
         return found
 
@@ -109,6 +119,12 @@ class Table:
         if objective == "similarity":
             return self.pairs(), self.scores()
         return self.pairs() if pairs else self.texts(), self.labels()
+
+    @cached_property
+    def _negative_columns(self) -> list[str]:
+        if self.named.negative is not None:
+            return [self._find_column("negative", self.named.negative, ())]
+        return [column for column in self.columns if _NEGATIVE_COLUMN.fullmatch(_plain(column))]
 
     @property
     def _usual_pairs(self) -> list[tuple[str, str]]:

@@ -139,7 +139,7 @@ class Backbone:
         if not isinstance(texts[0], str):
             check_integer("max_length, for pairs,", limit, self._tokenizer.num_special_tokens_to_add(pair=True) + 2)
             if self._config.causal:  # Most decoders' tokenizers put nothing between the two.
-                texts = [(f"{pair[0]}\n", pair[1]) for pair in texts]
+                texts = [(pair[0], f"\n{pair[1]}") for pair in texts]
 
         def encode(chosen: Sequence[Text], most: int) -> list[tuple[list[int], list[int]]]:
             found = self._tokenizer(list(chosen), truncation=True, max_length=most, return_token_type_ids=True)

@@ -70,9 +70,10 @@ class Batcher:
         short = {slot: states for slot, states in tokens.items() if len(states) <= self._long_after}
         long = {slot: states for slot, states in tokens.items() if slot not in short}
         blocks = tuple(self._block(group) for group in (short, long) if group)
-        if not (means := [text.layer_means for text in texts if text.layer_means is not None]):
+        if not (means := {slot: text.layer_means for slot, text in enumerate(texts) if text.layer_means is not None}):
             return Batch(blocks, None)
-        return Batch(blocks, np.stack(means + [np.zeros_like(means[0])] * (self.slots - len(means))))
+        empty = np.zeros_like(next(iter(means.values())))
+        return Batch(blocks, np.stack([means.get(slot, empty) for slot in range(self.slots)]))
 
     def split(self, states: Iterable[Features]) -> Iterator[Sequence[Features]]:
         """The texts in order, as many at a time as there are slots."""

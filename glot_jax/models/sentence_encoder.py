@@ -158,15 +158,16 @@ class SentenceEncoder(HeadEstimator):
                 )
             if len(extra := as_pairs(validation[0], "validation", longer=scores is None)) < 2:
                 raise GlotError(f"validation needs at least two pairs; found {len(extra)}")
+        sizes = np.array([len(row) for row in rows + extra])
+        is_given = np.arange(sizes.max())[None] < sizes[:, None]
+        texts = np.where(is_given, np.cumsum(is_given).reshape(is_given.shape) - 1, -1)
         objective: Objective
         if scores is None:
             objective = Contrastive(bool(self.projection), training.temperature)
-            sizes = np.array([len(row) for row in rows + extra])
-            # A row with fewer negatives than others is filled up with its anchor, which its targets mark as no text.
-            corpus = self._corpus(_flat(row + row[:1] * (sizes.max() - len(row)) for row in rows + extra))
-            is_given = np.arange(sizes.max())[None] < sizes[:, None]
-            targets = ((corpus.entries.reshape(len(sizes), -1) + 1) * is_given).astype(np.int32)
-            groups = group_numbers(row[0] for row in rows)
+            if training.batch_size == 1 and sizes.max() == 2:
+                raise GlotError("contrastive training needs negatives: hard ones, or a batch_size of at least 2")
+            corpus, groups = self._corpus(_flat(rows + extra)), group_numbers(row[0] for row in rows)
+            targets = ((corpus.entries[texts] + 1) * is_given).astype(np.int32)
         else:
             objective = Similarity(bool(self.projection), training.lowest_cosine)
             known = as_scores(scores, len(rows))
@@ -175,7 +176,7 @@ class SentenceEncoder(HeadEstimator):
             every = known if validation is None else np.concatenate([known, as_scores(validation[1], len(extra))])
             targets = ((every - known.min()) / np.ptp(known)).astype(np.float32)
             corpus, groups = self._corpus(_flat(rows + extra)), group_numbers(map(frozenset, rows))
-        examples = Examples(np.arange(len(corpus)).reshape(len(targets), -1), targets, np.ones(len(targets)))
+        examples = Examples(texts, targets, np.ones(len(targets)))
         if validation is None:
             train, held_out = hold_out_groups(groups, training.held_out, seed)
         else:

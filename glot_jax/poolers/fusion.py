@@ -13,7 +13,7 @@ from glot_jax.errors import GlotError, check_number
 from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors, layer_number
 from glot_jax.poolers.dense import check_dropout, dropout, split_key
 from glot_jax.poolers.glot import Glot, GlotConfig
-from glot_jax.poolers.ilse import Cayley
+from glot_jax.poolers.ilse import Cayley, CayleyConfig
 from glot_jax.poolers.standardiser import Standardiser
 from glot_jax.poolers.tokens import Segments, States, TokenPooler
 
@@ -29,6 +29,7 @@ class FusionConfig(PoolerConfig):
     density: float = 0.1
     # Of the mixed token states.
     dropout: float = 0.2
+    standardise: bool = True
 
     name: ClassVar[str] = "fusion"
     reads_layer_means: ClassVar[bool] = True
@@ -56,7 +57,7 @@ class MixedGlot(TokenPooler):
     """
 
     def __init__(self, width: int, layers: int, config: FusionConfig, *, rngs: nnx.Rngs) -> None:
-        self.rate = config.dropout
+        self.rate, self.standardise = config.dropout, config.standardise
         self.standardiser = Standardiser(layers, width)
         self.logits = nnx.Param(jnp.zeros(layers))
         self.glot = Glot(width, GlotConfig(density=config.density, standardise=False), rngs=rngs)
@@ -72,7 +73,8 @@ class MixedGlot(TokenPooler):
         return self.glot.pool_features(dropout(mix, self.rate, key), layers.mean(2), segments, slots)
 
     def calibrate(self, sample: Sample) -> None:
-        self.standardiser.calibrate_on_tokens(sample)
+        if self.standardise:
+            self.standardiser.calibrate_on_tokens(sample)
         self.glot.calibrate([(self._standardised(states).mean(2), segments) for states, segments in sample])
 
     def tally(self, states: States, segments: Segments) -> dict[str, Array]:
@@ -92,7 +94,7 @@ class Fusion(Pooler):
         config = config or FusionConfig()
         self.mixed_layers = config.reads(layers - 1)
         self.tokens = MixedGlot(width, len(self.mixed_layers), config, rngs=rngs)
-        self.layers = Cayley(width, layers, rngs=rngs)
+        self.layers = Cayley(width, layers, CayleyConfig(standardise=config.standardise), rngs=rngs)
         self.output_width = self.tokens.output_width + self.layers.output_width
 
     def __call__(

@@ -65,7 +65,8 @@ class Run:
             if checkpoints and (saved := checkpoints.restore((state, best))):
                 (state, best), history = saved
             last_saved = -math.inf
-            while not stopping.reason(history):
+            # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
+            while not (stopping.reason(history) or (history and not best)):
                 stepper.scale_rate(stopping.rate_factor(history))
                 state, train_loss = self.epoch(stepper, state, len(history) + 1)
                 candidate = state.average if self.training.average_weights else state.weights
@@ -86,7 +87,7 @@ class Run:
             "parameters": sum(weights.size for weights in best),
             "epochs": len(history),
             "best_epoch": stopping.best_epoch(history),
-            "stopped": stopping.reason(history),
+            "stopped": stopping.reason(history) or "converged",
             "pooler": self._read(head, self._shuffled_texts[:_CALIBRATION_TEXTS]).report,
         }
         return Trained(head, history, report)
@@ -101,7 +102,8 @@ class Run:
         head.pooler.calibrate_batch([block for batch in batches for block in batch.blocks], means)
         usual_rate = self.pooler.learning_rate * self.objective.rate_factor
         if self.training.standardise and not head.pooler_has_weights:
-            head.standardiser.calibrate(self._read(head, texts, vectors=True).values)
+            if means is None:  # A pooler of layers has a standardiser and a switch of its own.
+                head.standardiser.calibrate(self._read(head, texts, vectors=True).values)
             # Adam moves each weight equally fast, and the fewer they are the further each has to go.
             usual_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
         learning_rate = self.training.learning_rate or usual_rate
@@ -133,18 +135,22 @@ class Run:
     @cached_property
     def _batcher(self) -> Batcher:
         slots = self._batch_size * self.train.texts.shape[1]
-        return Batcher(self.corpus.lengths[self.train.texts.ravel()], slots, DENSE_LIMIT)
+        return Batcher(self._lengths(self.train).ravel(), slots, DENSE_LIMIT)
 
     @cached_property
     def _shuffled_texts(self) -> np.ndarray:
-        return self.train.texts[np.concatenate(self._deal(self.train, [self.seed, 0]))].ravel()
+        texts = self.train.texts[np.concatenate(self._deal(self.train, [self.seed, 0]))]
+        return texts[texts >= 0]
+
+    def _lengths(self, examples: Examples) -> np.ndarray:
+        return self.corpus.lengths[examples.texts] * (examples.texts >= 0)
 
     def _deal(self, examples: Examples, seed: list[int]) -> list[np.ndarray]:
-        lengths = self.corpus.lengths[examples.texts].sum(1)
+        lengths = self._lengths(examples).sum(1)
         return deal(lengths, math.ceil(len(examples) / self._batch_size), np.random.default_rng(seed))
 
     def _states(self, texts: np.ndarray) -> Iterator[Features]:
-        return (self.corpus[text] for text in texts)
+        return (self.corpus[text] if text >= 0 else Features(None) for text in texts)
 
     def _read(self, head: Head, texts: np.ndarray, *, vectors: bool = False) -> Readings:
         return run_head(head, self._batcher, self._states(texts), vectors=vectors)

@@ -144,7 +144,7 @@ def _unit(vectors: Array) -> Array:
 
 @dataclass(frozen=True)
 class Examples:
-    # Indices into the corpus. In a batch, each example's texts take consecutive slots.
+    # Indices into the corpus, or −1 for an empty slot. In a batch, each example's texts take consecutive slots.
     texts: Int[np.ndarray, "examples texts_each"]
     targets: np.ndarray
     weights: Float[np.ndarray, " examples"]

@@ -27,7 +27,7 @@ class Training:
     held_out: float = 0.1
     # Score and keep a running average of the weights, which is steadier than the last step's.
     average_weights: bool = True
-    # Standardise the vectors of a pooler without weights; a linear classifier converges slowly otherwise.
+    # Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
     standardise: bool = True
     # For scored pairs: the cosine that the lowest score asks for. The highest asks for 1.
     lowest_cosine: float = 0.0

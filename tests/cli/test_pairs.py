@@ -46,6 +46,16 @@ def test_contrastive_pairs_then_retrieval(glot, train):
     assert (metrics["recall@1"], metrics["ndcg@10"]) == (0, pytest.approx(1 / np.log2(3)))
 
 
+def test_scored_pairs_evaluate_contrastive_training_but_cannot_validate_it(train):
+    rows = ({"text1": a, "text2": b, "score": score} for (a, b), score in zip(PAIRS, SCORES, strict=True))
+    Path("scored.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    metrics = train(pair_columns("anchor", "positive"), "--eval", "scored.jsonl").json["metrics"]
+    assert metrics == pytest.approx(gj.load("run").evaluate(PAIRS, SCORES))
+    assert (
+        "cannot validate contrastive" in train(pair_columns("anchor", "positive"), "--validation", "scored.jsonl").err
+    )
+
+
 def test_labelled_pairs_with_few_shots(glot, train, backbone):
     labels = [score > 2 for score in SCORES]
     expected = gj.TextClassifier(backbone, "mean", training=BRIEF, pairs="compare", shots=20).fit(PAIRS, labels)

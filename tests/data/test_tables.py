@@ -61,7 +61,8 @@ def test_a_column_can_be_named(tmp_path):
         ('{"text": "a", "reply": "b", "label": 1}', {"pair": "reply"}, ([("a", "b")], [1])),
         ('{"sentence1": "a", "sentence2": "b", "label": 2.5}', {}, ([("a", "b")], [2.5])),
         ('{"anchor": "a", "positive": "b"}', {}, ([("a", "b")], None)),
-        ('{"query": "a", "positive": "b", "negative": "c"}', {}, ([("a", "b", "c")], None)),
+        ('{"text1": "a", "text2": "b", "negative": "c", "category": "x"}', {}, ([("a", "b", "c")], None)),
+        ('{"query": "a", "positive": "b", "negative_1": "c", "negative_2": "d"}', {}, ([("a", "b", "c", "d")], None)),
         ('{"query": "a", "positive": "b", "negatives": ["c", null, "d"]}', {}, ([("a", "b", "c", "d")], None)),
     ],
 )

@@ -59,6 +59,13 @@ def test_a_joint_pair_is_read_as_transformers_reads_it():
         assert tiny.relative_error(vector, states[0].mean(0)) < 1e-4
 
 
+@pytest.mark.hub
+def test_a_decoder_keeps_the_line_break_in_a_pair_that_is_cut():
+    backbone = gj.Backbone.from_pretrained("EleutherAI/pythia-14m")
+    (ids,) = backbone._tokenize([("one two three four five six", "yes no")], 7).sequences
+    assert backbone._tokenizer.decode(ids) == "one two three four\nyes no"
+
+
 def test_only_compare_can_tell_whether_two_texts_match(backbone):
     train, test = ((pairs, [score > 2 for score in scores]) for pairs, scores in map(tiny.scored_pairs, (600, 900)))
     training = gj.Training(max_epochs=20)

@@ -1,5 +1,6 @@
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
@@ -56,7 +57,7 @@ def test_training_on_scores_beats_no_training_and_is_saved(backbone, tmp_path):
 
 def test_the_scores_range_does_not_matter(backbone):
     encoder = gj.SentenceEncoder(backbone, training=gj.Training(max_epochs=2))
-    found = [clone(encoder).fit(PAIRS, scores).encode(TEXTS) for scores in (SCORES, np.array(SCORES) * 20 - 7)]
+    found = [clone(encoder).fit(PAIRS, scores).encode(TEXTS) for scores in (SCORES, jnp.array(SCORES) * 20 - 7)]
     assert tiny.relative_error(*found) < 1e-5
 
 
@@ -69,6 +70,24 @@ def test_contrastive_training_with_some_hard_negatives_learns_to_retrieve(backbo
     )
     assert encoder.score(unseen) < 0.4
     assert encoder.fit(rows).score(unseen) > 0.7
+
+
+def test_a_row_with_many_negatives_changes_no_statistic_of_the_others(backbone):
+    rows = [PAIRS[0] + tuple(TEXTS), *PAIRS[1:8]]
+    encoder = gj.SentenceEncoder(backbone, "all-layers", projection=False).fit(rows)
+    np.testing.assert_allclose(encoder.encode([text for row in rows for text in row]).mean(0), 0, atol=1e-4)
+    assert (encoder.report_["parameters"], encoder.report_["epochs"]) == (0, 1)
+
+
+def test_contrastive_training_without_negatives_is_refused(backbone):
+    with pytest.raises(gj.GlotError, match="needs negatives"):
+        gj.SentenceEncoder(backbone, training=gj.Training(batch_size=1)).fit(PAIRS)
+
+
+def test_a_layer_pooler_that_is_told_not_to_standardise_does_not(backbone):
+    encoder = gj.SentenceEncoder(backbone, gj.poolers.AllLayersConfig(standardise=False), projection=False)
+    before = encoder.encode(TEXTS)
+    np.testing.assert_allclose(encoder.fit(PAIRS, SCORES).encode(TEXTS), before, atol=1e-6)
 
 
 def test_the_ilse_protocol_trains_no_projection_and_keeps_the_best_correlation(backbone):

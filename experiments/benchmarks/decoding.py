@@ -11,8 +11,8 @@ import glot_jax as gj
 from experiments.benchmarks.timing import Inputs, ratio, take_turns
 from experiments.records import read_columns
 
-_PLUGINS = {"plain": None, "arach": gj.Arach(), "sink": gj.SinkOffset()}
-_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 48, (1, 8), 11
+_PLUGINS = {"arach": gj.Arach(), "plain": None, "sink": gj.SinkOffset()}
+_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 20
 
 
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:

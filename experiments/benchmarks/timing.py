@@ -28,8 +28,9 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def take_turns(works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """Each work's seconds in each round, after one untimed round in which it compiles."""
-    times = [{name: seconds(work) for name, work in works.items()} for _ in range(rounds + 1)]
+    """Each work's seconds in each round, after one untimed round in which it compiles. The order alternates."""
+    orders = (list(works)[:: (-1) ** number] for number in range(rounds + 1))
+    times = [{name: seconds(works[name]) for name in order} for order in orders]
     return {name: [found[name] for found in times[1:]] for name in works}
 
 

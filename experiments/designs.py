@@ -43,6 +43,7 @@ def main(
     task_name: str = typer.Argument(),
     data_dir: Path = typer.Option(help="Holds a folder for the task."),
     model: str = "google-bert/bert-base-uncased",
+    design: list[str] = typer.Option([], help="Only these designs; by default all."),
     seeds: int = 1,
     out: Path = Path("docs/results/designs"),
 ) -> None:
@@ -57,6 +58,8 @@ def main(
 
     for seed in range(seeds):
         for name, settings in designs(question, backbone.depth).items():
+            if design and name not in design:
+                continue
             cell = record.cell(f"{name}, seed {seed}", run, settings, seed)
             print(f"{name}, seed {seed}:", *(f"{metric} {cell[metric]:.3f}" for metric in ("loss", *task.metrics)))
 

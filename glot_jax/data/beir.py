@@ -1,13 +1,14 @@
 """Retrieval collections: a folder in BEIR's layout, or rows of anchors and their positives."""
 
-import csv
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glot_jax.data.files import open_text, read_rows
+from glot_jax.data.columns import Columns
+from glot_jax.data.sheet import Sheet
+from glot_jax.data.sources import open_sheet
 from glot_jax.errors import GlotError
 
 
@@ -36,39 +37,34 @@ def read_beir(folder: Path, split: str) -> Collection:
     files = [folder / "qrels" / f"{split}.tsv", folder / f"{split}.jsonl"]
     if (judgements := next(filter(Path.is_file, files), None)) is None:
         raise GlotError(f"{folder} is not in BEIR's layout: it has neither qrels/{split}.tsv nor {split}.jsonl")
-    queries, documents = (_read_texts(folder / name) for name in ("queries.jsonl", "corpus.jsonl"))
+    parts = (folder / "queries.jsonl", folder / "corpus.jsonl", judgements)
+    return build_collection(*(open_sheet(part, Columns("query-id", "corpus-id")) for part in parts))
+
+
+def build_collection(query_rows: Sheet, corpus: Sheet, judgements: Sheet) -> Collection:
+    queries, documents = _read_texts(query_rows), _read_texts(corpus)
     grades: dict[str, dict[str, float]] = defaultdict(dict)
-    for line, row in _judgements(judgements):
-        where = f"{judgements}, line {line}"
+    for number, row in judgements.records():
+        where = judgements.where(number)
         query, document, grade = (str(_field(row, name, where)).strip() for name in ("query-id", "corpus-id", "score"))
         if query not in queries:
-            raise GlotError(f"{where}: the query {query!r:.60} is not in queries.jsonl")
+            raise GlotError(f"{where}: the query {query!r:.60} is not in {query_rows.name}")
         if not grade.removeprefix("-").replace(".", "", 1).isdecimal():
             raise GlotError(f"{where}: the score {grade!r:.60} is not a number")
         grades[query][document] = float(grade)
     # Some published collections judge a few documents that they lack; those count as never found.
     if not any(document in documents for judged in grades.values() for document in judged):
-        raise GlotError(f"{judgements} judges no document of corpus.jsonl")
+        raise GlotError(f"{judgements.name} judges no document of {corpus.name}")
     return Collection(queries, documents, grades)
 
 
-def _read_texts(path: Path) -> dict[str, str]:
+def _read_texts(sheet: Sheet) -> dict[str, str]:
     texts = {}
-    for line, row in read_rows(path):
-        where = f"{path}, line {line}"
-        if (id := str(_field(row, "_id", where))) in texts:
+    for number, row in sheet.records():
+        if (id := str(_field(row, "_id", where := sheet.where(number)))) in texts:
             raise GlotError(f"{where}: the id {id!r:.60} occurs twice")
         texts[id] = f"{row.get('title') or ''} {_field(row, 'text', where)}".strip()
     return texts
-
-
-def _judgements(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    if path.suffix == ".jsonl":
-        yield from read_rows(path)
-        return
-    with open_text(path) as file:
-        rows = csv.DictReader(file, delimiter="\t")
-        yield from ((rows.line_num, row) for row in rows if any(row.values()))
 
 
 def _field(row: dict[str, Any], name: str, where: str) -> Any:

@@ -1,39 +1,54 @@
 """Opens users' files."""
 
-import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import NamedTuple, TextIO
 
+from glot_jax.data.limits import LONGEST_ROW, row_too_long
 from glot_jax.errors import GlotError
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One JSON object on each line, in UTF-8, with that line's number. Blank lines are passed over."""
-    with open_text(path) as file:
-        yield from (
-            (line, _parse_row(text, f"{path}, line {line}")) for line, text in enumerate(file, 1) if text.strip()
-        )
+class File(NamedTuple):
+    path: Path
+    # What messages call it, which differs from the path for the copy of a pipe.
+    name: str
+
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        return cls(path, str(path))
+
+    @contextmanager
+    def text(self, newline: str | None = None) -> Iterator[TextIO]:
+        try:
+            with self.path.open(encoding="utf-8-sig", newline=newline) as stream:
+                yield stream
+        except OSError as error:
+            raise GlotError(f"cannot read {self.name}: {error.strerror}") from error
+        except UnicodeDecodeError as error:
+            raise GlotError(f"{self.name} is not UTF-8 text; save it as UTF-8 (in Excel, as CSV UTF-8)") from error
+
+    def lines(self) -> Iterator[str]:
+        """With their line ends as they are. An over-long line is refused before it is read whole."""
+        with self.text(newline="") as stream:
+            for number, line in enumerate(iter(partial(stream.readline, LONGEST_ROW + 1), ""), 1):
+                if len(line) > LONGEST_ROW:
+                    raise row_too_long(f"{self.name}, line {number},")
+                if number == 1 and "\0" in line:
+                    raise GlotError(f"{self.name} is not UTF-8 text: it holds zero bytes; save it as UTF-8")
+                yield line
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def replacing(file: Path) -> Iterator[Path]:
+    """Yields a draft to write, which takes the file's place only once it is whole."""
+    draft = file.with_name(f".draft-{os.urandom(8).hex()}")
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except OSError as error:
-        raise GlotError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise GlotError(f"{path} is not UTF-8 text; save it in that encoding") from error
-
-
-def _parse_row(text: str, where: str) -> dict[str, Any]:
-    expected = 'each line must be one JSON object, like {"text": "Fine.", "label": "good"}'
-    try:
-        row = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise GlotError(f"{where}: {error.msg.removesuffix(' at')} at character {error.colno}; {expected}") from error
-    if not isinstance(row, dict):
-        raise GlotError(f"{where}: {expected}")
-    return row
+        yield draft
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

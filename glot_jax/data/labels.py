@@ -53,7 +53,9 @@ def find_classes(labels: list[Label]) -> np.ndarray:
     classes = sorted(set(labels))
     if len(classes) < 2:
         found = f"only {classes[0]!r}" if classes else "no rows"
-        raise GlotError(f"training needs at least two classes; found {found}")
+        raise GlotError(
+            f"training needs at least two classes; found {found}; add rows of another, or check the label column"
+        )
     return np.array(classes)
 
 

@@ -1,53 +1,30 @@
-"""Finds the texts, pairs, labels and scores among a file's columns."""
+"""Finds the texts, pairs, labels and scores among a sheet's columns."""
 
 import json
-import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from glot_jax.data.files import open_text, read_rows
+from glot_jax.data import cells
+from glot_jax.data.columns import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, plain
 from glot_jax.data.labels import is_score, label_fault
-from glot_jax.errors import GlotError
+from glot_jax.data.sheet import Sheet
+from glot_jax.data.texts import checked_text
+from glot_jax.errors import GlotError, GlotWarning
 
-_TEXT_COLUMNS = ("text", "sentence", "question", "content", "review", "verse_text")
-_LABEL_COLUMNS = ("label", "class", "category", "target", "score")
-_PAIR_COLUMNS = (
-    ("sentence1", "sentence2"),
-    ("question1", "question2"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-    ("text", "text_pair"),
-    ("premise", "hypothesis"),
-    ("question", "sentence"),
-    ("anchor", "positive"),
-    ("query", "positive"),
-)
-_NEGATIVE_COLUMN = re.compile(r"negatives?(_?\d+)?")
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The columns that a user has named. The others are found by their usual names."""
-
-    text: str | None = None
-    pair: str | None = None
-    label: str | None = None
-    negative: str | None = None
+# Groups of usual names, each of which counts only if no column has a name in an earlier one.
+Names = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
-    # Each row by its line in the file.
+    sheet: Sheet
+    columns: list[str]
+    # All of the sheet's rows or a run of them, each by its number there.
     rows: dict[int, dict[str, Any]]
     named: Columns
-
-    @cached_property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for row in self.rows.values() for column in row))
 
     @property
     def holds_pairs(self) -> bool:
@@ -55,134 +32,165 @@ class Table:
         return self.named.pair is not None or (self.named.text is None and bool(self._usual_pairs))
 
     @property
-    def has_labels(self) -> bool:
-        return self.named.label is not None or bool(self._matching(_LABEL_COLUMNS))
-
-    @property
     def encoder_objective(self) -> str:
         """How a sentence encoder is scored on these pairs."""
-        return "similarity" if self.has_labels and not self._negative_columns else "contrastive"
+        has_scores = self.named.label is not None or self._matching(LABEL_NAMES[:1])
+        return "similarity" if has_scores and not self._negative_columns else "contrastive"
 
     @property
     def objective(self) -> str:
         """What these rows are for: "classification", "similarity" or "contrastive"."""
         if not self.holds_pairs:
             return "classification"
-        if self.named.label is None and (
-            self._negative_columns or (self._matching(["positive"]) and not self.has_labels)
-        ):
+        has_positives = self._negative_columns or self._matching([["positive"]])
+        if self.named.label is None and has_positives and self.encoder_objective == "contrastive":
             return "contrastive"
-        column = self._find_column("label", self.named.label, _LABEL_COLUMNS)
-        fractions = (
-            isinstance(value := row.get(column), float) and not value.is_integer() for row in self.rows.values()
-        )
-        return "similarity" if _plain(column) == "score" or any(fractions) else "classification"
+        values = self._numbers(self._labels_as_given()).values()
+        has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
+        return "similarity" if plain(self._label_column) == "score" or has_fractions else "classification"
 
-    def texts(self) -> list[str]:
-        return self._texts("text", self.named.text, _TEXT_COLUMNS)
-
-    def pairs(self) -> list[tuple[str, ...]]:
-        firsts, seconds = ([pair[side] for pair in self._usual_pairs] for side in range(2))
-        first = self._texts("text", self.named.text, firsts or _TEXT_COLUMNS)
-        return list(zip(first, self._texts("pair", self.named.pair, seconds), strict=True))
-
-    def pairs_with_negatives(self) -> list[tuple[str, ...]]:
-        """Each pair, followed by its hard negatives: a text, a list of them, or none."""
-        found = []
-        for pair, (line, row) in zip(self.pairs(), self.rows.items(), strict=True):
-            cells = (row.get(column) for column in self._negative_columns)
-            given = [text for cell in cells for text in (cell if isinstance(cell, list) else [cell])]
-            found.append((*pair, *(self._text(line, text) for text in given if text not in (None, ""))))
-        return found
-
-    def labels(self) -> list[Any]:
-        values = self._values("label", self.named.label, _LABEL_COLUMNS)
-        first = next(iter(values.values()), None)
-        for line, value in values.items():
-            if isinstance(value, str) and not value.strip():
-                raise GlotError(f"{self.path}, line {line}: the label is missing")
-            if fault := label_fault(value, first):
-                raise GlotError(f"{self.path}, line {line}: the label {_shown(value)} {fault}")
-        return list(values.values())
-
-    def scores(self) -> list[float]:
-        values = self._values("label", self.named.label, _LABEL_COLUMNS)
-        for line, value in values.items():
-            if not is_score(value):
-                raise GlotError(f"{self.path}, line {line}: the score {_shown(value)} is not a finite number")
-        return list(values.values())
-
-    def examples(self, objective: str, pairs: bool) -> tuple[list[Any], Any]:
+    def examples(self, objective: str, pairs: bool, classes: Iterable[Any] | None = None) -> tuple[list[Any], Any]:
         """What an estimator's `fit` and `evaluate` take."""
         if objective == "contrastive":
             return self.pairs_with_negatives(), None
         if objective == "similarity":
             return self.pairs(), self.scores()
-        return self.pairs() if pairs else self.texts(), self.labels()
+        return self.inputs(pairs), self.labels(classes)
+
+    def inputs(self, pairs: bool) -> list[Any]:
+        return self.pairs() if pairs else self.texts()
+
+    def texts(self) -> list[str]:
+        only_column = self.named.text is None and not self.named.header and len(self.columns) == 1
+        return self._texts("text", self.columns[0] if only_column else self.named.text, TEXT_NAMES)
+
+    def pairs(self) -> list[tuple[str, ...]]:
+        firsts, seconds = ([pair[side] for pair in self._usual_pairs] for side in range(2))
+        first = self._texts("text", self.named.text, [firsts] if firsts else TEXT_NAMES)
+        return list(zip(first, self._texts("pair", self.named.pair, [seconds]), strict=True))
+
+    def pairs_with_negatives(self) -> list[tuple[str, ...]]:
+        """Each pair, followed by its hard negatives: a text, a list of them, or none."""
+        found = []
+        for pair, (number, row) in zip(self.pairs(), self.rows.items(), strict=True):
+            given = (row.get(column) for column in self._negative_columns)
+            texts = [text for cell in given for text in (cell if isinstance(cell, list) else [cell])]
+            found.append((*pair, *(self._text(number, text) for text in texts if text not in (None, ""))))
+        return found
+
+    def labels(self, classes: Iterable[Any] | None = None) -> list[Any]:
+        """With `classes`, each label is the one of those that it spells."""
+        given = self._labels_as_given()
+        if classes is not None:
+            return self._among(list(classes), given)
+        labels = cells.as_typed_labels(given.values()) if self.sheet.typed_by_hand else list(given.values())
+        numbers = self._numbers(given)
+        for (number, value), label in zip(numbers.items(), labels, strict=True):
+            is_scored = isinstance(value, float) and not value.is_integer() and all(map(is_score, numbers.values()))
+            if fault := label_fault(value if is_scored else label, labels[0]):
+                raise GlotError(f"{self.sheet.where(number)}: the label {_shown(given[number])} {fault}")
+        self._warn_of_lookalikes(labels)
+        return labels
+
+    def scores(self) -> list[Any]:
+        scores = self._numbers(given := self._labels_as_given())
+        for number, value in scores.items():
+            if not is_score(value):
+                raise GlotError(f"{self.sheet.where(number)}: the score {_shown(value)} is not a finite number")
+        if cells.commas_may_be_thousands(given.values()):
+            number, value = next((number, value) for number, value in given.items() if "," in str(value))
+            raise GlotError(
+                f"{self.sheet.where(number)}: the comma in {value} may mark decimals or thousands; write it without"
+            )
+        return list(scores.values())
+
+    def _among(self, classes: list[Any], given: dict[int, Any]) -> list[Any]:
+        exact, alike = {label: label for label in classes}, {cells.label_key(label): label for label in classes}
+        found = []
+        for number, label in given.items():
+            known = exact.get(label) if isinstance(label, str | int | float) else None
+            if known is None and (known := alike.get(cells.label_key(label))) is None:
+                raise GlotError(
+                    f"{self.sheet.where(number)}: the label {label!r:.60} is not among the training labels "
+                    f"{classes!r:.200}; correct it, or train on rows that have it"
+                )
+            found.append(known)
+        return found
+
+    def _warn_of_lookalikes(self, labels: list[Any]) -> None:
+        seen: dict[str, Any] = {}
+        for label in dict.fromkeys(labels):
+            if (twin := seen.setdefault(cells.label_key(label), label)) != label:
+                message = f"{self.sheet.name} has the labels {twin!r} and {label!r}, which are taken as two classes"
+                warnings.warn(message, GlotWarning, stacklevel=3)
+
+    def _labels_as_given(self) -> dict[int, Any]:
+        if not self.rows:
+            return {}
+        column = self._label_column
+        for number, row in self.rows.items():
+            if cells.is_blank(label := row.get(column)) and (self.sheet.typed_by_hand or not (label or "").strip()):
+                raise self._missing(number, "label", column)
+        return {number: row[column] for number, row in self.rows.items()}
+
+    def _numbers(self, values: dict[int, Any]) -> dict[int, Any]:
+        return {number: cells.as_number(x) for number, x in values.items()} if self.sheet.typed_by_hand else values
+
+    @cached_property
+    def _label_column(self) -> str:
+        return self._find_column("label", self.named.label, LABEL_NAMES)
 
     @cached_property
     def _negative_columns(self) -> list[str]:
         if self.named.negative is not None:
             return [self._find_column("negative", self.named.negative, ())]
-        return [column for column in self.columns if _NEGATIVE_COLUMN.fullmatch(_plain(column))]
+        return [column for column in self.columns if NEGATIVE_NAME.fullmatch(plain(column))]
 
     @property
     def _usual_pairs(self) -> list[tuple[str, str]]:
-        return [pair for pair in _PAIR_COLUMNS if all(self._matching([name]) for name in pair)]
+        first, further = ([pair for pair in group if self._has(*pair)] for group in PAIR_NAMES)
+        return first or ([] if self._matching(TEXT_NAMES[:1]) else further)
 
-    def _texts(self, role: str, column: str | None, usual_names: Sequence[str]) -> list[str]:
-        return [self._text(line, value) for line, value in self._values(role, column, usual_names).items()]
-
-    def _text(self, line: int, value: object) -> str:
-        if not isinstance(value, str):
-            raise GlotError(f"{self.path}, line {line}: the text is {_shown(value)}, not a string")
-        return value
-
-    def _values(self, role: str, column: str | None, usual_names: Sequence[str]) -> dict[int, Any]:
+    def _texts(self, role: str, named: str | None, usual: Names) -> list[str]:
         if not self.rows:
-            return {}
-        column = self._find_column(role, column, usual_names)
-        for line, row in self.rows.items():
-            if row.get(column) is None:
-                raise GlotError(f"{self.path}, line {line}: the {role} is missing (column {column!r})")
-        return {line: row[column] for line, row in self.rows.items()}
+            return []
+        column = self._find_column(role, named, usual)
+        for number, row in self.rows.items():
+            if row.get(column) is None and not self.sheet.typed_by_hand:
+                raise self._missing(number, role, column)
+        return [self._text(number, row[column]) for number, row in self.rows.items()]
 
-    def _matching(self, names: Sequence[str]) -> list[str]:
-        return [column for column in self.columns if _plain(column) in names]
+    def _text(self, number: int, value: object) -> str:
+        if not isinstance(text := cells.spelled(value) if self.sheet.typed_by_hand else value, str):
+            raise GlotError(f"{self.sheet.where(number)}: the text is {_shown(value)}, not a string; put it in quotes")
+        return checked_text(text, self.sheet.where(number))
 
-    def _find_column(self, role: str, named: str | None, usual_names: Sequence[str]) -> str:
+    def _missing(self, number: int, role: str, column: str) -> GlotError:
+        cure = "fill it in or delete the row"
+        return GlotError(f"{self.sheet.where(number)}: the {role} is missing (column {column!r}); {cure}")
+
+    def _has(self, *names: str) -> bool:
+        return set(names) <= set(map(plain, self.columns))
+
+    def _matching(self, usual: Names) -> list[str]:
+        return next(filter(None, ([name for name in self.columns if plain(name) in group] for group in usual)), [])
+
+    def _find_column(self, role: str, named: str | None, usual: Names) -> str:
         if named in self.columns:
             return named
-        matches = self._matching(usual_names if named is None else [_plain(named)])
+        matches = self._matching(usual if named is None else [[plain(named)]])
         # A column named for the role itself settles it: "label" beside "category".
-        matches = [column for column in matches if _plain(column) == role] or matches
+        matches = [column for column in matches if plain(column) == role] or matches
         if len(matches) == 1:
             return matches[0]
         fault = (
             f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
         )
-        choices = ", ".join(matches or self.columns)
-        raise GlotError(f"{self.path} has {fault}; name one of {choices:.200} with --{role}-column")
-
-
-def read_table(path: Path, named: Columns, *, may_be_empty: bool = True) -> Table:
-    table = Table(path, dict(read_rows(path)), named)
-    if not (table.rows or may_be_empty):
-        raise GlotError(f"{path} has no rows")
-    return table
-
-
-def read_documents(path: Path, text_column: str | None) -> list[str]:
-    """A table's texts; or all of any other file, as one text."""
-    if text_column is not None or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        return read_table(path, Columns(text_column)).texts()
-    with open_text(path) as file:
-        return [file.read()]
-
-
-def _plain(column: str) -> str:
-    return column.strip().lower()
+        choices = ", ".join(f"{column:.40}" for column in matches or self.columns)
+        may_lack_header = self.sheet.typed_by_hand and self.named.header and not matches
+        hint = "; or, if the first row is data, pass --no-header and name columns by number" * may_lack_header
+        raise GlotError(f"{self.sheet.name} has {fault}; name one of {choices:.200} with --{role}-column{hint}")
 
 
 def _shown(value: Any) -> str:
-    return f"{json.dumps(value, ensure_ascii=False):.60}"
+    return f"{json.dumps(value, ensure_ascii=False, default=str):.60}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from glot_jax.data.limits import check_text_size
 from glot_jax.errors import GlotError
 
 # One text; or a pair, to be read as one input.
@@ -21,25 +22,25 @@ def as_list(values: Any, name: str) -> list[Any]:
 
 
 def as_texts(texts: Iterable[str]) -> list[str]:
-    return [_checked(text, f"texts[{index}]") for index, text in enumerate(as_list(texts, "texts"))]
+    return [checked_text(text, f"texts[{index}]") for index, text in enumerate(as_list(texts, "texts"))]
 
 
 def as_pairs(pairs: Any, name: str = "pairs", *, longer: bool = False) -> list[tuple[str, ...]]:
     """Rows of two texts, or of more if `longer`: from tuples, lists, or an array or table with those columns."""
     checked = []
-    for index, row in enumerate(_as_rows(pairs, name)):
+    for index, row in enumerate(as_rows(pairs, name)):
         if not _is_row(row) or len(row) < 2 or (len(row) > 2 and not longer):
             raise GlotError(f"{name}[{index}] is {row!r:.60}, not a pair of texts")
-        checked.append(tuple(_checked(text, f"{name}[{index}][{place}]") for place, text in enumerate(row)))
+        checked.append(tuple(checked_text(text, f"{name}[{index}][{place}]") for place, text in enumerate(row)))
     return checked
 
 
 def as_texts_or_pairs(texts: Any) -> Sequence[Text]:
-    rows = _as_rows(texts, "texts")
+    rows = as_rows(texts, "texts")
     return as_pairs(rows, "texts") if rows and _is_row(rows[0]) else as_texts(rows)
 
 
-def _as_rows(values: Any, name: str) -> list[Any]:
+def as_rows(values: Any, name: str) -> list[Any]:
     if getattr(values, "ndim", 1) == 2 and values.shape[1] > 1:
         return np.asarray(values, object).tolist()
     return as_list(values, name)
@@ -49,9 +50,10 @@ def _is_row(value: object) -> bool:
     return isinstance(value, tuple | list | np.ndarray)
 
 
-def _checked(text: object, where: str) -> str:
+def checked_text(text: object, where: str) -> str:
     if not isinstance(text, str):
         raise GlotError(f"{where} is {text!r:.60}, not a string")
+    check_text_size(text, where)
     try:
         text.encode()
     except UnicodeEncodeError as error:

@@ -1,7 +1,8 @@
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.tables import Columns, read_table
+from glot_jax.data.columns import Columns
+from glot_jax.data.reading import read_table
 
 CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\n'
 

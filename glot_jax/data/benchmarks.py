@@ -1,0 +1,128 @@
+"""The benchmarks of the three papers: from the hub, or from a folder that holds each as NAME/SPLIT.jsonl."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from glot_jax.data.arrow import hub_sheet
+from glot_jax.data.beir import Collection, build_collection, read_beir
+from glot_jax.data.columns import Columns
+from glot_jax.data.reading import read_table
+from glot_jax.data.sheet import Sheet
+from glot_jax.data.signal_in_noise import signal_in_noise
+from glot_jax.data.sources import open_sheet
+from glot_jax.data.tables import Table
+from glot_jax.errors import GlotError, check_choice
+
+DataDir = str | os.PathLike[str] | None
+HEAD_KINDS = ("classification", "similarity", "contrastive")
+
+_GENERATED_ROWS = {"train": 2000, "test": 500}
+
+
+class Benchmark(NamedTuple):
+    name: str
+    # None where the rows are generated.
+    hub: str | None
+    config: str | None = None
+    columns: Columns = Columns("text", label="label")
+    # One of `HEAD_KINDS`; "retrieval"; or "language", for a decoder.
+    kind: str = "classification"
+    # The split and the metric that the papers report. None where all rows are for training.
+    split: str | None = "test"
+    metric: str = "accuracy"
+    has_train: bool = True
+
+    def sheet(self, split: str, data_dir: DataDir) -> Sheet:
+        if self.hub is None:
+            check_choice("split", split, _GENERATED_ROWS)
+            return Sheet(self.name, partial(_generated, split), unit="row")
+        if data_dir is not None:
+            return open_sheet(self.file(split, data_dir), self.columns)
+        return hub_sheet(self.hub, self.config, _HUB_SPLITS.get((self.name, split), split))
+
+    def file(self, split: str, data_dir: str | os.PathLike[str]) -> Path:
+        return Path(data_dir).expanduser() / self.name / f"{split}.jsonl"
+
+    def table(self, split: str, data_dir: DataDir) -> Table:
+        if split == "train" and not self.has_train:
+            raise GlotError(f"{self.name} has no training rows; train on another task, and evaluate on this one")
+        return read_table(self.sheet(split, data_dir), self.columns, may_be_empty=False)
+
+    def collection(self, split: str, data_dir: DataDir) -> Collection:
+        if data_dir is not None:
+            return read_beir(Path(data_dir).expanduser() / self.name, split)
+        parts = (("queries", "queries"), ("corpus", "corpus"), ("default", split))
+        return build_collection(*(hub_sheet(str(self.hub), *part) for part in parts))
+
+
+def _glue(name: str, *texts: str, **settings: Any) -> Benchmark:
+    columns = Columns(texts[0], texts[1] if len(texts) > 1 else None, "label")
+    return Benchmark(name, "nyu-mll/glue", name, columns, split="validation", **settings)
+
+
+def _zero_shot(name: str) -> Benchmark:
+    columns = Columns("sentence1", "sentence2", "score")
+    return Benchmark(name, f"mteb/{name}-sts", None, columns, "similarity", metric="spearman", has_train=False)
+
+
+def _language(name: str, hub: str, config: str | None, metric: str, split: str = "test") -> Benchmark:
+    return Benchmark(name, hub, config, Columns("text"), "language", split, metric, has_train=False)
+
+
+def _contrastive(name: str, hub: str, config: str, anchor: str) -> Benchmark:
+    return Benchmark(name, hub, config, Columns(anchor, "positive"), "contrastive", None, "ndcg@10")
+
+
+_HUB_SPLITS = {("mnli", "validation"): "validation_matched", ("storycloze", "test"): "eval"}
+BENCHMARKS = {
+    benchmark.name: benchmark
+    for benchmark in (
+        _glue("cola", "sentence", metric="mcc"),
+        _glue("sst2", "sentence"),
+        _glue("stsb", "sentence1", "sentence2", kind="similarity", metric="spearman"),
+        _glue("mrpc", "sentence1", "sentence2", metric="f1"),
+        _glue("qqp", "question1", "question2", metric="f1"),
+        _glue("mnli", "premise", "hypothesis"),
+        _glue("qnli", "question", "sentence"),
+        _glue("rte", "sentence1", "sentence2"),
+        _glue("wnli", "sentence1", "sentence2"),
+        Benchmark("imdb", "stanfordnlp/imdb"),
+        Benchmark("signal_in_noise", None),
+        _contrastive("msmarco", "sentence-transformers/msmarco-bm25", "triplet", "query"),
+        _contrastive("all_nli", "sentence-transformers/all-nli", "pair", "anchor"),
+        Benchmark("scifact", "mteb/scifact", kind="retrieval", metric="ndcg@10", has_train=False),
+        Benchmark("banking77", "mteb/banking77"),
+        Benchmark("emotion", "mteb/emotion"),
+        Benchmark("mtop_domain", "mteb/MTOPDomainClassification", "en"),
+        Benchmark("mtop_intent", "mteb/MTOPIntentClassification", "en"),
+        Benchmark("poem_sentiment", "mteb/poem_sentiment", columns=Columns(label="label")),
+        *map(_zero_shot, ("sts12", "sts13", "sts14", "sts15", "sts16", "biosses", "sickr")),
+        _language("lambada", "EleutherAI/lambada_openai", "en", "accuracy"),
+        _language("books", "emozilla/pg19", None, "perplexity"),
+        _language("wikitext", "Salesforce/wikitext", "wikitext-103-raw-v1", "perplexity"),
+        _language("storycloze", "juletxara/xstory_cloze", "en", "accuracy"),
+        _language("squad", "rajpurkar/squad", None, "f1", "validation"),
+    )
+}
+
+
+def find_benchmark(name: str, kinds: tuple[str, ...]) -> Benchmark:
+    """Also by the papers' spellings, such as STS-B and PG-19."""
+    spellings = {known.replace("_", ""): known for known in BENCHMARKS} | {"pg19": "books", "wikitext103": "wikitext"}
+    name = spellings.get("".join(filter(str.isalnum, str(name).lower())), name)
+    check_choice("task", name, [known for known, benchmark in BENCHMARKS.items() if benchmark.kind in kinds])
+    return BENCHMARKS[name]
+
+
+def read_task(name: str, split: str = "train", *, data_dir: DataDir = None) -> tuple[list[Any], list[Any] | None]:
+    """A benchmark's rows, as `read_examples` gives them. They come from the hub, or from DATA_DIR/NAME/SPLIT.jsonl."""
+    benchmark = find_benchmark(name, HEAD_KINDS)
+    table = benchmark.table(split, data_dir)
+    return table.examples(benchmark.kind, table.holds_pairs)
+
+
+def _generated(split: str) -> Any:
+    rows = zip(*signal_in_noise(_GENERATED_ROWS[split], seed=int(split == "test")), strict=True)
+    return enumerate(({"text": text, "label": label} for text, label in rows), 1)

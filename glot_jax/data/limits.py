@@ -1,0 +1,16 @@
+"""The largest input that is read. Both limits lie well above the longest books."""
+
+from glot_jax.errors import GlotError
+
+# In characters.
+LONGEST_TEXT = 10_000_000
+LONGEST_ROW = 50_000_000
+
+
+def check_text_size(text: str, where: str) -> None:
+    if len(text) > LONGEST_TEXT:
+        raise GlotError(f"{where}: the text is longer than the limit of {LONGEST_TEXT:,} characters; split it")
+
+
+def row_too_long(where: str) -> GlotError:
+    return GlotError(f"{where} is longer than the limit of {LONGEST_ROW:,} characters; put each row on its own line")

@@ -1,0 +1,28 @@
+"""Rows of any format, in one shape."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+# A row's number in its source, and its values by column.
+Record = tuple[int, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    # Reads from the start at each call, one row at a time.
+    records: Callable[[], Iterator[Record]]
+    # The columns, where the format states them.
+    header: tuple[str, ...] = ()
+    # What a record's number counts.
+    unit: str = "line"
+    # Whether people type the cells, so that "1" may mean a number, and "Spam " the same as "spam".
+    typed_by_hand: bool = False
+    # Of a CSV or TSV file.
+    separator: str | None = None
+    # Of Parquet or a data set: the Arrow schema.
+    schema: Any = None
+
+    def where(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"

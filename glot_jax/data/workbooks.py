@@ -1,0 +1,49 @@
+"""Excel's xlsx."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import openpyxl
+
+from glot_jax.data.columns import Columns
+from glot_jax.data.files import File
+from glot_jax.data.grids import GridRow, grid_sheet
+from glot_jax.data.sheet import Sheet
+from glot_jax.errors import GlotError
+
+
+def workbook_sheet(file: File, named: Columns) -> Sheet:
+    """The sheet that is named; else the only visible one with a usual column; else the only one with any rows."""
+    with _opened(file) as workbook:
+        titles = [page.title for page in workbook.worksheets]
+        chosen = [page.title for page in workbook.worksheets if page.sheet_state == "visible"]
+    if named.sheet is not None:
+        chosen = [title for title in titles if title.casefold() == named.sheet.casefold()]
+    sheets = {title: grid_sheet(file.name, partial(_rows, file, title), named, None) for title in chosen}
+    names_found = {title: sum(map(named.recognises, sheet.header)) for title, sheet in sheets.items() if sheet.header}
+    best = [title for title, found in names_found.items() if min(found, 2) == min(max(names_found.values()), 2)]
+    if not sheets or len(best) > 1:
+        fault = "several sheets of rows" if best else f"no sheet {named.sheet!r}"
+        raise GlotError(f"{file.name} has {fault}; name one of {', '.join(best or titles)} with --sheet")
+    return sheets[(best or chosen)[0]]
+
+
+def _rows(file: File, title: str) -> Iterator[GridRow]:
+    with _opened(file) as workbook:
+        page = workbook[title]
+        page.reset_dimensions()  # Some programs state a smaller size than they write.
+        yield from enumerate(page.iter_rows(values_only=True), 1)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    with file.path.open("rb") as stream:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
+                workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            yield workbook
+        except Exception as error:  # A damaged file raises whatever the zip or XML reader does.
+            raise GlotError(f"{file.name} is not a readable xlsx workbook ({error}); save it again as xlsx") from error

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from glot_jax import arach, graphs, poolers
     from glot_jax.arach.plugins import Arach, SinkOffset
+    from glot_jax.data.benchmarks import read_task
+    from glot_jax.data.reading import read_examples
     from glot_jax.errors import GlotError, GlotWarning
     from glot_jax.features.backbone import Backbone
     from glot_jax.models.classifier import TextClassifier
     from glot_jax.models.language_model import LanguageModel
     from glot_jax.models.loading import load
     from glot_jax.models.sentence_encoder import SentenceEncoder
+    from glot_jax.reports.comparing import compare
     from glot_jax.training.settings import Training
 
 __version__ = "0.1.0"
@@ -26,9 +29,12 @@ __all__ = [
     "TextClassifier",
     "Training",
     "arach",
+    "compare",
     "graphs",
     "load",
     "poolers",
+    "read_examples",
+    "read_task",
 ]
 
 # Exports are lazy because importing JAX takes seconds, and `glot --help` should not.
@@ -43,7 +49,10 @@ _HOMES = {
     "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",
     "Training": "training.settings",
+    "compare": "reports.comparing",
     "load": "models.loading",
+    "read_examples": "data.reading",
+    "read_task": "data.benchmarks",
 }
 
 

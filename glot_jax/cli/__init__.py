@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from glot_jax.cli import cache, demo, language, train, use
+from glot_jax.cli import cache, compare, demo, language, stream, train, use
 from glot_jax.cli.output import show_warning
 from glot_jax.errors import GlotError
 
@@ -17,12 +17,16 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    compare.compare,
     train.train,
     use.evaluate,
-    use.predict,
-    use.embed,
+    stream.predict,
+    stream.embed,
+    use.explain,
+    use.push,
     language.generate,
     language.perplexity,
+    language.score,
     cache.cache,
 ):
     app.command()(command)

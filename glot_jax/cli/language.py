@@ -1,4 +1,4 @@
-"""The commands that run a decoder: `glot generate` and `glot perplexity`."""
+"""The commands that run a decoder: `glot generate`, `perplexity` and `score`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from glot_jax.cli.options import AsJson, TextColumn
+from glot_jax.cli.options import AsJson, DataDir, Dtype, Revision, TextColumn
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import prepare_process
 from glot_jax.errors import GlotError
@@ -16,15 +16,17 @@ if TYPE_CHECKING:
 
 Decoder = Annotated[str, Option(help="The decoder's hub name or folder.")]
 PluginName = Annotated[str | None, Option(help="arach or sink; by default the plain model.")]
-Revision = Annotated[str | None, Option(help="A hub branch, tag or commit.")]
-Dtype = Annotated[str, Option(help="float32 or bfloat16.")]
+Offset = Annotated[float | None, Option(help="The plug-in's offset; by default -0.5.")]
+Window = Annotated[int | None, Option(help="Tokens read at once; by default what the model takes, up to 2,048.")]
+Stride = Annotated[int | None, Option(help="Tokens between windows' starts; by default half a window.")]
+MaxTokens = Annotated[int | None, Option(help="Read only this many tokens of each text.")]
 
 
 def generate(
     prompt: Annotated[str, Argument(metavar="PROMPT")],
     model: Decoder,
     plugin: PluginName = None,
-    offset: Annotated[float | None, Option(help="The plug-in's offset; by default -0.5.")] = None,
+    offset: Offset = None,
     max_new_tokens: int = 40,
     temperature: Annotated[float | None, Option(help="Sample at this temperature; the default is greedy.")] = None,
     top_k: Annotated[int | None, Option(help="Sample among this many likeliest tokens.")] = None,
@@ -47,25 +49,25 @@ def generate(
 
 
 def perplexity(
-    file: Annotated[Path, Argument(metavar="FILE", help="Texts as JSON Lines (.jsonl), or one plain text in UTF-8.")],
     model: Decoder,
+    file: Annotated[
+        str | None, Argument(metavar="[FILE]", help="One plain text; or rows of texts, as for `glot predict`.")
+    ] = None,
+    task: Annotated[str | None, Option(help="books, wikitext or lambada, in place of a file.")] = None,
+    data_dir: DataDir = None,
     plugin: PluginName = None,
     offset: Annotated[list[float] | None, Option(help="By default -0.5. With --sweep it may be repeated.")] = None,
     sweep: Annotated[bool, Option("--sweep", help="Compare offsets with the plain model, and name the best.")] = False,
-    window: Annotated[
-        int | None, Option(help="Tokens read at once; by default what the model takes, up to 2,048.")
-    ] = None,
-    stride: Annotated[int | None, Option(help="Tokens between windows' starts; by default half a window.")] = None,
-    max_tokens: Annotated[int | None, Option(help="Read only this many tokens of each text.")] = None,
+    window: Window = None,
+    stride: Stride = None,
+    max_tokens: MaxTokens = None,
     text_column: TextColumn = None,
     revision: Revision = None,
     dtype: Dtype = "float32",
     as_json: AsJson = False,
 ) -> None:
     """Measure a decoder's perplexity on texts of any length, or choose a plug-in's offset on them."""
-    from glot_jax.data.tables import read_documents
-
-    texts = read_documents(file, text_column)
+    texts = _documents(file, task, data_dir, text_column)
     if sweep:
         language_model = _open(model, revision, dtype, plugin, None)
         offsets = [offset] if offset else []
@@ -83,6 +85,41 @@ def perplexity(
     language_model = _open(model, revision, dtype, plugin, offset[0] if offset else None)
     value = language_model.perplexity(texts, window=window, stride=stride, max_tokens=max_tokens)
     show_result({"texts": len(texts), "metrics": {"perplexity": value}}, as_json)
+
+
+def score(
+    model: Decoder,
+    task: Annotated[str, Option(help="lambada, books, wikitext, storycloze or squad.")],
+    data_dir: DataDir = None,
+    plugin: PluginName = None,
+    offset: Offset = None,
+    rows: Annotated[int | None, Option(help="Score a seeded sample of this many rows.")] = None,
+    shots: Annotated[int, Option(help="squad: how many answered questions come before each real one.")] = 2,
+    window: Window = None,
+    stride: Stride = None,
+    max_tokens: MaxTokens = None,
+    revision: Revision = None,
+    dtype: Dtype = "float32",
+    as_json: AsJson = False,
+) -> None:
+    """Score a decoder on one of the ARACH paper's benchmarks."""
+    outcomes = _open(model, revision, dtype, plugin, offset).evaluate(
+        task, data_dir=data_dir, rows=rows, shots=shots, window=window, stride=stride, max_tokens=max_tokens
+    )
+    show_result({"task": task, "metrics": outcomes.metrics}, as_json)
+
+
+def _documents(file: str | None, task: str | None, data_dir: Path | None, text_column: str | None) -> list[str]:
+    from glot_jax.cli.inputs import chosen_task
+    from glot_jax.data.reading import read_documents
+
+    if (benchmark := chosen_task(file, task, data_dir, ("language",))) is None:
+        return read_documents(str(file), text_column)
+    from glot_jax.models.language_tasks import checked_rows, running_texts
+
+    if benchmark.name in ("storycloze", "squad"):
+        raise GlotError(f"{benchmark.name} is not running text; use `glot score`")
+    return running_texts(benchmark.name, checked_rows(benchmark.name, benchmark.sheet("test", data_dir)))
 
 
 def _open(model: str, revision: str | None, dtype: str, plugin: str | None, offset: float | None) -> "LanguageModel":

@@ -1,16 +1,51 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-SavedModel = Annotated[Path, Argument(metavar="DIR", help="A folder that `glot train` wrote.")]
-DataFile = Annotated[Path, Argument(metavar="FILE", help="A JSON Lines file.")]
+FORMATS = "CSV, TSV, xlsx, JSON Lines, JSON, Parquet, plain lines, or hf:OWNER/NAME[/CONFIG][:SPLIT]"
+
+
+def option(panel: str, text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel)
+
+
+SavedModel = Annotated[str, Argument(metavar="DIR", help="A saved model's folder, or its hub name.")]
+DataFile = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.")]
 MovedBackbone = Annotated[str | None, Option("--model", help="Where the backbone is now, if its folder has moved.")]
-TextColumn = Annotated[str | None, Option(help="The texts' column, if its name is not an obvious one.")]
-PairColumn = Annotated[str | None, Option(help="The column of a pair's second text, likewise.")]
-NegativeColumn = Annotated[str | None, Option(help="The hard negatives' column, likewise.")]
-LabelColumn = Annotated[str | None, Option(help="The column of the labels or scores, likewise.")]
 Seed = Annotated[int, Option(help="The same seed gives the same model.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+TrainFile = Annotated[str | None, Option(help=f"Texts or pairs, with any labels or scores: {FORMATS}.")]
+EvalFile = Annotated[str | None, Option("--eval", help="Rows to report on. Nothing is chosen on them.")]
+ValidationFile = Annotated[str | None, Option(help="Rows to make choices on, instead of held-out ones.")]
+TaskName = Annotated[str | None, Option(help="A benchmark of the three papers, in place of files.")]
+DataDir = Annotated[Path | None, Option(help="Read the task from DATA_DIR/TASK/SPLIT.jsonl, not from the hub.")]
+
+TextColumn = Annotated[str | None, option("Columns", "The texts' column, if its name is not an obvious one.")]
+PairColumn = Annotated[str | None, option("Columns", "The column of a pair's second text, likewise.")]
+NegativeColumn = Annotated[str | None, option("Columns", "The hard negatives' column, likewise.")]
+LabelColumn = Annotated[str | None, option("Columns", "The column of the labels or scores, likewise.")]
+NoHeader = Annotated[bool, option("Columns", "The first row is data, and the columns are 1, 2, 3…", "--no-header")]
+SheetName = Annotated[str | None, option("Columns", "Which sheet of a workbook to read.")]
+
+BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
+Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
+Dtype = Annotated[str, option("Backbone", "float32 or bfloat16.")]
+MaxLength = Annotated[int | None, option("Backbone", "Cut texts to this many tokens; by default 512.")]
+
+Objective = Annotated[
+    str | None, option("Training", "classification, similarity or contrastive; by default what the columns imply.")
+]
+Pairs = Annotated[
+    str | None, option("Training", "How a classifier reads a pair: joint (the default), compare or concat.")
+]
+BatchSize = Annotated[int | None, option("Training", "By default 32.")]
+MaxEpochs = Annotated[int | None, option("Training", "By default, train until the held-out rows stop improving.")]
+ClassWeight = Annotated[str | None, option("Training", """balanced, or JSON such as '{"spam": 3}'.""")]
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,132 +1,94 @@
 """`glot train`."""
 
 import hashlib
-import json
 import shutil
 import time
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
-from glot_jax.cli.options import AsJson, LabelColumn, NegativeColumn, PairColumn, Seed, TextColumn
+from glot_jax.cli import options
+from glot_jax.cli.options import given, option
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import prepare_process
-from glot_jax.errors import GlotError, check_choice
+from glot_jax.errors import GlotError
 
-if TYPE_CHECKING:
-    from glot_jax.data.tables import Table
-
-_OBJECTIVES = ("classification", "similarity", "contrastive")
 _POOLERS = (
     "Of tokens: glot, adapool, mean, max, cls. "
     "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion."
 )
 
 
-def _option(panel: str, text: str) -> Any:
-    return Option(help=text, rich_help_panel=panel)
-
-
 def train(
-    model: Annotated[str, Option(help="The backbone's hub name or folder.")],
-    train: Annotated[Path, Option(help="Texts or pairs, with any labels or scores, as JSON Lines.")],
+    model: options.BackboneName,
     out: Annotated[Path, Option(help="The folder to save the model in.")],
-    eval_file: Annotated[Path | None, Option("--eval", help="Rows to report on. Nothing is chosen on them.")] = None,
-    validation: Annotated[Path | None, Option(help="Rows to choose the epoch on, instead of held-out ones.")] = None,
-    text_column: TextColumn = None,
-    pair_column: PairColumn = None,
-    label_column: LabelColumn = None,
-    negative_column: NegativeColumn = None,
-    seed: Seed = 0,
-    as_json: AsJson = False,
-    revision: Annotated[str | None, _option("Backbone", "A hub branch, tag or commit.")] = None,
-    dtype: Annotated[str, _option("Backbone", "float32 or bfloat16.")] = "float32",
-    max_length: Annotated[int | None, _option("Backbone", "Cut texts to this many tokens; by default 512.")] = None,
-    pooler: Annotated[str, _option("Pooler", _POOLERS)] = "glot",
+    train: options.TrainFile = None,
+    eval_file: options.EvalFile = None,
+    validation: options.ValidationFile = None,
+    task: options.TaskName = None,
+    data_dir: options.DataDir = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    label_column: options.LabelColumn = None,
+    negative_column: options.NegativeColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+    revision: options.Revision = None,
+    dtype: options.Dtype = "float32",
+    max_length: options.MaxLength = None,
+    pooler: Annotated[str, option("Pooler", _POOLERS)] = "glot",
     layer: Annotated[
-        int | None, _option("Pooler", "The layer to read; by default the last. 0 is the embeddings.")
+        int | None, option("Pooler", "The layer to read; by default the last. 0 is the embeddings.")
     ] = None,
     density: Annotated[
-        float | None, _option("Pooler", "glot: the share of token pairs to join; by default 0.1.")
+        float | None, option("Pooler", "glot: the share of token pairs to join; by default 0.1.")
     ] = None,
-    tau: Annotated[float | None, _option("Pooler", "glot: a fixed cosine threshold instead of a density.")] = None,
+    tau: Annotated[float | None, option("Pooler", "glot: a fixed cosine threshold instead of a density.")] = None,
     convolution: Annotated[
-        str | None, _option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
+        str | None, option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
     ] = None,
-    objective: Annotated[
-        str | None, _option("Training", "classification, similarity or contrastive; by default what the columns imply.")
-    ] = None,
-    pairs: Annotated[
-        str | None, _option("Training", "How a classifier reads a pair: joint (the default), compare or concat.")
-    ] = None,
-    shots: Annotated[int | None, _option("Training", "Use only this many rows of each class.")] = None,
-    learning_rate: Annotated[float | None, _option("Training", "By default the pooler's own.")] = None,
-    batch_size: Annotated[int | None, _option("Training", "By default 32.")] = None,
-    max_epochs: Annotated[
-        int | None, _option("Training", "By default, train until the metric stops improving.")
-    ] = None,
+    objective: options.Objective = None,
+    pairs: options.Pairs = None,
+    shots: Annotated[int | None, option("Training", "Use only this many rows of each class.")] = None,
+    learning_rate: Annotated[float | None, option("Training", "By default the pooler's own.")] = None,
+    batch_size: options.BatchSize = None,
+    max_epochs: options.MaxEpochs = None,
     metric: Annotated[
-        str | None, _option("Training", "What to stop on: loss (the default), accuracy, f1, mcc, spearman or pearson.")
+        str | None, option("Training", "What to stop on: loss (the default), accuracy, f1, mcc, spearman or pearson.")
     ] = None,
-    class_weight: Annotated[str | None, _option("Training", """balanced, or JSON such as '{"spam": 3}'.""")] = None,
+    class_weight: options.ClassWeight = None,
 ) -> None:
     """Train a classifier or a sentence encoder, and save it. The same command resumes an interrupted run."""
     started = time.perf_counter()
-    from glot_jax.data.labels import class_numbers, find_classes
-    from glot_jax.data.tables import Columns, read_table
+    from glot_jax.cli.inputs import read_inputs
+    from glot_jax.data.columns import Columns
     from glot_jax.models.folder import check_destination
 
-    out = out.expanduser().resolve()
-    check_destination(out)
-    columns = Columns(text_column, pair_column, label_column, negative_column)
-    table = read_table(train, columns, may_be_empty=False)
-    check_choice("objective", objective := objective or table.objective, _OBJECTIVES)
-    texts, targets = table.examples(objective, table.holds_pairs)
-    reported, chosen_on = (
-        _further_examples(file, table, objective) if file else None for file in (eval_file, validation)
-    )
-    if chosen_on and (chosen_on[1] is None) != (targets is None):
-        raise GlotError(
-            f"{validation} has {'no ' * (targets is not None)}scores, so it cannot validate {objective} training"
-        )
-    for_classes = _given(class_weight=class_weight, pairs=pairs, shots=shots)
-    if objective == "classification":
-        classes = find_classes(targets)
-        for rows in filter(None, (reported, chosen_on)):
-            class_numbers(rows[1], classes)
-        if pairs and not table.holds_pairs:
-            raise GlotError(f"--pairs does not apply, since {train} holds single texts; see --pair-column")
-        for_classes["class_weight"] = _class_weight(class_weight, targets)
-    elif for_classes:
-        raise GlotError(f"--{min(for_classes).replace('_', '-')} does not apply to {objective} training")
+    check_destination(out := out.expanduser().resolve())
+    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
+    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, objective)
+    for_classes = rows.classifier_settings(class_weight=class_weight, pairs=pairs, shots=shots)
 
     prepare_process()
     from glot_jax import Backbone, SentenceEncoder, TextClassifier, Training
     from glot_jax.features.store import cache_root
 
-    config = _pooler_config(pooler, _given(layer=layer, density=density, tau=tau, convolution=convolution))
+    config = _pooler_config(pooler, given(layer=layer, density=density, tau=tau, convolution=convolution))
     training = Training(
-        **_given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
+        **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
-    kind: Any = TextClassifier if objective == "classification" else SentenceEncoder
+    kind: Any = TextClassifier if rows.objective == "classification" else SentenceEncoder
     estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **for_classes)
     checkpoints = cache_root() / "checkpoints" / hashlib.sha256(bytes(out)).hexdigest()[:16]
-    estimator.fit(texts, targets, validation=chosen_on, checkpoints=checkpoints).save(out)
+    estimator.fit(*rows.train, validation=rows.validation, checkpoints=checkpoints).save(out)
+    result = {"model": backbone.name, "objective": rows.objective, **_outcome(estimator, pooler, rows.reported)}
     shutil.rmtree(checkpoints, ignore_errors=True)
-
-    result = {"model": backbone.name, "objective": objective, **_outcome(estimator, pooler, reported)}
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
-
-
-def _further_examples(file: Path, train: "Table", objective: str) -> tuple[list[Any], Any]:
-    """A sentence encoder can be scored on pairs with or without scores, whichever it was trained on."""
-    from glot_jax.data.tables import read_table
-
-    table = read_table(file, train.named, may_be_empty=False)
-    return table.examples(objective if objective == "classification" else table.encoder_objective, train.holds_pairs)
 
 
 def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:
@@ -139,10 +101,6 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
     return result | {"metrics": estimator.evaluate(*reported) if reported else {}}
 
 
-def _given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
-
-
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
     from glot_jax.poolers.base import config_class
 
@@ -150,17 +108,3 @@ def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
     if foreign := settings.keys() - {field.name for field in fields(kind)}:
         raise GlotError(f"--{min(foreign)} does not apply to the pooler {name}")
     return kind(**settings)
-
-
-def _class_weight(setting: str | None, labels: list[Any]) -> Any:
-    if setting in (None, "balanced"):
-        return setting
-    try:
-        weights = json.loads(str(setting)).items()
-    except (AttributeError, ValueError) as error:
-        raise GlotError(
-            f"""--class-weight must be balanced, or JSON such as '{{"spam": 3}}'; got {setting}"""
-        ) from error
-    # JSON's keys are strings, whatever the labels are.
-    by_name = {label if isinstance(label, str) else json.dumps(label): label for label in labels}
-    return {by_name.get(name, name): weight for name, weight in weights}

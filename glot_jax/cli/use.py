@@ -1,119 +1,101 @@
-"""The commands that use a saved model: `glot evaluate`, `predict` and `embed`."""
+"""The commands that take a saved model and no stream of rows: `glot evaluate`, `explain` and `push`."""
 
-import json
-from itertools import count
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from glot_jax.cli.options import (
-    AsJson,
-    DataFile,
-    LabelColumn,
-    MovedBackbone,
-    NegativeColumn,
-    PairColumn,
-    SavedModel,
-    TextColumn,
-)
+from glot_jax.cli import options
 from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import prepare_process
+from glot_jax.cli.runtime import is_classifier, load_model, reads_pairs
 from glot_jax.errors import GlotError
-
-if TYPE_CHECKING:
-    from glot_jax.data.tables import Table
 
 
 def evaluate(
-    folder: SavedModel,
+    folder: options.SavedModel,
     file: Annotated[
-        Path, Argument(metavar="FILE", help="A JSON Lines file; or, for retrieval, a folder in BEIR's layout.")
-    ],
-    text_column: TextColumn = None,
-    pair_column: PairColumn = None,
-    label_column: LabelColumn = None,
-    negative_column: NegativeColumn = None,
-    split: Annotated[str, Option(help="Which of a BEIR folder's judgements to use.")] = "test",
-    backbone: MovedBackbone = None,
-    as_json: AsJson = False,
+        str | None, Argument(metavar="[FILE]", help=f"{options.FORMATS}; for retrieval, a folder in BEIR's layout.")
+    ] = None,
+    task: options.TaskName = None,
+    data_dir: options.DataDir = None,
+    split: Annotated[
+        str | None, Option(help="Of a task or a BEIR folder; by default the one that is reported.")
+    ] = None,
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    label_column: options.LabelColumn = None,
+    negative_column: options.NegativeColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
 ) -> None:
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
-    from glot_jax.data.tables import Columns, read_table
+    from glot_jax.cli.inputs import chosen_task
+    from glot_jax.data.beir import read_beir
+    from glot_jax.data.benchmarks import HEAD_KINDS
+    from glot_jax.data.columns import Columns
+    from glot_jax.data.reading import read_table
+    from glot_jax.data.sources import is_saved_dataset
 
-    if file.is_dir():
-        if _is_classifier(model := _load(folder, backbone)):
-            raise GlotError(f"{file} is a folder; retrieval needs a sentence encoder, and {folder} holds a classifier")
-        show_result({"split": split, "metrics": model.evaluate_retrieval(file, split)}, as_json)
+    benchmark = chosen_task(file, task, data_dir, (*HEAD_KINDS, "retrieval"))
+    split, path = split or (benchmark and benchmark.split) or "test", Path(file or "")
+    if benchmark.kind == "retrieval" if benchmark else path.is_dir() and not is_saved_dataset(path):
+        if is_classifier(model := load_model(folder, backbone)):
+            raise GlotError(
+                f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is a classifier"
+            )
+        metrics = model._search(benchmark.collection(split, data_dir) if benchmark else read_beir(path, split))
+        show_result({"split": split, "metrics": metrics}, as_json)
         return
-    table = read_table(file, Columns(text_column, pair_column, label_column, negative_column), may_be_empty=False)
-    if _is_classifier(model := _load(folder, backbone)):
-        examples = _inputs(model, table), table.labels()
+    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
+    table = (
+        benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
+    )
+    if is_classifier(model := load_model(folder, backbone)):
+        examples = table.examples("classification", reads_pairs(model), model.classes_.tolist())
     else:
         examples = table.examples(table.encoder_objective, pairs=True)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
 
-def predict(
-    folder: SavedModel,
-    file: DataFile,
-    text_column: TextColumn = None,
-    pair_column: PairColumn = None,
-    backbone: MovedBackbone = None,
-    as_json: AsJson = False,
+def explain(
+    folder: options.SavedModel,
+    text: Annotated[str, Argument(metavar="TEXT")],
+    second: Annotated[str | None, Argument(metavar="[SECOND]", help="The second text, for a model of pairs.")] = None,
+    out: Annotated[Path | None, Option(help="Also draw it, as a .png, .svg or .pdf file.")] = None,
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Print each row as JSON Lines, with its prediction and that label's probability added, or its pair's cosine."""
-    from glot_jax.data.tables import Columns, read_table
+    """Show a text's token weights and token graph, or what each layer contributes."""
+    from rich.console import Console
 
-    table = read_table(file, Columns(text_column, pair_column))
-    if _is_classifier(model := _load(folder, backbone)):
-        probabilities = model.predict_proba(_inputs(model, table))
-        answers = {"prediction": model.classes_[probabilities.argmax(1)], "probability": probabilities.max(1)}
+    from glot_jax.pictures import check_picture_file
+
+    if out is not None:
+        check_picture_file(out)
+    if reads_pairs(model := load_model(folder, backbone)) != (second is not None):
+        raise GlotError(f"{folder} explains {'two texts' if second is None else 'one text'}; put quotes around each")
+    explanation = model.explain(text if second is None else (text, second))
+    if out is not None:
+        explanation.plot(out)
+    if as_json:
+        values: dict[str, Any] = {field.name: getattr(explanation, field.name) for field in fields(explanation)}
+        show_result({name: x.tolist() if hasattr(x, "tolist") else x for name, x in values.items()}, as_json)
+    elif (console := Console()).is_terminal:
+        console.print(explanation)
     else:
-        answers = {"similarity": model._cosines(table.pairs())}
-    added = {_free_name(name, table.columns): values.tolist() for name, values in answers.items()}
-    rows = [row | {name: added[name][number] for name in added} for number, row in enumerate(table.rows.values())]
-    for line in [{"predictions": rows}] if as_json else rows:
-        print(json.dumps(line))
+        print(explanation)
 
 
-def embed(
-    folder: SavedModel,
-    file: DataFile,
-    out: Annotated[Path, Option(help="The .npy file to write.")],
-    text_column: TextColumn = None,
-    pair_column: PairColumn = None,
-    backbone: MovedBackbone = None,
-    as_json: AsJson = False,
+def push(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A saved model's folder.")],
+    name: Annotated[str, Argument(metavar="OWNER/NAME", help="The hub repository, which is made if it is new.")],
+    public: Annotated[bool, Option("--public", help="A new repository is private unless you say this.")] = False,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Write each row's vector, in order, as a NumPy array."""
-    import numpy as np
+    """Upload a saved model and its card to the Hugging Face hub."""
+    from glot_jax.models.hub import push_folder
 
-    from glot_jax.data.tables import Columns, read_table
-
-    if out.suffix != ".npy" or out.is_dir() or not out.parent.is_dir():
-        raise GlotError(f"--out must name a .npy file in a folder that exists; got {out}")
-    table, model = read_table(file, Columns(text_column, pair_column)), _load(folder, backbone)
-    vectors = model.encode(_inputs(model, table))
-    np.save(out, vectors, allow_pickle=False)
-    show_result({"rows": len(vectors), "width": vectors.shape[1], "out": str(out)}, as_json)
-
-
-def _load(folder: Path, backbone: str | None) -> Any:
-    prepare_process()
-    from glot_jax import load
-
-    return load(folder, backbone=backbone)
-
-
-def _is_classifier(model: Any) -> bool:
-    return hasattr(model, "classes_")
-
-
-def _inputs(model: Any, table: "Table") -> list[Any]:
-    return table.pairs() if _is_classifier(model) and model._record["pairs"] else table.texts()
-
-
-def _free_name(name: str, taken: list[str]) -> str:
-    """A column of the user's is never overwritten."""
-    return name if name not in taken else next(new for n in count(2) if (new := f"{name}_{n}") not in taken)
+    show_result({"url": push_folder(folder.expanduser(), name, private=not public)}, as_json)

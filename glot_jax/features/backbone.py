@@ -179,8 +179,13 @@ class Backbone:
         return f"Backbone({self.name!r}, revision={self.revision!r}, dtype={self.dtype!r})"
 
 
+class CutTexts(GlotWarning):
+    """Its `args` are how many texts were cut, of how many, and to what length."""
+
+    def __str__(self) -> str:
+        return "{} of {} texts were cut to the length limit of {} tokens".format(*self.args)
+
+
 def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
     if cut:
-        warnings.warn(
-            f"{cut} of {total} texts were cut to the length limit of {limit} tokens", GlotWarning, stacklevel=3
-        )
+        warnings.warn(CutTexts(cut, total, limit), stacklevel=3)

@@ -14,7 +14,7 @@ from glot_jax.features.backbone import Backbone, warn_of_cut_texts
 from glot_jax.features.batches import Features
 from glot_jax.features.extraction import States, TokenIds, extract
 from glot_jax.features.shelf import KEY, Shelf
-from glot_jax.features.store import MEANS, ShelfLabel
+from glot_jax.features.store import MEANS, ShelfLabel, check_room
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
@@ -66,6 +66,7 @@ class Corpus:
         waiting = self._missing(np.sort(self._first_text))
         if not len(waiting):
             return
+        check_room(self._bytes_lacking())
         for label in self._labels:
             label.write()
         with progress_bar("Extracting states", len(waiting), self._progress) as advance:
@@ -103,6 +104,14 @@ class Corpus:
             lengths[span] = [len(ids) for ids in sequences]
             cut += newly_cut
         return keys, lengths, cut
+
+    def _bytes_lacking(self) -> int:
+        backbone, lengths = self.reader.backbone, self.lengths[self._first_text]
+        rows = (
+            np.where(shelf.present, 0, backbone.depth + 1 if label.layer == MEANS else lengths).sum(dtype=np.int64)
+            for label, shelf in zip(self._labels, self._shelves, strict=True)
+        )
+        return int(sum(rows)) * backbone.width * jnp.dtype(backbone.dtype).itemsize
 
     def _missing(self, texts: Int[np.ndarray, " texts"]) -> Int[np.ndarray, " missing"]:
         return texts[~np.all([shelf.present[self.entries[texts]] for shelf in self._shelves], axis=0)]

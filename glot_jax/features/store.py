@@ -8,7 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
+from rich.filesize import decimal
 
+from glot_jax.errors import GlotError
 from glot_jax.features.shelf import INDEX_FILE, RECORD, STATES_FILE
 
 # A new shelf format, or a change in how states are computed, takes a new number; old shelves are then never read.
@@ -57,10 +59,23 @@ def store_root() -> Path:
     return cache_root() / f"states-{_FORMAT}"
 
 
+def check_room(needed: int) -> None:
+    root = store_root()
+    if needed > (free := shutil.disk_usage(next(filter(Path.exists, (root, *root.parents)))).free):
+        raise GlotError(
+            f"the states need {decimal(needed)}, and the disk of {cache_root()} has {decimal(free)} free; "
+            "set GLOT_CACHE to a larger disk, run `glot cache --clear`, "
+            "or store less with bfloat16, shorter texts or a layer pooler"
+        )
+
+
 def list_shelves() -> list[ShelfSummary]:
     summaries = []
     for file in sorted(store_root().glob(f"*/{_LABEL_FILE}")):
-        label = ShelfLabel(**json.loads(file.read_bytes()))
+        try:
+            label = ShelfLabel(**json.loads(file.read_bytes()))
+        except (TypeError, ValueError):  # A damaged shelf must still be listed, so that it can be deleted.
+            label = ShelfLabel("unknown", "", "unknown", "unknown")
         sizes = {part.name: part.stat().st_size for part in file.parent.glob("*.bin")}
         texts = sizes.get(INDEX_FILE, 0) // RECORD.itemsize
         summaries.append(

@@ -9,8 +9,10 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 
 from glot_jax.data.labels import ClassWeight, as_labels, class_numbers, class_weights, find_classes
+from glot_jax.data.reading import inputs_of, labelled_rows
 from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.explaining.explanation import Explanation
 from glot_jax.models.estimator import Folder, HeadEstimator
 from glot_jax.models.parts import BackboneLike
 from glot_jax.poolers.base import PoolerConfig
@@ -74,7 +76,7 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
     def fit(
         self,
         texts: Inputs,
-        labels: Iterable[Any],
+        labels: Iterable[Any] | None = None,
         *,
         validation: Validation | None = None,
         checkpoints: Folder | None = None,
@@ -82,9 +84,10 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         """Stores the texts' states and trains the head on them.
 
         The epoch is chosen on `validation`, which holds texts and their labels, or else on rows held out of `texts`.
-        With a `checkpoints` folder, the same call resumes an interrupted run.
+        With a `checkpoints` folder, the same call resumes an interrupted run. A `Dataset` or `DataFrame` with the usual
+        column names needs no `labels`.
         """
-        run, classes = self._prepare(texts, labels, validation)
+        run, classes = self._prepare(*labelled_rows(texts, labels), validation)
         weight = self.class_weight
         self._fit(
             run,
@@ -109,13 +112,18 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         vectors = self._ready().read(self._inputs(texts), self.progress, vectors=True)
         return vectors.reshape(-1, 2 * vectors.shape[1]) if self._record["pairs"] in PAIR_PARTS else vectors
 
-    def evaluate(self, texts: Inputs, labels: Iterable[Any]) -> dict[str, float]:
+    def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
         """Accuracy, F1 (of the second class where there are two, else macro-averaged) and MCC."""
         self._ready()
+        texts, labels = labelled_rows(texts, labels, self._record["pairs"] is not None)
         if not (rows := as_texts_or_pairs(texts)):
             raise GlotError("there are no texts to evaluate on")
         truth = class_numbers(as_labels(labels, len(rows)), self.classes_)
         return classification_metrics(truth, self._logits(rows).argmax(1), len(self.classes_))
+
+    def explain(self, text: str | Sequence[str]) -> Explanation:
+        """Why this text, or pair, gets its label. Print it, plot it, or let a notebook show it."""
+        return self._ready().explain(self._inputs([text]), self.classes_)
 
     def _prepare(
         self, texts: Inputs, labels: Iterable[Any], validation: Validation | None = None
@@ -132,11 +140,11 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
             chosen = few_shot(targets, self.shots, seed)
             rows, targets = [rows[row] for row in chosen], targets[chosen]
         weights, given = class_weights(self.class_weight, classes, targets), len(rows)
-        inputs = _as_inputs(rows, pairs)
+        inputs = as_backbone_inputs(rows, pairs)
         if validation is not None:
             if not (extra := as_texts_or_pairs(validation[0])):
                 raise GlotError("validation holds no texts")
-            inputs += _as_inputs(extra, pairs)
+            inputs += as_backbone_inputs(extra, pairs)
             targets = np.concatenate([targets, class_numbers(as_labels(validation[1], len(extra)), classes)])
 
         corpus = self._corpus(inputs)
@@ -150,7 +158,8 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         return self._run(corpus, Classification(len(classes), pairs), examples[train], examples[held_out]), classes
 
     def _inputs(self, texts: Any) -> list[Text]:
-        return _as_inputs(as_texts_or_pairs(texts), self._record["pairs"])
+        pairs = self._record["pairs"]
+        return as_backbone_inputs(as_texts_or_pairs(inputs_of(texts, pairs is not None)), pairs)
 
     def _logits(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
         return self._ready().read(self._inputs(texts), self.progress)
@@ -168,7 +177,7 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         return model
 
 
-def _as_inputs(rows: Sequence[Text], pairs: str | None) -> list[Text]:
+def as_backbone_inputs(rows: Sequence[Text], pairs: str | None) -> list[Text]:
     """What the backbone reads, for a model that takes pairs in this way, or none."""
     if rows and isinstance(rows[0], str) != (pairs is None):
         kinds = ("single texts", "pairs of texts")

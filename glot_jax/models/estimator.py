@@ -1,6 +1,7 @@
 """What `TextClassifier` and `SentenceEncoder` share: their settings, the way to the training loop, and saving."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.features.corpus import Corpus
 from glot_jax.models import parts
 from glot_jax.models.folder import write_folder
+from glot_jax.models.hub import push_folder
 from glot_jax.models.pipeline import Pipeline, reader_for, warn_of_capped_tokens
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.training.heads import MakeTop
@@ -42,6 +44,12 @@ class HeadEstimator(BaseEstimator):
         pipeline = self._ready()
         description = {"kind": self._kind, **pipeline.describe(), **self._describe()}
         write_folder(Path(folder).expanduser(), description, parts.named_arrays(pipeline.head))
+
+    def push_to_hub(self, name: str, *, private: bool = True) -> str:
+        """Uploads what `save` writes, so that `glot_jax.load(name)` opens it. Returns the repository's address."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(folder)
+            return push_folder(Path(folder), name, private)
 
     def set_params(self, **params: Any) -> Self:
         """Also reaches into the two configs, as in `pooler__layer` and `training__learning_rate`."""

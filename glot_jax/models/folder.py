@@ -1,8 +1,7 @@
-"""A saved model's folder: `model.json`, which describes it, and the one weights file that this names."""
+"""A saved model's folder: `model.json`, which describes it, the one weights file that this names, and a card."""
 
 import hashlib
 import json
-import os
 import re
 import tempfile
 from pathlib import Path
@@ -12,11 +11,14 @@ import numpy as np
 import safetensors.numpy
 
 from glot_jax import __version__
+from glot_jax.data.files import replacing
 from glot_jax.errors import GlotError
+from glot_jax.models.card import MARK, model_card
 
 FORMAT = 1
 
-_DESCRIPTION = "model.json"
+_DESCRIPTION, _CARD = "model.json", "README.md"
+FILES = [_DESCRIPTION, _CARD, "head-*.safetensors"]
 _OWN_FILE = re.compile(r"head-[0-9a-f]{16}\.safetensors|\.draft-[0-9a-f]{16}")
 
 
@@ -48,6 +50,8 @@ def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np
     folder.mkdir(parents=True, exist_ok=True)
     _write_whole(folder / _weights_name(checksum), weights)
     _write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
+    if not (card := folder / _CARD).exists() or MARK.encode() in card.read_bytes():
+        _write_whole(card, model_card(json.loads(text)).encode())
     for path in folder.iterdir():
         if _OWN_FILE.fullmatch(path.name) and path.name != _weights_name(checksum):
             path.unlink()
@@ -55,7 +59,8 @@ def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np
 
 def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not (folder / _DESCRIPTION).is_file():
-        raise GlotError(f"{folder} is not a saved model: it has no {_DESCRIPTION}")
+        cause = f"it has no {_DESCRIPTION}" if folder.is_dir() else "there is no such folder"
+        raise GlotError(f"{folder} is not a saved model: {cause}")
     try:
         description = json.loads((folder / _DESCRIPTION).read_bytes())
         newer = description["format"] > FORMAT
@@ -73,7 +78,7 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def damaged(folder: Path, cause: object) -> GlotError:
     reason = f"{_DESCRIPTION} lacks {cause}" if isinstance(cause, KeyError) else cause
-    return GlotError(f"the saved model in {folder} is damaged: {reason}")
+    return GlotError(f"the saved model in {folder} is damaged: {reason}; copy it or train it again")
 
 
 def _holds_model(folder: Path) -> bool:
@@ -88,12 +93,8 @@ def _weights_name(checksum: str) -> str:
 
 
 def _write_whole(file: Path, data: bytes) -> None:
-    draft = file.with_name(f".draft-{os.urandom(8).hex()}")
-    with draft.open("wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+    with replacing(file) as draft:
+        draft.write_bytes(data)
 
 
 def _plain_value(value: object) -> object:

@@ -12,6 +12,7 @@ from glot_jax.arach.mass import AttentionMass
 from glot_jax.arach.plugins import Arach, Plugin
 from glot_jax.arach.sweep import FEWEST_TOKENS, Logprobs, Sweep, compare_offsets, perplexity
 from glot_jax.backbones.attention import Plain
+from glot_jax.data.benchmarks import DataDir, find_benchmark
 from glot_jax.data.texts import as_list, as_texts
 from glot_jax.decoding.generation import Request, generate
 from glot_jax.decoding.model import Model
@@ -20,6 +21,7 @@ from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.extraction import TokenIds, packed_calls
+from glot_jax.models import language_tasks as tasks
 from glot_jax.models.parts import BackboneLike, as_backbone
 from glot_jax.models.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, prompt_ids
 from glot_jax.progress import progress_bar
@@ -78,9 +80,7 @@ class LanguageModel:
         Windows start `stride` tokens apart, by default half a window. The default window is the same with and without
         a plug-in: one less than the backbone's limit, and at most 2,048.
         """
-        if not (windows := self._windows(texts, window, stride, max_tokens)):
-            raise GlotError("there is nothing to score: no text has two tokens or more")
-        return perplexity(self._logprobs(windows))
+        return perplexity(self._text_logprobs(texts, window, stride, max_tokens))
 
     def sweep(
         self,
@@ -152,6 +152,33 @@ class LanguageModel:
         found = self._generate(sequences, max_new_tokens, sampler, stops, seed, batch_size)
         return found[0] if isinstance(prompts, str) else found
 
+    def evaluate(
+        self,
+        task: str,
+        *,
+        data_dir: DataDir = None,
+        split: str | None = None,
+        rows: int | None = None,
+        window: int | None = None,
+        stride: int | None = None,
+        max_tokens: int | None = None,
+        shots: int = 2,
+        template: str = tasks.QUESTION_TEMPLATE,
+    ) -> tasks.Outcomes:
+        """Scores lambada, books, wikitext, storycloze or squad, from the hub or from DATA_DIR/TASK/SPLIT.jsonl.
+
+        `rows` takes a seeded sample. `window`, `stride` and `max_tokens` are those of `perplexity`. For SQuAD, `shots`
+        answered questions come before each real one, all in the form of `template`.
+        """
+        name = (benchmark := find_benchmark(task, ("language",))).name
+        every = tasks.checked_rows(name, benchmark.sheet(split or str(benchmark.split), data_dir))
+        if benchmark.metric == "perplexity":
+            logprobs = self._text_logprobs(tasks.running_texts(name, every, rows), window, stride, max_tokens)
+            return tasks.Outcomes({"loss": -logprobs}, {"perplexity": perplexity(logprobs)})
+        if name == "squad":
+            return tasks.answers(self, tasks.sample(every, rows), tasks.shown_answers(every, shots), template)
+        return (tasks.last_tokens if name == "lambada" else tasks.story_endings)(self, tasks.sample(every, rows))
+
     def __repr__(self) -> str:
         return f"LanguageModel({self.backbone!r}, plugin={self.plugin!r})"
 
@@ -194,6 +221,11 @@ class LanguageModel:
 
     def _logprobs(self, passages: Sequence[Passage]) -> Logprobs:
         return np.concatenate([np.zeros(0), *(scores.logprobs for scores in self._score(passages))])
+
+    def _text_logprobs(self, texts: Texts, window: int | None, stride: int | None, max_tokens: int | None) -> Logprobs:
+        if not (windows := self._windows(texts, window, stride, max_tokens)):
+            raise GlotError("there is nothing to score: no text has two tokens or more")
+        return self._logprobs(windows)
 
     def _likelihoods(self, passages: Sequence[Passage]) -> list[Likelihood]:
         return [Likelihood(float(logprobs.sum()), bool(greedy.all())) for logprobs, greedy in self._score(passages)]

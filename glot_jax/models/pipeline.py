@@ -3,20 +3,23 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
+from scipy.special import softmax
 
 from glot_jax.data.texts import Text
-from glot_jax.errors import GlotWarning
+from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.explaining import measures
+from glot_jax.explaining.explanation import Explanation
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.batches import Batcher
 from glot_jax.features.corpus import Corpus, Reader
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.models import parts
-from glot_jax.models.explanation import token_weights
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.training.heads import Head, MakeTop, build_head, run_head
 
@@ -47,11 +50,34 @@ class Pipeline:
         return corpus.tokens_computed
 
     def token_weights(self, texts: Sequence[str], progress: bool | None) -> Iterator[list[tuple[str, float]]]:
-        backbone, corpus = self.reader.backbone, Corpus(self.reader, texts, progress)
-        sequences = backbone._tokenize(texts, self.reader.max_length).sequences
-        found = token_weights(self.head.pooler, corpus, _batcher(corpus, DEFAULT_BATCH))
-        for ids, weights in zip(sequences, found, strict=True):
-            yield list(zip(backbone._tokenizer.convert_ids_to_tokens(ids.tolist()), weights.tolist(), strict=True))
+        batcher = _batcher(corpus := Corpus(self.reader, texts, progress), DEFAULT_BATCH)
+        batches = (measures.token_weights(self.head.pooler, batcher, batch) for batch in batcher.split(corpus.stream()))
+        for text, weights in zip(texts, chain.from_iterable(batches), strict=True):
+            yield list(zip(self._tokens(text), weights.tolist(), strict=True))
+
+    def explain(self, inputs: Sequence[Text], classes: np.ndarray | None = None) -> Explanation:
+        """`inputs` are one example's. Without `classes` the head is a sentence encoder's."""
+        corpus, pooler = Corpus(self.reader, inputs, progress=False), self.head.pooler
+        corpus.warn_of_cut_texts()
+        texts, batcher = list(corpus.stream()), _batcher(corpus, len(inputs))
+        (output,), by_text = run_head(self.head, batcher, texts).values, measures.token_weights(pooler, batcher, texts)
+        weights, layers = np.concatenate(by_text) / len(by_text) if by_text else None, None
+        if self.reader.means:
+            lost = measures.cosine_lost if classes is None else measures.log_odds_lost
+            layers = lost(output, measures.outputs_without_each_layer(self.head, batcher, texts))
+        elif weights is None and corpus.lengths.any():
+            raise GlotError(f"the pooler {self.pooler.name} has nothing to show; give it a token_weights method")
+        tokens = [token for text in inputs for token in self._tokens(text)]
+        answer = () if classes is None else (classes[output.argmax()].item(), float(softmax(output).max()))
+        return Explanation(tokens, weights, measures.token_edges(pooler, texts), layers, *answer)
+
+    def _tokens(self, text: Text) -> list[str]:
+        """As people read them. White space, and a piece of a character, keep the tokenizer's own name."""
+        tokenizer = self.reader.backbone._tokenizer
+        ids = self.reader.backbone._tokenize([text], self.reader.max_length).sequences[0].tolist()
+        pieces = zip((tokenizer.decode([id]).strip() for id in ids), tokenizer.convert_ids_to_tokens(ids), strict=True)
+        names = (piece if piece and piece.isprintable() and "\ufffd" not in piece else name for piece, name in pieces)
+        return [name if name.isprintable() else ascii(name)[1:-1] for name in names]
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -11,8 +11,10 @@ from sklearn.exceptions import NotFittedError
 
 from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
+from glot_jax.data.reading import inputs_of, scored_rows
 from glot_jax.data.texts import as_pairs, as_texts
 from glot_jax.errors import GlotError, check_integer
+from glot_jax.explaining.explanation import Explanation
 from glot_jax.models.estimator import Folder, HeadEstimator
 from glot_jax.models.parts import BackboneLike, as_backbone
 from glot_jax.models.pipeline import DEFAULT_BATCH, Pipeline, reader_for
@@ -82,7 +84,7 @@ class SentenceEncoder(HeadEstimator):
         Without scores, training is contrastive: each row is an anchor, its positive, and then any hard negatives.
         `validation` holds pairs and their scores, or None for those. It and `checkpoints` are as in `TextClassifier`.
         """
-        self._fit(self._prepare(pairs, scores, validation), checkpoints, projection=bool(self.projection))
+        self._fit(self._prepare(*scored_rows(pairs, scores), validation), checkpoints, projection=bool(self.projection))
         return self
 
     def encode(
@@ -95,7 +97,7 @@ class SentenceEncoder(HeadEstimator):
     ) -> Float[np.ndarray, "*texts width"]:
         """A vector for each text; a string gives one vector. `normalise` makes their lengths 1."""
         check_integer("batch_size", batch_size, 1)
-        checked = as_texts([texts] if isinstance(texts, str) else texts)
+        checked = as_texts([texts] if isinstance(texts, str) else inputs_of(texts, pairs=False))
         vectors = self._ready().read(checked, self.progress if progress is None else progress, batch_size=batch_size)
         vectors = _unit(vectors) if normalise else vectors
         return vectors[0] if isinstance(texts, str) else vectors
@@ -115,6 +117,7 @@ class SentenceEncoder(HeadEstimator):
 
         Without scores: nDCG@10 and recall, as each anchor looks for its positive among all positives and negatives.
         """
+        pairs, scores = scored_rows(pairs, scores)
         if not (rows := as_pairs(pairs, longer=scores is None)):
             raise GlotError("there are no pairs to evaluate on")
         if scores is None:
@@ -129,21 +132,25 @@ class SentenceEncoder(HeadEstimator):
         """nDCG@10, and recall at 1, 10 and 100, on a collection in BEIR's layout."""
         return self._search(read_beir(Path(folder).expanduser(), split))
 
+    def explain(self, text: str) -> Explanation:
+        """What this text's vector is made of. Print it, plot it, or let a notebook show it."""
+        return self._ready().explain(as_texts([text]))
+
     def _cosines(self, pairs: Pairs) -> Float[np.ndarray, " pairs"]:
         units = self.encode(_flat(pairs), normalise=True)
         return np.sum(units[::2] * units[1::2], axis=1)
 
     def _search(self, collection: Collection) -> dict[str, float]:
+        return retrieval_metrics(self._rankings(collection), list(collection.grades.values()))
+
+    def _rankings(self, collection: Collection) -> list[list[str]]:
         queries, ids, texts = list(collection.grades), list(collection.documents), list(collection.documents.values())
         starts = range(0, len(texts), _DOCUMENTS_AT_ONCE)
         chunks = (self.encode(texts[first : first + _DOCUMENTS_AT_ONCE], normalise=True) for first in starts)
         found = nearest(
             self.encode([collection.queries[id] for id in queries], normalise=True), chunks, DEEPEST_RANK + 1
         )
-        rankings = [
-            collection.without_itself(id, [ids[n] for n in row]) for id, row in zip(queries, found, strict=True)
-        ]
-        return retrieval_metrics(rankings, list(collection.grades.values()))
+        return [collection.without_itself(id, [ids[n] for n in row]) for id, row in zip(queries, found, strict=True)]
 
     def _prepare(self, pairs: Pairs, scores: Scores, validation: tuple[Pairs, Scores] | None) -> Run:
         """Checks all input before any long work, and returns the run to make."""
@@ -162,11 +169,12 @@ class SentenceEncoder(HeadEstimator):
         is_given = np.arange(sizes.max())[None] < sizes[:, None]
         texts = np.where(is_given, np.cumsum(is_given).reshape(is_given.shape) - 1, -1)
         objective: Objective
+        corpus = self._corpus(_flat(rows + extra))
         if scores is None:
             objective = Contrastive(bool(self.projection), training.temperature)
             if training.batch_size == 1 and sizes.max() == 2:
                 raise GlotError("contrastive training needs negatives: hard ones, or a batch_size of at least 2")
-            corpus, groups = self._corpus(_flat(rows + extra)), group_numbers(row[0] for row in rows)
+            groups = group_numbers(row[0] for row in rows)
             targets = ((corpus.entries[texts] + 1) * is_given).astype(np.int32)
         else:
             objective = Similarity(bool(self.projection), training.lowest_cosine)
@@ -175,7 +183,7 @@ class SentenceEncoder(HeadEstimator):
                 raise GlotError(f"training needs at least two different scores; all are {known[0]:g}")
             every = known if validation is None else np.concatenate([known, as_scores(validation[1], len(extra))])
             targets = ((every - known.min()) / np.ptp(known)).astype(np.float32)
-            corpus, groups = self._corpus(_flat(rows + extra)), group_numbers(map(frozenset, rows))
+            groups = group_numbers(map(frozenset, rows))
         examples = Examples(texts, targets, np.ones(len(targets)))
         if validation is None:
             train, held_out = hold_out_groups(groups, training.held_out, seed)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from glot_jax.errors import check_integer
 from glot_jax.poolers.base import Sample, Vectors
@@ -39,6 +39,9 @@ class AdaPool(TokenPooler):
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         return self.readout([self.standardiser(states)], segments, slots)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return self.readout.token_weights([self.standardiser(states)], segments, slots)
 
     def calibrate(self, sample: Sample) -> None:
         if self.config.standardise:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.errors import GlotError, check_choice, check_integer
 
@@ -49,6 +50,20 @@ class Pooler(nnx.Module):
     def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         """The figures that users should see of these texts."""
         return {}
+
+    # What `explain` shows. A pooler that has no such thing gives None.
+
+    def token_weights(self, states: Any, segments: Any, slots: int) -> Float[Array, "rows length"] | None:
+        """Each token's share in its text's vector. A text's weights sum to 1."""
+        return None
+
+    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"] | None:
+        """The pairs of one text's tokens that messages pass between."""
+        return None
+
+    def usual_layer_means(self) -> Float[np.ndarray, "layers width"] | None:
+        """Of the training texts."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from glot_jax.poolers.base import Vectors
 from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig, flatten_rows, membership
@@ -23,6 +23,9 @@ class Mean(TokenPooler):
         sums = jnp.matmul(members, flatten_rows(states), precision=jax.lax.Precision.HIGHEST)
         return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
 
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return _shares(jnp.ones(jnp.size(segments)), segments, slots)
+
 
 class Max(TokenPooler):
     """Each dimension's maximum over a text's tokens."""
@@ -34,6 +37,11 @@ class Max(TokenPooler):
         maxima = jax.ops.segment_max(flatten_rows(states), jnp.ravel(segments), slots)
         return jnp.where(membership(segments, slots).any(1, keepdims=True), maxima, 0)
 
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        """By the number of dimensions in which a token is the largest."""
+        largest = flatten_rows(states) == self(states, segments, slots)[jnp.ravel(segments)]
+        return _shares(largest.sum(1), segments, slots)
+
 
 class Cls(TokenPooler):
     """The first token's state; or, with `last`, the last token's, the only one in a decoder that has read it all."""
@@ -43,8 +51,19 @@ class Cls(TokenPooler):
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         members = membership(segments, slots)
-        chosen = members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)
-        return jnp.where(members.any(1, keepdims=True), flatten_rows(states)[chosen], 0)
+        return jnp.where(members.any(1, keepdims=True), flatten_rows(states)[self._chosen(members)], 0)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        chosen = self._chosen(membership(segments, slots))[jnp.ravel(segments)]
+        return _shares(chosen == jnp.arange(len(chosen)), segments, slots)
+
+    def _chosen(self, members: Array) -> Array:
+        return members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)
+
+
+def _shares(amounts: Array, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+    owned = membership(segments, slots) * amounts[None].astype(jnp.float32)
+    return (owned / jnp.maximum(owned.sum(1, keepdims=True), 1)).sum(0).reshape(jnp.shape(segments))
 
 
 @dataclass(frozen=True, kw_only=True)

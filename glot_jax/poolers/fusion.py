@@ -6,8 +6,9 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.errors import GlotError, check_number
 from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors, layer_number
@@ -69,8 +70,14 @@ class MixedGlot(TokenPooler):
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         layers = self._standardised(states)
-        mix = sum((share * layers[:, :, layer] for layer, share in enumerate(self.shares)), jnp.zeros(()))
-        return self.glot.pool_features(dropout(mix, self.rate, key), layers.mean(2), segments, slots)
+        return self.glot.pool_features(dropout(self._mix(layers), self.rate, key), layers.mean(2), segments, slots)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        layers = self._standardised(states)
+        return self.glot.weigh_features(self._mix(layers), layers.mean(2), segments, slots)
+
+    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
+        return self.glot.token_edges(self._standardised(jnp.asarray(states)[None])[0].mean(1))
 
     def calibrate(self, sample: Sample) -> None:
         if self.standardise:
@@ -82,6 +89,9 @@ class MixedGlot(TokenPooler):
 
     def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         return self.glot.report(totals)
+
+    def _mix(self, layers: Float[Array, "rows length mixed layer_width"]) -> Float[Array, "rows length layer_width"]:
+        return sum((share * layers[:, :, layer] for layer, share in enumerate(self.shares)), jnp.zeros(()))
 
     def _standardised(self, states: States) -> Float[Array, "rows length mixed layer_width"]:
         return self.standardiser(jnp.reshape(states, (*jnp.shape(states)[:2], *self.standardiser.mean.shape)))
@@ -116,3 +126,12 @@ class Fusion(Pooler):
     def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         shares = zip(self.mixed_layers, self.tokens.shares.tolist(), strict=True)
         return self.tokens.report(totals) | {f"share_of_layer_{layer}": share for layer, share in shares}
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return self.tokens.token_weights(states, segments, slots)
+
+    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
+        return self.tokens.token_edges(states)
+
+    def usual_layer_means(self) -> Float[np.ndarray, "layers width"]:
+        return self.layers.usual_layer_means()

@@ -7,8 +7,9 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
@@ -86,9 +87,19 @@ class Glot(TokenPooler):
         return self.readout(self._refine(features, states, segments), segments, slots)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
-        """The readout's weight on each token. A text's weights sum to 1."""
-        parts = self._refine(self.standardiser(states), states, segments)
-        return self.readout.weights(parts, segments, slots).sum(0).reshape(jnp.shape(segments))
+        return self.weigh_features(self.standardiser(states), states, segments, slots)
+
+    def weigh_features(
+        self, features: Array, states: States, segments: Segments, slots: int
+    ) -> Float[Array, "rows length"]:
+        return self.readout.token_weights(self._refine(features, states, segments), segments, slots)
+
+    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
+        if (tokens := jnp.shape(states)[0]) <= DENSE_LIMIT:
+            return np.argwhere(token_mask(states, self.tau[...]))
+        graph = token_graph(states, self.tau[...], max_neighbours=self.config.max_neighbours)
+        edges = np.stack([np.asarray(graph.receivers), np.asarray(graph.senders)], axis=1)
+        return edges[edges[:, 0] < tokens]
 
     def calibrate(self, sample: Sample) -> None:
         if self.config.tau is None:

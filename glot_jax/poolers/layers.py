@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from glot_jax.errors import check_integer
 from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors
@@ -33,6 +34,9 @@ class LayerPooler(Pooler):
 
     def calibrate_batch(self, blocks: Sample, layer_means: LayerMeans) -> None:
         self.calibrate(layer_means)
+
+    def usual_layer_means(self) -> Float[np.ndarray, "layers width"]:
+        return np.asarray(self.standardiser.mean[...])
 
 
 @dataclass(frozen=True, kw_only=True)

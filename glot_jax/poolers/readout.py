@@ -31,6 +31,9 @@ class Readout(nnx.Module):
         scores = jnp.tanh(inner + self.bias[...][None]) @ self.v[...]
         return masked_softmax(scores[None], membership(segments, slots))
 
+    def token_weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return self.weights(parts, segments, slots).sum(0).reshape(jnp.shape(segments))
+
     def __call__(self, parts: Sequence[Array], segments: Segments, slots: int) -> Vectors:
         weights = self.weights(parts, segments, slots)
         return jnp.concatenate([weights @ flatten_rows(part) for part in parts], axis=1)

@@ -58,15 +58,14 @@ class Run:
 
     def fit(self, checkpoint_root: Path | None = None) -> Trained:
         stepper = self.stepper()
-        stopping = Stopping(self.training, self._steps_per_epoch)
         state = stepper.start()
+        stopping = Stopping(self.training, self._steps_per_epoch, learns=bool(state.weights))
         best, history = _copy(state.weights), History()
         with open_checkpoints(checkpoint_root, self._fingerprint()) as checkpoints:
             if checkpoints and (saved := checkpoints.restore((state, best))):
                 (state, best), history = saved
             last_saved = -math.inf
-            # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
-            while not (stopping.reason(history) or (history and not best)):
+            while not stopping.reason(history):
                 stepper.scale_rate(stopping.rate_factor(history))
                 state, train_loss = self.epoch(stepper, state, len(history) + 1)
                 candidate = state.average if self.training.average_weights else state.weights
@@ -85,9 +84,10 @@ class Run:
             "held_out_rows": len(self.held_out),
             "tokens_extracted": self.corpus.tokens_computed,
             "parameters": sum(weights.size for weights in best),
+            "learning_rate": stepper.learning_rate,
             "epochs": len(history),
             "best_epoch": stopping.best_epoch(history),
-            "stopped": stopping.reason(history) or "converged",
+            "stopped": stopping.reason(history),
             "pooler": self._read(head, self._shuffled_texts[:_CALIBRATION_TEXTS]).report,
         }
         return Trained(head, history, report)
@@ -121,6 +121,8 @@ class Run:
                 state, loss = stepper(state, batch, self._batcher.slots, targets, np.float32(weights / full_weight))
                 # Waiting for the step before keeps the host one batch ahead of the device, and no more.
                 total, pending = total + float(pending), loss
+                if not math.isfinite(total):
+                    break
                 advance(1)
         return state, (total + float(pending)) / self._steps_per_epoch
 

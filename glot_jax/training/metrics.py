@@ -1,25 +1,26 @@
 """The figures that are reported, all as fractions."""
 
-import warnings
-
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.stats import pearsonr, spearmanr
-from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
+from scipy.stats import rankdata
 
 
 def classification_metrics(
     truth: Int[np.ndarray, " rows"], predicted: Int[np.ndarray, " rows"], classes: int
 ) -> dict[str, float]:
-    """With two classes F1 is that of the second, as in GLUE; with more, the mean over the classes that occur."""
-    with warnings.catch_warnings():
-        # scikit-learn remarks on rows of one class only, and on many classes in few rows; both are well defined.
-        warnings.simplefilter("ignore", UserWarning)
-        return {
-            "accuracy": float(accuracy_score(truth, predicted)),
-            "f1": float(f1_score(truth, predicted, average="binary" if classes == 2 else "macro", zero_division=0)),
-            "mcc": float(matthews_corrcoef(truth, predicted)),
-        }
+    """With two classes F1 is that of the second, as in GLUE; with more, the mean over the classes that occur.
+
+    These are scikit-learn's figures, taken from three counts because a bootstrap asks for them thousands of times.
+    """
+    counted = (truth, predicted, truth[truth == predicted])
+    (actual, called, hits), rows = (np.bincount(x, minlength=classes).astype(float) for x in counted), len(truth)
+    f1 = 2 * hits / np.maximum(actual + called, 1)
+    spread = np.sqrt((rows**2 - actual @ actual) * (rows**2 - called @ called))
+    return {
+        "accuracy": float(hits.sum() / rows),
+        "f1": float(f1[1] if classes == 2 else f1[actual + called > 0].mean()),
+        "mcc": float((rows * hits.sum() - actual @ called) / spread) if spread else 0.0,
+    }
 
 
 def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.ndarray, " pairs"]) -> dict[str, float]:
@@ -27,6 +28,6 @@ def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.nda
     if not (np.ptp(truth) and np.ptp(cosines)):
         return {"spearman": 0.0, "pearson": 0.0}
     return {
-        "spearman": float(spearmanr(truth, cosines)[0]),
-        "pearson": float(pearsonr(truth, cosines.astype(float))[0]),
+        "spearman": float(np.corrcoef(rankdata(truth), rankdata(cosines))[0, 1]),
+        "pearson": float(np.corrcoef(truth, cosines)[0, 1]),
     }

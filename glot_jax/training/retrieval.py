@@ -29,11 +29,11 @@ def nearest(queries: Units, document_chunks: Iterable[Units], count: int) -> Int
 
 def retrieval_metrics(rankings: Sequence[Sequence[str]], grades: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Means over the queries. A document's gain is its grade, and it is relevant if that is above 0."""
-    found = list(map(_query_metrics, rankings, grades))
+    found = list(map(query_metrics, rankings, grades))
     return {name: float(np.mean([query[name] for query in found])) for name in found[0]}
 
 
-def _query_metrics(ranking: Sequence[str], grades: Mapping[str, float]) -> dict[str, float]:
+def query_metrics(ranking: Sequence[str], grades: Mapping[str, float]) -> dict[str, float]:
     relevant = {document: grade for document, grade in grades.items() if grade > 0}
     gains, ideal = [relevant.get(document, 0) for document in ranking], sorted(relevant.values(), reverse=True)
     recalls = {f"recall@{k}": np.count_nonzero(gains[:k]) / max(len(relevant), 1) for k in _RECALL_DEPTHS}

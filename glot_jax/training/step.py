@@ -52,12 +52,12 @@ class Stepper:
         self._untrained, untrained_tree = jax.tree.flatten(nnx.state(head, nnx.Not(nnx.Param)))
         self._frame = Frame(nnx.graphdef(head), weight_tree, untrained_tree)
         self._objective = objective
-        self._learning_rate, self._training = learning_rate, training
+        self.learning_rate, self._training = learning_rate, training
         self._key = jax.random.key(seed)
         self.scale_rate(1.0)
 
     def scale_rate(self, factor: float) -> None:
-        self._rates = (jnp.float32(self._learning_rate * factor), jnp.float32(self._training.weight_decay))
+        self._rates = (jnp.float32(self.learning_rate * factor), jnp.float32(self._training.weight_decay))
 
     def start(self) -> TrainState:
         return _start(self._first_weights, self._training.coupled_decay)

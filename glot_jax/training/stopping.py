@@ -17,6 +17,8 @@ _SMALLEST_GAIN = 1e-3
 class Stopping:
     training: Training
     steps_per_epoch: int
+    # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
+    learns: bool = True
 
     def best_epoch(self, history: History) -> int:
         """Counted from 1."""
@@ -24,6 +26,8 @@ class Stopping:
 
     def reason(self, history: History) -> str | None:
         """Why training ends here: "converged" or "max_epochs". None means that it goes on."""
+        if history and not self.learns:
+            return "converged"
         if self.training.patience is not None:
             patience = max(self.training.patience, math.ceil(_PATIENCE_STEPS / self.steps_per_epoch))
             if self._waits(history)[-1] >= patience:

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -83,3 +84,48 @@ def test_a_mistake_ends_in_one_line_before_any_work(train, store, options, cause
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert cause in err
     assert not store.exists() and not Path("run").exists()
+
+
+def test_too_little_disk_is_found_before_any_work(train, store, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
+    status, _, err = train()
+    assert (status, err.count("\n"), store.exists()) == (1, 1, False)
+    assert "has 1.0 kB free; set GLOT_CACHE" in err
+
+
+def test_a_loss_that_turns_nan_leaves_the_old_model(train, classifier):
+    classifier.save("run")
+    saved = Path("run/model.json").read_text()
+    status, _, err = train("--learning-rate", 1e30)
+    assert (status, err.count("\n"), "not finite" in err) == (1, 1, True)
+    assert Path("run/model.json").read_text() == saved
+
+
+def test_a_task_from_a_folder_then_a_file_with_no_header(glot, checkpoint):
+    Path("data/imdb").mkdir(parents=True)
+    numbers = [int(label == "good") for label in LABELS]
+    for split in ("train", "test"):
+        write_rows(f"data/imdb/{split}.jsonl", TEXTS, numbers)
+    task, brief = ["--task", "IMDB", "--data-dir", "data", "--json"], ["--pooler", "mean", "--max-epochs", 2]
+    metrics = glot("train", "--model", checkpoint, "--out", "run", *task, *brief).json["metrics"]
+    assert glot("evaluate", "run", *task).json["metrics"] == metrics
+    Path("rows.tsv").write_text("".join(f"{label}\t{text}\n" for text, label in zip(TEXTS, numbers, strict=True)))
+    columns = ["--no-header", "--text-column", 2, "--label-column", 1]
+    assert glot("evaluate", "run", "rows.tsv", *columns, "--json").json["metrics"] == metrics
+
+
+def test_compare_prints_a_table_and_saves_the_winner(glot, train, checkpoint):
+    files = ["--train", "train.jsonl", "--eval", "eval.jsonl"]
+    command = ["compare", "--model", checkpoint, *files, "--poolers", "cls,max", "--seeds", 1, "--max-epochs", 2]
+    result = glot(*command, "--rates", 1, "--json").json
+    assert {entry["pooler"] for entry in result["poolers"]} == {"mean", "cls", "max"}
+    assert glot("evaluate", "glot-compare", "eval.jsonl", "--json").json["metrics"] == result["metrics"]
+    assert result["verdict"] in Path(result["report"]).read_text()
+
+
+def test_explain_prints_and_draws(glot, classifier):
+    classifier.save("run")
+    assert glot("explain", "run", "w1 good", "--out", "why.png").out == f"{classifier.explain('w1 good')}\n"
+    assert Path("why.png").read_bytes().startswith(b"\x89PNG")
+    assert glot("explain", "run", "w1 good", "--json").json["tokens"] == ["<s>", "w1", "good", "</s>"]
+    assert "put quotes" in glot("explain", "run", "w1", "good").err

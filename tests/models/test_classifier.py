@@ -109,3 +109,18 @@ def test_bad_input_is_refused_before_any_state_is_stored(backbone, store, labels
     with pytest.raises(gj.GlotError, match=cause):
         gj.TextClassifier(backbone, **options).fit(["w1", "w2"], labels)
     assert not store.exists()
+
+
+def test_lists_arrays_columns_and_data_sets_all_work(backbone):
+    import datasets
+    import pandas as pd
+
+    texts, labels = tiny.reviews(40)
+    frame = pd.DataFrame({"Text": texts, "Label": pd.Categorical(labels)}, index=range(40, 0, -1))
+    dataset = datasets.Dataset.from_dict({"Text": texts, "Label": labels})
+    model = gj.TextClassifier(backbone, "mean", training=gj.Training(max_epochs=1))
+    expected = model.fit(texts, labels).predict_proba(texts)
+    columns = [(table["Text"], table["Label"]) for table in (frame, dataset)]
+    for rows in ((np.array(texts), np.array(labels)), *columns, (dataset,)):
+        np.testing.assert_array_equal(model.fit(*rows).predict_proba(rows[0]), expected)
+    assert model.fit(frame).evaluate(frame) == model.evaluate(texts, labels)

@@ -3,6 +3,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -72,7 +73,7 @@ def test_a_failed_save_leaves_the_old_model_whole(backbone, classifier, run, mon
         other.save(run)
     np.testing.assert_array_equal(gj.load(run).predict_proba(TEXTS), classifier.predict_proba(TEXTS))
     other.save(run)
-    assert (gj.load(run).pooler.name, len(list(run.iterdir()))) == ("mean", 2)
+    assert (gj.load(run).pooler.name, len(list(run.iterdir()))) == ("mean", 3)
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(classifier, tmp_path):
@@ -109,6 +110,28 @@ def test_the_backbone_may_move_but_not_change(checkpoint, classifier, run, tmp_p
     np.testing.assert_array_equal(moved.predict_proba(TEXTS), classifier.predict_proba(TEXTS))
     with pytest.raises(gj.GlotError, match="differs"):
         gj.load(run, backbone=tiny.save_checkpoint(tmp_path / "other", seed=1))
+
+
+def test_models_of_format_1_still_open():
+    """The release that brought in the format wrote these folders, and computed the expected values."""
+    folder = Path(__file__).parents[1] / "fixtures/format-1"
+    expected = json.loads((folder / "expected.json").read_text())
+    classifier, encoder = (gj.load(folder / name, backbone=folder / "backbone") for name in ("classifier", "encoder"))
+    assert classifier.predict(expected["texts"]).tolist() == expected["predictions"]
+    assert tiny.relative_error(classifier.predict_proba(expected["texts"]), expected["probabilities"]) < 1e-5
+    assert tiny.relative_error(encoder.encode(expected["texts"]), expected["vectors"]) < 1e-5
+    assert (classifier.class_weight, classifier.training.max_epochs) == ({"bad": 2}, 30)
+
+
+def test_the_card_describes_the_model_and_spares_a_users_own(classifier, run):
+    from huggingface_hub import ModelCard
+
+    card = ModelCard.load(run / "README.md")
+    assert card.data.pipeline_tag == "text-classification"
+    assert "`bad`, `good`" in card.text and classifier.backbone.name not in card.content
+    (run / "README.md").write_text("My notes")
+    classifier.save(run)
+    assert (run / "README.md").read_text() == "My notes"
 
 
 @pytest.mark.hub

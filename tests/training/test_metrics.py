@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
+from sklearn import metrics
 
-from glot_jax.training.metrics import classification_metrics
+from glot_jax.training.metrics import classification_metrics, similarity_metrics
 
 
 def test_two_classes_are_scored_as_in_glue():
@@ -17,3 +19,18 @@ def test_more_classes_get_the_mean_of_their_f1():
     assert classification_metrics(np.array([0, 1, 2, 2]), np.array([0, 1, 1, 2]), 3)["f1"] == pytest.approx(
         (1 + 4 / 3) / 3
     )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("rows", "classes"), [(1, 2), (4, 2), (50, 2), (6, 9), (200, 5)])
+def test_the_figures_are_scikit_learns(rows, classes):
+    for truth, predicted in np.random.default_rng(0).integers(classes, size=(10, 2, rows)):
+        f1 = metrics.f1_score(truth, predicted, average="binary" if classes == 2 else "macro", zero_division=0)
+        expected = [metrics.accuracy_score(truth, predicted), f1, metrics.matthews_corrcoef(truth, predicted)]
+        assert list(classification_metrics(truth, predicted, classes).values()) == pytest.approx(expected)
+
+
+def test_the_correlations_are_scipys_also_with_ties():
+    truth, cosines = np.random.default_rng(0).integers(5, size=(2, 40)).astype(np.float32)
+    expected = {"spearman": stats.spearmanr(truth, cosines)[0], "pearson": stats.pearsonr(truth, cosines)[0]}
+    assert similarity_metrics(truth, cosines) == pytest.approx(expected, abs=1e-6)

@@ -1,0 +1,83 @@
+"""`glot compare`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from glot_jax.cli import options
+from glot_jax.cli.options import given, option
+from glot_jax.cli.output import show_result
+from glot_jax.cli.runtime import prepare_process
+
+
+def compare(
+    model: options.BackboneName,
+    train: options.TrainFile = None,
+    eval_file: options.EvalFile = None,
+    validation: options.ValidationFile = None,
+    task: options.TaskName = None,
+    data_dir: options.DataDir = None,
+    out: Annotated[Path, Option(help="The folder for the winner and report.html.")] = Path("glot-compare"),
+    as_json: options.AsJson = False,
+    poolers: Annotated[str | None, option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.")] = None,
+    seeds: Annotated[int, option("Comparison", "How many runs each pooler gets.")] = 3,
+    rates: Annotated[int, option("Comparison", "How many learning rates each pooler tries, up to 5.")] = 2,
+    metric: Annotated[
+        str | None, option("Comparison", "accuracy, f1 or mcc; for scores, spearman or pearson. By default the first.")
+    ] = None,
+    seed: Annotated[int, option("Comparison", "Seeds the splits, and is the first of the seeds.")] = 0,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    label_column: options.LabelColumn = None,
+    negative_column: options.NegativeColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+    revision: options.Revision = None,
+    dtype: options.Dtype = "float32",
+    max_length: options.MaxLength = None,
+    objective: options.Objective = None,
+    pairs: options.Pairs = None,
+    batch_size: options.BatchSize = None,
+    max_epochs: options.MaxEpochs = None,
+    class_weight: options.ClassWeight = None,
+) -> None:
+    """Find the best head for your rows, and whether it beats the mean. The same command resumes an interrupted run."""
+    from glot_jax.cli.inputs import read_inputs
+    from glot_jax.data.columns import Columns
+    from glot_jax.models.folder import check_destination
+
+    check_destination(out := out.expanduser())
+    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
+    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, objective)
+    settings = rows.classifier_settings(class_weight=class_weight, pairs=pairs)
+
+    prepare_process()
+    from glot_jax import Backbone, Training, compare
+    from glot_jax.reports.comparison import REPORT_FILE
+
+    comparison = compare(
+        Backbone.from_pretrained(model, revision=revision, dtype=dtype),
+        rows.train[0],
+        rows.train[1],
+        evaluation=rows.reported,
+        validation=rows.validation,
+        seeds=seeds,
+        rates=rates,
+        metric=metric or rows.metric,
+        objective=rows.objective,
+        training=Training(**given(batch_size=batch_size, max_epochs=max_epochs)),
+        max_length=max_length,
+        random_state=seed,
+        out=out,
+        **settings,
+        **given(poolers=poolers and poolers.replace(",", " ").split()),
+    )
+    if not as_json:
+        print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
+        return
+    entries = [{**asdict(entry), "score": entry.score, "spread": entry.spread} for entry in comparison.entries]
+    shown = ("winner", "verdict", "metric", "metrics", "rows", "by_layer", "extraction_seconds")
+    result = {name: getattr(comparison, name) for name in shown} | {"poolers": entries}
+    show_result(result | {"out": str(out), "report": str(out / REPORT_FILE)}, as_json)

@@ -1,0 +1,136 @@
+"""The commands that stream a file of any size through a saved model: `glot predict` and `embed`."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from glot_jax.cli import options
+from glot_jax.cli.output import show_result
+from glot_jax.cli.runtime import is_classifier, load_model, reads_pairs
+from glot_jax.errors import GlotError
+
+if TYPE_CHECKING:
+    from glot_jax.data.reading import Chunks
+    from glot_jax.data.tables import Table
+
+
+def predict(
+    folder: options.SavedModel,
+    file: options.DataFile,
+    out: Annotated[
+        Path | None, Option(help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file, in place of printing.")
+    ] = None,
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+) -> None:
+    """Add to each row its prediction and that label's probability, or its pair's cosine.
+
+    CSV and TSV are printed as they came, and all else as JSON Lines.
+    """
+    from glot_jax.data import writing
+    from glot_jax.data.columns import Columns
+    from glot_jax.data.reading import Chunks
+
+    if out is not None:
+        _check_out(out, writing.SUFFIXES)
+    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
+    model = load_model(folder, backbone).set_params(progress=False)
+    pairs = reads_pairs(model) or not is_classifier(model)
+    total = _count_rows(chunks, pairs)
+    usual_names = ("prediction", "probability") if is_classifier(model) else ("similarity",)
+    names = [_free_name(name, chunks.columns) for name in usual_names]
+    runs = (
+        [row | dict(zip(names, added, strict=True)) for row, added in zip(table.rows.values(), answers, strict=True)]
+        for table, answers in _through(partial(_answers, model), chunks, pairs, total)
+    )
+    if out is not None:
+        writing.write_file(out, chunks.sheet, [*chunks.columns, *names], runs)
+        show_result({"rows": total, "out": str(out)}, as_json)
+    elif as_json:
+        writing.write_json_list(sys.stdout, runs, before='{"predictions": ', after="}")
+    elif chunks.sheet.separator:
+        writing.write_delimited(sys.stdout, chunks.sheet.separator, [*chunks.columns, *names], runs)
+    else:
+        writing.write_json_lines(sys.stdout, runs)
+
+
+def embed(
+    folder: options.SavedModel,
+    file: options.DataFile,
+    out: Annotated[Path, Option(help="The .npy file to write.")],
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+) -> None:
+    """Write each row's vector, in order, as a NumPy array."""
+    from numpy.lib.format import write_array_header_1_0
+
+    from glot_jax.data.columns import Columns
+    from glot_jax.data.files import replacing
+    from glot_jax.data.reading import Chunks
+
+    _check_out(out, (".npy",))
+    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
+    model = load_model(folder, backbone).set_params(progress=False)
+    shape = (_count_rows(chunks, reads_pairs(model)), model.encode([]).shape[1])
+    with replacing(out) as draft, draft.open("wb") as stream:
+        write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for _, vectors in _through(model.encode, chunks, reads_pairs(model), shape[0]):
+            stream.write(vectors.astype("<f4").tobytes())
+    show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
+
+
+def _check_out(out: Path, suffixes: tuple[str, ...]) -> None:
+    if out.suffix.lower() not in suffixes or out.is_dir() or not out.parent.is_dir():
+        raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
+
+
+def _count_rows(chunks: "Chunks", pairs: bool) -> int:
+    """This also checks each of them, so that a bad row near the end stops the command before the long work."""
+    return sum(len(table.inputs(pairs)) for table in chunks)
+
+
+def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
+    """With one progress bar, and one count of cut texts, for all the chunks."""
+    from glot_jax.features.backbone import CutTexts, warn_of_cut_texts
+    from glot_jax.progress import progress_bar
+
+    cut = limit = 0
+    with progress_bar("Reading rows", total, None, transient=True) as advance:
+        for table in chunks:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", CutTexts)
+                result = work(table.inputs(pairs))
+            for message in (warning.message for warning in caught):
+                if isinstance(message, CutTexts):
+                    cut, limit = cut + message.args[0], message.args[2]
+                else:
+                    warnings.warn(message, stacklevel=1)
+            advance(len(table.rows))
+            yield table, result
+    warn_of_cut_texts(cut, max(cut, total), limit)
+
+
+def _answers(model: Any, inputs: list[Any]) -> list[tuple[Any, ...]]:
+    if not is_classifier(model):
+        return [(cosine,) for cosine in model._cosines(inputs).tolist()]
+    probabilities = model.predict_proba(inputs)
+    return list(zip(model.classes_[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True))
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    """A column of the user's is never overwritten."""
+    return name if name not in taken else next(new for n in count(2) if (new := f"{name}_{n}") not in taken)

@@ -1,0 +1,99 @@
+"""The hub is a small server on loopback, which holds one repository."""
+
+import base64
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from huggingface_hub import constants
+
+import glot_jax as gj
+from tests import tiny
+
+pytestmark = pytest.mark.filterwarnings("ignore:the backbone is the local folder")
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body, files = self.rfile.read(int(self.headers["Content-Length"])), self.server.files
+        if self.path.endswith("/repos/create"):
+            self.server.created = json.loads(body)
+            return self.reply({"url": f"{constants.ENDPOINT}/owner/head"})
+        if "/preupload/" in self.path:
+            listed = json.loads(body)["files"]
+            return self.reply({"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in listed]})
+        for change in map(json.loads, body.splitlines() if "/commit/" in self.path else ()):
+            if change["key"] == "file":
+                files[change["value"]["path"]] = base64.b64decode(change["value"]["content"])
+            elif change["key"] == "deletedFile":
+                del files[change["value"]["path"]]
+        self.reply({"commitUrl": f"{constants.ENDPOINT}/owner/head/commit/{self.commit}", "commitOid": self.commit})
+
+    def do_GET(self):
+        path, files = urlsplit(self.path).path, self.server.files
+        if "/owner/head" not in path:
+            return self.reply({"error": "Repository not found"}, 404)
+        if "/resolve/" in path:
+            return self.reply(files[path.rsplit("/", 1)[1]])
+        if "/tree/" in path:
+            return self.reply([{"type": "file", "path": n, "size": len(x), "oid": sha(x)} for n, x in files.items()])
+        self.reply({"id": "owner/head", "sha": self.commit, "siblings": [{"rfilename": name} for name in files]})
+
+    do_HEAD = do_GET
+
+    @property
+    def commit(self):
+        return sha(repr(self.server.files).encode())
+
+    def reply(self, content, status=200):
+        body = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for header in {"Content-Length": len(body), "ETag": sha(body), "X-Repo-Commit": self.commit}.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def log_message(self, *details):
+        pass
+
+
+def sha(content):
+    return hashlib.sha1(content).hexdigest()
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.files, address = {}, f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_pushed_model_loads_by_name_and_replaces_the_last(hub, backbone, classifier):
+    gj.SentenceEncoder(backbone).push_to_hub("owner/head")
+    assert classifier.push_to_hub("owner/head").endswith("/owner/head")
+    assert "private" in json.dumps(hub.created) and len(hub.files) == 3 and "README.md" in hub.files
+    texts = tiny.random_texts(3)
+    np.testing.assert_array_equal(gj.load("owner/head").predict_proba(texts), classifier.predict_proba(texts))
+
+
+@pytest.mark.parametrize("reachable", [True, False])
+def test_a_name_that_the_hub_cannot_supply(hub, reachable):
+    if not reachable:
+        hub.shutdown()
+        hub.server_close()
+    for opener in (gj.load, gj.Backbone.from_pretrained):
+        with pytest.raises(gj.GlotError, match="the hub did not supply it"):
+            opener("owner/absent")

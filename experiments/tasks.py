@@ -1,24 +1,19 @@
-"""The benchmarks that heads are trained on, as `TASK/SPLIT.jsonl` with the hub's column names."""
+"""The benchmarks that heads are trained on, with the split and the metrics that the papers report."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import glot_jax as gj
-from experiments.records import read_columns
-
-_PAIR = ("sentence1", "sentence2")
 
 
 class Task(NamedTuple):
     name: str
-    text_columns: tuple[str, ...]
     # The split that is reported.
     split: str
-    metrics: tuple[str, ...]
+    metrics: tuple[str, ...] = ("accuracy",)
 
-    def read(self, data_dir: Path, split: str) -> tuple[list[Any], list[Any]]:
-        *texts, labels = read_columns(data_dir / self.name / f"{split}.jsonl", *self.text_columns, "label")
-        return texts[0] if len(texts) == 1 else list(zip(*texts, strict=True)), labels
+    def read(self, data_dir: Path | None, split: str) -> Any:
+        return gj.read_task(self.name, split, data_dir=data_dir)
 
     def estimator(self, backbone: gj.Backbone, seed: int, **settings: Any) -> Any:
         kind = gj.SentenceEncoder if "spearman" in self.metrics else gj.TextClassifier
@@ -28,11 +23,15 @@ class Task(NamedTuple):
 TASKS = {
     task.name: task
     for task in (
-        Task("cola", ("sentence",), "validation", ("mcc",)),
-        Task("stsb", _PAIR, "validation", ("spearman",)),
-        Task("mrpc", _PAIR, "validation", ("f1", "accuracy", "mcc")),
-        Task("rte", _PAIR, "validation", ("accuracy", "mcc")),
-        Task("banking77", ("text",), "test", ("accuracy",)),
-        Task("emotion", ("text",), "test", ("accuracy",)),
+        Task("cola", "validation", ("mcc",)),
+        Task("sst2", "validation"),
+        Task("stsb", "validation", ("spearman",)),
+        Task("mrpc", "validation", ("f1", "accuracy", "mcc")),
+        Task("qqp", "validation", ("f1", "accuracy", "mcc")),
+        Task("mnli", "validation"),
+        Task("qnli", "validation"),
+        Task("rte", "validation", ("accuracy", "mcc")),
+        Task("wnli", "validation"),
+        *(Task(name, "test") for name in ("imdb", "banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment")),
     )
 }

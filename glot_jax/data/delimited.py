@@ -81,7 +81,17 @@ def _quotes_are_text(file: File, named: Columns) -> bool:
                 return False
             stray |= not whole
             needed |= whole and (number == start or any(mark in cell[1:-1] for mark in '",'))
-    return stray or not needed
+    if not stray:
+        return not needed
+    try:  # Quotes that pair up by chance, or a quoted cell whose pieces pass for rows: the tidier reading wins.
+        return _kinds_of_row(_split_lines(file), start) <= _kinds_of_row(_quoted_rows(file, "\t", False), start)
+    except GlotError:
+        return True
+
+
+def _kinds_of_row(rows: Iterator[GridRow], header: int) -> int:
+    """How many patterns of numbers and words there are."""
+    return len({tuple(map(str.isdigit, cells)) for number, cells in rows if number > header and any(cells)})
 
 
 def _split_lines(file: File) -> Iterator[GridRow]:

@@ -32,6 +32,9 @@ TASKS = {
         Task("qnli", "validation"),
         Task("rte", "validation", ("accuracy", "mcc")),
         Task("wnli", "validation"),
-        *(Task(name, "test") for name in ("imdb", "banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment")),
+        *(
+            Task(name, "test")
+            for name in ("imdb", "banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment")
+        ),
     )
 }

@@ -1,5 +1,6 @@
 """The `glot` command: parse, call, print. Commands import the library late, so that `--help` is quick."""
 
+import io
 import sys
 import warnings
 
@@ -33,6 +34,8 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Users' texts are printed, whatever the locale can spell.
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:

@@ -14,8 +14,17 @@ _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
+class Uncalculated(str):
+    """A formula that no spreadsheet has run. pandas writes any text that begins with = as one."""
+
+
 def is_blank(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and cell.strip() in ("", *_FAILED_FORMULAS))
+
+
+def is_total(row: Iterable[object]) -> bool:
+    words = [label_key(cell).rstrip(":") for cell in row if isinstance(cell, str) and cell.strip()]
+    return [word for word in words if isinstance(as_number(word), str)] in (["total"], ["sum"], ["average"], ["mean"])
 
 
 def spelled(cell: object) -> str:

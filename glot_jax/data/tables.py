@@ -1,6 +1,7 @@
 """Finds the texts, pairs, labels and scores among a sheet's columns."""
 
 import json
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -97,6 +98,8 @@ class Table:
         for number, value in scores.items():
             if not is_score(value):
                 raise GlotError(f"{self.sheet.where(number)}: the score {_shown(value)} is not a finite number")
+        if scores and self.sheet.typed_by_hand and cells.is_total(self.rows[last := max(scores)].values()):
+            raise GlotError(f"{self.sheet.where(last)} looks like a total, not a pair; delete it")
         if cells.commas_may_be_thousands(given.values()):
             number, value = next((number, value) for number, value in given.items() if "," in str(value))
             raise GlotError(
@@ -120,7 +123,8 @@ class Table:
     def _warn_of_lookalikes(self, labels: list[Any]) -> None:
         seen: dict[str, Any] = {}
         for label in dict.fromkeys(labels):
-            if (twin := seen.setdefault(cells.label_key(label), label)) != label:
+            look = unicodedata.normalize("NFKC", cells.label_key(label)).rstrip(".")
+            if (twin := seen.setdefault(look, label)) != label:
                 message = f"{self.sheet.name} has the labels {twin!r} and {label!r}, which are taken as two classes"
                 warnings.warn(message, GlotWarning, stacklevel=3)
 
@@ -131,6 +135,7 @@ class Table:
         for number, row in self.rows.items():
             if cells.is_blank(label := row.get(column)) and (self.sheet.typed_by_hand or not (label or "").strip()):
                 raise self._missing(number, "label", column)
+            self._check_calculated(number, label)
         return {number: row[column] for number, row in self.rows.items()}
 
     def _numbers(self, values: dict[int, Any]) -> dict[int, Any]:
@@ -161,9 +166,17 @@ class Table:
         return [self._text(number, row[column]) for number, row in self.rows.items()]
 
     def _text(self, number: int, value: object) -> str:
+        self._check_calculated(number, value)
         if not isinstance(text := cells.spelled(value) if self.sheet.typed_by_hand else value, str):
             raise GlotError(f"{self.sheet.where(number)}: the text is {_shown(value)}, not a string; put it in quotes")
         return checked_text(text, self.sheet.where(number))
+
+    def _check_calculated(self, number: int, cell: object) -> None:
+        if isinstance(cell, cells.Uncalculated):
+            raise GlotError(
+                f"{self.sheet.where(number)}: {_shown(cell)} is a formula with no stored value; open and save the "
+                "workbook in a spreadsheet or, if that is a text, write the rows as CSV"
+            )
 
     def _missing(self, number: int, role: str, column: str) -> GlotError:
         cure = "fill it in or delete the row"

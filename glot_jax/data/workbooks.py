@@ -8,6 +8,7 @@ from typing import Any
 
 import openpyxl
 
+from glot_jax.data.cells import Uncalculated
 from glot_jax.data.columns import Columns
 from glot_jax.data.files import File
 from glot_jax.data.grids import GridRow, grid_sheet
@@ -32,18 +33,26 @@ def workbook_sheet(file: File, named: Columns) -> Sheet:
 
 
 def _rows(file: File, title: str) -> Iterator[GridRow]:
-    with _opened(file) as workbook:
-        page = workbook[title]
-        page.reset_dimensions()  # Some programs state a smaller size than they write.
-        yield from enumerate(page.iter_rows(values_only=True), 1)
+    with _opened(file) as values, _opened(file, formulas=True) as formulas:
+        pages = (values[title], formulas[title])
+        for page in pages:
+            page.reset_dimensions()  # Some programs state a smaller size than they write.
+        for number, rows in enumerate(zip(*pages, strict=True), 1):
+            yield number, list(map(_value, *rows))
+
+
+def _value(shown: Any, written: Any) -> Any:
+    # A formula whose result is an empty text has no value either, but it has that type.
+    is_uncalculated = written.data_type == "f" and shown.value is None and shown.data_type == "n"
+    return Uncalculated(getattr(written.value, "text", written.value)) if is_uncalculated else shown.value
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _opened(file: File, *, formulas: bool = False) -> Iterator[Any]:
     with file.path.open("rb") as stream:
         try:
             with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
-                workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+                workbook = openpyxl.load_workbook(stream, read_only=True, data_only=not formulas)
             yield workbook
         except Exception as error:  # A damaged file raises whatever the zip or XML reader does.
             raise GlotError(f"{file.name} is not a readable xlsx workbook ({error}); save it again as xlsx") from error

@@ -179,3 +179,25 @@ def test_published_files_keep_every_row(name, texts, label, options):
     inputs, targets = gj.read_examples(PUBLISHED / name, **options)
     assert inputs == [row[texts[0]] if len(texts) == 1 else tuple(row[place] for place in texts) for row in rows]
     assert targets == [type(targets[0])(row[label]) for row in rows]
+
+
+def test_a_formula_that_was_never_run_is_not_an_empty_cell(tmp_path):
+    frame = pd.DataFrame({"text": ["fine", "=) good"], "label": ["a", "=B2"], "other": ["c", "d"]})
+    frame.to_excel(file := tmp_path / "rows.xlsx", index=False)
+    for columns in ({"label_column": "other"}, {"text_column": "other"}):
+        with pytest.raises(gj.GlotError, match=r"row 3: .* is a formula with no stored value"):
+            gj.read_examples(file, **columns)
+    assert gj.read_examples(file, text_column="other", label_column="other")[0] == ["c", "d"]
+
+
+@pytest.mark.parametrize("typed", ["pos.", "ｐｏｓ"])
+def test_a_label_that_only_looks_like_another_is_warned_of(tmp_path, typed):
+    (tmp_path / "rows.csv").write_text(f"text,label\na,pos\nb,{typed}\n", encoding="utf-8")
+    with pytest.warns(gj.GlotWarning, match="two classes"):
+        gj.read_examples(tmp_path / "rows.csv")
+
+
+def test_a_total_under_the_scores_is_refused(tmp_path):
+    (tmp_path / "rows.csv").write_text("text1,text2,score\ntotal,sum,1.5\na,b,2\nTotal:,,3.5\n")
+    with pytest.raises(gj.GlotError, match="line 4 looks like a total"):
+        gj.read_examples(tmp_path / "rows.csv")

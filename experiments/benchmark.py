@@ -1,41 +1,57 @@
 """Speed, always beside a peer in the same run. Needs the `dev` extra and an idle machine."""
 
 import json
-from collections.abc import Callable
+import os
+import pkgutil
+import tempfile
 from pathlib import Path
-from typing import Any
 
 import typer
 
-from experiments.benchmarks import decoding, extraction, head_step, layer_epoch, whole_run
-from experiments.benchmarks.timing import Inputs
+from experiments.benchmarks.inputs import Inputs
+from experiments.benchmarks.timing import compile_clock, empty_store
+from experiments.options import BERT, GPT2, MINILM, PYTHIA
 from experiments.records import environment, write_json
 
-BENCHMARKS: dict[str, Callable[[Inputs], dict[str, Any]]] = {
-    "extraction": extraction.measure,
-    "head-step": head_step.measure,
-    "whole-run": whole_run.measure,
-    "layer-epoch": layer_epoch.measure,
-    "scoring": decoding.measure_scoring,
-    "generation": decoding.measure_generation,
+# By name, so that a process whose memory is measured imports only what it needs.
+BENCHMARKS = {
+    "encoding": "encoding:measure",
+    "glot-step": "glot_step:measure",
+    "authors-way": "authors_way:measure",
+    "fine-tuning": "fine_tuning:measure",
+    "layer-epoch": "layer_epoch:measure",
+    "scoring": "decoding:measure_scoring",
+    "generation": "decoding:measure_generation",
+    "long-text": "long_text:measure",
+    "rerun": "whole_run:measure_rerun",
+    "growth": "whole_run:measure_growth",
 }
-_NAMES_HELP = f"Of {', '.join(BENCHMARKS)}; by default all."
 
 
 def main(
-    names: list[str] = typer.Argument(None, help=_NAMES_HELP),
-    data_dir: Path = typer.Option(help="Holds the folders cola, banking77 and books."),
-    encoder: str = "google-bert/bert-base-uncased",
-    decoder: str = "openai-community/gpt2",
-    layered: str = "EleutherAI/pythia-70m",
+    names: list[str] = typer.Argument(None, help=f"Of {', '.join(BENCHMARKS)}; by default all."),
+    data_dir: Path = typer.Option(help="Holds the folders cola, rte, imdb, banking77 and books."),
+    encoder: str = BERT,
+    small_encoder: str = MINILM,
+    decoder: str = GPT2,
+    tuned_decoder: str = "HuggingFaceTB/SmolLM2-360M",
+    layered: str = PYTHIA,
+    random_weights: bool = typer.Option(False, help="Make models of the same sizes, and download nothing."),
     out: Path = typer.Option(Path("docs/results/speed"), help="The folder for each benchmark's JSON."),
 ) -> None:
     if unknown := set(names or ()) - BENCHMARKS.keys():
         raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
-    for name in names or BENCHMARKS:
-        figures = BENCHMARKS[name](Inputs(encoder, decoder, layered, data_dir))
-        write_json(out / f"{name}.json", {**environment(), "figures": figures})
-        print(name, json.dumps(figures, indent=1))
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = Inputs(
+            encoder, small_encoder, decoder, tuned_decoder, layered, data_dir, random_weights, Path(scratch)
+        )
+        for name in names or BENCHMARKS:
+            with empty_store(), compile_clock() as compiling:
+                figures = pkgutil.resolve_name(f"experiments.benchmarks.{BENCHMARKS[name]}")(inputs)
+            figures["compile_seconds"] = compiling.seconds
+            write_json(out / f"{name}.json", {**environment(), "random_weights": random_weights, "figures": figures})
+            print(name, json.dumps(figures, indent=1), flush=True)
 
 
 if __name__ == "__main__":

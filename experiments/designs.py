@@ -1,14 +1,13 @@
 """The comparisons that settle two defaults: how pairs are read, and what `fusion` is. Only `train` is ever read."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import typer
 from flax import nnx
 
 import glot_jax as gj
-from experiments.records import Record
+from experiments.options import BERT, Setup, command
 from experiments.tasks import TASKS
 from glot_jax.poolers.base import Source
 from glot_jax.poolers.fusion import MixedGlot
@@ -39,24 +38,20 @@ def designs(question: str, depth: int) -> dict[str, dict[str, Any]]:
 
 
 def main(
+    setup: Setup,
     question: str = typer.Argument(help="pairs or fusion."),
     task_name: str = typer.Argument(),
-    data_dir: Path = typer.Option(help="Holds a folder for the task."),
-    model: str = "google-bert/bert-base-uncased",
     design: list[str] = typer.Option([], help="Only these designs; by default all."),
-    seeds: int = 1,
-    out: Path = Path("docs/results/designs"),
 ) -> None:
-    task, backbone = TASKS[task_name], gj.Backbone.from_pretrained(model)
-    file = out / f"{question}-{task.name}-{Path(model).name}.json"
-    record, train = Record(file, {"model": model, "revision": backbone.revision}), task.read(data_dir, "train")
+    task, backbone = TASKS[task_name], setup.backbone
+    record, train = setup.record(f"designs/{question}-{task.name}"), setup.read(task.name, "train")
 
     def run(settings: dict[str, Any], seed: int) -> dict[str, Any]:
         estimator = task.estimator(backbone, seed, **settings).fit(*train)
         best = estimator.report_["best_epoch"]
         return {**estimator.history_[best - 1], "best_epoch": best, **estimator.report_["pooler"]}
 
-    for seed in range(seeds):
+    for seed in range(setup.seeds):
         for name, settings in designs(question, backbone.depth).items():
             if design and name not in design:
                 continue
@@ -64,5 +59,6 @@ def main(
             print(f"{name}, seed {seed}:", *(f"{metric} {cell[metric]:.3f}" for metric in ("loss", *task.metrics)))
 
 
+app = command(main, BERT)
 if __name__ == "__main__":
-    typer.run(main)
+    app()

@@ -35,6 +35,10 @@ class Record:
             raise SystemExit(f"{file} holds results for other settings, {saved['settings']}; choose another --out")
         self._cells = saved["cells"]
 
+    @property
+    def name(self) -> str:
+        return self._file.stem
+
     def cell(self, name: str, compute: Callable[..., Any], *arguments: Any) -> Any:
         if name not in self._cells:
             self._cells[name] = compute(*arguments)
@@ -43,6 +47,8 @@ class Record:
 
 
 def write_json(file: Path, contents: dict[str, Any]) -> None:
+    if jax.process_index():  # Every host has the same results.
+        return
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_suffix(".draft")
     draft.write_text(json.dumps(contents, indent=1) + "\n")

@@ -1,6 +1,5 @@
 """The benchmarks that heads are trained on, with the split and the metrics that the papers report."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import glot_jax as gj
@@ -11,9 +10,6 @@ class Task(NamedTuple):
     # The split that is reported.
     split: str
     metrics: tuple[str, ...] = ("accuracy",)
-
-    def read(self, data_dir: Path | None, split: str) -> Any:
-        return gj.read_task(self.name, split, data_dir=data_dir)
 
     def estimator(self, backbone: gj.Backbone, seed: int, **settings: Any) -> Any:
         kind = gj.SentenceEncoder if "spearman" in self.metrics else gj.TextClassifier

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from glot_jax import arach, graphs, poolers
     from glot_jax.arach.plugins import Arach, SinkOffset
     from glot_jax.data.benchmarks import read_task
+    from glot_jax.data.noise import signal_in_noise
     from glot_jax.data.reading import read_examples
     from glot_jax.errors import GlotError, GlotWarning
     from glot_jax.features.backbone import Backbone
@@ -35,6 +36,7 @@ __all__ = [
     "poolers",
     "read_examples",
     "read_task",
+    "signal_in_noise",
 ]
 
 # Exports are lazy because importing JAX takes seconds, and `glot --help` should not.
@@ -53,6 +55,7 @@ _HOMES = {
     "load": "models.loading",
     "read_examples": "data.reading",
     "read_task": "data.benchmarks",
+    "signal_in_noise": "data.noise",
 }
 
 

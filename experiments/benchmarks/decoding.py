@@ -8,11 +8,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glot_jax as gj
-from experiments.benchmarks.timing import Inputs, ratio, take_turns
-from experiments.records import read_columns
+from experiments.benchmarks.inputs import Inputs
+from experiments.benchmarks.timing import ratio, take_turns
 
 _PLUGINS = {"arach": gj.Arach(), "plain": None, "sink": gj.SinkOffset()}
-_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 20
+_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 12
 
 
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:
@@ -25,9 +25,9 @@ def measure_scoring(inputs: Inputs) -> dict[str, Any]:
 
 def measure_generation(inputs: Inputs) -> dict[str, Any]:
     """Greedy, from text to text. Every row runs its full length on both sides."""
-    models, tokenizer = _models(inputs), AutoTokenizer.from_pretrained(inputs.decoder)
+    models, tokenizer = _models(inputs), AutoTokenizer.from_pretrained(inputs.find(inputs.decoder))
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    network = AutoModelForCausalLM.from_pretrained(inputs.decoder, dtype=torch.float32).to(device)
+    network = AutoModelForCausalLM.from_pretrained(inputs.find(inputs.decoder), dtype=torch.float32).to(device)
     ids = torch.tensor(tokenizer(_book(inputs)).input_ids[: max(_BATCHES) * _PROMPT_TOKENS]).view(-1, _PROMPT_TOKENS)
 
     def transformers(batch: Any) -> list[str]:
@@ -46,14 +46,13 @@ def measure_generation(inputs: Inputs) -> dict[str, Any]:
 
 
 def _models(inputs: Inputs) -> dict[str, gj.LanguageModel]:
-    backbone = gj.Backbone.from_pretrained(inputs.decoder)
+    backbone = gj.Backbone.from_pretrained(inputs.find(inputs.decoder))
     return {name: gj.LanguageModel(backbone, plugin, progress=False) for name, plugin in _PLUGINS.items()}
 
 
 def _book(inputs: Inputs) -> str:
     """Running prose, past the title page."""
-    ((text,),) = read_columns(inputs.data_dir / "books/test.jsonl", "text", rows=1)
-    return " ".join(text.split()[2000:4000])
+    return " ".join(inputs.column("books", "text", "test")[0].split()[2000:4000])
 
 
 def _beside_plain(times: dict[str, list[float]]) -> dict[str, Any]:

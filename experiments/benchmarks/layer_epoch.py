@@ -13,8 +13,9 @@ import torch
 from torch_geometric.nn import GINConv
 
 import glot_jax as gj
-from experiments.benchmarks.timing import Inputs, ratio, take_turns
-from experiments.tasks import TASKS
+from experiments.benchmarks.geometric import DEVICE
+from experiments.benchmarks.inputs import Inputs
+from experiments.benchmarks.timing import epochs_of, ratio, take_turns
 from glot_jax.graphs.layers import cayley_mask
 from glot_jax.training.loop import Run
 
@@ -22,31 +23,20 @@ _BATCH, _HIDDEN, _DROPOUT, _ROUNDS = 64, 256, 0.1, 5
 
 
 def measure(inputs: Inputs) -> dict[str, Any]:
-    backbone, train = gj.Backbone.from_pretrained(inputs.layered), TASKS["banking77"].read(inputs.data_dir, "train")
+    backbone = gj.Backbone.from_pretrained(inputs.find(inputs.layered))
+    train = inputs.column("banking77", "text"), inputs.column("banking77", "label")
     works = {}
     for form in ("jraph", "dense"):
         config, training = gj.poolers.CayleyConfig(form=form), gj.Training(batch_size=_BATCH)
         run, classes = gj.TextClassifier(backbone, config, training=training, progress=False)._prepare(*train)
-        run.corpus.store()
-        works[form] = _our_epoch(run)
+        works[form] = epochs_of(run)
     times = take_turns(works | {"geometric": _geometric_epoch(run, len(classes))}, _ROUNDS)
     speed_ups = {f"geometric_over_{form}": ratio(times["geometric"], times[form]) for form in works}
     return {"model": inputs.layered, "seconds": {name: median(found) for name, found in times.items()}, **speed_ups}
 
 
-def _our_epoch(run: Run) -> Callable[[], None]:
-    stepper = run.stepper()
-    state = stepper.start()
-
-    def epoch() -> None:
-        nonlocal state
-        state, _ = run.epoch(stepper, state, 1)
-
-    return epoch
-
-
 def _geometric_epoch(run: Run, classes: int) -> Callable[[], float]:
-    device, nn = "cuda" if torch.cuda.is_available() else "cpu", torch.nn
+    device, nn = DEVICE, torch.nn
     means = torch.tensor(np.array([run.corpus[text].layer_means for text in run.train.texts.ravel()]), device=device)
     means, labels = (means - means.mean(0)) / means.std(0), torch.tensor(run.train.targets, device=device).long()
     _, layers, width = means.shape

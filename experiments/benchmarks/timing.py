@@ -1,24 +1,22 @@
-"""What the benchmarks share: their inputs, and timing on a machine whose speed drifts."""
+"""Measuring time on a machine whose speed drifts, and memory."""
 
+import multiprocessing
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 import jax
 
-
-class Inputs(NamedTuple):
-    encoder: str
-    decoder: str
-    # The backbone for layer poolers.
-    layered: str
-    data_dir: Path
+if TYPE_CHECKING:
+    from glot_jax.training.loop import Run
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -40,7 +38,62 @@ def ratio(times: list[float], beside: list[float]) -> dict[str, float]:
     return {"median": median(ratios), "lowest": min(ratios), "highest": max(ratios)}
 
 
+def epochs_of(run: "Run") -> Callable[[], None]:
+    """Each call trains for one more epoch, on stored states."""
+    run.corpus.store()
+    stepper = run.stepper()
+    state = stepper.start()
+
+    def epoch() -> None:
+        nonlocal state
+        state, _ = run.epoch(stepper, state, 1)
+
+    return epoch
+
+
+class CompileClock:
+    """The seconds that JAX spends tracing, lowering and compiling."""
+
+    def __init__(self) -> None:
+        self._spans: list[tuple[float, float]] = []
+
+    def __call__(self, event: str, start_time: float, end_time: float, **details: Any) -> None:
+        if event.startswith("/jax/core/compile/"):  # A span that ends later replaces those within it.
+            self._spans = [*(span for span in self._spans if span[0] < start_time), (start_time, end_time)]
+
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self._spans)
+
+
+@contextmanager
+def compile_clock() -> Iterator[CompileClock]:
+    jax.monitoring.register_event_time_span_listener(clock := CompileClock())
+    try:
+        yield clock
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(clock)
+
+
 @contextmanager
 def empty_store() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, GLOT_CACHE=folder):
         yield
+
+
+def in_own_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    """So that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def resident_gigabytes(field: str = "VmHWM", process: int | str = "self") -> float:
+    """From Linux's /proc; by default the peak."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    return int(found[1]) * 1024 / 1e9 if found else 0.0
+
+
+def jax_peak_gigabytes() -> float:
+    """An accelerator's own; on a CPU, the whole process's."""
+    used = jax.local_devices()[0].memory_stats()
+    return used["peak_bytes_in_use"] / 1e9 if used else resident_gigabytes()

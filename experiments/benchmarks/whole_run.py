@@ -1,7 +1,6 @@
-"""`glot train` on CoLA as a user runs it: with an empty store, then again. Memory is read from Linux's /proc."""
+"""`glot train` on CoLA as a user runs it, start-up and compiling included."""
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -9,32 +8,43 @@ import time
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmarks.timing import Inputs, empty_store
+from experiments.benchmarks.inputs import Inputs
+from experiments.benchmarks.timing import empty_store, resident_gigabytes
 
 
-def measure(inputs: Inputs) -> dict[str, Any]:
-    model, data_dir = inputs.encoder, inputs.data_dir
-    with empty_store(), tempfile.TemporaryDirectory() as out:
-        files = ["--train", data_dir / "cola/train.jsonl", "--eval", data_dir / "cola/validation.jsonl", "--out", out]
-        command = [Path(sys.executable).with_name("glot"), "train", "--model", model, *files, "--json"]
-        first, second = _watch(command), _watch(command)
-    return {"model": model, "first": first, "second": second, "second_over_first": second["seconds"] / first["seconds"]}
+def measure_rerun(inputs: Inputs) -> dict[str, Any]:
+    """With an empty store, then again."""
+    files = ["--train", inputs.data_dir / "cola/train.jsonl", "--eval", inputs.data_dir / "cola/validation.jsonl"]
+    first, second = (_train(inputs.find(inputs.encoder), *files) for _ in range(2))
+    return {"model": inputs.encoder, "first": first, "second": second, "second_over_first": _over(second, first)}
 
 
-def _watch(command: list[Any]) -> dict[str, Any]:
-    started, peak_kibibytes = time.perf_counter(), 0
-    with tempfile.TemporaryFile() as output, subprocess.Popen(command, stdout=output) as process:
-        while process.poll() is None:
-            if found := re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-                peak_kibibytes = max(peak_kibibytes, int(found[1]))
-            time.sleep(0.05)
+def measure_growth(inputs: Inputs) -> dict[str, Any]:
+    """One epoch on CoLA, and on ten copies of it. Each copy's texts start with its number, so that all are new."""
+    runs, rows = {}, list(zip(inputs.column("cola", "sentence"), inputs.column("cola", "label"), strict=True))
+    for copies in (1, 10):
+        numbered = ({"text": f"{copy} {text}", "label": label} for copy in range(copies) for text, label in rows)
+        (file := inputs.scratch / "copies.jsonl").write_text("\n".join(map(json.dumps, numbered)))
+        with empty_store():
+            runs[copies] = _train(inputs.find(inputs.small_encoder), "--train", file, "--max-epochs", "1")
+    return {"model": inputs.small_encoder, "once": runs[1], "tenfold": runs[10], "growth": _over(runs[10], runs[1])}
+
+
+def _over(run: dict[str, float], other: dict[str, float]) -> dict[str, float]:
+    return {figure: run[figure] / other[figure] for figure in run}
+
+
+def _train(model: str, *options: Any) -> dict[str, float]:
+    started, peak = time.perf_counter(), 0.0
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as output:
+        glot = str(Path(sys.executable).with_name("glot"))
+        command = [glot, "train", "--model", model, *map(str, options), "--out", out, "--json"]
+        with subprocess.Popen(command, stdout=output) as process:
+            while process.poll() is None:
+                peak = max(peak, resident_gigabytes("RssAnon", process.pid))
+                time.sleep(0.05)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
-        result = json.load(output)
-    return {
-        "seconds": time.perf_counter() - started,
-        "peak_anonymous_gigabytes": peak_kibibytes * 1024 / 1e9,
-        "tokens_extracted": result["training"]["tokens_extracted"],
-        "mcc": result["metrics"]["mcc"],
-    }
+        tokens = json.load(output)["training"]["tokens_extracted"]
+    return {"seconds": time.perf_counter() - started, "peak_anonymous_gigabytes": peak, "tokens_extracted": tokens}

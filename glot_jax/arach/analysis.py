@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from glot_jax.arach.mass import AttentionMass, StreamMass
-from glot_jax.backbones.attention import AttentionStrategy, attention_weights
-from glot_jax.backbones.decoder import Decoder, Layer, visible_in_rows
+from glot_jax.backbones.attention import AttentionStrategy
+from glot_jax.backbones.decoder import Decoder, Layer
 from glot_jax.backbones.decoder_block import DecoderBlock
 from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.row_attention import Sight, attend_in_rows
 
 
 def attention_mass(decoder: Decoder, strategy: AttentionStrategy, calls: Iterable[TokenRows]) -> AttentionMass:
@@ -30,9 +31,11 @@ def _sum_mass(
 ) -> Float[Array, "streams 3"]:
     """Summed over positions, in the order of `StreamMass`'s fields."""
     query, keys, values = block.project(layer.streams, layer.positions)
-    visible, extra = visible_in_rows(rows, block.window), strategy.extra_key(number, keys, values)
-    weights = attention_weights(query, keys[0].swapaxes(1, 2), visible, extra, block.config.attention_cap)
-    is_first = (jnp.asarray(rows.positions) == 0)[:, None, None, None, None, :]
-    first, rest = (weights.tokens.sum(-1, keepdims=True, where=chosen) for chosen in (is_first, ~is_first))
-    shares = (jnp.concatenate([first, weights.extra, rest], -1) / weights.total).mean((1, 3))
-    return shares.sum((0, 2), where=(jnp.asarray(rows.segments) >= 0)[:, None, :, None])
+    # Attending to values that mark each key's kind gives each kind's share.
+    kinds = jax.nn.one_hot(jnp.where(jnp.asarray(rows.positions) == 0, 0, 2), 3)
+    marks = jnp.broadcast_to(kinds[None, :, :, None], (1, *keys.shape[1:-1], 3))
+    if (extra := strategy.extra_key(number, keys, values)) is not None:
+        extra = extra._replace(value=jax.nn.one_hot(jnp.ones((1, 1, keys.shape[3]), int), 3))
+    sight = Sight(rows.segments, True, block.window)
+    shares = attend_in_rows(query, keys, marks, sight, extra, block.config.attention_cap).mean(3)
+    return shares.sum((1, 2), where=(jnp.asarray(rows.segments) >= 0)[None, :, :, None])

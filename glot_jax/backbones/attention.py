@@ -1,4 +1,4 @@
-"""A decoder's attention, and the protocol through which a plug-in changes it.
+"""Attention, and the protocol through which a plug-in changes a decoder's.
 
 A strategy may run further streams beside the tokens' own, which is stream 0. Every stream's queries read the token
 stream's keys, and one extra key that the strategy supplies. So only the token stream is ever cached.
@@ -11,11 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.backbones.layers import PRECISION
 
-# Bands skip nearly half of the products, but each adds to the compiled program.
-_NARROWEST_BAND, _MOST_BANDS = 256, 16
-
 Queries = Float[Array, "streams rows length heads size"]
 Keys = Float[Array, "streams rows length groups size"]
+Attended = Float[Array, "streams rows length heads out"]
 # Laid out as the products want them, which is also how the cache keeps them.
 ReadKeys = Float[Array, "rows groups keys size"]
 Visible = Bool[Array, "rows length keys"]
@@ -50,12 +48,23 @@ class Plain(NamedTuple):
         return None
 
 
-class Weights(NamedTuple):
-    """A softmax before its division. Each group of keys is read by `heads / groups` query heads."""
+class Sums(NamedTuple):
+    """Attention to some of the keys, before the softmax's division. Weights are exp(logit − peak), in float32."""
 
-    tokens: Float[Array, "rows groups streams readers length keys"]
-    extra: Float[Array, "rows groups streams readers length 1"]
-    total: Float[Array, "rows groups streams readers length 1"]
+    values: Float[Array, "rows groups streams readers length out"]
+    weights: Float[Array, "rows groups streams readers length 1"]
+    peak: Float[Array, "rows groups streams readers length 1"]
+
+    def merged(self, other: "Sums") -> "Sums":
+        peak = jnp.maximum(self.peak, other.peak)
+        ours, theirs = jnp.exp(self.peak - peak), jnp.exp(other.peak - peak)
+        return Sums(ours * self.values + theirs * other.values, ours * self.weights + theirs * other.weights, peak)
+
+    @property
+    def mean(self) -> Attended:
+        rows, groups, streams, readers, length, _ = self.values.shape
+        by_head = (self.values / self.weights).transpose(2, 0, 4, 1, 3, 5)
+        return by_head.reshape(streams, rows, length, groups * readers, -1)
 
 
 def visible_keys(distances: Int[Array, "rows length keys"], window: int | None) -> Visible:
@@ -63,10 +72,10 @@ def visible_keys(distances: Int[Array, "rows length keys"], window: int | None) 
     return distances >= 0 if window is None else (distances >= 0) & (distances < window)
 
 
-def attention_weights(
-    query: Queries, keys: ReadKeys, visible: Visible, extra: ExtraKey | None, cap: float | None = None
-) -> Weights:
-    """In float32, from queries that are scaled already. The offset is added after the soft cap."""
+def attention_sums(
+    query: Queries, keys: ReadKeys, values: Array, visible: Visible, extra: ExtraKey | None, cap: float | None
+) -> Sums:
+    """From scaled queries, of which `heads / groups` read each group of keys. The offset comes after the soft cap."""
     streams, rows, length, _, size = query.shape
     groups = keys.shape[1]
     grouped = query.reshape(streams, rows, length, groups, -1, size).transpose(1, 3, 0, 4, 2, 5)
@@ -75,41 +84,23 @@ def attention_weights(
     logits = soft_cap(logits.reshape(*grouped.shape[:-1], -1), cap)
     logits = jnp.where(visible[:, None, None, None], logits, jnp.finfo(jnp.float32).min)
     peak = logits.max(-1, keepdims=True)
-    on_extra = jnp.zeros_like(peak)
     if extra is not None:
         logit = soft_cap((grouped * _for_each_reader(extra.key)).sum(-1, keepdims=True), cap) + extra.offset
         peak = jnp.maximum(peak, logit)
-        on_extra = jnp.exp(logit - peak)
-    on_tokens = jnp.exp(logits - peak)
-    return Weights(on_tokens, on_extra, on_tokens.sum(-1, keepdims=True) + on_extra)
+    weights = jnp.exp(logits - peak)
+    flat = weights.reshape(rows, groups, -1, keys.shape[2]).astype(values.dtype)
+    mixed = jnp.matmul(flat, values, precision=PRECISION, preferred_element_type=jnp.float32)
+    mixed, total = mixed.reshape(*weights.shape[:-1], -1), weights.sum(-1, keepdims=True)
+    if extra is None:
+        return Sums(mixed, total, peak)
+    on_extra = jnp.exp(logit - peak)
+    return Sums(mixed + on_extra * _for_each_reader(extra.value), total + on_extra, peak)
 
 
 def attend(
     query: Queries, keys: ReadKeys, values: ReadKeys, visible: Visible, extra: ExtraKey | None, cap: float | None = None
 ) -> Queries:
-    weights = attention_weights(query, keys, visible, extra, cap)
-    flat = weights.tokens.reshape(*keys.shape[:2], -1, keys.shape[2]).astype(values.dtype)
-    mixed = jnp.matmul(flat, values, precision=PRECISION, preferred_element_type=jnp.float32)
-    mixed = mixed.reshape(*weights.tokens.shape[:-1], -1)
-    if extra is not None:
-        mixed += weights.extra * _for_each_reader(extra.value)
-    return (mixed / weights.total).transpose(2, 0, 4, 1, 3, 5).reshape(query.shape).astype(query.dtype)
-
-
-def attend_causally(
-    query: Queries, keys: ReadKeys, values: ReadKeys, visible: Visible, extra: ExtraKey | None, cap: float | None = None
-) -> Queries:
-    """`attend` where no query sees a later key. Queries go in bands, each reading the keys up to its own end."""
-    length, attended = query.shape[2], []
-    band = max(_NARROWEST_BAND, -(-length // _MOST_BANDS))
-    for start in range(0, length, band):
-        here, seen, own_extra = slice(start, start + band), slice(start + band), extra
-        if extra is not None and extra.key.shape[1] > 1:
-            own_extra = extra._replace(key=extra.key[:, here], value=extra.value[:, here])
-        attended.append(
-            attend(query[:, :, here], keys[:, :, seen], values[:, :, seen], visible[:, here, seen], own_extra, cap)
-        )
-    return jnp.concatenate(attended, axis=2)
+    return attention_sums(query, keys, values, visible, extra, cap).mean.astype(query.dtype)
 
 
 def soft_cap(logits: Array, cap: float | None) -> Array:

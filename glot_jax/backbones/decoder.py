@@ -6,13 +6,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from glot_jax.backbones.attention import AttentionStrategy, Plain, Visible, attend_causally, soft_cap, visible_keys
+from glot_jax.backbones.attention import AttentionStrategy, Plain, soft_cap
 from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
 from glot_jax.backbones.layers import PRECISION, compiled_call
 from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.row_attention import Sight, attend_in_rows
+from glot_jax.devices.meshes import mesh_of
 
 Positions = Int[Array, "streams rows length"]
 
@@ -61,6 +64,10 @@ class Decoder(nnx.Module):
         self.blocks = nnx.List(DecoderBlock(config, window, dtype, rngs) for window in config.windows)
         self.final_norm = norm(config, dtype, rngs)
 
+    @property
+    def mesh(self) -> Mesh | None:
+        return mesh_of(self.embeddings.tokens.embedding.get_value())
+
     def layers(self, rows: TokenRows, strategy: AttentionStrategy) -> Iterator[Layer]:
         """Each layer in turn, computed when it is asked for. One compiled block serves every depth."""
         yield (layer := Layer(*compiled_call(self.embeddings, rows, strategy)))
@@ -78,12 +85,6 @@ class Decoder(nnx.Module):
         return [found[number] for number in layers]
 
 
-def visible_in_rows(rows: TokenRows, window: int | None) -> Visible:
-    segments, places = jnp.asarray(rows.segments), jnp.arange(jnp.shape(rows.segments)[1])
-    same_text = segments[:, :, None] == segments[:, None, :]
-    return same_text & visible_keys(places[None, :, None] - places[None, None, :], window)
-
-
 @jax.jit
 def _run_block(
     block: DecoderBlock,
@@ -94,8 +95,6 @@ def _run_block(
     strategy: AttentionStrategy,
 ) -> Layer:
     query, keys, values = block.project(streams, positions)
-    visible, extra = visible_in_rows(rows, block.window), strategy.extra_key(number, keys, values)
-    attended = attend_causally(
-        query, keys[0].swapaxes(1, 2), values[0].swapaxes(1, 2), visible, extra, block.config.attention_cap
-    )
+    sight, extra = Sight(rows.segments, True, block.window), strategy.extra_key(number, keys, values)
+    attended = attend_in_rows(query, keys, values, sight, extra, block.config.attention_cap)
     return Layer(block.finish(streams, attended), positions, keys[0], values[0])

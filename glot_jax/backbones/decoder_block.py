@@ -110,7 +110,7 @@ class DecoderBlock(nnx.Module):
         joined = jnp.matmul(x, self.qkv.kernel[...], precision=PRECISION).reshape(len(x), *layout)
         if self.qkv.bias is not None:
             # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
-            # Pythia's takes them to 100,000, where float32 has two decimals left and bfloat16 none.
+            # Pythia's makes them so large that rounding would swamp their differences.
             joined += self.qkv.bias[...].reshape(1, *layout).at[:, :, 1, :, 2 * len(config.frequencies) :].set(0)
         return [joined[:, :, part] for part in range(3)]
 

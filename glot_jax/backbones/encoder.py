@@ -6,11 +6,14 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from glot_jax.backbones.layers import ACTIVATIONS, attend, compiled_call, layer_norm, linear
+from glot_jax.backbones.layers import ACTIVATIONS, compiled_call, layer_norm, linear
 from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.row_attention import Sight, attend_in_rows
+from glot_jax.devices.meshes import mesh_of
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,9 @@ class EncoderBlock(nnx.Module):
         self, states: Float[Array, "rows length width"], segments: Int[Array, "rows length"]
     ) -> Float[Array, "rows length width"]:
         x = states.reshape(-1, self.config.width)
-        by_head = (*segments.shape, self.config.heads, -1)
+        by_head = (1, *segments.shape, self.config.heads, -1)
         query, key, value = (project(x).reshape(by_head) for project in (self.query, self.key, self.value))
-        attended = attend(query, key, value, segments[:, :, None] == segments[:, None, :])
+        attended = attend_in_rows(query * query.shape[-1] ** -0.5, key, value, Sight(segments, causal=False))
         x = self.attention_norm(x + self.output(attended.reshape(x.shape)))
         x = self.final_norm(x + self.contract(ACTIVATIONS[self.config.activation](self.expand(x))))
         return x.reshape(states.shape)
@@ -92,6 +95,10 @@ class Encoder(nnx.Module):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.embeddings = Embeddings(config, dtype, rngs)
         self.blocks = nnx.List(EncoderBlock(config, dtype, rngs) for _ in range(config.depth))
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return mesh_of(self.embeddings.tokens.embedding.get_value())
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
         # One compiled block serves every depth and every choice of layers; blocks past the last wanted never run.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array
 
 
 def _exact_gelu(x: Array) -> Array:
@@ -44,16 +44,3 @@ def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias:
 
 def layer_norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, param_dtype=dtype, rngs=rngs)
-
-
-def attend(
-    query: Float[Array, "rows length heads size"],
-    key: Float[Array, "rows length heads size"],
-    value: Float[Array, "rows length heads size"],
-    visible: Bool[Array, "rows length length"],
-) -> Float[Array, "rows length heads size"]:
-    """Scaled dot-product attention, with the softmax in float32."""
-    query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
-    logits = jnp.einsum("rhqd,rhkd->rhqk", query, key, precision=PRECISION, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(jnp.where(visible[:, None], logits, jnp.finfo(jnp.float32).min))
-    return jnp.matmul(weights.astype(value.dtype), value, precision=PRECISION).swapaxes(1, 2)

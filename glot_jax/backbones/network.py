@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 
@@ -36,5 +37,9 @@ class NetworkConfig(Protocol):
 
 
 class Network(Protocol):
+    @property
+    def mesh(self) -> Mesh | None:
+        """Where its weights lie; None for a single device."""
+
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
         """The states of these layers, numbered as in transformers: 0 is the embedding output."""

@@ -1,11 +1,16 @@
 """Fills an abstract network from safetensors files."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp  # Also teaches NumPy bfloat16, which safetensors needs.
+import numpy as np
 from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 
 from glot_jax.backbones.family import Family
@@ -55,15 +60,37 @@ def locate_weights(network: nnx.Module, family: Family, files: Iterable[Path]) -
     return located
 
 
-def fill_weights(network: nnx.Module, located: dict[ParameterPath, Tensor]) -> Any:
-    """A copy of the abstract network with its weights, read one tensor at a time."""
+def weight_bytes(network: nnx.Module) -> int:
+    return sum(weight.size * weight.dtype.itemsize for weight in jax.tree.leaves(nnx.state(network)))
+
+
+def fill_weights(network: nnx.Module, located: dict[ParameterPath, Tensor], mesh: Mesh | None) -> Any:
+    """A copy of the abstract network with its weights. The host holds one tensor's shards at a time."""
     structure, state = nnx.split(network)
     filled = []
     for path, parameter in nnx.to_flat_state(state):
-        with safe_open(located[path].file, framework="numpy") as file:
-            value = jnp.asarray(file.get_tensor(located[path].name), parameter.dtype)
-        filled.append((path, parameter.replace(value.T if located[path].transposed else value)))
+        tensor = located[path]
+        if mesh is None:
+            value = jnp.asarray(_read(tensor, parameter.dtype, (slice(None),)))
+        else:
+            axes = weight_axes(path, parameter.shape, mesh.shape["model"])
+            sharding = NamedSharding(mesh, PartitionSpec(*(axes[::-1] if tensor.transposed else axes)))
+            value = jax.make_array_from_callback(tensor.shape, sharding, partial(_read, tensor, parameter.dtype))
+        filled.append((path, parameter.replace((value.T if tensor.transposed else value).block_until_ready())))
     return nnx.merge(structure, nnx.from_flat_state(filled))
+
+
+def weight_axes(path: ParameterPath, shape: tuple[int, ...], shards: int) -> list[str | None]:
+    """As in Megatron-LM, maps into attention and the MLP divide their outputs, and the maps back their inputs."""
+    first_choice = int(path[-1] == "kernel" and path[-2] not in ("output", "contract"))
+    divisible = (axis for axis in (first_choice, 1 - first_choice) if len(shape) == 2 and shape[axis] % shards == 0)
+    chosen = next(divisible, None) if shards > 1 else None
+    return ["model" if axis == chosen else None for axis in range(len(shape))]
+
+
+def _read(tensor: Tensor, dtype: DTypeLike, part: Any) -> np.ndarray:
+    with safe_open(tensor.file, framework="numpy") as file:
+        return np.asarray(file.get_slice(tensor.name)[part], dtype)
 
 
 def _list_tensors(files: Iterable[Path]) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from typer import Option
 from glot_jax.cli.options import AsJson, Seed
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import prepare_process
-from glot_jax.data.signal_in_noise import signal_in_noise
+from glot_jax.data.noise import signal_in_noise
 
 if TYPE_CHECKING:
     from glot_jax import TextClassifier
@@ -45,7 +45,7 @@ def demo(
         classifiers[pooler] = TextClassifier(backbone, pooler, random_state=seed).fit(*train)
     glot = classifiers["glot"]
     glot.save(out)
-    glot._store(test[0])
+    glot.keep_states(test[0])
     metrics = {pooler: classifier.evaluate(*test) for pooler, classifier in classifiers.items()}
     heaviest = _heaviest_tokens(glot, test[0])
 

@@ -1,5 +1,8 @@
 """Settings for the whole process, which a command may make and a library may not; and the model that it works with."""
 
+import os
+import sys
+from pathlib import Path
 from typing import Any
 
 
@@ -8,8 +11,12 @@ def prepare_process() -> None:
     from huggingface_hub.utils import disable_progress_bars
     from rich.console import Console
 
+    from glot_jax.devices.hosts import is_first_host, join_hosts
     from glot_jax.features.store import cache_root
 
+    join_hosts()
+    if not is_first_host():
+        sys.stdout = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115 (for the rest of the process)
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -75,6 +75,7 @@ def train(
 
     prepare_process()
     from glot_jax import Backbone, SentenceEncoder, TextClassifier, Training
+    from glot_jax.devices.hosts import on_first_host
     from glot_jax.features.store import cache_root
 
     config = _pooler_config(pooler, given(layer=layer, density=density, tau=tau, convolution=convolution))
@@ -87,7 +88,7 @@ def train(
     checkpoints = cache_root() / "checkpoints" / hashlib.sha256(bytes(out)).hexdigest()[:16]
     estimator.fit(*rows.train, validation=rows.validation, checkpoints=checkpoints).save(out)
     result = {"model": backbone.name, "objective": rows.objective, **_outcome(estimator, pooler, rows.reported)}
-    shutil.rmtree(checkpoints, ignore_errors=True)
+    on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
 
 
@@ -97,7 +98,7 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
     if report["held_out_rows"]:
         result["held_out"] = estimator.history_[report["best_epoch"] - 1]
     if reported:
-        report["tokens_extracted"] += estimator._store(reported[0])
+        report["tokens_extracted"] += estimator.keep_states(reported[0])
     return result | {"metrics": estimator.evaluate(*reported) if reported else {}}
 
 

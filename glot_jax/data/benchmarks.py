@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from glot_jax.data.arrow import hub_sheet
 from glot_jax.data.beir import Collection, build_collection, read_beir
 from glot_jax.data.columns import Columns
+from glot_jax.data.noise import signal_in_noise
 from glot_jax.data.reading import read_table
 from glot_jax.data.sheet import Sheet
-from glot_jax.data.signal_in_noise import signal_in_noise
 from glot_jax.data.sources import open_sheet
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, check_choice

@@ -52,3 +52,8 @@ def replacing(file: Path) -> Iterator[Path]:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(file: Path, data: bytes) -> None:
+    with replacing(file) as draft:
+        draft.write_bytes(data)

@@ -30,7 +30,7 @@ def prefill(model: Model, sequences: Sequence[TokenIds], capacity: int) -> Cache
     config, dtype = model.decoder.config, model.decoder.embeddings.tokens.embedding.dtype
     shape = (len(sequences), config.groups, capacity, config.head_size)
     cache = [BlockCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(config.depth)]
-    for rows, _ in packed_calls(sequences):
+    for rows, _ in packed_calls(sequences, mesh=model.decoder.mesh):
         blocks = zip(cache, islice(model.decoder.layers(rows, model.strategy), 1, None), strict=True)
         cache = [_write(kept, rows, block.keys, block.values) for kept, block in blocks]
     return cache

@@ -1,6 +1,8 @@
 """The log-probabilities of given tokens."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import jax
@@ -9,11 +11,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from glot_jax.backbones.decoder import OutputHead
+from glot_jax.backbones.network import TokenRows
 from glot_jax.decoding.model import Model
+from glot_jax.devices.hosts import is_ours, sum_over_hosts
+from glot_jax.devices.meshes import copies, divide_rows
+from glot_jax.devices.overlap import one_ahead
 from glot_jax.features.extraction import TokenIds, packed_calls
 from glot_jax.features.packing import round_up
 
-# Logits exist for this many tokens at a time; fewer tokens take one of a few smaller sizes.
+# A device holds this many tokens' logits at a time; fewer tokens take one of a few smaller sizes.
 _MOST_LOGIT_ROWS, _FEWEST_LOGIT_ROWS = 256, 16
 
 
@@ -39,31 +45,43 @@ def sliding_windows(ids: TokenIds, window: int, stride: int) -> Iterator[Passage
 
 
 def score(model: Model, passages: Sequence[Passage], advance: Callable[[int], None]) -> list[Scores]:
-    """`advance` is told of the tokens scored, as they are."""
-    found = [Scores(np.zeros(0), np.zeros(0, bool))] * len(passages)
-    waiting = [number for number, (ids, first_scored) in enumerate(passages) if first_scored < len(ids)]
-    # A passage's last token is predicted, but never read.
-    for rows, places in packed_calls([passages[number].ids[:-1] for number in waiting]):
+    """Each host scores a share of the passages, and gets all the scores. `advance` is told of the tokens scored."""
+    counts = np.array([max(0, len(ids) - first_scored) for ids, first_scored in passages], int)
+    ends = np.cumsum(counts)
+    found = np.zeros((len(Scores._fields), counts.sum()), np.float32)
+    waiting = np.flatnonzero(is_ours(np.arange(len(passages))) & (counts > 0))
+
+    def launch(rows: TokenRows, places: dict[int, slice]) -> tuple[np.ndarray, list[tuple[Array, Array]]]:
         (states,) = model.decoder.states(rows, [model.decoder.config.depth], model.strategy)
-        here = {waiting[index]: span for index, span in places.items()}
-        targets = [passages[number].ids[passages[number].first_scored :] for number in here]
-        readers = [np.arange(span.stop - len(ids), span.stop) for span, ids in zip(here.values(), targets, strict=True)]
-        logprobs, greedy = _score_tokens(model.head, states, np.concatenate(readers), np.concatenate(targets))
-        ends = np.cumsum([len(ids) for ids in targets])[:-1]
-        for number, *scores in zip(here, np.split(logprobs, ends), np.split(greedy, ends), strict=True):
-            found[number] = Scores(*scores)
-        advance(len(logprobs))
-    return found
+        here = waiting[list(places)].tolist()
+        targets = np.concatenate([passages[number].ids[passages[number].first_scored :] for number in here])
+        readers = _runs([span.stop for span in places.values()], counts[here])
+        return _runs(ends[here], counts[here]), _score_tokens(model, states, readers, targets)
+
+    # A passage's last token is predicted, but never read.
+    calls = packed_calls([passages[number].ids[:-1] for number in waiting.tolist()], mesh=model.decoder.mesh)
+    for tokens, chunks in one_ahead(starmap(launch, calls)):
+        found[:, tokens] = np.concatenate(jax.device_get(chunks), axis=1)[:, : len(tokens)]
+        advance(len(tokens) * jax.process_count())
+    by_passage = np.split(sum_over_hosts(found) if found.size else found, ends, axis=1)[:-1]
+    return [Scores(logprobs.astype(np.float64), greedy > 0) for logprobs, greedy in by_passage]
 
 
-def _score_tokens(head: OutputHead, states: Array, readers: Int[np.ndarray, " scored"], targets: TokenIds) -> Scores:
-    chunks = []
-    for first in range(0, len(targets), _MOST_LOGIT_ROWS):
-        chunk = np.stack([readers, targets])[:, first : first + _MOST_LOGIT_ROWS]
-        padding = max(_FEWEST_LOGIT_ROWS, round_up(chunk.shape[1], steps=1)) - chunk.shape[1]
-        chunks.append(_score_chunk(head, states, *np.pad(chunk, ((0, 0), (0, padding)))))
-    logprobs, greedy = (np.concatenate(parts)[: len(targets)] for parts in zip(*chunks, strict=True))
-    return Scores(logprobs.astype(np.float64), greedy)
+def _runs(ends: Iterable[int], counts: Iterable[int]) -> Int[np.ndarray, " places"]:
+    return np.concatenate([np.arange(end - count, end) for end, count in zip(ends, counts, strict=True)])
+
+
+def _score_tokens(
+    model: Model, states: Array, readers: Int[np.ndarray, " scored"], targets: TokenIds
+) -> list[tuple[Array, Array]]:
+    chunks, mesh = [], model.decoder.mesh
+    most = _MOST_LOGIT_ROWS * copies(mesh)
+    for first in range(0, len(targets), most):
+        chunk = np.stack([readers, targets])[:, first : first + most]
+        size = copies(mesh) * max(_FEWEST_LOGIT_ROWS, round_up(math.ceil(chunk.shape[1] / copies(mesh)), steps=1))
+        padded = np.pad(chunk, ((0, 0), (0, size - chunk.shape[1])))
+        chunks.append(_score_chunk(model.head, states, *divide_rows(tuple(padded), mesh)))
+    return chunks
 
 
 @jax.jit

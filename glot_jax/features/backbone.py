@@ -20,8 +20,10 @@ from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.family import Family, require_setting
 from glot_jax.backbones.network import NetworkConfig
-from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights
+from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights, weight_bytes
 from glot_jax.data.texts import Text, as_texts
+from glot_jax.devices.hosts import join_hosts
+from glot_jax.devices.meshes import backbone_mesh
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.extraction import TokenIds, extract
 
@@ -57,6 +59,7 @@ class Backbone:
         """Opens a model by its hub name or folder, to compute in `dtype`: float32 or bfloat16."""
         dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
         check_choice("dtype", dtype, _DTYPES)
+        join_hosts()
         try:
             return cls._open(Checkpoint.find(name, revision), dtype)
         except GlotError as error:
@@ -112,7 +115,7 @@ class Backbone:
 
     @cached_property
     def _network(self) -> Any:
-        return fill_weights(self._abstract_network, self._tensors)
+        return fill_weights(self._abstract_network, self._tensors, backbone_mesh(weight_bytes(self._abstract_network)))
 
     @cached_property
     def _output_head(self) -> OutputHead:
@@ -122,9 +125,10 @@ class Backbone:
             head.head = self._network.embeddings.tokens
             return head
         try:
-            return fill_weights(head, locate_weights(head, self._family, self._checkpoint.weight_files))
+            located = locate_weights(head, self._family, self._checkpoint.weight_files)
         except GlotError as error:
             raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
+        return fill_weights(head, located, self._network.mesh)
 
     def _length_limit(self, max_length: int | None) -> int:
         if max_length is None:

@@ -6,8 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import ArrayLike, Float, Int, Shaped
 
+from glot_jax.devices.meshes import copies, divide_rows
 from glot_jax.features.extraction import States
 from glot_jax.features.packing import choose_row_length, pack, place, round_up, segment_ids
 
@@ -31,6 +33,19 @@ class Batch(NamedTuple):
     # One block; two, where a batch holds both short and long texts; or none, where no tokens are read.
     blocks: tuple[Block, ...]
     layer_means: Float[ArrayLike, "slots layers width"] | None
+
+    def on(self, mesh: Mesh | None) -> "Batch":
+        """Divided among the mesh's devices, with empty rows added to make that even."""
+        if mesh is None:
+            return self
+        return divide_rows(self._replace(blocks=tuple(_padded(block, copies(mesh)) for block in self.blocks)), mesh)
+
+
+def _padded(block: Block, multiple: int) -> Block:
+    rows = (0, -np.shape(block.segments)[0] % multiple)
+    return Block(
+        np.pad(block.states, (rows, (0, 0), (0, 0))), np.pad(block.segments, (rows, (0, 0)), constant_values=-1)
+    )
 
 
 def deal(lengths: Int[np.ndarray, " items"], batches: int, generator: np.random.Generator) -> list[np.ndarray]:

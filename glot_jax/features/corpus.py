@@ -4,22 +4,24 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
 from glot_jax.data.texts import Text
+from glot_jax.devices.hosts import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone, warn_of_cut_texts
 from glot_jax.features.batches import Features
-from glot_jax.features.extraction import States, TokenIds, extract
+from glot_jax.features.extraction import States, TokenIds, extract, tokens_per_call
 from glot_jax.features.shelf import KEY, Shelf
 from glot_jax.features.store import MEANS, ShelfLabel, check_room
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
-# Tokens that are packed together; and, for prediction, whose states are in memory at once.
-_TOKENS_PER_CHUNK = 32768
+# At least this much is packed together; and, for prediction, has its states in memory at once.
+_TOKENS_PER_CHUNK, _CALLS_PER_CHUNK = 32768, 4
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,30 @@ class Corpus:
         warn_of_cut_texts(self._cut, len(self), self.reader.max_length)
 
     def store(self) -> None:
-        """Computes the states that the store lacks, and writes them as they come."""
-        waiting = self._missing(np.sort(self._first_text))
-        if not len(waiting):
-            return
-        check_room(self._bytes_lacking())
+        """Computes the states that the store lacks, and writes them as they come. Each host takes a share."""
+        if len(waiting := self._missing(np.sort(self._first_text))):
+            check_room(self._bytes_lacking())
+            self._write(waiting[is_ours(self.entries[waiting])])
+        wait_for_hosts()
+        for shelf in self._shelves:
+            shelf.refresh()
+        if len(self._missing(waiting)):
+            raise GlotError(
+                "the state store was cleared during the extraction, or the hosts do not share GLOT_CACHE; run it again"
+            )
+
+    def stream(self) -> Iterator[Features]:
+        """Every text's states in order, leaving the store as it is."""
+        with progress_bar("Reading texts", len(self), self._progress) as advance:
+            for chunk in self._chunks(np.arange(len(self))):
+                computed: dict[int, Features] = {}
+                for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
+                    computed |= {self.entries[text]: self._join(layers) for text, layers in finished.items()}
+                for text, entry in zip(chunk, self.entries[chunk], strict=True):
+                    yield computed[entry] if entry in computed else self[text]
+                advance(len(chunk))
+
+    def _write(self, waiting: Int[np.ndarray, " texts"]) -> None:
         for label in self._labels:
             label.write()
         with progress_bar("Extracting states", len(waiting), self._progress) as advance:
@@ -79,19 +100,6 @@ class Corpus:
                     for number, shelf in enumerate(self._shelves):
                         shelf.add({self.entries[text]: layers[number] for text, layers in finished.items()})
                     advance(len(finished))
-        if len(self._missing(waiting)):
-            raise GlotError("the state store was cleared during the extraction; run it again")
-
-    def stream(self) -> Iterator[Features]:
-        """Every text's states in order, leaving the store as it is."""
-        with progress_bar("Reading texts", len(self), self._progress) as advance:
-            for chunk in self._chunks(np.arange(len(self))):
-                computed: dict[int, Features] = {}
-                for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
-                    computed |= {self.entries[text]: self._join(layers) for text, layers in finished.items()}
-                for text, entry in zip(chunk, self.entries[chunk], strict=True):
-                    yield computed[entry] if entry in computed else self[text]
-                advance(len(chunk))
 
     def _fingerprint_texts(self) -> tuple[np.ndarray, Int[np.ndarray, " texts"], int]:
         keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
@@ -117,7 +125,8 @@ class Corpus:
         return texts[~np.all([shelf.present[self.entries[texts]] for shelf in self._shelves], axis=0)]
 
     def _chunks(self, texts: Int[np.ndarray, " texts"]) -> list[Int[np.ndarray, " chunk"]]:
-        chunk_numbers = np.cumsum(self.lengths[texts].clip(min=1), dtype=np.int64) // _TOKENS_PER_CHUNK
+        size = max(_TOKENS_PER_CHUNK, _CALLS_PER_CHUNK * tokens_per_call() * jax.local_device_count())
+        chunk_numbers = np.cumsum(self.lengths[texts].clip(min=1), dtype=np.int64) // size
         return np.split(texts, np.flatnonzero(np.diff(chunk_numbers)) + 1) if len(texts) else []
 
     def _compute(self, texts: Int[np.ndarray, " texts"]) -> Iterator[dict[int, list[States]]]:

@@ -1,14 +1,19 @@
 """Runs a network over token sequences, on packed rows."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import starmap
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Shaped
 
 from glot_jax.backbones.network import Network, TokenRows
+from glot_jax.devices.meshes import copies, divide_rows
+from glot_jax.devices.overlap import one_ahead
 from glot_jax.features.packing import choose_row_length, pack, place, round_up, segment_ids
 
 TokenIds = Int[np.ndarray, " tokens"]
@@ -17,17 +22,21 @@ States = Shaped[np.ndarray, "tokens width"]
 _FEWEST_SLOTS = 64
 
 
+def tokens_per_call() -> int:
+    """For each device. A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse."""
+    return 512 if jax.default_backend() == "cpu" else 16384
+
+
 def packed_calls(
-    sequences: Sequence[TokenIds], second_lengths: Sequence[int] = ()
+    sequences: Sequence[TokenIds], second_lengths: Sequence[int] = (), mesh: Mesh | None = None
 ) -> Iterator[tuple[TokenRows, dict[int, slice]]]:
     """The rows for each call of a network, and where each sequence lies in them."""
     if not (lengths := [len(ids) for ids in sequences]):
         return
     row_length = choose_row_length([lengths], max(lengths))
     rows, has_pairs = pack(lengths, row_length), any(second_lengths)
-    # A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse.
-    tokens_per_call = 512 if jax.default_backend() == "cpu" else 16384
-    rows_per_call = min(max(1, tokens_per_call // row_length), round_up(len(rows), steps=1))
+    rows_each = min(max(1, tokens_per_call() // row_length), round_up(math.ceil(len(rows) / copies(mesh)), steps=1))
+    rows_per_call = rows_each * copies(mesh)
     shape = (rows_per_call, row_length)
     for first in range(0, len(rows), rows_per_call):
         places = place(rows[first : first + rows_per_call], lengths, row_length)
@@ -38,7 +47,7 @@ def packed_calls(
             if has_pairs:
                 types[span.stop - second_lengths[text] : span.stop] = 1
         call = TokenRows(ids.reshape(shape), positions.reshape(shape), segment_ids(places, shape))
-        yield call._replace(types=types.reshape(shape) if has_pairs else None), places
+        yield divide_rows(call._replace(types=types.reshape(shape) if has_pairs else None), mesh), places
 
 
 def extract(
@@ -53,16 +62,20 @@ def extract(
     Each has its token states in each of `layers`; then, if any are `averaged`, one array with those layers' means.
     """
     wanted = sorted({*layers, *averaged})
-    for rows, places in packed_calls(sequences, second_lengths):
-        states = dict(zip(wanted, network.states(rows, wanted), strict=True))
-        tokens = [np.asarray(states[layer]).reshape(-1, states[layer].shape[-1]) for layer in layers]
-        found = {text: [layer[span] for layer in tokens] for text, span in places.items()}
+
+    def launch(rows: TokenRows, places: dict[int, slice]) -> tuple[dict[int, slice], list[Array], Array | None]:
+        states, means = dict(zip(wanted, network.states(rows, wanted), strict=True)), None
         if averaged:
             slots = segment_ids(dict(enumerate(places.values())), np.shape(rows.ids))
             count = round_up(max(_FEWEST_SLOTS, len(places)), steps=1)
-            means = np.asarray(_text_means([states[layer] for layer in averaged], slots, count))
-            for slot, text in enumerate(places):
-                found[text].append(means[slot])
+            means = _text_means([states[layer] for layer in averaged], slots, count)
+        return places, [states[layer] for layer in layers], means
+
+    for places, states, means in one_ahead(starmap(launch, packed_calls(sequences, second_lengths, network.mesh))):
+        tokens = [np.asarray(layer).reshape(-1, layer.shape[-1]) for layer in states]
+        found = {text: [layer[span] for layer in tokens] for text, span in places.items()}
+        for text, own in zip(places, () if means is None else np.asarray(means), strict=False):
+            found[text].append(own)
         yield found
 
 

@@ -11,6 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 # In a mask, entry [i, j] says that node i receives from node j.
 Graph: TypeAlias = jraph.GraphsTuple | Bool[ArrayLike, "*rows nodes nodes"]
 
+_EDGES_AT_ONCE = 65536
+
 
 class DenseEdges(NamedTuple):
     """A value for each edge is a matrix, and passing messages is a matrix product."""
@@ -53,7 +55,16 @@ class ListedEdges(NamedTuple):
         return jraph.segment_softmax(logits, self.receivers, self.nodes)
 
     def gather(self, nodes: Array, weights: Array | float) -> Array:
-        return jraph.segment_sum(jnp.reshape(weights, (-1, 1)) * nodes[self.senders], self.receivers, self.nodes)
+        def send(senders: Array, receivers: Array, weights: Array | float) -> Array:
+            return jraph.segment_sum(jnp.reshape(weights, (-1, 1)) * nodes[senders], receivers, self.nodes)
+
+        if (edges := len(self.senders)) <= _EDGES_AT_ONCE:
+            return send(self.senders, self.receivers, weights)
+        # A message for every edge would take gigabytes. They go in runs, and the gradient computes them again.
+        whole = (self.senders, self.receivers, jnp.broadcast_to(weights, edges))
+        runs = [jnp.pad(x, (0, -edges % _EDGES_AT_ONCE)).reshape(-1, _EDGES_AT_ONCE) for x in whole]
+        add_run = jax.checkpoint(lambda total, run: (total + send(*run), None))
+        return jax.lax.scan(add_run, jnp.zeros(nodes.shape, jnp.result_type(nodes, weights)), runs)[0]
 
 
 def edges_of(graph: Graph, nodes: Float[ArrayLike, "*rows nodes width"]) -> DenseEdges | ListedEdges:

@@ -1,6 +1,9 @@
 """GLOT's token graph: tokens i and j of one text are joined where cos(x_i, x_j) > τ, and each has one self loop."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 # Up to this many tokens a text's graph is a dense mask; a longer text gets an edge list with capped neighbourhoods.
 DENSE_LIMIT = 512
+_BLOCK = 256
 
 
 def cosines(states: Float[ArrayLike, "*rows tokens width"]) -> Float[Array, "*rows tokens tokens"]:
@@ -50,7 +54,7 @@ def token_graph(
     *,
     max_neighbours: int | None = None,
 ) -> jraph.GraphsTuple:
-    """The token graph as an edge list of fixed size, so that it can be built under `jit`.
+    """The token graph as an edge list of fixed size, so that it can be built under `jit`. It is built in blocks.
 
     A token receives from at most `max_neighbours` tokens: itself, and those most like it. The result is padded as
     `jraph.pad_with_graphs` would: a second graph holds one last node of zeros, and all the unused edges.
@@ -62,8 +66,12 @@ def token_graph(
     states = jnp.asarray(states)
     tokens = len(states)
     neighbours = tokens if max_neighbours is None else min(max_neighbours, tokens)
-    closeness = jnp.where(token_mask(states, tau, segments), cosines(states), -jnp.inf)
-    closeness, senders = jax.lax.top_k(jnp.where(_self_loops(closeness), jnp.inf, closeness), neighbours)
+
+    def closest(receivers: Array, to_others: Array) -> Sequence[Array]:
+        closeness = jnp.where(to_others > tau, to_others, -jnp.inf)
+        return jax.lax.top_k(closeness.at[jnp.arange(len(receivers)), receivers].set(jnp.inf), neighbours)
+
+    closeness, senders = _by_blocks(closest, states, jnp.zeros(tokens, int) if segments is None else segments)
     used = closeness.ravel() > -jnp.inf
     used_first = jnp.argsort(~used, stable=True)
     return jraph.GraphsTuple(
@@ -77,18 +85,52 @@ def token_graph(
     )
 
 
-def tau_for_density(batches: Iterable[tuple[ArrayLike, ArrayLike]], density: float) -> float:
-    """The τ that joins this share of the token pairs in these (states, segments) batches."""
-    found = [np.asarray(_pair_cosines(states, segments)).ravel() for states, segments in batches]
-    values = np.concatenate([pairs[~np.isnan(pairs)] for pairs in found])
+def count_neighbours(
+    states: Float[ArrayLike, "tokens width"], tau: Float[ArrayLike, ""], segments: Int[ArrayLike, " tokens"]
+) -> tuple[Int[Array, " tokens"], Int[Array, " tokens"]]:
+    """For each token, how many others are above τ, and how many others its text has."""
+    return _by_blocks(lambda _, to_others: ((to_others > tau).sum(1), (to_others > -jnp.inf).sum(1)), states, segments)
+
+
+def tau_for_density(batches: Sequence[tuple[ArrayLike, ArrayLike]], density: float) -> float:
+    """The τ that joins this share of the token pairs in these (states, segments) batches.
+
+    Where rows are long, the pairs of every nth token stand for all.
+    """
+    stride = math.ceil(max(jnp.shape(segments)[1] for _, segments in batches) / DENSE_LIMIT)
+    found = (np.asarray(_sampled_cosines(states, segments, stride)) for states, segments in batches)
+    values = np.concatenate([pairs[pairs > -np.inf] for pairs in found])
     if density == 0 or not len(values):
         return 1.0
     return -1.0 if density == 1 else float(np.quantile(values, 1 - density))
 
 
-@jax.jit
-def _pair_cosines(states: ArrayLike, segments: ArrayLike) -> Array:
-    return jnp.where(token_pairs(segments), cosines(states), jnp.nan)
+@partial(jax.jit, static_argnames="stride")
+def _sampled_cosines(states: Array, segments: Array, stride: int) -> Float[Array, "rows sampled tokens"]:
+    receivers = jnp.arange(stride // 2, segments.shape[1], stride)
+    return jax.vmap(partial(_to_others, receivers))(_units(states), segments)
+
+
+def _by_blocks(reduce: Callable[[Array, Array], Any], states: ArrayLike, segments: ArrayLike) -> Any:
+    """Applies `reduce` to a block of receivers and their cosines at a time, so that no array is tokens × tokens."""
+    units, tokens = _units(states), jnp.shape(segments)[0]
+    size = min(tokens, _BLOCK)
+    blocks = jnp.minimum(jnp.arange(tokens + -tokens % size), tokens - 1).reshape(-1, size)
+    found = jax.lax.map(lambda block: reduce(block, _to_others(block, units, jnp.asarray(segments))), blocks)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:tokens], found)
+
+
+def _to_others(receivers: Array, units: Array, segments: Array) -> Float[Array, "receivers tokens"]:
+    """Cosines with the other tokens of the same text, and −∞ elsewhere."""
+    products = jnp.einsum("id,jd->ij", units[receivers], units, precision=jax.lax.Precision.HIGHEST)
+    own = segments[receivers, None]
+    is_pair = (own == segments[None]) & (own >= 0) & (receivers[:, None] != jnp.arange(len(segments))[None])
+    return jnp.where(is_pair, jnp.clip(products, -1, 1), -jnp.inf)
+
+
+def _units(states: ArrayLike) -> Array:
+    x = jax.lax.stop_gradient(jnp.asarray(states, jnp.float32))
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x**2, -1, keepdims=True), 1e-24))
 
 
 def _self_loops(like: Array) -> Array:

@@ -125,6 +125,10 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         """Why this text, or pair, gets its label. Print it, plot it, or let a notebook show it."""
         return self._ready().explain(self._inputs([text]), self.classes_)
 
+    def keep_states(self, texts: Inputs) -> int:
+        """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        return self._ready().store(self._inputs(texts), self.progress)
+
     def _prepare(
         self, texts: Inputs, labels: Iterable[Any], validation: Validation | None = None
     ) -> tuple[Run, np.ndarray]:
@@ -163,9 +167,6 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
 
     def _logits(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
         return self._ready().read(self._inputs(texts), self.progress)
-
-    def _store(self, texts: Inputs) -> int:
-        return self._ready().store(self._inputs(texts), self.progress)
 
     @classmethod
     def _restore(cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], backbone: BackboneLike | None) -> Self:

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from glot_jax.data.texts import Text
+from glot_jax.devices.hosts import on_first_host
 from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.features.corpus import Corpus
 from glot_jax.models import parts
@@ -41,14 +42,12 @@ class HeadEstimator(BaseEstimator):
 
     def save(self, folder: Folder) -> None:
         """Writes the head, and a pin of the backbone, for `glot_jax.load`. A failure leaves an older model whole."""
-        pipeline = self._ready()
-        description = {"kind": self._kind, **pipeline.describe(), **self._describe()}
-        write_folder(Path(folder).expanduser(), description, parts.named_arrays(pipeline.head))
+        on_first_host(self._write, Path(folder).expanduser())
 
     def push_to_hub(self, name: str, *, private: bool = True) -> str:
         """Uploads what `save` writes, so that `glot_jax.load(name)` opens it. Returns the repository's address."""
         with tempfile.TemporaryDirectory() as folder:
-            self.save(folder)
+            self._write(Path(folder))
             return push_folder(Path(folder), name, private)
 
     def set_params(self, **params: Any) -> Self:
@@ -69,6 +68,11 @@ class HeadEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
+
+    def _write(self, folder: Path) -> None:
+        pipeline = self._ready()
+        description = {"kind": self._kind, **pipeline.describe(), **self._describe()}
+        write_folder(folder, description, parts.named_arrays(pipeline.head))
 
     def _ready(self) -> Pipeline:
         check_is_fitted(self)

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from glot_jax import __version__
-from glot_jax.data.files import replacing
+from glot_jax.data.files import write_whole
 from glot_jax.errors import GlotError
 from glot_jax.models.card import MARK, model_card
 
@@ -48,10 +48,10 @@ def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np
     header = {"library": "glot_jax", "format": FORMAT, "written_by": __version__, "weights_sha256": checksum}
     text = json.dumps(header | description | header, indent=2, default=_plain_value)
     folder.mkdir(parents=True, exist_ok=True)
-    _write_whole(folder / _weights_name(checksum), weights)
-    _write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
+    write_whole(folder / _weights_name(checksum), weights)
+    write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
     if not (card := folder / _CARD).exists() or MARK.encode() in card.read_bytes():
-        _write_whole(card, model_card(json.loads(text)).encode())
+        write_whole(card, model_card(json.loads(text)).encode())
     for path in folder.iterdir():
         if _OWN_FILE.fullmatch(path.name) and path.name != _weights_name(checksum):
             path.unlink()
@@ -90,11 +90,6 @@ def _holds_model(folder: Path) -> bool:
 
 def _weights_name(checksum: str) -> str:
     return f"head-{checksum[:16]}.safetensors"
-
-
-def _write_whole(file: Path, data: bytes) -> None:
-    with replacing(file) as draft:
-        draft.write_bytes(data)
 
 
 def _plain_value(value: object) -> object:

@@ -26,7 +26,7 @@ from glot_jax.models.parts import BackboneLike, as_backbone
 from glot_jax.models.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, prompt_ids
 from glot_jax.progress import progress_bar
 
-# Attention's memory grows with the square of the window, so a longer one has to be asked for.
+# Attention's time grows with the square of the window, so a longer one has to be asked for.
 _LONGEST_DEFAULT_WINDOW = 2048
 
 Texts = str | Iterable[str]
@@ -106,7 +106,8 @@ class LanguageModel:
         window, sequences = self._window(window), self._sequences(texts, max_tokens)
         if not (pieces := [ids[start : start + window] for ids in sequences for start in range(0, len(ids), window)]):
             raise GlotError("there is nothing to analyse: no text has a token")
-        return attention_mass(self._model.decoder, self._model.strategy, (rows for rows, _ in packed_calls(pieces)))
+        decoder, _, strategy = self._model
+        return attention_mass(decoder, strategy, (rows for rows, _ in packed_calls(pieces, mesh=decoder.mesh)))
 
     @overload
     def likelihood(self, prompts: str, continuations: str) -> Likelihood: ...  # type: ignore[overload-overlap]

@@ -25,6 +25,8 @@ from glot_jax.training.heads import Head, MakeTop, build_head, run_head
 
 DEFAULT_BATCH = 32
 _DEFAULT_MAX_LENGTH = 512
+# A batch of very long texts takes fewer of them.
+_MOST_TOKENS = 65536
 
 
 @dataclass(frozen=True)
@@ -109,4 +111,5 @@ def warn_of_capped_tokens(report: dict[str, float]) -> None:
 
 
 def _batcher(corpus: Corpus, slots: int) -> Batcher:
-    return Batcher(corpus.lengths, slots, DENSE_LIMIT, tight=False)
+    most = 2 * max(1, _MOST_TOKENS // 2 // int(corpus.lengths.max(initial=1) or 1))  # Even, since a pair takes two.
+    return Batcher(corpus.lengths, min(slots, most), DENSE_LIMIT, tight=False)

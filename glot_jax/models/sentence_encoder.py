@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, scored_rows
-from glot_jax.data.texts import as_pairs, as_texts
+from glot_jax.data.texts import as_list, as_pairs, as_texts
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.explaining.explanation import Explanation
 from glot_jax.models.estimator import Folder, HeadEstimator
@@ -136,6 +136,12 @@ class SentenceEncoder(HeadEstimator):
         """What this text's vector is made of. Print it, plot it, or let a notebook show it."""
         return self._ready().explain(as_texts([text]))
 
+    def keep_states(self, texts: Iterable[str] | Pairs) -> int:
+        """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        rows = as_list(texts, "texts")
+        flat = as_texts(rows) if all(isinstance(row, str) for row in rows[:1]) else _flat(as_pairs(rows, longer=True))
+        return self._ready().store(flat, self.progress)
+
     def _cosines(self, pairs: Pairs) -> Float[np.ndarray, " pairs"]:
         units = self.encode(_flat(pairs), normalise=True)
         return np.sum(units[::2] * units[1::2], axis=1)
@@ -211,9 +217,6 @@ class SentenceEncoder(HeadEstimator):
             return self._record
         training, seed = self._checked_settings()
         return {"projection": False, "training": asdict(training), "random_state": seed, "report": {}, "history": []}
-
-    def _store(self, pairs: Pairs) -> int:
-        return self._ready().store(_flat(pairs), self.progress)
 
     @classmethod
     def _restore(cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], backbone: BackboneLike | None) -> Self:

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph
-from glot_jax.graphs.tokens import DENSE_LIMIT, tau_for_density, token_graph, token_mask, token_pairs
+from glot_jax.graphs.tokens import DENSE_LIMIT, count_neighbours, tau_for_density, token_graph, token_mask
 from glot_jax.poolers.base import Calibrated, Sample, Vectors
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
@@ -109,10 +109,9 @@ class Glot(TokenPooler):
             self.standardiser.calibrate_on_tokens(sample)
 
     def tally(self, states: States, segments: Segments) -> dict[str, Array]:
-        others = token_mask(states, self.tau[...], segments).sum(-1) - 1
+        others, pairs = jax.vmap(count_neighbours, (0, None, 0))(states, self.tau[...], segments)
         kept = others if _is_dense(segments) else jnp.minimum(others, self.config.max_neighbours - 1)
-        pairs = token_pairs(segments).sum(dtype=jnp.float32)
-        return {"edges": kept.sum(), "pairs": pairs, "capped_tokens": (kept < others).sum()}
+        return {"edges": kept.sum(), "pairs": pairs.sum(dtype=jnp.float32), "capped_tokens": (kept < others).sum()}
 
     def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         return {

@@ -6,7 +6,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from glot_jax.data.files import replacing
+from glot_jax.data.files import write_whole
+from glot_jax.devices.hosts import on_first_host
 from glot_jax.reports.bootstrap import Interval
 from glot_jax.reports.page import page, summary
 from glot_jax.reports.tasks import Mistakes
@@ -78,8 +79,7 @@ class Comparison:
 
     def write_report(self, file: str | os.PathLike[str]) -> None:
         """One page that needs no other file. It quotes a few of the reported texts."""
-        with replacing(Path(file).expanduser()) as draft:
-            draft.write_text(page(self), encoding="utf-8")
+        on_first_host(write_whole, Path(file).expanduser(), page(self).encode())
 
     def __str__(self) -> str:
         table = self._table()

@@ -13,7 +13,8 @@ import numpy as np
 from sklearn.base import clone
 
 from glot_jax import __version__
-from glot_jax.data.files import replacing
+from glot_jax.data.files import write_whole
+from glot_jax.devices.hosts import on_first_host
 from glot_jax.features.store import cache_root
 from glot_jax.models.loading import load
 from glot_jax.poolers.base import PoolerConfig
@@ -52,8 +53,7 @@ class Trials:
             training = training if learning_rate is None else replace(training, learning_rate=learning_rate)
             model = clone(self.template).set_params(pooler=pooler, random_state=seed, training=training)
             found = self._train(model, self._folder / key)
-            with replacing(outcome) as draft:
-                draft.write_text(json.dumps(found))
+            on_first_host(write_whole, outcome, json.dumps(found).encode())
         found = json.loads(outcome.read_bytes())
         return Trial(key, tuple(found.pop("merit")), np.array(found.pop("answers")), **found)
 
@@ -61,14 +61,14 @@ class Trials:
         return load(self._folder / trial.key / "model", backbone=self.template.backbone)
 
     def forget(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        on_first_host(shutil.rmtree, self._folder, ignore_errors=True)
 
     def _train(self, model: Any, folder: Path) -> dict[str, Any]:
         started = time.perf_counter()
         model.fit(*self.train, validation=tuple(self.held_out), checkpoints=folder / "checkpoints")
         seconds = time.perf_counter() - started
         model.save(folder / "model")
-        shutil.rmtree(folder / "checkpoints")
+        on_first_host(shutil.rmtree, folder / "checkpoints")
         score = self.task.scores(self.task.truth(self.held_out), self.task.answers(model, self.held_out))[self.metric]
         return {
             "merit": (score, -model.history_[model.report_["best_epoch"] - 1]["loss"]),

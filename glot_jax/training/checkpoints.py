@@ -2,43 +2,51 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from filelock import FileLock
+
+from glot_jax.devices.hosts import is_first_host, json_from_first_host, on_first_host
 
 History = list[dict[str, float]]
 
 
 class Checkpoints:
-    """The newest checkpoint of one run. Orbax gives a checkpoint its name only once it is whole."""
+    """The newest checkpoint of one run. Orbax gives a checkpoint its name only once it is whole.
+
+    Every host takes part in saving and restoring, so they must share the folder.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def restore(self, like: Any) -> tuple[Any, History] | None:
-        if not (saved := self._saved()):
+        if not (epochs := json_from_first_host(self._saved_epochs())):
             return None
         from orbax.checkpoint import v1 as orbax
 
-        leaves, tree = jax.tree.flatten(like)
-        found = orbax.load_checkpointables(saved[-1], {"arrays": leaves})
-        history = orbax.checkpointables_metadata(saved[-1]).custom_metadata["history"]
-        return jax.tree.unflatten(tree, found["arrays"]), history
+        (leaves, tree), newest = jax.tree.flatten(jax.device_get(like)), self._folder / str(max(epochs))
+        leaves = orbax.load_checkpointables(newest, {"arrays": leaves})["arrays"]
+        history = orbax.checkpointables_metadata(newest).custom_metadata["history"]
+        return jax.tree.unflatten(tree, map(jnp.asarray, leaves)), history
 
     def save(self, arrays: Any, history: History) -> None:
         from orbax.checkpoint import v1 as orbax
 
-        older = self._saved()
-        folder, contents = self._folder / str(len(history)), {"arrays": jax.tree.leaves(arrays)}
+        folder, contents = self._folder / str(len(history)), {"arrays": jax.tree.leaves(jax.device_get(arrays))}
         orbax.save_checkpointables(folder, contents, overwrite=True, custom_metadata={"history": history})
-        for checkpoint in older:
-            shutil.rmtree(checkpoint)
+        on_first_host(self._remove_all_but, len(history))
 
-    def _saved(self) -> list[Path]:
-        return sorted((path for path in self._folder.iterdir() if path.name.isdigit()), key=lambda path: int(path.name))
+    def _remove_all_but(self, kept: int) -> None:
+        for epoch in set(self._saved_epochs()) - {kept}:
+            shutil.rmtree(self._folder / str(epoch))
+
+    def _saved_epochs(self) -> list[int]:
+        return [int(path.name) for path in self._folder.iterdir() if path.name.isdigit()]
 
 
 @contextmanager
@@ -49,5 +57,5 @@ def open_checkpoints(root: Path | None, run: str) -> Iterator[Checkpoints | None
         return
     folder = root.expanduser().resolve() / run
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
+    with FileLock(folder / "lock") if is_first_host() else nullcontext():
         yield Checkpoints(folder)

@@ -10,6 +10,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from glot_jax.devices.meshes import host_mesh, replicate
+from glot_jax.devices.overlap import one_ahead
 from glot_jax.features.batches import Batch, Batcher, Features
 from glot_jax.features.corpus import Reader
 from glot_jax.poolers.base import Pooler, PoolerConfig, Source
@@ -52,10 +54,14 @@ def run_head(head: Head, batcher: Batcher, states: Iterable[Features], *, vector
     """Runs the head, without training it, over texts' states."""
     found = [np.zeros((0, (head.pooler if vectors else head.top).output_width), np.float32)]
     totals: defaultdict[str, float] = defaultdict(float)
-    for texts in batcher.split(states):
-        pooled, outputs, tallies = jax.device_get(_forward(head, batcher(texts), batcher.slots))
+    placed = replicate(head, mesh := host_mesh())
+    launches = (
+        (len(texts), _forward(placed, batcher(texts).on(mesh), batcher.slots)) for texts in batcher.split(states)
+    )
+    for filled, results in one_ahead(launches):
+        pooled, outputs, tallies = jax.device_get(results)
         values = pooled if vectors else outputs
-        found.append(values[: len(values) * len(texts) // batcher.slots].copy())
+        found.append(values[: len(values) * filled // batcher.slots].copy())
         for tally in tallies:
             for name, count in tally.items():
                 totals[name] += float(count)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from glot_jax import __version__
+from glot_jax.devices.hosts import json_from_first_host
 from glot_jax.errors import GlotError
 from glot_jax.features.batches import Batcher, Features, deal
 from glot_jax.features.corpus import Corpus
@@ -60,23 +61,24 @@ class Run:
         stepper = self.stepper()
         state = stepper.start()
         stopping = Stopping(self.training, self._steps_per_epoch, learns=bool(state.weights))
-        best, history = _copy(state.weights), History()
+        best, history = stepper.own(state.weights), History()
         with open_checkpoints(checkpoint_root, self._fingerprint()) as checkpoints:
-            if checkpoints and (saved := checkpoints.restore((state, best))):
+            if checkpoints and (saved := checkpoints.restore(stepper.own((state, best)))):
                 (state, best), history = saved
+                state = stepper.shared(state)
             last_saved = -math.inf
             while not stopping.reason(history):
                 stepper.scale_rate(stopping.rate_factor(history))
                 state, train_loss = self.epoch(stepper, state, len(history) + 1)
-                candidate = state.average if self.training.average_weights else state.weights
-                history.append({"train_loss": train_loss, **self._score(stepper.head(candidate))})
+                candidate = stepper.own(state.average if self.training.average_weights else state.weights)
+                history.append(json_from_first_host({"train_loss": train_loss, **self._score(stepper.head(candidate))}))
                 if not all(map(math.isfinite, history[-1].values())):
                     raise GlotError(f"the loss is not finite in epoch {len(history)}; try a lower learning rate")
                 if stopping.best_epoch(history) == len(history):
-                    best = _copy(candidate)
+                    best = candidate
                 due = stopping.reason(history) or time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS
-                if checkpoints and due:
-                    checkpoints.save((state, best), history)
+                if checkpoints and json_from_first_host(due):
+                    checkpoints.save(stepper.own((state, best)), history)
                     last_saved = time.monotonic()
         head = stepper.head(best)
         report = {
@@ -193,8 +195,3 @@ def _judge(objective: Objective, outputs: jax.Array, targets: jax.Array) -> tupl
 
 def _padded(values: np.ndarray, rows: int) -> np.ndarray:
     return np.concatenate([values, np.zeros((rows - len(values), *values.shape[1:]), values.dtype)])
-
-
-def _copy(weights: list[jax.Array]) -> list[jax.Array]:
-    """The next step overwrites the state's own arrays."""
-    return [jnp.copy(array) for array in weights]

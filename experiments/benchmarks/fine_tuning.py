@@ -1,0 +1,97 @@
+"""A training step on CoLA, batch 32, beside LoRA of rank 64 on every linear map, and full fine-tuning.
+
+Each side has a process of its own, and a sample of the rows. The peers pad a batch to its longest text only. A whole
+run is three epochs on all rows, extrapolated; ours also counts the extraction and compiling.
+"""
+
+import math
+from statistics import median
+from typing import Any
+
+import glot_jax as gj
+from experiments.benchmarks import timing
+from experiments.benchmarks.inputs import Inputs
+
+_BATCH, _EPOCHS, _RANK = 32, 3, 64
+_OUR_STEPS, _PEER_STEPS = 20, 4
+
+Rows = tuple[list[str], list[int]]
+
+
+def measure(inputs: Inputs) -> dict[str, Any]:
+    texts, labels = inputs.column("cola", "sentence"), inputs.column("cola", "label")
+    stride, size = max(1, len(texts) // (_BATCH * _OUR_STEPS)), _BATCH * _OUR_STEPS
+    # Interleaved, so that each of the peers' batches draws from all of the file.
+    chosen = sorted(range(0, len(texts), stride)[:size], key=lambda row: row // stride % _OUR_STEPS)
+    rows = [texts[row] for row in chosen], [labels[row] for row in chosen]
+    return {model: _compare(inputs.find(model), rows, len(texts)) for model in (inputs.encoder, inputs.tuned_decoder)}
+
+
+def _compare(model: str, rows: Rows, all_rows: int) -> dict[str, Any]:
+    extraction, ours = timing.in_own_process(_extract, model, rows), timing.in_own_process(_train_head, model, rows)
+    steps = _EPOCHS * math.ceil(all_rows / _BATCH)
+    once = extraction["seconds"] * all_rows / len(rows[0]) + extraction["compile_seconds"] + ours["compile_seconds"]
+    figures = {"extraction": extraction, "glot": ours}
+    for way in ("lora", "full"):
+        peer = timing.in_own_process(_fine_tune, model, rows, way == "lora")
+        whole_run = steps * peer["step_seconds"] / (once + steps * ours["step_seconds"])
+        figures[way] = peer | {
+            "step_over_ours": peer["step_seconds"] / ours["step_seconds"],
+            "run_over_ours": whole_run,
+        }
+    return figures
+
+
+def _prepare(model: str, rows: Rows) -> Any:
+    return gj.TextClassifier(model, training=gj.Training(held_out=0), progress=False)._prepare(*rows)[0]
+
+
+def _extract(model: str, rows: Rows) -> dict[str, float]:
+    with timing.compile_clock() as compiling, timing.empty_store():
+        backbone = (first := _prepare(model, rows)).corpus.reader.backbone
+        first.corpus.store()
+    seconds = timing.seconds(_prepare(backbone, rows).corpus.store)
+    return {"seconds": seconds, "compile_seconds": compiling.seconds, "peak_gigabytes": timing.jax_peak_gigabytes()}
+
+
+def _train_head(model: str, rows: Rows) -> dict[str, float]:
+    with timing.compile_clock() as compiling:
+        epochs = timing.take_turns({"": timing.epochs_of(run := _prepare(model, rows))}, 5)[""]
+    return {
+        "step_seconds": median(epochs) / run._steps_per_epoch,
+        "compile_seconds": compiling.seconds,
+        "parameters": sum(weights.size for weights in run.stepper().start().weights),
+        "peak_gigabytes": timing.jax_peak_gigabytes(),
+    }
+
+
+def _fine_tune(model: str, rows: Rows, lora: bool) -> dict[str, float]:
+    import peft
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    device, tokenizer = "cuda" if torch.cuda.is_available() else "cpu", AutoTokenizer.from_pretrained(model)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    options = {"dtype": torch.float32, "pad_token_id": tokenizer.pad_token_id}
+    network = AutoModelForSequenceClassification.from_pretrained(model, **options).to(device)
+    if lora:
+        network = peft.get_peft_model(
+            network, peft.LoraConfig(task_type="SEQ_CLS", r=_RANK, target_modules="all-linear")
+        )
+    trained = [weights for weights in network.train().parameters() if weights.requires_grad]
+    optimiser, starts = torch.optim.AdamW(trained, 2e-5, fused=True), iter(range(0, len(rows[0]), _BATCH))
+
+    def step() -> float:
+        batch = slice(first := next(starts), first + _BATCH)
+        tokens = tokenizer(rows[0][batch], padding=True, return_tensors="pt").to(device)
+        optimiser.zero_grad()
+        (loss := network(**tokens, labels=torch.tensor(rows[1][batch], device=device)).loss).backward()
+        optimiser.step()
+        return loss.item()
+
+    times = timing.take_turns({"": step}, _PEER_STEPS)[""]
+    return {
+        "step_seconds": median(times),
+        "parameters": sum(weights.numel() for weights in trained),
+        "peak_gigabytes": torch.cuda.max_memory_allocated() / 1e9 if device == "cuda" else timing.resident_gigabytes(),
+    }

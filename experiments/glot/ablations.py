@@ -1,0 +1,27 @@
+"""GLOT with each fixed threshold, with each convolution, and with no edges."""
+
+import glot_jax as gj
+from experiments import heads
+from experiments.options import BERT, Setup, command
+from experiments.tasks import TASKS
+
+
+def main(
+    setup: Setup,
+    task: list[str] = ["cola"],
+    tau: list[float] = [0.0, 0.2, 0.4, 0.6, 0.8],
+    convolution: list[str] = ["gcn", "gin"],
+) -> None:
+    variants = {
+        **heads.with_poolers(["glot", heads.NO_EDGES]),
+        **{f"glot, tau {value:g}": {"pooler": gj.poolers.GlotConfig(tau=value)} for value in tau},
+        **{f"glot, {name}": {"pooler": gj.poolers.GlotConfig(convolution=name)} for name in convolution},
+    }
+    for name in task:
+        train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
+        heads.score(setup, setup.record(f"scores/{name}"), TASKS[name], variants, train, test)
+
+
+app = command(main, BERT)
+if __name__ == "__main__":
+    app()

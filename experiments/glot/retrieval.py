@@ -1,0 +1,52 @@
+"""Contrastive training, then retrieval on DATA/scifact; or, with --mteb-task, any of MTEB's tasks."""
+
+from typing import Any
+
+import typer
+
+import glot_jax as gj
+from experiments import heads
+from experiments.options import MINILM, Setup, command
+from experiments.records import read_columns
+
+
+def main(
+    setup: Setup,
+    pooler: list[str] = heads.TOKEN_POOLERS,
+    train: str = typer.Option("all_nli", help="all_nli, or the paper's msmarco."),
+    train_rows: int | None = None,
+    mteb_task: list[str] = typer.Option([], help="Such as EmotionClassification, SciFact or AskUbuntuDupQuestions."),
+) -> None:
+    if not mteb_task and setup.data_dir is None:
+        raise typer.BadParameter("give --data-dir, or --mteb-task SciFact to read the hub")
+    pairs, _ = heads.sample(setup.read(train, "train"), train_rows)
+    record = setup.record(f"retrieval/{'-'.join(mteb_task) or 'scifact'}", train=train, train_rows=len(pairs))
+
+    def run(settings: dict[str, Any], seed: int) -> dict[str, float]:
+        encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, **settings).fit(pairs)
+        return _on_mteb(encoder, mteb_task) if mteb_task else _on_scifact(encoder, setup)
+
+    # With nothing to train, the first is the backbone as it comes.
+    variants = {"mean, untrained": {"pooler": "mean", "projection": False}, **heads.with_poolers(pooler)}
+    heads.fill(record, variants, setup.seeds, run, mteb_task or ["ndcg@10"])
+
+
+def _on_scifact(encoder: gj.SentenceEncoder, setup: Setup) -> dict[str, float]:
+    assert setup.data_dir is not None
+    documents = zip(*read_columns(setup.data_dir / "scifact/corpus.jsonl", "title", "text"), strict=True)
+    encoder.keep_states([f"{title} {text}".strip() for title, text in documents])
+    return encoder.evaluate_retrieval(setup.data_dir / "scifact")
+
+
+def _on_mteb(encoder: gj.SentenceEncoder, tasks: list[str]) -> dict[str, float]:
+    import mteb
+
+    from glot_jax.integrations.mteb import MtebEncoder
+
+    found = mteb.evaluate(MtebEncoder(encoder), mteb.get_tasks(tasks=tasks, languages=["eng"]))
+    return {result.task_name: float(result.get_score()) for result in found.task_results}
+
+
+app = command(main, MINILM)
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,1 @@
+"""The tables of the ILSE paper, arXiv 2603.22665."""

@@ -1,0 +1,1 @@
+"""The pages and plots of docs/results, made from its JSON."""

@@ -1,0 +1,73 @@
+"""Reads the scripts' JSON, and writes figures as Markdown."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from experiments.pages.published import PUBLISHED
+from experiments.tasks import TASKS
+
+Columns = Mapping[str, Mapping[str, str]]
+Sections = dict[str, Iterator[str]]
+
+
+class Run(NamedTuple):
+    """One JSON file."""
+
+    settings: dict[str, Any]
+    cells: dict[str, Any]
+
+    def by_variant(self, metric: str) -> dict[str, list[float]]:
+        """Each variant's figure for each seed, ×100."""
+        found = defaultdict(list)
+        for name, cell in self.cells.items():
+            if metric in cell:
+                found[name.partition(", seed")[0]].append(100 * cell[metric])
+        return dict(found)
+
+    def column(self, metric: str) -> dict[str, str]:
+        return {name: spread(values) for name, values in self.by_variant(metric).items()}
+
+
+class Results(NamedTuple):
+    folder: Path
+
+    def by_model(self, kind: str, names: Iterable[str] | None = None) -> dict[str, dict[str, Run]]:
+        """The files KIND/NAME-MODEL.json, in the order of `names`."""
+        found: dict[str, dict[str, Run]] = defaultdict(dict)
+        for file in sorted((self.folder / kind).glob("*.json")):
+            saved = json.loads(file.read_bytes())
+            model = Path(saved["settings"]["model"]).name
+            found[model][file.stem.removesuffix(f"-{model}")] = Run(saved["settings"], saved["cells"])
+        chosen = {model: {n: runs[n] for n in names or runs if n in runs} for model, runs in sorted(found.items())}
+        return {model: runs for model, runs in chosen.items() if runs}
+
+    def scores(self, kind: str, tasks: Iterable[str], variants: Iterable[str] | None = None) -> Iterator[str]:
+        """For each backbone, a table of variants by tasks, with the published figures in brackets."""
+        for model, runs in self.by_model(kind, tasks).items():
+            columns = {}
+            for task, run in runs.items():
+                rows = f", a sample of {run.settings['train_rows']:,} rows" if "train_rows" in run.settings else ""
+                metric = TASKS[task].metrics[0]
+                columns[f"{task} ({metric}{rows})"] = beside_published(run.column(metric), model, task)
+            yield table(model, columns, variants)
+
+
+def spread(values: list[float]) -> str:
+    return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
+
+
+def beside_published(column: Mapping[str, str], model: str, task: str) -> dict[str, str]:
+    published = PUBLISHED.get(model, {}).get(task, {})
+    return {name: f"{ours} [{published.get(name, '–')}]" for name, ours in column.items()}
+
+
+def table(corner: str, columns: Columns, rows: Iterable[str] | None = None) -> str:
+    """A row that no column has is left out."""
+    present = dict.fromkeys(row for column in columns.values() for row in column)
+    body = [[row, *(column.get(row, "") for column in columns.values())] for row in rows or present if row in present]
+    return "\n".join(f"| {' | '.join(line)} |" for line in [[corner, *columns], ["---"] * (1 + len(columns)), *body])

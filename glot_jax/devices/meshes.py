@@ -1,0 +1,80 @@
+"""Where arrays lie. Rows are divided along a mesh's `data` axis, and a large backbone's weights along `model`."""
+
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from rich.filesize import decimal
+
+from glot_jax.devices.hosts import whole_number_in
+from glot_jax.errors import GlotError
+
+# The rest of a device's memory is for activations and the key-value cache.
+_WEIGHTS_SHARE = 0.7
+
+Tree = TypeVar("Tree")
+
+
+def backbone_mesh(weight_bytes: int) -> Mesh | None:
+    """This host's devices, holding as many copies of the weights as fit. None stands for a single device."""
+    count, limit = jax.local_device_count(), _device_memory()
+    choices = [shards for shards in range(1, count + 1) if count % shards == 0]
+    if (shards := whole_number_in("GLOT_SHARDS")) is not None:
+        if shards not in choices:
+            raise GlotError(f"GLOT_SHARDS must divide this host's {count} devices; got {shards}")
+    elif weight_bytes > count * limit:
+        raise GlotError(
+            f"the weights take {decimal(weight_bytes)}, and this host's devices have {decimal(int(count * limit))}; "
+            "use bfloat16, a smaller model or a larger host"
+        )
+    else:
+        shards = next((shards for shards in choices if weight_bytes <= shards * limit * _WEIGHTS_SHARE), count)
+    return _mesh(jax.local_devices(), shards)
+
+
+def host_mesh() -> Mesh | None:
+    return _mesh(jax.local_devices(), 1)
+
+
+def global_mesh() -> Mesh | None:
+    return _mesh(jax.devices(), 1)
+
+
+def mesh_of(array: Any) -> Mesh | None:
+    return getattr(array.sharding, "mesh", None)
+
+
+def copies(mesh: Mesh | None) -> int:
+    """How many rows the mesh works on at once."""
+    return 1 if mesh is None else mesh.shape["data"]
+
+
+def divide_rows(arrays: Tree, mesh: Mesh | None) -> Tree:
+    """Each array along its first axis; one that does not divide evenly is copied whole."""
+    if mesh is None:
+        return arrays
+    return jax.tree.map(lambda x: _put(x, mesh, None if len(x) % copies(mesh) else "data"), arrays)
+
+
+def replicate(arrays: Tree, mesh: Mesh | None) -> Tree:
+    return arrays if mesh is None else jax.tree.map(lambda x: _put(x, mesh), arrays)
+
+
+def keep_replicated(arrays: Tree, mesh: Mesh | None) -> Tree:
+    """Under `jit`, where the compiler would otherwise be free to divide them."""
+    return arrays if mesh is None else jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, PartitionSpec()))
+
+
+def _put(array: Any, mesh: Mesh, *axes: str | None) -> jax.Array:
+    whole = np.asarray(array)
+    return jax.make_array_from_callback(whole.shape, NamedSharding(mesh, PartitionSpec(*axes)), whole.__getitem__)
+
+
+def _mesh(devices: list[Any], shards: int) -> Mesh | None:
+    return Mesh(np.reshape(devices, (-1, shards)), ("data", "model")) if len(devices) > 1 else None
+
+
+def _device_memory() -> float:
+    """A CPU states no limit."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)

@@ -1,0 +1,117 @@
+"""The main compiled functions lower for GPUs and TPUs at Mistral-7B's shapes, with abstract weights in four shards."""
+
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import transformers
+from flax import nnx
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+import glot_jax as gj
+from glot_jax.arach.plugins import _HubStream
+from glot_jax.backbones.attention import Plain
+from glot_jax.backbones.decoder import Decoder, OutputHead, _run_block
+from glot_jax.backbones.decoder_families import DECODER_FAMILIES
+from glot_jax.backbones.layers import compiled_call
+from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.weights import weight_axes, weight_bytes
+from glot_jax.decoding import generation, scoring
+from glot_jax.decoding.cache import BlockCache
+from glot_jax.decoding.model import Model
+from glot_jax.decoding.sampling import Sampler
+from glot_jax.features.batches import Batch, Block
+from glot_jax.training import heads, step
+from glot_jax.training.objectives import Classification
+
+MESH = AbstractMesh((2, 4), ("data", "model"))
+CONFIG = DECODER_FAMILIES["mistral"].translate(transformers.MistralConfig())
+WIDTH, LONG = CONFIG.width, 32768
+
+
+def array(*shape, dtype=jnp.bfloat16, axes=()):
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(MESH, PartitionSpec(*axes)))
+
+
+def integers(*shape, axes=("data",)):
+    return array(*shape, dtype=jnp.int32, axes=axes)
+
+
+def in_shards(kind):
+    structure, state = nnx.split(nnx.eval_shape(lambda: kind(CONFIG, jnp.bfloat16, nnx.Rngs(0))))
+    placed = [
+        (path, weights.replace(array(*weights.shape, axes=weight_axes(path, weights.shape, MESH.shape["model"]))))
+        for path, weights in nnx.to_flat_state(state)
+    ]
+    return nnx.merge(structure, nnx.from_flat_state(placed))
+
+
+def lower(function, *arguments):
+    exported = jax.export.export(function, platforms=["cuda", "tpu"])(*arguments)
+    assert (exported.platforms, exported.nr_devices) == (("cuda", "tpu"), MESH.size)
+    return exported
+
+
+def assert_nothing_is_square(exported):
+    shapes = [list(map(int, found.split("x"))) for found in re.findall(r"tensor<([\dx]+)x", exported.mlir_module())]
+    assert any(LONG in shape for shape in shapes)
+    assert all(sum(size >= LONG for size in shape) < 2 and max(shape) < LONG**2 for shape in shapes)
+
+
+@pytest.fixture(scope="module")
+def model():
+    hub = _HubStream(array(WIDTH), array(dtype=jnp.float32))
+    return Model(in_shards(Decoder), in_shards(OutputHead), hub)
+
+
+def test_it_has_mistrals_size_and_a_device_holds_a_quarter(model):
+    assert weight_bytes(model.decoder) + weight_bytes(model.head) == 2 * 7_241_732_096
+    held = sum(math.prod(x.sharding.shard_shape(x.shape)) for x in jax.tree.leaves(model.decoder))
+    assert 2 * held / weight_bytes(model.decoder) == pytest.approx(0.25, abs=1e-3)
+
+
+@pytest.mark.parametrize(("streams", "length"), [(1, 512), (2, LONG)], ids=["plain", "arach on a long text"])
+def test_extraction(model, streams, length):
+    rows, strategy = TokenRows(*[integers(2, length)] * 3), model.strategy if streams == 2 else Plain()
+    states, positions = lower(compiled_call, model.decoder.embeddings, rows, strategy).out_avals
+    inputs = array(*states.shape, axes=(None, "data")), integers(*positions.shape, axes=(None, "data"))
+    block = lower(_run_block, model.decoder.blocks[0], 0, *inputs, rows, strategy)
+    assert (block.out_avals[0].shape, block.out_avals[0].dtype) == ((streams, 2, length, WIDTH), jnp.bfloat16)
+    assert set(re.findall(r"stablehlo.(?:rsqrt|reduce).*x(b?f\d+)> loc", block.mlir_module())) == {"f32"}
+    if length == LONG:
+        assert_nothing_is_square(block)
+
+
+def test_scoring(model):
+    exported = lower(scoring._score_chunk, model.head, array(2, 2048, WIDTH), integers(512), integers(512))
+    assert (exported.out_avals[0].shape, exported.out_avals[0].dtype) == ((512,), jnp.float32)
+
+
+def test_generation(model):
+    cache = [BlockCache(*[array(8, CONFIG.groups, 4096, CONFIG.head_size)] * 2)] * CONFIG.depth
+    state, sampler = generation._State(cache, *[integers(8)] * 3), Sampler.checked(0.7, 50, 0.9)
+    is_end = np.zeros(CONFIG.vocabulary, bool)
+    exported = lower(generation._run_steps, model, state, sampler, jax.random.key(0), integers(8), is_end)
+    assert exported.out_avals[-1].shape == (8, generation._STEPS_PER_CALL)
+
+
+def test_training_and_prediction_on_short_and_long_texts():
+    objective = Classification(2, None)
+    pooler = nnx.eval_shape(lambda: gj.poolers.Glot(WIDTH, rngs=nnx.Rngs(0)))
+    head = heads.Head(pooler, objective.top(pooler.output_width, nnx.Rngs(0)))
+    blocks = (Block(array(2, length, WIDTH, axes=("data",)), integers(2, length)) for length in (512, LONG))
+    batch = Batch(tuple(blocks), None)
+    prediction = lower(heads._forward, head, batch, 32)
+    (weights, weight_tree), (untrained, untrained_tree) = (
+        jax.tree.flatten(nnx.state(head, kind)) for kind in (nnx.Param, nnx.Not(nnx.Param))
+    )
+    static = (step.Frame(nnx.graphdef(head), weight_tree, untrained_tree), objective, 32, False, MESH)
+    state = jax.eval_shape(lambda first: step._start(first, False), weights)
+    labelled = integers(32), array(32, dtype=jnp.float32)
+    training = lower(step._step, static, state, untrained, batch, *labelled, (2e-4, 0.01), np.zeros(2, np.uint32))
+    for exported in (prediction, training):
+        assert_nothing_is_square(exported)
+        assert not re.search(r"dot_general.*bf16", exported.mlir_module())

@@ -1,0 +1,45 @@
+import jax
+import pytest
+
+import glot_jax as gj
+from glot_jax.devices import hosts, meshes
+from glot_jax.devices.overlap import one_ahead
+
+
+@pytest.fixture
+def shards_for(monkeypatch):
+    """On eight devices of 16 GB."""
+    monkeypatch.setattr(jax, "local_device_count", lambda: 8)
+    monkeypatch.setattr(meshes, "_device_memory", lambda: 16e9)
+    monkeypatch.setattr(meshes, "_mesh", lambda devices, shards: shards)
+    return meshes.backbone_mesh
+
+
+def test_a_backbone_is_cut_into_as_few_shards_as_fit(shards_for):
+    assert [shards_for(gigabytes * 10**9) for gigabytes in (1, 11, 14, 28, 60, 120)] == [1, 1, 2, 4, 8, 8]
+    with pytest.raises(gj.GlotError, match=r"take 140.0 GB, and this host's devices have 128.0 GB"):
+        shards_for(140 * 10**9)
+
+
+@pytest.mark.parametrize(("value", "message"), [("3", "must divide"), ("0", "must divide"), ("two", "whole number")])
+def test_a_wrong_number_of_shards_is_refused(value, message, shards_for, monkeypatch):
+    monkeypatch.setenv("GLOT_SHARDS", value)
+    with pytest.raises(gj.GlotError, match=message):
+        shards_for(1)
+
+
+@pytest.mark.parametrize(
+    ("address", "count", "number"), [("127.0.0.1:1", "", ""), ("127.0.0.1", "2", "0"), ("127.0.0.1:1", "2", "2")]
+)
+def test_incomplete_settings_are_refused_before_any_connection(address, count, number, monkeypatch):
+    for name, value in {"GLOT_COORDINATOR": address, "GLOT_HOSTS": count, "GLOT_HOST": number}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delattr(jax.distributed, "initialize")
+    with pytest.raises(gj.GlotError, match="GLOT_HOST"):
+        hosts.join_hosts()
+
+
+def test_the_next_launch_comes_before_each_result():
+    launched = []
+    results = one_ahead(launched.append(number) or number for number in range(3))
+    assert [(result, len(launched)) for result in results] == [(0, 2), (1, 3), (2, 3)]

@@ -1,0 +1,46 @@
+"""A user's script, which knows nothing of devices. Run as a module, it saves each host's results."""
+
+import os
+import signal
+import sys
+
+import jax
+import numpy as np
+
+import glot_jax as gj
+from glot_jax.training import loop
+from tests import tiny
+
+TEXTS, LABELS = tiny.reviews(64)
+
+
+def run(encoder, decoder, folder):
+    training = gj.Training(max_epochs=3, batch_size=12)
+    classifier = gj.TextClassifier(encoder, "fusion", training=training)
+    classifier.fit(TEXTS, LABELS, checkpoints=f"{folder}/checkpoints").save(f"{folder}/model")
+    language_model = gj.LanguageModel(decoder, gj.Arach())
+    weights = language_model.backbone._network.blocks[0].expand.kernel[...]
+    return {
+        "probabilities": gj.load(f"{folder}/model").predict_proba(TEXTS),
+        "losses": [epoch["train_loss"] for epoch in classifier.history_],
+        "logprobs": language_model.token_logprobs(" ".join(TEXTS), window=40),
+        "generated": language_model.generate(TEXTS[:2], 5),
+        "tokens_extracted": classifier.report_["tokens_extracted"],
+        "devices": len(weights.devices()),
+        "share_of_weights": weights.addressable_shards[0].data.size / weights.size,
+    }
+
+
+if __name__ == "__main__":
+    *arguments, fatal_epoch = sys.argv[1:]
+    epochs, real_epoch = [], loop.Run.epoch
+
+    def epoch(self, stepper, state, number):
+        epochs.append(number)
+        if number == int(fatal_epoch):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return real_epoch(self, stepper, state, number)
+
+    loop.Run.epoch, loop._SECONDS_BETWEEN_CHECKPOINTS = epoch, 0
+    results = run(*arguments)
+    np.savez(f"{arguments[-1]}/host-{jax.process_index()}", epochs=epochs, **results)

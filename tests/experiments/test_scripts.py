@@ -1,0 +1,104 @@
+"""Each script on tiny models and data, and then the pages that are made of their JSON."""
+
+import json
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import glot_jax as gj
+from experiments import heads
+from experiments.pages import __main__ as pages
+from experiments.pages.arach import paired_change
+from experiments.pages.results import Run
+from tests import tiny
+
+TEXTS, LABELS = tiny.reviews(40)
+CLASSES = [
+    {"sentence": text, "text": text, "label": int(label == "good")} for text, label in zip(TEXTS, LABELS, strict=True)
+]
+PAIRS = [
+    {"sentence1": a, "sentence2": b, "anchor": a, "positive": b, "label": score, "score": score}
+    for (a, b), score in zip(*tiny.scored_pairs(40), strict=True)
+]
+DOCUMENTS = [{"_id": str(number), "title": "", "text": text} for number, text in enumerate(TEXTS)]
+FILES = {
+    **{f"{task}/train": CLASSES for task in ("cola", "imdb", "emotion")},
+    **dict.fromkeys(["cola/validation", "imdb/test", "emotion/test"], CLASSES),
+    **dict.fromkeys(["stsb/train", "sts12/test", "all_nli/train"], PAIRS),
+    "scifact/corpus": DOCUMENTS,
+    "scifact/queries": [{"_id": f"q{row['_id']}", "text": row["text"]} for row in DOCUMENTS],
+    "scifact/test": [{"query-id": f"q{number}", "corpus-id": str(number), "score": 1} for number in range(5)],
+    "books/test": [{"text": text} for text in tiny.random_texts(4, shortest=100, longest=100)],
+}
+# A script's options, and the heading of the section that it fills.
+SCRIPTS = {
+    "glot.glue": ("--task cola --pooler mean", "GLUE, validation"),
+    "glot.imdb": ("--pooler mean --train-rows 30", "IMDB"),
+    "glot.retrieval": ("--pooler mean", "After contrastive training"),
+    "glot.noise": ("--pooler mean --ratio 0.02 --form fair --train-rows 40", "Signal in noise"),
+    "glot.ablations": ("--tau 0.5 --convolution gat", "Ablations"),
+    "glot.protocol": ("--task cola --baseline mean --tau 0.5", "GLUE by the paper's protocol"),
+    "ilse.classification": ("--task emotion --pooler mean", "Classification, test"),
+    "ilse.size": ("--task emotion --pooler mean --beside {llama}", "Classification, test"),
+    "ilse.similarity": ("--task sts12 --pooler mean", "Similarity"),
+    "ilse.few_shot": ("--task emotion --pooler mean --shots 20 --shots 21", "Few-shot"),
+    "ilse.parameters": ("", "Trainable parameters"),
+    "ilse.protocol": ("--task emotion --pooler mlp", "Classification by the paper's protocol"),
+    "arach.tasks": ("--model {llama} --task books --window 60 --stride 30", "Tasks"),
+    "arach.offsets": ("--model {llama} --offset -1 --window 60", "The offset"),
+    "arach.sink": ("--model {llama}", "Attention on the first token"),
+}
+
+
+@pytest.fixture
+def run(checkpoint, llama, tmp_path):
+    for name, rows in FILES.items():
+        (file := tmp_path / "data" / f"{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("\n".join(map(json.dumps, rows)))
+
+    def run(script, options):
+        shared = ["--model", checkpoint, "--data-dir", tmp_path / "data", "--out", tmp_path / "out", "--seeds", 1]
+        arguments = [*map(str, shared), *options.format(llama=llama.name).split()]
+        import_module(f"experiments.{script}").app(arguments, standalone_mode=False)
+
+    return run
+
+
+def test_each_script_fills_its_section_and_then_skips_its_cells(run, tmp_path, monkeypatch):
+    for script, (options, heading) in SCRIPTS.items():
+        run(script, options)
+        pages.main(tmp_path / "out")
+        page = (tmp_path / "out" / f"{script.partition('.')[0]}.md").read_text(encoding="utf-8")
+        assert page.partition(f"## {heading}")[2].split("\n\n")[1].startswith(("|", "![")), script
+    saved = {file: file.read_bytes() for file in (tmp_path / "out").rglob("*.json")}
+    assert all({"settings", "versions", "hardware"} <= json.loads(text).keys() for text in saved.values())
+    for name in ("TextClassifier", "SentenceEncoder", "LanguageModel"):
+        monkeypatch.setattr(gj, name, None)
+    for script, (options, _) in SCRIPTS.items():
+        run(script, options)
+    assert saved == {file: file.read_bytes() for file in saved}
+    with pytest.raises(SystemExit, match="other settings"):
+        run("glot.imdb", "--pooler mean --train-rows 20")
+
+
+def test_a_sample_keeps_texts_with_their_labels():
+    texts, labels = heads.sample((TEXTS, LABELS), 10)
+    assert len(texts) == 10 and [text.split()[-1] for text in texts] == labels
+
+
+def test_a_paired_change_has_the_t_tests_interval():
+    a, b = np.random.default_rng(0).random((2, 30))
+    cells = {name: {"values": {"f1": " ".join(map(str, values))}} for name, values in {"a": a, "b": b}.items()}
+    low, high = np.multiply(100, stats.ttest_rel(a, b).confidence_interval())
+    assert paired_change(Run({}, cells), "f1", "a", "b") == f"{100 * np.mean(a - b):+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def test_the_committed_pages_are_those_of_the_committed_json(tmp_path):
+    committed = Path(__file__).parents[2] / "docs" / "results"
+    pages.main(shutil.copytree(committed, tmp_path / "copy"))
+    for name in ("glot.md", "ilse.md", "arach.md"):
+        assert (tmp_path / "copy" / name).read_bytes() == (committed / name).read_bytes()

@@ -9,6 +9,8 @@ import pytest
 import glot_jax as gj
 from tests import tiny
 
+# Tiny models spend their time compiling. XLA reads this at first use, and the tests' child processes inherit it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The parity tests' tolerances are for float32, which accelerators do not use for products unless asked.
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -9,7 +9,8 @@ from tests import tiny
 
 
 @pytest.mark.hub
-def test_the_demo_finds_the_negations_without_pytorch(tmp_path):
+def test_the_demo_finds_the_negations_without_pytorch(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # Compiled as a user's would be.
     command = [sys.executable, "-c", tiny.WITHOUT_TORCH + "from glot_jax.cli import main; main()", "demo", "--json"]
     result = json.loads(subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout)
     assert result["poolers"]["glot"]["accuracy"] > result["poolers"]["mean"]["accuracy"]

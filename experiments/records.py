@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -21,8 +22,14 @@ def environment() -> dict[str, Any]:
     devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     return {
         "versions": {name: version(name) for name in ("glot-jax", "jax", "flax", "transformers")},
-        "hardware": f"{devices}; {os.cpu_count()} {platform.machine()} cores",
+        "hardware": f"{devices}; {os.cpu_count()} cores of {_processor()}",
     }
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
+    return named[1] if named else platform.machine()
 
 
 class Record:

@@ -3,22 +3,19 @@
 Our rate counts the dense layers and attention on real tokens only; tokenizing, packing and pooling are on the clock.
 """
 
-from functools import partial
 from statistics import median
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from sentence_transformers import SentenceTransformer
 
 import glot_jax as gj
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.timing import ratio, take_turns
+from experiments.benchmarks.timing import matrix_products, ratio, take_turns
 
 # Sentences, paragraphs and reviews.
 _MIX = {("cola", "sentence"): 1500, ("rte", "sentence1"): 420, ("imdb", "text"): 80}
-_MAX_LENGTH, _SIDE, _PRODUCTS = 256, 2048, 32
+_MAX_LENGTH, _PRODUCTS = 256, 32
 
 
 def measure(inputs: Inputs) -> dict[str, Any]:
@@ -32,17 +29,11 @@ def measure(inputs: Inputs) -> dict[str, Any]:
 def _compare(model: str, texts: list[str], rounds: int) -> dict[str, Any]:
     ours, peer = gj.SentenceEncoder(model, max_length=_MAX_LENGTH, progress=False), SentenceTransformer(model)
     peer.max_seq_length = _MAX_LENGTH
-    matrix = jax.random.normal(jax.random.key(0), (_SIDE, _SIDE))
-    multiply = jax.jit(partial(jnp.matmul, precision="highest"))
-
-    def products() -> None:
-        for _ in range(_PRODUCTS):
-            multiply(matrix, matrix).block_until_ready()
-
+    products, product_operations = matrix_products(_PRODUCTS)
     works = {"ours": lambda: ours.encode(texts), "product": products, "peer": lambda: peer.encode(texts)}
     times = take_turns(works, rounds)
     lengths = np.array([len(ids) for ids in peer.tokenizer(texts, truncation=True, max_length=_MAX_LENGTH).input_ids])
-    operations = {"ours": _operations(peer[0].auto_model.config, lengths), "product": _PRODUCTS * 2 * _SIDE**3}
+    operations = {"ours": _operations(peer[0].auto_model.config, lengths), "product": product_operations}
     rates = {name: [count / time / 1e9 for time in times[name]] for name, count in operations.items()}
     ours_units, peer_units = ours.encode(texts[:32], normalise=True), peer.encode(texts[:32], normalize_embeddings=True)
     return {

@@ -2,6 +2,7 @@
 
 The states are random, of BERT's width, with a tenth of the token pairs joined. Every side builds its graphs in each
 step. Ours also packs the batch, standardises it and averages its weights; the peers' batch is on the device already.
+The floor is the time that the products which every side needs would take at the rate of one large product.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from flax import nnx
 import glot_jax as gj
 from experiments.benchmarks.geometric import DEVICE, GeometricGlot, token_masks
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.timing import ratio, take_turns
+from experiments.benchmarks.timing import matrix_products, ratio, take_turns
 from glot_jax.features.batches import Batcher, Features
 from glot_jax.graphs.tokens import DENSE_LIMIT, tau_for_density
 from glot_jax.training.heads import Head
@@ -40,9 +41,20 @@ def _compare(length: int, steps: int) -> dict[str, Any]:
         return [step() for _ in range(steps)]
 
     works = {"ours": _our_step(states, labels, tau), **_peer_steps(states, labels, tau)}
-    times = take_turns({name: partial(repeat, step) for name, step in works.items()}, _ROUNDS)
+    products, operations = matrix_products(8)
+    times = take_turns({name: partial(repeat, step) for name, step in works.items()} | {"product": products}, _ROUNDS)
+    times["floor"] = [time / operations * steps * _operations(length) for time in times.pop("product")]
     speed_ups = {f"{name}_over_ours": ratio(times[name], times["ours"]) for name in ("edge_list", "dense")}
-    return {"milliseconds": {name: 1000 * median(found) / steps for name, found in times.items()}, **speed_ups}
+    milliseconds = {name: 1000 * median(found) / steps for name, found in times.items()}
+    return {"milliseconds": milliseconds, **speed_ups, "share_of_product": ratio(times["floor"], times["ours"])}
+
+
+def _operations(length: int) -> int:
+    """Of the cosines and the dense layers. One that reads the frozen states needs no gradient for its input."""
+    hidden = gj.poolers.GlotConfig().gnn_width
+    inner = (_WIDTH + 2 * hidden) // 2
+    on_states, on_hidden = _WIDTH * (hidden + inner), hidden * (hidden + 2 * inner)
+    return 2 * _TEXTS * length * (length * _WIDTH + 2 * on_states + 3 * on_hidden)
 
 
 def _our_step(states: np.ndarray, labels: np.ndarray, tau: float) -> Callable[[], object]:

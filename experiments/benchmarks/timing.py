@@ -18,6 +18,8 @@ import jax
 if TYPE_CHECKING:
     from glot_jax.training.loop import Run
 
+_SIDE = 2048
+
 
 def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
@@ -36,6 +38,18 @@ def ratio(times: list[float], beside: list[float]) -> dict[str, float]:
     """Taken round by round, so that drift cancels."""
     ratios = [ours / theirs for ours, theirs in zip(times, beside, strict=True)]
     return {"median": median(ratios), "lowest": min(ratios), "highest": max(ratios)}
+
+
+def matrix_products(count: int) -> tuple[Callable[[], None], int]:
+    """Work at the device's best rate in float32, and its number of operations."""
+    matrix = jax.random.normal(jax.random.key(0), (_SIDE, _SIDE))
+    multiply = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
+
+    def products() -> None:
+        for _ in range(count):
+            multiply(matrix).block_until_ready()
+
+    return products, count * 2 * _SIDE**3
 
 
 def epochs_of(run: "Run") -> Callable[[], None]:

@@ -8,7 +8,8 @@ import glot_jax as gj
 from glot_jax.integrations.mteb import MtebEncoder
 from tests import tiny
 
-PAIRS, SCORES = tiny.scored_pairs(60, seed=1)
+# Identical texts have cosines of 1, which rounding alone would rank.
+PAIRS, SCORES = zip(*(row for row in zip(*tiny.scored_pairs(60, seed=1), strict=True) if row[1] < 5), strict=True)
 
 
 class LocalSimilarity(AbsTaskSTS):

@@ -1,0 +1,88 @@
+"""The examples of the README and the docs, as they are written. Folders with the hub's names hold tiny models."""
+
+import json
+import re
+import shlex
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import glot_jax as gj
+from glot_jax.cli import main
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXTS, LABELS = tiny.reviews(96)
+# These need the hub, and have tests of their own on stand-ins.
+ONLINE = ("push_to_hub", "mteb.get_tasks")
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def folder(checkpoint, llama, tmp_path):
+    models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": checkpoint}
+    tables = {
+        "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],
+        "scifact/corpus.jsonl": [{"_id": f"d{row}", "text": text} for row, text in enumerate(TEXTS)],
+        "scifact/queries.jsonl": [{"_id": "q", "text": TEXTS[0]}],
+        "scifact/test.jsonl": [{"query-id": "q", "corpus-id": "d0", "score": 1}],
+    }
+    with chdir(tmp_path):
+        for name, model in (models | {"openai-community/gpt2": llama.name}).items():
+            Path(name).parent.mkdir()
+            Path(name).symlink_to(model)
+        for name, rows in tables.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text("\n".join(map(json.dumps, rows)))
+        reviews = pd.DataFrame({"text": TEXTS, "label": LABELS})
+        reviews.to_excel("reviews.xlsx", index=False)
+        reviews.to_csv("reviews.csv", index=False)
+        reviews[["text"]].to_csv("new.csv", index=False)
+        yield
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
+def test_a_pages_python_runs(page, folder, backbone):
+    pairs, scores = tiny.scored_pairs(96)
+    names = {
+        "__name__": __name__,
+        "backbone": backbone,
+        "texts": TEXTS,
+        "labels": LABELS,
+        "pairs": pairs,
+        "scores": scores,
+    }
+    for example in examples(page, "python"):
+        if not any(call in example for call in ONLINE):
+            exec(example, names)
+
+
+def test_the_readmes_commands_run(folder):
+    lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
+    for line in (line for line in lines if line.startswith("glot ")):
+        with pytest.raises(SystemExit) as ending:
+            main(shlex.split(line, comments=True)[1:])
+        assert ending.value.code == 0, line
+    assert pd.read_csv("labelled.csv")["prediction"].tolist() == LABELS
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_api_page_has_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    public = [name for module in (gj, gj.arach, gj.graphs, gj.poolers) for name in module.__all__]
+    assert [name for name in public if f"`{name}`" not in page and f"`gj.{name}`" not in page] == []

@@ -11,6 +11,8 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.cli import main
+from glot_jax.reports import comparing
+from glot_jax.training import stopping
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -25,7 +27,10 @@ def examples(page, language):
 
 
 @pytest.fixture
-def folder(checkpoint, llama, tmp_path):
+def folder(checkpoint, llama, tmp_path, monkeypatch):
+    # These rows are so easy that the held-out loss would fall for thousands of steps.
+    monkeypatch.setattr(stopping, "_DEFAULT_EPOCHS", 10)
+    monkeypatch.setattr(stopping, "_DEFAULT_STEPS", 1)
     models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": checkpoint}
     tables = {
         "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],
@@ -63,7 +68,10 @@ def test_a_pages_python_runs(page, folder, backbone):
             exec(example, names)
 
 
-def test_the_readmes_commands_run(folder):
+@pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
+def test_the_readmes_commands_run(folder, monkeypatch, poolers):
+    configs = comparing._configs(poolers)
+    monkeypatch.setattr(comparing, "_configs", lambda _: configs)
     lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
     for line in (line for line in lines if line.startswith("glot ")):
         with pytest.raises(SystemExit) as ending:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-FORMATS = "CSV, TSV, xlsx, JSON Lines, JSON, Parquet, plain lines, or hf:OWNER/NAME[/CONFIG][:SPLIT]"
+# Help texts are Rich's markup, in which square brackets make a tag.
+FORMATS = "CSV, TSV, xlsx, JSON Lines, JSON, Parquet, plain lines, or a hub data set as hf:OWNER/NAME:SPLIT"
 
 
 def option(panel: str, text: str, *names: str) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 
@@ -15,13 +15,20 @@ def prepare_process() -> None:
     from glot_jax.features.store import cache_root
 
     join_hosts()
-    if not is_first_host():
-        sys.stdout = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115 (for the rest of the process)
+    if jax.distributed.is_initialized():
+        _keep_stdout_for_results(is_first_host())
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not Console(stderr=True).is_terminal:
         disable_progress_bars()
+
+
+@cache
+def _keep_stdout_for_results(prints: bool) -> None:
+    """The library that joins CPU hosts greets on descriptor 1, which would spoil `--json`."""
+    sys.stdout = os.fdopen(os.dup(1) if prints else os.open(os.devnull, os.O_WRONLY), "w", encoding="utf-8")
+    os.dup2(2, 1)
 
 
 def load_model(folder: str, backbone: str | None) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
+from glot_jax.cli import app
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(20, seed=1)
@@ -129,3 +130,9 @@ def test_explain_prints_and_draws(glot, classifier):
     assert Path("why.png").read_bytes().startswith(b"\x89PNG")
     assert glot("explain", "run", "w1 good", "--json").json["tokens"] == ["<s>", "w1", "good", "</s>"]
     assert "put quotes" in glot("explain", "run", "w1", "good").err
+
+
+@pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
+def test_every_command_has_help(glot, command):
+    status, out, _ = glot(command, "--help")
+    assert status == 0 and "Usage" in out and "--help" in out

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,12 @@ def start(backbone, llama, tmp_path):
         process.kill()
 
 
+def two_hosts():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        shared = {"GLOT_COORDINATOR": f"127.0.0.1:{unused.getsockname()[1]}", "GLOT_HOSTS": "2", "JAX_PLATFORMS": "cpu"}
+    return [shared | {"GLOT_HOST": host} for host in "01"]
+
+
 def assert_same(found, expected):
     for name in ("probabilities", "losses", "logprobs"):
         np.testing.assert_allclose(found[name], expected[name], rtol=0, atol=1e-4, err_msg=name)
@@ -52,10 +59,7 @@ def test_four_devices_with_the_backbone_in_two_shards(start, expected, tmp_path)
 
 def test_two_hosts_share_the_work_and_resume_when_one_was_killed(start, expected, tmp_path, store):
     def start_both(*fatal_epochs):
-        with socket.create_server(("127.0.0.1", 0)) as unused:
-            address = f"127.0.0.1:{unused.getsockname()[1]}"
-        settings = {"GLOT_COORDINATOR": address, "GLOT_HOSTS": 2}
-        return [start(epoch, GLOT_HOST=host, **settings) for host, epoch in enumerate(fatal_epochs)]
+        return [start(epoch, **settings) for epoch, settings in zip(fatal_epochs, two_hosts(), strict=True)]
 
     killed, survivor = start_both(3, 0)
     assert killed.wait(600) == -signal.SIGKILL
@@ -69,3 +73,14 @@ def test_two_hosts_share_the_work_and_resume_when_one_was_killed(start, expected
         assert found["epochs"].tolist() == [3]
     shares = [found["tokens_extracted"] / expected["tokens_extracted"] for found in hosts]
     assert sum(shares) == pytest.approx(1) and min(shares) > 0.3
+
+
+def test_two_hosts_print_one_result_and_nothing_else():
+    script = """
+from glot_jax.cli.runtime import prepare_process
+from glot_jax.devices.hosts import wait_for_hosts
+prepare_process(), prepare_process(), wait_for_hosts(), print("[1]")
+"""
+    start = partial(subprocess.Popen, [sys.executable, "-c", script], stdout=subprocess.PIPE)
+    first, second = [start(env=os.environ | settings) for settings in two_hosts()]
+    assert [host.communicate(timeout=600)[0] for host in (first, second)] == [b"[1]\n", b""]

@@ -46,7 +46,8 @@ def score(setup: Setup, record: Record, task: Task, variants: Variants, train: R
 
 
 def fill(record: Record, variants: Variants, seeds: int, run: Callable[..., Any], shown: Iterable[str]) -> None:
-    for name, settings in variants.items():
+    # `fusion` stores all that the others read, so starting with it saves a pass of the backbone.
+    for name, settings in sorted(variants.items(), key=lambda variant: variant[0] != "fusion"):
         cells = [record.cell(f"{name}, seed {seed}", run, settings, seed) for seed in range(seeds)]
         found = {metric: [cell[metric] for cell in cells] for metric in shown}
         figures = (f"{metric} {np.mean(x):.3f} ({min(x):.3f} to {max(x):.3f})" for metric, x in found.items())

@@ -107,7 +107,8 @@ class DecoderBlock(nnx.Module):
     def _split_qkv(self, x: Float[Array, "tokens width"]) -> list[Array]:
         config = self.config
         layout = (1 if config.qkv == "joined" else config.heads, 3, -1, config.head_size)
-        joined = jnp.matmul(x, self.qkv.kernel[...], precision=PRECISION).reshape(len(x), *layout)
+        axes = (((1,), (0,)), ((), ()))
+        joined = self.qkv.dot_general(x, self.qkv.kernel[...], axes, precision=PRECISION).reshape(len(x), *layout)
         if self.qkv.bias is not None:
             # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
             # Pythia's makes them so large that rounding would swamp their differences.

@@ -39,7 +39,17 @@ def compiled_call(module: Any, *inputs: Any) -> Any:
 
 
 def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, use_bias=bias, param_dtype=dtype, precision=PRECISION, rngs=rngs)
+    product = jax.lax.dot_general if jnp.dtype(dtype) == jnp.float32 else _narrow_product
+    return nnx.Linear(
+        inputs, outputs, use_bias=bias, param_dtype=dtype, precision=PRECISION, dot_general=product, rngs=rngs
+    )
+
+
+def _narrow_product(x: Array, kernel: Array, axes: Any, **options: Any) -> Array:
+    """XLA uses a CPU's bfloat16 instructions only when asked for a float32 result."""
+    product = partial(jax.lax.dot_general, dimension_numbers=axes, **options)
+    wide = partial(product, preferred_element_type=jnp.float32)
+    return jax.lax.platform_dependent(x, kernel, cpu=lambda *both: wide(*both).astype(x.dtype), default=product)
 
 
 def layer_norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:

@@ -85,6 +85,13 @@ def test_extraction(model, streams, length):
         assert_nothing_is_square(block)
 
 
+@pytest.mark.parametrize(("platform", "result"), [("cpu", "f32"), ("cuda", "bf16"), ("tpu", "bf16")])
+def test_only_a_cpu_is_asked_for_the_float32_result_of_a_bfloat16_product(model, platform, result):
+    exported = jax.export.export(compiled_call, platforms=[platform])(model.decoder.blocks[0].output, array(8, WIDTH))
+    products = re.findall(r"dot_general.*xbf16>, .*xbf16>\) -> .*x(b?f\d+)>", exported.mlir_module())
+    assert (products, exported.out_avals[0].dtype) == ([result], jnp.bfloat16)
+
+
 def test_scoring(model):
     exported = lower(scoring._score_chunk, model.head, array(2, 2048, WIDTH), integers(512), integers(512))
     assert (exported.out_avals[0].shape, exported.out_avals[0].dtype) == ((512,), jnp.float32)

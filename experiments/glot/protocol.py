@@ -18,8 +18,9 @@ def main(
     if "adapool" in poolers:
         poolers["adapool"] = gj.poolers.AdaPoolConfig(standardise=False)
     poolers |= {f"glot, tau {value:g}": gj.poolers.GlotConfig(tau=value, standardise=False) for value in tau}
-    training, max_length = replace(gj.Training.glot_paper(), metric="score"), min(128, setup.backbone.max_length)
+    max_length = min(128, setup.backbone.max_length)
     for name in task:
+        training = replace(gj.Training.glot_paper(), metric=TASKS[name].metrics[0])
         train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
         settings = {"training": training, "max_length": max_length, **({} if name == "stsb" else {"pairs": "concat"})}
         variants = {label: {"pooler": pooler, **settings} for label, pooler in poolers.items()}

@@ -9,6 +9,9 @@ from experiments import heads
 from experiments.options import MINILM, Setup, command
 from experiments.records import read_columns
 
+UNTRAINED = "mean, untrained"
+_AS_IT_COMES = {"pooler": "mean", "projection": False, "training": gj.Training(standardise=False)}
+
 
 def main(
     setup: Setup,
@@ -26,8 +29,7 @@ def main(
         encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, **settings).fit(pairs)
         return _on_mteb(encoder, mteb_task) if mteb_task else _on_scifact(encoder, setup)
 
-    # With nothing to train, the first is the backbone as it comes.
-    variants = {"mean, untrained": {"pooler": "mean", "projection": False}, **heads.with_poolers(pooler)}
+    variants = {UNTRAINED: _AS_IT_COMES, **heads.with_poolers(pooler)}
     heads.fill(record, variants, setup.seeds, run, mteb_task or ["ndcg@10"])
 
 
@@ -43,7 +45,7 @@ def _on_mteb(encoder: gj.SentenceEncoder, tasks: list[str]) -> dict[str, float]:
 
     from glot_jax.integrations.mteb import MtebEncoder
 
-    found = mteb.evaluate(MtebEncoder(encoder), mteb.get_tasks(tasks=tasks, languages=["eng"]))
+    found = mteb.evaluate(MtebEncoder(encoder), mteb.get_tasks(tasks=tasks, languages=["eng"]), cache=None)
     return {result.task_name: float(result.get_score()) for result in found.task_results}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from experiments.glot.glue import GLUE
+from experiments.glot.retrieval import UNTRAINED
 from experiments.heads import NO_EDGES, TOKEN_POOLERS
 from experiments.pages.results import Results, Run, Sections, beside_published, spread, table
 from experiments.tasks import TASKS
@@ -54,4 +55,5 @@ def _retrieval(results: Results) -> Iterator[str]:
     for model, runs in results.by_model("retrieval").items():
         for name, run in runs.items():
             corner = f"{model}, {name}, after {run.settings['train_rows']:,} pairs of {run.settings['train']}"
-            yield table(corner, {metric: run.column(metric) for metric in next(iter(run.cells.values()))})
+            columns = {metric: run.column(metric) for metric in next(iter(run.cells.values()))}
+            yield table(corner, columns, [UNTRAINED, *TOKEN_POOLERS])

@@ -15,6 +15,7 @@ from experiments.pages import __main__ as pages
 from experiments.pages.arach import paired_change
 from experiments.pages.results import Run
 from tests import tiny
+from tests.integrations import test_mteb
 
 TEXTS, LABELS = tiny.reviews(40)
 CLASSES = [
@@ -83,6 +84,14 @@ def test_each_script_fills_its_section_and_then_skips_its_cells(run, tmp_path, m
     assert saved == {file: file.read_bytes() for file in saved}
     with pytest.raises(SystemExit, match="other settings"):
         run("glot.imdb", "--pooler mean --train-rows 20")
+
+
+def test_on_an_mteb_task_the_untrained_row_is_the_backbones_own_score(run, backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr("mteb.get_tasks", lambda **_: [test_mteb.LocalSimilarity()])
+    run("glot.retrieval", "--pooler mean --mteb-task LocalSimilarity")
+    (file,) = (tmp_path / "out/retrieval").iterdir()
+    found = json.loads(file.read_bytes())["cells"]["mean, untrained, seed 0"]["LocalSimilarity"]
+    assert found == pytest.approx(gj.SentenceEncoder(backbone).score(test_mteb.PAIRS, test_mteb.SCORES), abs=1e-3)
 
 
 def test_a_sample_keeps_texts_with_their_labels():

@@ -45,6 +45,17 @@ def test_gpt2_gives_the_reference_log_probabilities(reference):
         np.testing.assert_allclose(found, expected[name], atol=1e-3, rtol=0)
 
 
+@pytest.mark.hub
+@pytest.mark.large
+def test_a_real_rotary_decoder_equals_the_literal_implementation():
+    name = "HuggingFaceTB/SmolLM2-135M"
+    text = " ".join(
+        f"In {year} the river rose again, and the miller moved his sacks upstairs." for year in range(1901, 1909)
+    )
+    found = gj.LanguageModel(name, gj.Arach()).token_logprobs(text)
+    np.testing.assert_allclose(found, oracles.with_extra_tokens(name, text, "arach", -0.5)[0], atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("plugin", PLUGINS, ids=repr)
 @pytest.mark.parametrize("family", ["gpt2", "gemma2"])
 def test_a_packed_text_scores_as_it_does_alone(decoder_of, family, plugin):

@@ -6,6 +6,7 @@ import pkgutil
 import tempfile
 from pathlib import Path
 
+import jax
 import typer
 
 from experiments.benchmarks.inputs import Inputs
@@ -42,6 +43,9 @@ def main(
     if unknown := set(names or ()) - BENCHMARKS.keys():
         raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
+    # PyTorch's float32 products are not rounded on a GPU, so neither are our heads'. The variable is for children.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
     with tempfile.TemporaryDirectory() as scratch:
         inputs = Inputs(
             encoder, small_encoder, decoder, tuned_decoder, layered, data_dir, random_weights, Path(scratch)

@@ -13,7 +13,10 @@ def main(setup: Setup, task: list[str], pooler: list[str] = heads.TOKEN_POOLERS,
     for name in task:
         whole, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
         train = heads.sample(whole, train_rows)
-        record = setup.record(f"scores/{name}", **({"train_rows": train_rows} if train != whole else {}))
+        samples = {"train_rows": len(train[0])} if len(train[0]) < max(len(whole[0]), TASKS[name].whole[0]) else {}
+        if len(test[0]) < TASKS[name].whole[1]:
+            samples["test_rows"] = len(test[0])
+        record = setup.record(f"scores/{name}", **samples)
         if "accuracy" in TASKS[name].metrics:
             record.cell("majority", _majority, train[1], test[1])
         heads.score(setup, record, TASKS[name], heads.with_poolers(pooler), train, test)

@@ -10,6 +10,8 @@ class Task(NamedTuple):
     # The split that is reported.
     split: str
     metrics: tuple[str, ...] = ("accuracy",)
+    # For a large benchmark, of which a data folder may hold a sample: the rows to train on, and to report.
+    whole: tuple[int, int] = (0, 0)
 
     def estimator(self, backbone: gj.Backbone, seed: int, **settings: Any) -> Any:
         kind = gj.SentenceEncoder if "spearman" in self.metrics else gj.TextClassifier
@@ -23,14 +25,12 @@ TASKS = {
         Task("sst2", "validation"),
         Task("stsb", "validation", ("spearman",)),
         Task("mrpc", "validation", ("f1", "accuracy", "mcc")),
-        Task("qqp", "validation", ("f1", "accuracy", "mcc")),
-        Task("mnli", "validation"),
-        Task("qnli", "validation"),
+        Task("qqp", "validation", ("f1", "accuracy", "mcc"), whole=(363_846, 40_430)),
+        Task("mnli", "validation", whole=(392_702, 9_815)),
+        Task("qnli", "validation", whole=(104_743, 5_463)),
         Task("rte", "validation", ("accuracy", "mcc")),
         Task("wnli", "validation"),
-        *(
-            Task(name, "test")
-            for name in ("imdb", "banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment")
-        ),
+        Task("imdb", "test", whole=(25_000, 25_000)),
+        *(Task(name, "test") for name in ("banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment")),
     )
 }

@@ -52,6 +52,8 @@ class Results(NamedTuple):
             columns = {}
             for task, run in runs.items():
                 rows = f", a sample of {run.settings['train_rows']:,} rows" if "train_rows" in run.settings else ""
+                if "test_rows" in run.settings:
+                    rows += f", scored on a sample of {run.settings['test_rows']:,}"
                 metric = TASKS[task].metrics[0]
                 columns[f"{task} ({metric}{rows})"] = beside_published(run.column(metric), model, task)
             yield table(model, columns, variants)

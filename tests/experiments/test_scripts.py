@@ -75,6 +75,7 @@ def test_each_script_fills_its_section_and_then_skips_its_cells(run, tmp_path, m
         pages.main(tmp_path / "out")
         page = (tmp_path / "out" / f"{script.partition('.')[0]}.md").read_text(encoding="utf-8")
         assert page.partition(f"## {heading}")[2].split("\n\n")[1].startswith(("|", "![")), script
+    assert "a sample of 30 rows, scored on a sample of 40" in (tmp_path / "out/glot.md").read_text(encoding="utf-8")
     saved = {file: file.read_bytes() for file in (tmp_path / "out").rglob("*.json")}
     assert all({"settings", "versions", "hardware"} <= json.loads(text).keys() for text in saved.values())
     for name in ("TextClassifier", "SentenceEncoder", "LanguageModel"):

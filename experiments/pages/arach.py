@@ -37,7 +37,9 @@ def _tasks(results: Results) -> Iterator[str]:
             scale, unit = (1, "tokens") if (metric := _METRICS.get(task, "accuracy")) == "perplexity" else (100, "rows")
             is_sample = run.settings.get("max_tokens") or run.settings.get("rows")
             figures = {name: f"{scale * cell['metrics'][metric]:.2f}" for name, cell in run.cells.items()}
-            title = f"{task} ({metric}, {'a sample of' if is_sample else 'all'} {run.cells['plain']['count']:,} {unit})"
+            size = f"{'a sample of' if is_sample else 'all'} {run.cells['plain']['count']:,} {unit}"
+            shots = f"{run.settings['shots']}-shot " if "shots" in run.settings else ""
+            title = f"{task} ({shots}{metric}, {size})"
             changes = {
                 " − ".join(pair): paired_change(run, metric, *pair) for pair in _PAIRS if {*pair} <= figures.keys()
             }
@@ -65,3 +67,4 @@ def _sink(results: Results) -> Iterator[str]:
             for key, title in titles.items()
         }
         yield plot(results.folder / f"sink-{model}.png", panels, "layer", "share of attention")
+        yield f"On a sample: the first {runs['books'].settings['book_tokens']:,} tokens of each book."

@@ -13,7 +13,7 @@ from experiments.tasks import TASKS
 
 def sections(results: Results) -> Sections:
     return {
-        "GLUE, validation": results.scores("scores", GLUE, ["majority", *TOKEN_POOLERS]),
+        "GLUE, validation": results.scores("scores", GLUE, ["majority", *TOKEN_POOLERS, "best-layer", "all-layers"]),
         "GLUE by the paper's protocol": _protocol(results),
         "Ablations": _ablations(results),
         "IMDB": results.scores("scores", ["imdb"], TOKEN_POOLERS),

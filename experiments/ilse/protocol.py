@@ -18,7 +18,13 @@ def main(setup: Setup, task: list[str] = ["banking77"], pooler: list[str] = list
     variants = {name: {"pooler": _CONFIGS[name](standardise=False), "training": training} for name in pooler}
     for name in task:
         train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
-        heads.score(setup, setup.record(f"protocol/{name}"), TASKS[name], variants, train, test)
+        validation = setup.read(name, "validation") if _has_validation(setup, name) else None
+        heads.score(setup, setup.record(f"protocol/{name}"), TASKS[name], variants, train, test, validation=validation)
+
+
+def _has_validation(setup: Setup, task: str) -> bool:
+    """The authors hold out training rows only for a task with no such split; on the hub, that is Banking77."""
+    return task != "banking77" if setup.data_dir is None else (setup.data_dir / task / "validation.jsonl").exists()
 
 
 app = command(main, "EleutherAI/pythia-410m")

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import glot_jax as gj
-from experiments import heads
+from experiments import densities, heads
 from experiments.pages import __main__ as pages
 from experiments.pages.arach import paired_change
 from experiments.pages.results import Run
@@ -93,6 +93,24 @@ def test_on_an_mteb_task_the_untrained_row_is_the_backbones_own_score(run, backb
     (file,) = (tmp_path / "out/retrieval").iterdir()
     found = json.loads(file.read_bytes())["cells"]["mean, untrained, seed 0"]["LocalSimilarity"]
     assert found == pytest.approx(gj.SentenceEncoder(backbone).score(test_mteb.PAIRS, test_mteb.SCORES), abs=1e-3)
+
+
+def test_ilses_protocol_chooses_on_a_validation_split_where_there_is_one(run, tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr(heads, "score", lambda *_, validation: given.append(validation))
+    run("ilse.protocol", "--task emotion")
+    (tmp_path / "data/emotion/validation.jsonl").write_text("\n".join(map(json.dumps, CLASSES[:10])))
+    run("ilse.protocol", "--task emotion")
+    assert given[0] is None and given[1][0] == TEXTS[:10]
+
+
+def test_the_comparisons_behind_the_defaults_run(run, checkpoint, tmp_path):
+    run("designs", "fusion cola --design glot")
+    (file,) = (tmp_path / "out/designs").iterdir()
+    assert json.loads(file.read_bytes())["cells"]["glot, seed 0"]["loss"] < np.log(2)
+    densities.main(tmp_path / "data", [str(checkpoint)], 20, file := tmp_path / "densities.json")
+    (found,) = json.loads(file.read_bytes())["cells"].values()
+    assert found["calibrated_density"] == pytest.approx(0.1, abs=0.05)
 
 
 def test_a_sample_keeps_texts_with_their_labels():

@@ -46,7 +46,6 @@ def folder(checkpoint, llama, tmp_path, monkeypatch):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text("\n".join(map(json.dumps, rows)))
         reviews = pd.DataFrame({"text": TEXTS, "label": LABELS})
-        reviews.to_excel("reviews.xlsx", index=False)
         reviews.to_csv("reviews.csv", index=False)
         reviews[["text"]].to_csv("new.csv", index=False)
         yield

@@ -9,7 +9,7 @@ demo: .venv/installed
 	.venv/bin/glot demo
 
 test: .venv-dev/installed
-	.venv-dev/bin/pytest -n 2
+	.venv-dev/bin/pytest -n 2 --dist worksteal
 
 test-large: .venv-dev/installed
 	.venv-dev/bin/pytest -m large

@@ -7,6 +7,7 @@ import jax
 import pytest
 
 import glot_jax as gj
+from glot_jax.training import stopping
 from tests import tiny
 
 # Tiny models spend their time compiling. XLA reads this at first use, and the tests' child processes inherit it.
@@ -27,6 +28,13 @@ def _session_store(tmp_path_factory):
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOT_CACHE", str(tmp_path / "store"))
     return tmp_path / "store"
+
+
+@pytest.fixture
+def short_default_budget(monkeypatch):
+    """The tiny rows are so easy that the held-out loss would fall for thousands of steps."""
+    monkeypatch.setattr(stopping, "_DEFAULT_EPOCHS", 10)
+    monkeypatch.setattr(stopping, "_DEFAULT_STEPS", 1)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ import pytest
 import glot_jax as gj
 from glot_jax.cli import main
 from glot_jax.reports import comparing
-from glot_jax.training import stopping
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -27,10 +26,7 @@ def examples(page, language):
 
 
 @pytest.fixture
-def folder(checkpoint, llama, tmp_path, monkeypatch):
-    # These rows are so easy that the held-out loss would fall for thousands of steps.
-    monkeypatch.setattr(stopping, "_DEFAULT_EPOCHS", 10)
-    monkeypatch.setattr(stopping, "_DEFAULT_STEPS", 1)
+def folder(checkpoint, llama, tmp_path, short_default_budget):
     models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": checkpoint}
     tables = {
         "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],

@@ -69,7 +69,7 @@ def run(checkpoint, llama, tmp_path):
     return run
 
 
-def test_each_script_fills_its_section_and_then_skips_its_cells(run, tmp_path, monkeypatch):
+def test_each_script_fills_its_section_and_then_skips_its_cells(run, short_default_budget, tmp_path, monkeypatch):
     for script, (options, heading) in SCRIPTS.items():
         run(script, options)
         pages.main(tmp_path / "out")

@@ -59,6 +59,7 @@ def test_a_plug_in_by_name_or_as_an_object(tasks, llama):
     assert named["choose"][2 * row + 1] == pytest.approx(tuple(expected), rel=1e-5)
 
 
+@pytest.mark.large
 def test_the_module_runs_the_harness_command(tasks, llama):
     options = ["--model", "glot", "--model_args", f"pretrained={llama.name}", "--tasks", str(tasks / "roll.yaml")]
     printed = subprocess.check_output([sys.executable, "-m", "glot_jax.integrations.lm_eval", *options], text=True)

@@ -1,0 +1,53 @@
+"""Programs written against a release keep working, and what it saved predicts what it did."""
+
+import json
+from pathlib import Path
+
+import jax
+import pytest
+from flax import nnx
+
+import glot_jax as gj
+from tests import tiny
+from tests.released import saved_models, surface
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
+
+
+def breaks(released, current):
+    """How a call that fitted the released parameters could fail with the current ones."""
+    before, now = ([one for one in listing if not one.startswith("*")] for listing in (released, current))
+    if now[: len(before)] != before:
+        yield "the order changed"
+    for parameter in released:
+        if parameter not in current:
+            yield f"{parameter} is gone"
+    for parameter in current:
+        if parameter not in released and "=" not in parameter:
+            yield f"{parameter} is newly required"
+
+
+def test_every_released_name_argument_and_flag_stands():
+    released, current = json.loads(surface.FILE.read_text()), surface.surface()
+    assert released.keys() - current.keys() == set()
+    assert [f"{name}: {fault}" for name in released for fault in breaks(released[name], current[name])] == []
+
+
+@pytest.mark.parametrize("current", [["b=1", "a"], ["a"], ["a", "b=2"], ["a", "b=1", "*c"]], ids=str)
+def test_a_break_is_seen(current):
+    assert list(breaks(["a", "b=1"], current))
+
+
+@pytest.mark.parametrize("folder", sorted((FIXTURES / "kinds").iterdir()), ids=lambda folder: folder.name)
+def test_a_model_of_format_1_answers_as_it_did(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    model = gj.load(folder, backbone=FIXTURES / "backbone")
+    assert tiny.relative_error(saved_models.answers(model, expected["inputs"]), expected["answers"]) < 1e-5
+
+
+def test_fusion_keeps_the_arrays_of_format_1():
+    """Its smallest model takes over a megabyte, so the names and shapes stand in for it."""
+    pooler = nnx.eval_shape(lambda: gj.poolers.Fusion(8, 3, rngs=nnx.Rngs(0)))
+    arrays = jax.tree.leaves_with_path(nnx.to_pure_dict(nnx.state(pooler)))
+    found = {jax.tree_util.keystr(path, simple=True, separator="."): list(array.shape) for path, array in arrays}
+    assert found == json.loads((FIXTURES / "fusion-arrays.json").read_text())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from glot_jax import arach, graphs, poolers
     from glot_jax.arach.plugins import Arach, SinkOffset
+    from glot_jax.backbones.network import TokenRows
     from glot_jax.data.benchmarks import read_task
     from glot_jax.data.noise import signal_in_noise
     from glot_jax.data.reading import read_examples
@@ -28,6 +29,7 @@ __all__ = [
     "SentenceEncoder",
     "SinkOffset",
     "TextClassifier",
+    "TokenRows",
     "Training",
     "arach",
     "compare",
@@ -50,6 +52,7 @@ _HOMES = {
     "SentenceEncoder": "models.sentence_encoder",
     "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",
+    "TokenRows": "backbones.network",
     "Training": "training.settings",
     "compare": "reports.comparing",
     "load": "models.loading",

@@ -30,3 +30,9 @@ def check_number(name: str, value: object, low: float = -math.inf, high: float =
     if not low <= float(value) <= high:
         bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
         raise GlotError(f"{name} must be {bounds}; got {value!r}")
+
+
+def layer_number(layer: int, depth: int) -> int:
+    """Checks a layer, and counts it from the embedding output, which is 0. Negative numbers count from the end."""
+    check_integer("layer", layer, -depth - 1, depth)
+    return int(layer) % (depth + 1)

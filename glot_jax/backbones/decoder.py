@@ -6,16 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain, soft_cap
 from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
 from glot_jax.backbones.layers import PRECISION, compiled_call
-from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.backbones.row_attention import Sight, attend_in_rows
-from glot_jax.devices.meshes import mesh_of
 
 Positions = Int[Array, "streams rows length"]
 
@@ -57,16 +55,12 @@ class Layer(NamedTuple):
     values: Float[Array, "rows length groups size"] | None = None
 
 
-class Decoder(nnx.Module):
+class Decoder(Network):
     def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.config = config
         self.embeddings = DecoderEmbeddings(config, dtype, rngs)
         self.blocks = nnx.List(DecoderBlock(config, window, dtype, rngs) for window in config.windows)
         self.final_norm = norm(config, dtype, rngs)
-
-    @property
-    def mesh(self) -> Mesh | None:
-        return mesh_of(self.embeddings.tokens.embedding.get_value())
 
     def layers(self, rows: TokenRows, strategy: AttentionStrategy) -> Iterator[Layer]:
         """Each layer in turn, computed when it is asked for. One compiled block serves every depth."""

@@ -6,14 +6,12 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
-from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.layers import ACTIVATIONS, compiled_call, layer_norm, linear
-from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.backbones.row_attention import Sight, attend_in_rows
-from glot_jax.devices.meshes import mesh_of
 
 
 @dataclass(frozen=True)
@@ -91,14 +89,10 @@ class EncoderBlock(nnx.Module):
         return x.reshape(states.shape)
 
 
-class Encoder(nnx.Module):
+class Encoder(Network):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.embeddings = Embeddings(config, dtype, rngs)
         self.blocks = nnx.List(EncoderBlock(config, dtype, rngs) for _ in range(config.depth))
-
-    @property
-    def mesh(self) -> Mesh | None:
-        return mesh_of(self.embeddings.tokens.embedding.get_value())
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
         # One compiled block serves every depth and every choice of layers; blocks past the last wanted never run.

@@ -1,20 +1,43 @@
 """What every backbone network takes and offers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol, overload
 
+import chex
+import jax
+from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from glot_jax.devices.meshes import mesh_of
+from glot_jax.errors import layer_number
 
-class TokenRows(NamedTuple):
-    """Several texts to a row. Positions restart from 0 in each text; padding has segment −1."""
+LayerStates = Float[Array, "rows length width"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TokenRows:
+    """Tokenized texts, packed several to a row. It is a pytree, so it passes through `jit` and `vmap`.
+
+    Attributes:
+        ids: The token ids, [rows, length].
+        positions: Each token's place in its own text, from 0.
+        segments: Each token's text, from 0 to `slots` − 1, and −1 for padding. A text is one run within one row.
+        types: 1 in the second text of a pair that is read as one input. None stands for 0 throughout.
+        slots: The number of texts that there is room for. It is static under `jit`.
+    """
 
     ids: Int[ArrayLike, "rows length"]
     positions: Int[ArrayLike, "rows length"]
     segments: Int[ArrayLike, "rows length"]
-    # 1 in the second text of a pair that is read as one input. None is 0 throughout.
     types: Int[ArrayLike, "rows length"] | None = None
+    slots: int = field(default=1, metadata={"static": True})
+
+    def check_shapes(self) -> None:
+        chex.assert_rank(self.ids, 2)
+        chex.assert_equal_shape(jax.tree.leaves(self))
 
 
 class NetworkConfig(Protocol):
@@ -36,10 +59,37 @@ class NetworkConfig(Protocol):
     def causal(self) -> bool: ...
 
 
-class Network(Protocol):
+class Network(nnx.Module):
+    """Token rows → states. The encoder and the decoder are its two kinds."""
+
+    embeddings: Any
+    blocks: nnx.List
+
+    @overload
+    def __call__(self, rows: TokenRows) -> LayerStates: ...
+    @overload
+    def __call__(self, rows: TokenRows, layers: Sequence[int]) -> tuple[LayerStates, ...]: ...
+    def __call__(self, rows: TokenRows, layers: Sequence[int] | None = None) -> LayerStates | tuple[LayerStates, ...]:
+        """Runs the blocks up to the last layer that is asked for.
+
+        Args:
+            rows: From `Backbone.tokenize`.
+            layers: Numbered as in transformers: 0 is the embedding output, and negative numbers count from the end.
+
+        Returns:
+            The last layer's states, [rows, length, width]; or, with `layers`, a tuple of one such array for each.
+        """
+        rows.check_shapes()
+        depth = len(self.blocks)
+        if layers is None:
+            return self.states(rows, [depth])[0]
+        numbers = [layer_number(layer, depth) for layer in layers]
+        return tuple(self.states(rows, numbers)) if numbers else ()
+
     @property
     def mesh(self) -> Mesh | None:
         """Where its weights lie; None for a single device."""
+        return mesh_of(self.embeddings.tokens.embedding.get_value())
 
-    def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
-        """The states of these layers, numbered as in transformers: 0 is the embedding output."""
+    def states(self, rows: TokenRows, layers: Sequence[int]) -> list[LayerStates]:
+        raise NotImplementedError

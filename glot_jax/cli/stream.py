@@ -105,7 +105,7 @@ def _count_rows(chunks: "Chunks", pairs: bool) -> int:
 
 def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
     """With one progress bar, and one count of cut texts, for all the chunks."""
-    from glot_jax.features.backbone import CutTexts, warn_of_cut_texts
+    from glot_jax.features.tokenizing import CutTexts, warn_of_cut_texts
     from glot_jax.progress import progress_bar
 
     cut = limit = 0

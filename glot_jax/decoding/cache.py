@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import attend, visible_keys
 from glot_jax.backbones.network import TokenRows
 from glot_jax.decoding.model import Model
-from glot_jax.features.extraction import TokenIds, packed_calls
+from glot_jax.features.calls import packed_calls
+from glot_jax.features.tokenizing import TokenIds
 
 
 class BlockCache(NamedTuple):
@@ -30,9 +32,11 @@ def prefill(model: Model, sequences: Sequence[TokenIds], capacity: int) -> Cache
     config, dtype = model.decoder.config, model.decoder.embeddings.tokens.embedding.dtype
     shape = (len(sequences), config.groups, capacity, config.head_size)
     cache = [BlockCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(config.depth)]
-    for rows, _ in packed_calls(sequences, mesh=model.decoder.mesh):
+    for rows, places in packed_calls(sequences, mesh=model.decoder.mesh):
+        sequence_of_slot = np.zeros(rows.slots, np.int32)
+        sequence_of_slot[: len(places)] = list(places)
         blocks = zip(cache, islice(model.decoder.layers(rows, model.strategy), 1, None), strict=True)
-        cache = [_write(kept, rows, block.keys, block.values) for kept, block in blocks]
+        cache = [_write(kept, rows, sequence_of_slot, block.keys, block.values) for kept, block in blocks]
     return cache
 
 
@@ -41,12 +45,12 @@ def read_token(
 ) -> tuple[Float[Array, "rows vocabulary"], Cache]:
     """Reads one more token of each sequence, and gives the logits of the next."""
     decoder, _, strategy = model
-    rows = TokenRows(ids[:, None], places[:, None], jnp.arange(len(ids))[:, None])
+    rows = TokenRows(ids[:, None], places[:, None], jnp.arange(len(ids))[:, None], slots=len(ids))
     distances = places[:, None, None] - jnp.arange(cache[0].keys.shape[2])[None, None, :]
     (streams, positions), updated = decoder.embeddings(rows, strategy), []
     for number, (block, kept) in enumerate(zip(decoder.blocks, cache, strict=True)):
         query, keys, values = block.project(streams, positions)
-        updated.append(kept := _write(kept, rows, keys[0], values[0]))
+        updated.append(kept := _write(kept, rows, jnp.arange(len(ids)), keys[0], values[0]))
         visible, extra = visible_keys(distances, block.window), strategy.extra_key(number, keys, values)
         attended = attend(query, kept.keys, kept.values, visible, extra, decoder.config.attention_cap)
         streams = block.finish(streams, attended)
@@ -54,9 +58,13 @@ def read_token(
 
 
 @partial(jax.jit, donate_argnames="cache")
-def _write(cache: BlockCache, rows: TokenRows, keys: ArrayLike, values: ArrayLike) -> BlockCache:
+def _write(
+    cache: BlockCache, rows: TokenRows, sequence_of_slot: Int[Array, " slots"], keys: ArrayLike, values: ArrayLike
+) -> BlockCache:
+    sequences = jnp.where(jnp.asarray(rows.segments) < 0, -1, sequence_of_slot[rows.segments])
+
     def put(kept: Array, new: ArrayLike) -> Array:
         # Padding has segment −1, and is dropped.
-        return kept.at[rows.segments, :, rows.positions].set(new, mode="drop", wrap_negative_indices=False)
+        return kept.at[sequences, :, rows.positions].set(new, mode="drop", wrap_negative_indices=False)
 
     return BlockCache(put(cache.keys, keys), put(cache.values, values))

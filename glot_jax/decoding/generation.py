@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Int
 from glot_jax.decoding.cache import Cache, prefill, read_token
 from glot_jax.decoding.model import Model
 from glot_jax.decoding.sampling import Sampler
-from glot_jax.features.extraction import TokenIds
 from glot_jax.features.packing import round_up
+from glot_jax.features.tokenizing import TokenIds
 
 # The loop returns to the host this often: to look for stop strings, and so that it can be interrupted.
 _STEPS_PER_CALL = 8

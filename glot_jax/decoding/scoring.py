@@ -16,8 +16,9 @@ from glot_jax.decoding.model import Model
 from glot_jax.devices.hosts import is_ours, sum_over_hosts
 from glot_jax.devices.meshes import copies, divide_rows
 from glot_jax.devices.overlap import one_ahead
-from glot_jax.features.extraction import TokenIds, packed_calls
+from glot_jax.features.calls import packed_calls
 from glot_jax.features.packing import round_up
+from glot_jax.features.tokenizing import TokenIds
 
 # A device holds this many tokens' logits at a time; fewer tokens take one of a few smaller sizes.
 _MOST_LOGIT_ROWS, _FEWEST_LOGIT_ROWS = 256, 16

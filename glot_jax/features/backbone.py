@@ -1,12 +1,12 @@
 """The handle on a frozen model: its tokenizer, its config and, once needed, its weights."""
 
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -19,36 +19,36 @@ from glot_jax.backbones.decoder_block import DecoderConfig
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.family import Family, require_setting
-from glot_jax.backbones.network import NetworkConfig
+from glot_jax.backbones.network import Network, NetworkConfig, TokenRows
 from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights, weight_bytes
-from glot_jax.data.texts import Text, as_texts
+from glot_jax.data.texts import Text, as_texts, as_texts_or_pairs
 from glot_jax.devices.hosts import join_hosts
 from glot_jax.devices.meshes import backbone_mesh
-from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
-from glot_jax.features.extraction import TokenIds, extract
+from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.features.calls import Shape, one_call
+from glot_jax.features.extraction import extract
+from glot_jax.features.tokenizing import TokenIds, Tokenized, checked_ids, tokenize_texts, warn_of_cut_texts
 
 _FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")
 
 
-class Tokenized(NamedTuple):
-    sequences: list[TokenIds]
-    # How many of each sequence's last tokens have type 1: those of a pair's second text, for a model that asks.
-    second_lengths: list[int]
-    # The number of texts that were cut.
-    cut: int
-
-
 @dataclass(frozen=True, repr=False)
 class Backbone:
-    """A frozen language model. Make one with `from_pretrained`; copies share it, and its weights load on first use."""
+    """A frozen language model. Make one with `from_pretrained`; copies share it, and its weights load on first use.
 
-    _checkpoint: Checkpoint
+    Attributes:
+        dtype: "float32" or "bfloat16".
+        digest: A hash of the weights, the config and the tokenizer.
+        tokenizer: The checkpoint's own, from transformers.
+    """
+
+    checkpoint: Checkpoint
     dtype: str
+    digest: str
+    tokenizer: Any = field(compare=False)
+    config: NetworkConfig = field(compare=False)
     _family: Family = field(compare=False)
-    _config: NetworkConfig = field(compare=False)
-    _digest: str
-    _tokenizer: Any = field(compare=False)
     _abstract_network: nnx.Module = field(compare=False)
     _tensors: dict[ParameterPath, Tensor] = field(compare=False)
 
@@ -75,99 +75,117 @@ class Backbone:
         config = family.translate(hub_config)
         network = nnx.eval_shape(lambda: family.network(config, jnp.dtype(dtype), nnx.Rngs(0)))
         tensors = locate_weights(network, family, checkpoint.weight_files)
-        return cls(checkpoint, dtype, family, config, checkpoint.digest, tokenizer, network, tensors)
+        return cls(checkpoint, dtype, checkpoint.digest, tokenizer, config, family, network, tensors)
 
     @property
     def name(self) -> str:
         """The hub name, or the folder's absolute path."""
-        return self._checkpoint.name
+        return self.checkpoint.name
 
     @property
     def revision(self) -> str | None:
         """The hub commit in use; None for a folder."""
-        return self._checkpoint.revision
+        return self.checkpoint.revision
 
     @property
     def width(self) -> int:
-        return self._config.width
+        return self.config.width
 
     @property
     def depth(self) -> int:
         """The number of blocks. Layers run from 0, the embedding output, to `depth`."""
-        return self._config.depth
+        return self.config.depth
 
     @property
     def max_length(self) -> int:
         """The most tokens that the model reads of one text, special tokens included."""
-        return self._config.max_length
+        return self.config.max_length
+
+    @property
+    def network(self) -> Network:
+        """The model as a Flax NNX module, for your own `jit`, `vmap` and `grad`: `network(rows)` gives its states.
+
+        Each use of this property gives a new module on the same arrays, so training one never changes the backbone.
+        """
+        return nnx.clone(self.frozen_network)
+
+    def tokenize(
+        self,
+        texts: Iterable[str] | Iterable[Sequence[str]],
+        *,
+        max_length: int | None = None,
+        shape: tuple[int, int] | None = None,
+    ) -> TokenRows:
+        """Packs texts into rows for `network`. Text i is segment i.
+
+        Args:
+            texts: Texts; or pairs of texts, each of which is read as one input.
+            max_length: Longer texts are cut to this many tokens, with a warning; by default the backbone's limit.
+            shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
+        """
+        if shape is not None:
+            if not isinstance(shape, tuple | list) or len(shape) != 2:
+                raise GlotError(f"shape must be (rows, length); got {shape!r:.60}")
+            check_integer("the shape's rows", shape[0], 1)
+            check_integer("the shape's length", shape[1], 1)
+        sequences, second_lengths, _ = self._tokenize_and_warn(as_texts_or_pairs(texts), max_length)
+        return one_call(sequences, second_lengths, None if shape is None else Shape(*shape))
 
     def hidden_states(
         self, texts: Iterable[str], *, max_length: int | None = None
     ) -> list[Shaped[np.ndarray, "layers tokens width"]]:
         """For each text, the states of every layer from the embedding output on, as transformers gives them."""
-        texts, limit = as_texts(texts), self._length_limit(max_length)
-        sequences, _, cut = self._tokenize(texts, limit)
-        warn_of_cut_texts(cut, len(texts), limit)
+        sequences = self._tokenize_and_warn(as_texts(texts), max_length).sequences
         states: dict[int, np.ndarray] = {}
-        for finished in extract(self._network, sequences, range(self.depth + 1)):
+        for finished in extract(self.frozen_network, sequences, range(self.depth + 1)):
             states |= {text: np.stack(layers) for text, layers in finished.items()}
-        return [states[text] for text in range(len(texts))]
+        return [states[text] for text in range(len(sequences))]
+
+    # The members below serve the rest of the library, and may change.
 
     @cached_property
-    def _network(self) -> Any:
-        return fill_weights(self._abstract_network, self._tensors, backbone_mesh(weight_bytes(self._abstract_network)))
+    def frozen_network(self) -> Any:
+        """The one module that the library runs. It is never handed to users."""
+        mesh = backbone_mesh(weight_bytes(self._abstract_network))
+        with jax.core.eval_context():  # Its first use may be under a user's `jit`.
+            return fill_weights(self._abstract_network, self._tensors, mesh)
+
+    @property
+    def is_loaded(self) -> bool:
+        return "frozen_network" in vars(self)
 
     @cached_property
-    def _output_head(self) -> OutputHead:
-        config = cast(DecoderConfig, self._config)
+    def output_head(self) -> OutputHead:
+        config = cast(DecoderConfig, self.config)
         head = nnx.eval_shape(lambda: OutputHead(config, jnp.dtype(self.dtype), nnx.Rngs(0)))
         if config.tied_head:
-            head.head = self._network.embeddings.tokens
+            head.head = self.frozen_network.embeddings.tokens
             return head
         try:
-            located = locate_weights(head, self._family, self._checkpoint.weight_files)
+            located = locate_weights(head, self._family, self.checkpoint.weight_files)
         except GlotError as error:
             raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
-        return fill_weights(head, located, self._network.mesh)
+        return fill_weights(head, located, self.frozen_network.mesh)
 
-    def _length_limit(self, max_length: int | None) -> int:
+    def length_limit(self, max_length: int | None) -> int:
         if max_length is None:
             return self.max_length
-        check_integer("max_length", max_length, self._tokenizer.num_special_tokens_to_add() + 1, self.max_length)
+        check_integer("max_length", max_length, self.tokenizer.num_special_tokens_to_add() + 1, self.max_length)
         return int(max_length)
 
-    def _tokenize(self, texts: Sequence[Text], limit: int) -> Tokenized:
-        """At most `limit` tokens of each text. A pair becomes one sequence, and its longer text is cut first."""
-        if not texts:
-            return Tokenized([], [], 0)
-        if not isinstance(texts[0], str):
-            check_integer("max_length, for pairs,", limit, self._tokenizer.num_special_tokens_to_add(pair=True) + 2)
-            if self._config.causal:  # Most decoders' tokenizers put nothing between the two.
-                texts = [(pair[0], f"\n{pair[1]}") for pair in texts]
+    def token_sequences(self, texts: Sequence[Text], limit: int) -> Tokenized:
+        return tokenize_texts(self.tokenizer, self.config, texts, limit)
 
-        def encode(chosen: Sequence[Text], most: int) -> list[tuple[list[int], list[int]]]:
-            found = self._tokenizer(list(chosen), truncation=True, max_length=most, return_token_type_ids=True)
-            return list(zip(found["input_ids"], found["token_type_ids"], strict=True))
-
-        encodings = encode(texts, limit + 1)
-        over_long = [index for index, (ids, _) in enumerate(encodings) if len(ids) > limit]
-        for index in over_long:
-            (encodings[index],) = encode([texts[index]], limit)
-        sequences, second_lengths = zip(*((self._checked(ids), sum(types)) for ids, types in encodings), strict=True)
-        return Tokenized(list(sequences), list(second_lengths), len(over_long))
-
-    def _token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
+    def token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
         """All of a text's token ids, however many."""
-        return self._checked(self._tokenizer(text, add_special_tokens=special_tokens, verbose=False)["input_ids"])
+        ids = self.tokenizer(text, add_special_tokens=special_tokens, verbose=False)["input_ids"]
+        return checked_ids(self.tokenizer, self.config, ids)
 
-    def _checked(self, ids: list[int]) -> TokenIds:
-        # JAX would not raise on an id outside the embedding table.
-        if (highest := max(ids, default=0)) >= self._config.vocabulary:
-            token = self._tokenizer.convert_ids_to_tokens(highest)
-            raise GlotError(
-                f"the tokenizer of {self.name} gives the token {token!r}, which the model has no embedding for"
-            )
-        return np.array(ids, np.int32)
+    def _tokenize_and_warn(self, texts: Sequence[Text], max_length: int | None) -> Tokenized:
+        limit = self.length_limit(max_length)
+        tokenized = self.token_sequences(texts, limit)
+        warn_of_cut_texts(tokenized.cut, len(texts), limit)
+        return tokenized
 
     def __copy__(self) -> "Backbone":
         return self
@@ -177,19 +195,7 @@ class Backbone:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # scikit-learn's worker processes get the location, not gigabytes of weights.
-        return Backbone._open, (self._checkpoint, self.dtype)
+        return Backbone._open, (self.checkpoint, self.dtype)
 
     def __repr__(self) -> str:
         return f"Backbone({self.name!r}, revision={self.revision!r}, dtype={self.dtype!r})"
-
-
-class CutTexts(GlotWarning):
-    """Its `args` are how many texts were cut, of how many, and to what length."""
-
-    def __str__(self) -> str:
-        return "{} of {} texts were cut to the length limit of {} tokens".format(*self.args)
-
-
-def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
-    if cut:
-        warnings.warn(CutTexts(cut, total, limit), stacklevel=3)

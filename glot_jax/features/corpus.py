@@ -12,11 +12,13 @@ from jaxtyping import Int
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
-from glot_jax.features.backbone import Backbone, warn_of_cut_texts
+from glot_jax.features.backbone import Backbone
 from glot_jax.features.batches import Features
-from glot_jax.features.extraction import States, TokenIds, extract, tokens_per_call
+from glot_jax.features.calls import tokens_per_call
+from glot_jax.features.extraction import States, extract
 from glot_jax.features.shelf import KEY, Shelf
 from glot_jax.features.store import MEANS, ShelfLabel, check_room
+from glot_jax.features.tokenizing import TokenIds, warn_of_cut_texts
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
@@ -47,7 +49,7 @@ class Corpus:
         self.keys, self._first_text, self.entries = np.unique(keys, return_index=True, return_inverse=True)
         backbone = reader.backbone
         kept: list[int | str] = [*reader.layers, *[MEANS] * reader.means]
-        self._labels = [ShelfLabel(backbone.name, backbone._digest, backbone.dtype, layer) for layer in kept]
+        self._labels = [ShelfLabel(backbone.name, backbone.digest, backbone.dtype, layer) for layer in kept]
         self._shelves = [
             Shelf(label.folder, backbone.width, jnp.dtype(backbone.dtype), self.keys) for label in self._labels
         ]
@@ -105,7 +107,7 @@ class Corpus:
         keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
         for first in range(0, len(self), _TEXTS_PER_TOKENIZER_CALL):
             span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
-            sequences, second_lengths, newly_cut = self.reader.backbone._tokenize(
+            sequences, second_lengths, newly_cut = self.reader.backbone.token_sequences(
                 self._texts[span], self.reader.max_length
             )
             keys[span] = list(map(_key, sequences, second_lengths))
@@ -133,10 +135,12 @@ class Corpus:
         if not len(texts):
             return
         backbone = self.reader.backbone
-        sequences, second_lengths, _ = backbone._tokenize([self._texts[text] for text in texts], self.reader.max_length)
+        sequences, second_lengths, _ = backbone.token_sequences(
+            [self._texts[text] for text in texts], self.reader.max_length
+        )
         self.tokens_computed += sum(map(len, sequences))
         averaged = range(backbone.depth + 1) if self.reader.means else ()
-        for finished in extract(backbone._network, sequences, self.reader.layers, averaged, second_lengths):
+        for finished in extract(backbone.frozen_network, sequences, self.reader.layers, averaged, second_lengths):
             yield {texts[index]: layers for index, layers in finished.items()}
 
     def _join(self, arrays: list[States]) -> Features:

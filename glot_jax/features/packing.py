@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-_SHORTEST_ROW = 64
+SHORTEST_ROW = 64
 # Work that grows with a row's length (attention, the token graph) doubles a token's cost at about this length.
 _QUADRATIC_LENGTH = 1024
 
@@ -18,6 +18,10 @@ def round_up(count: int, steps: int) -> int:
     count = int(count)
     rung = max(1, (1 << max(count.bit_length() - 1, 0)) // steps)
     return max(1, -(-count // rung) * rung)
+
+
+def row_cost(length: int) -> int:
+    return length * (_QUADRATIC_LENGTH + length)
 
 
 def pack(lengths: Sequence[int], row_length: int) -> list[Row]:
@@ -40,9 +44,9 @@ def choose_row_length(batches: Sequence[Sequence[int]], longest: int) -> int:
     """The cheapest row length for batches of these lengths: longer rows hold less padding, but cost more a token."""
 
     def cost(length: int) -> int:
-        return sum(len(pack(lengths, length)) for lengths in batches) * length * (_QUADRATIC_LENGTH + length)
+        return sum(len(pack(lengths, length)) for lengths in batches) * row_cost(length)
 
-    candidates = [round_up(max(_SHORTEST_ROW, longest), steps=2)]
+    candidates = [round_up(max(SHORTEST_ROW, longest), steps=2)]
     for _ in range(2):
         candidates.append(round_up(candidates[-1] + 1, steps=2))
     return min(candidates, key=cost)

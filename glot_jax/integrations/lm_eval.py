@@ -68,7 +68,7 @@ class HarnessModel(TemplateLM):
 
     @property
     def eot_token_id(self) -> int:
-        return self._model.backbone._tokenizer.eos_token_id
+        return self._model.backbone.tokenizer.eos_token_id
 
     @property
     def prefix_token_id(self) -> int:
@@ -77,8 +77,8 @@ class HarnessModel(TemplateLM):
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
         backbone = self._model.backbone
         if add_special_tokens is None:
-            add_special_tokens = not string.startswith(backbone._tokenizer.decode(self.prefix_token_id))
-        return backbone._token_ids(string, special_tokens=add_special_tokens).tolist()
+            add_special_tokens = not string.startswith(backbone.tokenizer.decode(self.prefix_token_id))
+        return backbone.token_ids(string, special_tokens=add_special_tokens).tolist()
 
     def _loglikelihood_tokens(
         self, requests: Sequence[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False

@@ -20,7 +20,8 @@ from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.backbone import Backbone
-from glot_jax.features.extraction import TokenIds, packed_calls
+from glot_jax.features.calls import packed_calls
+from glot_jax.features.tokenizing import TokenIds
 from glot_jax.models import language_tasks as tasks
 from glot_jax.models.parts import BackboneLike, as_backbone
 from glot_jax.models.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, prompt_ids
@@ -52,7 +53,7 @@ class LanguageModel:
         if not isinstance(plugin, Plugin | None):
             raise GlotError(f"plugin must be Arach(...), SinkOffset(...) or None; got {plugin!r:.60}")
         self._backbone, self._plugin, self._progress = as_backbone(backbone), plugin, progress
-        if not self._backbone._config.causal:
+        if not self._backbone.config.causal:
             raise GlotError(f"{self._backbone.name} is an encoder; only a decoder can score and generate text")
 
     @property
@@ -185,7 +186,7 @@ class LanguageModel:
 
     @cached_property
     def _model(self) -> Model:
-        head, decoder = self.backbone._output_head, self.backbone._network
+        head, decoder = self.backbone.output_head, self.backbone.frozen_network
         return Model(decoder, head, Plain() if self.plugin is None else self.plugin._strategy(decoder))
 
     def _with(self, plugin: Plugin | None) -> "LanguageModel":
@@ -200,7 +201,7 @@ class LanguageModel:
     def _sequences(self, texts: Texts, max_tokens: int | None) -> list[TokenIds]:
         if max_tokens is not None:
             check_integer("max_tokens", max_tokens, 2)
-        return [self.backbone._token_ids(text)[:max_tokens] for text in _as_texts(texts)]
+        return [self.backbone.token_ids(text)[:max_tokens] for text in _as_texts(texts)]
 
     def _windows(self, texts: Texts, window: int | None, stride: int | None, max_tokens: int | None) -> list[Passage]:
         window = self._window(window)

@@ -22,7 +22,7 @@ def as_backbone(backbone: BackboneLike) -> Backbone:
 
 
 def describe_backbone(backbone: Backbone) -> dict[str, Any]:
-    return {"name": backbone.name, "revision": backbone.revision, "dtype": backbone.dtype, "digest": backbone._digest}
+    return {"name": backbone.name, "revision": backbone.revision, "dtype": backbone.dtype, "digest": backbone.digest}
 
 
 def restore_backbone(pin: dict[str, Any], given: BackboneLike | None) -> Backbone:
@@ -31,7 +31,7 @@ def restore_backbone(pin: dict[str, Any], given: BackboneLike | None) -> Backbon
         backbone = Backbone.from_pretrained(pin["name"], revision=pin["revision"], dtype=pin["dtype"])
     else:
         backbone = given if isinstance(given, Backbone) else Backbone.from_pretrained(given, dtype=pin["dtype"])
-    if backbone._digest != pin["digest"]:
+    if backbone.digest != pin["digest"]:
         raise GlotError(
             f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on"
         )

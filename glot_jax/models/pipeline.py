@@ -75,8 +75,8 @@ class Pipeline:
 
     def _tokens(self, text: Text) -> list[str]:
         """As people read them. White space, and a piece of a character, keep the tokenizer's own name."""
-        tokenizer = self.reader.backbone._tokenizer
-        ids = self.reader.backbone._tokenize([text], self.reader.max_length).sequences[0].tolist()
+        tokenizer = self.reader.backbone.tokenizer
+        ids = self.reader.backbone.token_sequences([text], self.reader.max_length).sequences[0].tolist()
         pieces = zip((tokenizer.decode([id]).strip() for id in ids), tokenizer.convert_ids_to_tokens(ids), strict=True)
         names = (piece if piece and piece.isprintable() and "\ufffd" not in piece else name for piece, name in pieces)
         return [name if name.isprintable() else ascii(name)[1:-1] for name in names]
@@ -99,7 +99,7 @@ class Pipeline:
 
 
 def reader_for(backbone: Backbone, pooler: PoolerConfig, max_length: int | None) -> Reader:
-    limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length) if max_length is None else backbone._length_limit(max_length)
+    limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length) if max_length is None else backbone.length_limit(max_length)
     pooler.candidates(backbone.depth)  # Refuses a layer that the backbone lacks, before any long work.
     return Reader(backbone, pooler.reads(backbone.depth), limit, pooler.reads_layer_means)
 

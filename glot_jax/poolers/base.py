@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.errors import GlotError, check_choice
 
 Vectors = Float[Array, "slots out"]
 # Packed rows, as (states, segments).
@@ -94,12 +94,6 @@ class PoolerConfig:
 
     def build_for(self, source: Source, rngs: nnx.Rngs) -> Pooler:
         raise NotImplementedError
-
-
-def layer_number(layer: int, depth: int) -> int:
-    """0 is the embedding output, and negative numbers count from the end."""
-    check_integer("layer", layer, -depth - 1, depth)
-    return int(layer) % (depth + 1)
 
 
 def config_class(name: str) -> type[PoolerConfig]:

@@ -10,8 +10,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from glot_jax.errors import GlotError, check_number
-from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors, layer_number
+from glot_jax.errors import GlotError, check_number, layer_number
+from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors
 from glot_jax.poolers.dense import check_dropout, dropout, split_key
 from glot_jax.poolers.glot import Glot, GlotConfig
 from glot_jax.poolers.ilse import Cayley, CayleyConfig

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from glot_jax.errors import check_integer
-from glot_jax.poolers.base import Calibrated, LayerMeans, PoolerConfig, Vectors, layer_number
+from glot_jax.errors import check_integer, layer_number
+from glot_jax.poolers.base import Calibrated, LayerMeans, PoolerConfig, Vectors
 from glot_jax.poolers.dense import Dense, split_key
 from glot_jax.poolers.layers import HiddenLayersConfig, LayerPooler, LayerPoolerConfig
 

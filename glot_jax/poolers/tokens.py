@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from glot_jax.poolers.base import Pooler, PoolerConfig, Sample, Source, Vectors, layer_number
+from glot_jax.errors import layer_number
+from glot_jax.poolers.base import Pooler, PoolerConfig, Sample, Source, Vectors
 
 States = Float[ArrayLike, "rows length width"]
 # Each token's text, from 0 to slots − 1, and −1 for padding. A text lies within one row.

@@ -16,8 +16,8 @@ from glot_jax.data.reading import read_table
 from glot_jax.data.sources import is_table
 from glot_jax.data.texts import as_list, as_rows
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.features.backbone import CutTexts
 from glot_jax.features.corpus import Corpus, Reader
+from glot_jax.features.tokenizing import CutTexts
 from glot_jax.models.classifier import TextClassifier, as_backbone_inputs
 from glot_jax.models.estimator import Folder
 from glot_jax.models.folder import check_destination

@@ -83,7 +83,7 @@ class Trials:
         """Named by all that decides the results, so that a comparison never resumes from another's."""
         backbone, settings = self.template.backbone, self.template.get_params() | {"backbone": None}
         rows = (self.train, self.held_out, self.reported)
-        key = _digest((__version__, backbone._digest, backbone.dtype, settings, self.metric, self.task.objective, rows))
+        key = _digest((__version__, backbone.digest, backbone.dtype, settings, self.metric, self.task.objective, rows))
         return cache_root() / "comparisons" / key
 
 

@@ -39,7 +39,7 @@ class Head(nnx.Module):
 
 def build_head(reader: Reader, pooler: PoolerConfig, make_top: MakeTop, seed: int) -> Head:
     backbone, rngs = reader.backbone, nnx.Rngs(seed)
-    module = pooler.build_for(Source(backbone.width, backbone.depth, backbone._config.causal), rngs)
+    module = pooler.build_for(Source(backbone.width, backbone.depth, backbone.config.causal), rngs)
     return Head(module, make_top(module.output_width, rngs))
 
 

@@ -174,7 +174,7 @@ class Run:
         """All that decides the result, so that a run never resumes from another's checkpoint."""
         reader = self.corpus.reader
         settings = (
-            reader.backbone._digest,
+            reader.backbone.digest,
             reader.backbone.dtype,
             self.pooler,
             self.objective,

@@ -87,11 +87,11 @@ def test_a_new_offset_compiles_nothing(llama, kind, compilations):
 
 
 def test_the_gaussian_hub_has_the_embeddings_mean_and_covariance(llama):
-    table = np.asarray(llama._network.embeddings.tokens.embedding[...])
-    hubs = np.stack([gj.Arach(hub="gaussian", seed=seed)._strategy(llama._network).hub for seed in range(3000)])
+    table = np.asarray(llama.frozen_network.embeddings.tokens.embedding[...])
+    hubs = np.stack([gj.Arach(hub="gaussian", seed=seed)._strategy(llama.frozen_network).hub for seed in range(3000)])
     np.testing.assert_allclose(hubs.mean(0), table.mean(0), atol=0.01)
     assert tiny.relative_error(np.cov(hubs.T), np.cov(table.T)) < 0.15
-    np.testing.assert_array_equal(gj.Arach(hub="gaussian", seed=1)._strategy(llama._network).hub, hubs[1])
+    np.testing.assert_array_equal(gj.Arach(hub="gaussian", seed=1)._strategy(llama.frozen_network).hub, hubs[1])
 
 
 @pytest.mark.parametrize("settings", [{"offset": float("nan")}, {"offset": "-1"}, {"hub": "zero"}, {"seed": -1}])

@@ -12,7 +12,7 @@ SENTENCES = ["The committee, which met on Tuesday, could not agree on a date.", 
 
 
 def our_layers_and_logits(backbone, texts):
-    return [[*states, backbone._output_head(states[-1])] for states in backbone.hidden_states(texts)]
+    return [[*states, backbone.output_head(states[-1])] for states in backbone.hidden_states(texts)]
 
 
 def their_layers_and_logits(name, texts, dtype=torch.float32, attention="eager"):

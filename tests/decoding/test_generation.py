@@ -10,7 +10,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 import glot_jax as gj
 from glot_jax.decoding.cache import prefill, read_token
 from glot_jax.decoding.sampling import Sampler
-from glot_jax.features.extraction import packed_calls
+from glot_jax.features.calls import packed_calls
 from tests import oracles, tiny
 
 PROMPTS = [*tiny.random_texts(3, shortest=3), ""]
@@ -104,7 +104,7 @@ def test_a_text_ends_at_any_of_the_models_end_tokens(llama, tmp_path):
     options = {"temperature": 1.0, "seed": 3}
     words = gj.LanguageModel(llama).generate("w1", 30, **options).split()
     folder = shutil.copytree(llama.name, tmp_path / "copy")
-    ends = [2, llama._tokenizer.convert_tokens_to_ids(words[4])]
+    ends = [2, llama.tokenizer.convert_tokens_to_ids(words[4])]
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": ends}))
     assert gj.LanguageModel(folder).generate("w1", 30, **options).split() == words[: words.index(words[4])]
 

@@ -19,7 +19,7 @@ def run(encoder, decoder, folder):
     classifier = gj.TextClassifier(encoder, "fusion", training=training)
     classifier.fit(TEXTS, LABELS, checkpoints=f"{folder}/checkpoints").save(f"{folder}/model")
     language_model = gj.LanguageModel(decoder, gj.Arach())
-    weights = language_model.backbone._network.blocks[0].expand.kernel[...]
+    weights = language_model.backbone.frozen_network.blocks[0].expand.kernel[...]
     return {
         "probabilities": gj.load(f"{folder}/model").predict_proba(TEXTS),
         "losses": [epoch["train_loss"] for epoch in classifier.history_],

@@ -52,7 +52,7 @@ def test_a_second_run_loads_no_weights(checkpoint, backbone):
     fresh = gj.Backbone.from_pretrained(checkpoint)
     corpus = stored(fresh, TEXTS)
     assert corpus.tokens_computed == 0
-    assert "_network" not in vars(fresh)
+    assert not fresh.is_loaded
     assert_holds_true_states(corpus, backbone)
 
 

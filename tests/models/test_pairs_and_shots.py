@@ -62,8 +62,8 @@ def test_a_joint_pair_is_read_as_transformers_reads_it():
 @pytest.mark.hub
 def test_a_decoder_keeps_the_line_break_in_a_pair_that_is_cut():
     backbone = gj.Backbone.from_pretrained("EleutherAI/pythia-14m")
-    (ids,) = backbone._tokenize([("one two three four five six", "yes no")], 7).sequences
-    assert backbone._tokenizer.decode(ids) == "one two three four\nyes no"
+    (ids,) = backbone.token_sequences([("one two three four five six", "yes no")], 7).sequences
+    assert backbone.tokenizer.decode(ids) == "one two three four\nyes no"
 
 
 def test_only_compare_can_tell_whether_two_texts_match(backbone):

@@ -1,0 +1,150 @@
+"""Packs token sequences into the rows of a network's calls. Calls come in few shapes, since each is compiled."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import count, takewhile
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from glot_jax.backbones.network import TokenRows
+from glot_jax.devices.meshes import copies, divide_rows
+from glot_jax.errors import GlotError
+from glot_jax.features.packing import SHORTEST_ROW, Row, place, round_up, row_cost, segment_ids
+from glot_jax.features.tokenizing import TokenIds
+from glot_jax.graphs.tokens import DENSE_LIMIT
+
+# A small request takes one row, of a multiple of this length.
+_SMALLEST_REQUEST = 16
+# A head works on every slot, filled or not, so a row has slots for texts of at least this many tokens.
+_TOKENS_PER_SLOT = 4
+_LONG_TEXTS_PER_ROW = 2
+
+
+class Shape(NamedTuple):
+    rows: int
+    length: int
+
+    @property
+    def texts_per_row(self) -> int:
+        return self.length // _TOKENS_PER_SLOT if self.length <= DENSE_LIMIT else _LONG_TEXTS_PER_ROW
+
+
+class Call(NamedTuple):
+    rows: TokenRows
+    # Where each sequence lies once the rows are laid end to end, in the order of their slots.
+    places: dict[int, slice]
+
+
+def tokens_per_call() -> int:
+    """For each device. A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse."""
+    return 512 if jax.default_backend() == "cpu" else 16384
+
+
+def packed_calls(
+    sequences: Sequence[TokenIds], second_lengths: Sequence[int] = (), mesh: Mesh | None = None
+) -> Iterator[Call]:
+    """Every sequence once, the longest first. Those past `DENSE_LIMIT` get calls of their own."""
+    lengths = [len(ids) for ids in sequences]
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    short = bisect_right(by_length, DENSE_LIMIT, key=lengths.__getitem__)
+    for waiting in (by_length[short:], by_length[:short]):
+        while waiting:
+            shape, filled, waiting = _next_call(waiting, lengths, copies(mesh))
+            places = place(filled, lengths, shape.length)
+            rows = token_rows(sequences, second_lengths, places, shape, shape.rows * shape.texts_per_row)
+            yield Call(divide_rows(rows, mesh), places)
+
+
+def call_shapes(longest: int, devices: int) -> list[Shape]:
+    """All that `packed_calls` can give for sequences of up to `longest` tokens."""
+    lengths = {length for needed in range(longest + 1) for length in _row_lengths(needed)}
+    shapes = {Shape(rows * devices, length) for length in lengths for rows in _row_counts(length)}
+    small_requests = {Shape(devices, _request_length(tokens)) for tokens in range(DENSE_LIMIT + 1)}
+    return sorted(shapes | small_requests)
+
+
+def one_call(sequences: Sequence[TokenIds], second_lengths: Sequence[int], shape: Shape | None) -> TokenRows:
+    """All the sequences at once, with sequence i in slot i."""
+    lengths = [len(ids) for ids in sequences]
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    longest = max(lengths, default=0)
+    length = shape.length if shape else _request_length(max(longest, min(sum(lengths), SHORTEST_ROW)))
+    if longest > length:
+        raise GlotError(f"a text of {longest} tokens does not fit rows of {length}; lower max_length")
+    filled, _ = _fill(by_length, lengths, Shape(len(lengths), length), len(lengths))
+    shape = shape or Shape(round_up(len(filled), steps=2), length)
+    if len(filled) > shape.rows:
+        raise GlotError(f"these texts need {len(filled)} rows of {length} tokens, and the shape has {shape.rows}")
+    places = dict(sorted(place(filled, lengths, length).items()))
+    return token_rows(sequences, second_lengths, places, shape, len(sequences))
+
+
+def token_rows(
+    sequences: Sequence[TokenIds], second_lengths: Sequence[int], places: dict[int, slice], shape: Shape, slots: int
+) -> TokenRows:
+    ids, positions, types = np.zeros((3, shape.rows * shape.length), np.int32)
+    for text, span in places.items():
+        ids[span] = sequences[text]
+        positions[span] = np.arange(span.stop - span.start)
+        if len(second_lengths):
+            types[span.stop - second_lengths[text] : span.stop] = 1
+    segments = segment_ids(dict(enumerate(places.values())), shape)
+    return TokenRows(ids.reshape(shape), positions.reshape(shape), segments, types.reshape(shape), slots)
+
+
+def _next_call(waiting: list[int], lengths: list[int], devices: int) -> tuple[Shape, list[Row], list[int]]:
+    """The cheapest shape for the longest texts that wait, its rows, and the texts left over."""
+    if len(waiting) <= DENSE_LIMIT // _TOKENS_PER_SLOT:
+        tokens = max(sum(lengths[text] for text in waiting), _TOKENS_PER_SLOT * len(waiting))
+        if tokens <= DENSE_LIMIT:
+            return Shape(devices, _request_length(tokens)), [waiting], []
+
+    def attempt(length: int) -> tuple[float, Shape, list[Row], list[int]]:
+        counts = _row_counts(length)
+        largest = Shape(counts[-1] * devices, length)
+        filled, left = _fill(waiting, lengths, largest, largest.texts_per_row)
+        rows = next(rows * devices for rows in counts if rows * devices >= len(filled))
+        tokens = sum(lengths[text] for row in filled for text in row)
+        return rows * row_cost(length) / max(tokens, 1), Shape(rows, length), filled, left
+
+    return min(map(attempt, _row_lengths(lengths[waiting[-1]])))[1:]
+
+
+def _fill(waiting: list[int], lengths: list[int], shape: Shape, texts_per_row: int) -> tuple[list[Row], list[int]]:
+    """From texts in the order of their lengths, a row takes the longest that fits until none does."""
+    waiting = waiting.copy()
+    rows: list[Row] = []
+    while waiting and len(rows) < shape.rows:
+        row: Row = []
+        room = shape.length
+        while len(row) < texts_per_row:
+            fitting = bisect_right(waiting, room, key=lengths.__getitem__)
+            if not fitting:
+                break
+            row.append(waiting.pop(fitting - 1))
+            room -= lengths[row[-1]]
+        rows.append(row)
+    return rows, waiting
+
+
+def _request_length(tokens: int) -> int:
+    return math.ceil(round_up(tokens, steps=2) / _SMALLEST_REQUEST) * _SMALLEST_REQUEST
+
+
+def _row_lengths(longest: int) -> list[int]:
+    """The three shortest that hold a text of this length. Longer rows hold less padding, but cost more a token."""
+    lengths = [round_up(max(SHORTEST_ROW, longest), steps=2)]
+    while len(lengths) < 3 and lengths[-1] != DENSE_LIMIT:
+        lengths.append(round_up(lengths[-1] + 1, steps=2))
+    return lengths
+
+
+def _row_counts(length: int) -> list[int]:
+    """For one device, rising: a whole call, and its quarters for as long as they are more than a small request."""
+    whole = max(1, tokens_per_call() // length)
+    quarters = (whole // 4**power for power in count(1))
+    return sorted({whole, *takewhile(lambda rows: rows * length > DENSE_LIMIT, quarters)})

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import attend, visible_keys
 from glot_jax.backbones.network import TokenRows
-from glot_jax.decoding.model import Model
+from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.features.calls import packed_calls
 from glot_jax.features.tokenizing import TokenIds
 
@@ -27,9 +27,10 @@ class BlockCache(NamedTuple):
 Cache = list[BlockCache]
 
 
-def prefill(model: Model, sequences: Sequence[TokenIds], capacity: int) -> Cache:
+def prefill(model: CausalLM, sequences: Sequence[TokenIds], capacity: int) -> Cache:
     """A cache that has read these sequences, which are packed for that as for scoring."""
-    config, dtype = model.decoder.config, model.decoder.embeddings.tokens.embedding.dtype
+    config = model.decoder.config
+    dtype = model.decoder.embeddings.tokens.embedding.dtype
     shape = (len(sequences), config.groups, capacity, config.head_size)
     cache = [BlockCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(config.depth)]
     for rows, places in packed_calls(sequences, mesh=model.decoder.mesh):
@@ -41,18 +42,21 @@ def prefill(model: Model, sequences: Sequence[TokenIds], capacity: int) -> Cache
 
 
 def read_token(
-    model: Model, cache: Cache, ids: Int[Array, " rows"], places: Int[Array, " rows"]
+    model: CausalLM, cache: Cache, ids: Int[Array, " rows"], places: Int[Array, " rows"]
 ) -> tuple[Float[Array, "rows vocabulary"], Cache]:
     """Reads one more token of each sequence, and gives the logits of the next."""
     decoder, _, strategy = model
     rows = TokenRows(ids[:, None], places[:, None], jnp.arange(len(ids))[:, None], slots=len(ids))
     distances = places[:, None, None] - jnp.arange(cache[0].keys.shape[2])[None, None, :]
-    (streams, positions), updated = decoder.embeddings(rows, strategy), []
+    streams, positions = decoder.embeddings(rows, strategy)
+    updated = []
     for number, (block, kept) in enumerate(zip(decoder.blocks, cache, strict=True)):
         query, keys, values = block.project(streams, positions)
-        updated.append(kept := _write(kept, rows, jnp.arange(len(ids)), keys[0], values[0]))
-        visible, extra = visible_keys(distances, block.window), strategy.extra_key(number, keys, values)
-        attended = attend(query, kept.keys, kept.values, visible, extra, decoder.config.attention_cap)
+        kept = _write(kept, rows, jnp.arange(len(ids)), keys[0], values[0])
+        updated.append(kept)
+        mask = visible_keys(distances, block.window)
+        extra = strategy.extra_key(number, keys, values)
+        attended = attend(query, kept.keys, kept.values, mask, extra, decoder.config.attention_cap)
         streams = block.finish(streams, attended)
     return model.head(decoder.final_norm(streams[0, :, 0])), updated
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from glot_jax.decoding.cache import Cache, prefill, read_token
-from glot_jax.decoding.model import Model
+from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.features.packing import round_up
 from glot_jax.features.tokenizing import TokenIds
@@ -39,7 +39,7 @@ class _State(NamedTuple):
 
 
 def generate(
-    model: Model, requests: Sequence[Request], sampler: Sampler, seed: int, end_tokens: Sequence[int]
+    model: CausalLM, requests: Sequence[Request], sampler: Sampler, seed: int, end_tokens: Sequence[int]
 ) -> list[list[int]]:
     """Each request's new tokens, without its end token. A few may follow the one that made it complete."""
     idle = Request(np.zeros(1, np.int32), 0, 0, lambda tokens: True)
@@ -62,7 +62,7 @@ def generate(
 
 @partial(jax.jit, donate_argnames="state")
 def _run_steps(
-    model: Model,
+    model: CausalLM,
     state: _State,
     sampler: Sampler,
     key: Array,

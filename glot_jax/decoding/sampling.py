@@ -9,7 +9,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from glot_jax.errors import GlotError, check_integer, check_number
 
 # A token this far below the likeliest has no probability in float32; halving the range 32 times then exhausts it.
-_LOGIT_RANGE, _HALVINGS = 100.0, 32
+_LOGIT_RANGE = 100.0
+_HALVINGS = 32
 
 
 @jax.tree_util.register_dataclass
@@ -41,7 +42,8 @@ class Sampler:
         """In transformers' order: the temperature, then top-k, then top-p."""
         if self.temperature is None:
             return logits.argmax()
-        logits, tokens = (logits - logits.max()) / self.temperature, jnp.arange(len(logits))
+        logits = (logits - logits.max()) / self.temperature
+        tokens = jnp.arange(len(logits))
         if self.top_k is not None:
             logits, tokens = jax.lax.top_k(logits, min(self.top_k, len(logits)))
         if self.top_p is not None:

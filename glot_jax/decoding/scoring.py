@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from glot_jax.backbones.decoder import OutputHead
 from glot_jax.backbones.network import TokenRows
-from glot_jax.decoding.model import Model
+from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.devices.hosts import is_ours, sum_over_hosts
 from glot_jax.devices.meshes import copies, divide_rows
 from glot_jax.devices.overlap import one_ahead
@@ -21,7 +21,8 @@ from glot_jax.features.packing import round_up
 from glot_jax.features.tokenizing import TokenIds
 
 # A device holds this many tokens' logits at a time; fewer tokens take one of a few smaller sizes.
-_MOST_LOGIT_ROWS, _FEWEST_LOGIT_ROWS = 256, 16
+_MOST_LOGIT_ROWS = 256
+_FEWEST_LOGIT_ROWS = 16
 
 
 class Passage(NamedTuple):
@@ -39,13 +40,15 @@ class Scores(NamedTuple):
 
 def sliding_windows(ids: TokenIds, window: int, stride: int) -> Iterator[Passage]:
     """Windows that start `stride` tokens apart, each scoring what no earlier one did: every token after the first."""
-    start, scored = 0, 1
+    start = 0
+    scored = 1
     while scored < len(ids):
         yield Passage(ids[start : start + window], scored - start)
-        start, scored = start + stride, start + window
+        scored = start + window
+        start += stride
 
 
-def score(model: Model, passages: Sequence[Passage], advance: Callable[[int], None]) -> list[Scores]:
+def score(model: CausalLM, passages: Sequence[Passage], advance: Callable[[int], None]) -> list[Scores]:
     """Each host scores a share of the passages, and gets all the scores. `advance` is told of the tokens scored."""
     counts = np.array([max(0, len(ids) - first_scored) for ids, first_scored in passages], int)
     ends = np.cumsum(counts)
@@ -73,10 +76,11 @@ def _runs(ends: Iterable[int], counts: Iterable[int]) -> Int[np.ndarray, " place
 
 
 def _score_tokens(
-    model: Model, states: Array, readers: Int[np.ndarray, " scored"], targets: TokenIds
+    model: CausalLM, states: Array, readers: Int[np.ndarray, " scored"], targets: TokenIds
 ) -> list[tuple[Array, Array]]:
-    chunks, mesh = [], model.decoder.mesh
+    mesh = model.decoder.mesh
     most = _MOST_LOGIT_ROWS * copies(mesh)
+    chunks = []
     for first in range(0, len(targets), most):
         chunk = np.stack([readers, targets])[:, first : first + most]
         size = copies(mesh) * max(_FEWEST_LOGIT_ROWS, round_up(math.ceil(chunk.shape[1] / copies(mesh)), steps=1))

@@ -14,8 +14,8 @@ from glot_jax.arach.sweep import FEWEST_TOKENS, Logprobs, Sweep, compare_offsets
 from glot_jax.backbones.attention import Plain
 from glot_jax.data.benchmarks import DataDir, find_benchmark
 from glot_jax.data.texts import as_list, as_texts
+from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.decoding.generation import Request, generate
-from glot_jax.decoding.model import Model
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
@@ -185,9 +185,9 @@ class LanguageModel:
         return f"LanguageModel({self.backbone!r}, plugin={self.plugin!r})"
 
     @cached_property
-    def _model(self) -> Model:
+    def _model(self) -> CausalLM:
         head, decoder = self.backbone.output_head, self.backbone.frozen_network
-        return Model(decoder, head, Plain() if self.plugin is None else self.plugin._strategy(decoder))
+        return CausalLM(decoder, head, Plain() if self.plugin is None else self.plugin._strategy(decoder))
 
     def _with(self, plugin: Plugin | None) -> "LanguageModel":
         return LanguageModel(self.backbone, plugin, progress=self._progress)

@@ -21,7 +21,7 @@ from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.weights import weight_axes, weight_bytes
 from glot_jax.decoding import generation, scoring
 from glot_jax.decoding.cache import BlockCache
-from glot_jax.decoding.model import Model
+from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.features.batches import Batch, Block
 from glot_jax.training import heads, step
@@ -64,7 +64,7 @@ def assert_nothing_is_square(exported):
 @pytest.fixture(scope="module")
 def model():
     hub = _HubStream(array(WIDTH), array(dtype=jnp.float32))
-    return Model(in_shards(Decoder), in_shards(OutputHead), hub)
+    return CausalLM(in_shards(Decoder), in_shards(OutputHead), hub)
 
 
 def test_it_has_mistrals_size_and_a_device_holds_a_quarter(model):

@@ -6,7 +6,9 @@ from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.backbones.decoder import Decoder, OutputHead
 
 
-class Model(NamedTuple):
+class CausalLM(NamedTuple):
+    """A decoder, its output layer and the way that it attends, as one pytree to pass through `jit`."""
+
     decoder: Decoder
     head: OutputHead
     strategy: AttentionStrategy

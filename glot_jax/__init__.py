@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from glot_jax.data.reading import read_examples
     from glot_jax.errors import GlotError, GlotWarning
     from glot_jax.features.backbone import Backbone
+    from glot_jax.language.model import LanguageModel
     from glot_jax.models.classifier import TextClassifier
-    from glot_jax.models.language_model import LanguageModel
     from glot_jax.models.loading import load
     from glot_jax.models.sentence_encoder import SentenceEncoder
     from glot_jax.reports.comparing import compare
@@ -48,7 +48,7 @@ _HOMES = {
     "Backbone": "features.backbone",
     "GlotError": "errors",
     "GlotWarning": "errors",
-    "LanguageModel": "models.language_model",
+    "LanguageModel": "language.model",
     "SentenceEncoder": "models.sentence_encoder",
     "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",

@@ -115,7 +115,7 @@ def _documents(file: str | None, task: str | None, data_dir: Path | None, text_c
 
     if (benchmark := chosen_task(file, task, data_dir, ("language",))) is None:
         return read_documents(str(file), text_column)
-    from glot_jax.models.language_tasks import checked_rows, running_texts
+    from glot_jax.language.tasks import checked_rows, running_texts
 
     if benchmark.name in ("storycloze", "squad"):
         raise GlotError(f"{benchmark.name} is not running text; use `glot score`")

@@ -199,3 +199,12 @@ class Backbone:
 
     def __repr__(self) -> str:
         return f"Backbone({self.name!r}, revision={self.revision!r}, dtype={self.dtype!r})"
+
+
+BackboneLike = Backbone | str | os.PathLike[str]
+
+
+def as_backbone(backbone: BackboneLike) -> Backbone:
+    if not isinstance(backbone, Backbone | str | os.PathLike):
+        raise GlotError(f"backbone must be a Backbone, a hub name or a folder; got {backbone!r:.60}")
+    return backbone if isinstance(backbone, Backbone) else Backbone.from_pretrained(backbone)

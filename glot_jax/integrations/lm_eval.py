@@ -17,8 +17,8 @@ from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.backbone import Backbone
-from glot_jax.models.language_model import LanguageModel
-from glot_jax.models.prompts import start_token
+from glot_jax.language.model import LanguageModel
+from glot_jax.language.prompts import start_token
 
 __all__ = ["HarnessModel"]
 

@@ -1,6 +1,5 @@
 """An estimator's parts as JSON values and named arrays, and back."""
 
-import os
 from dataclasses import asdict
 from typing import Any
 
@@ -9,16 +8,9 @@ import numpy as np
 from flax import nnx
 
 from glot_jax.errors import GlotError
-from glot_jax.features.backbone import Backbone
+from glot_jax.features.backbone import Backbone, BackboneLike
+from glot_jax.features.backbone import as_backbone as as_backbone
 from glot_jax.poolers.base import PoolerConfig, config_class
-
-BackboneLike = Backbone | str | os.PathLike[str]
-
-
-def as_backbone(backbone: BackboneLike) -> Backbone:
-    if not isinstance(backbone, Backbone | str | os.PathLike):
-        raise GlotError(f"backbone must be a Backbone, a hub name or a folder; got {backbone!r:.60}")
-    return backbone if isinstance(backbone, Backbone) else Backbone.from_pretrained(backbone)
 
 
 def describe_backbone(backbone: Backbone) -> dict[str, Any]:

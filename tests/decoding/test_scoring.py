@@ -5,7 +5,7 @@ from transformers import LlamaTokenizer
 
 import glot_jax as gj
 from glot_jax.decoding import scoring
-from glot_jax.models.prompts import continued_prompt
+from glot_jax.language.prompts import continued_prompt
 from tests import oracles, tiny
 
 

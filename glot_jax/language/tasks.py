@@ -15,7 +15,7 @@ from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, check_integer
 
 if TYPE_CHECKING:
-    from glot_jax.models.language_model import LanguageModel
+    from glot_jax.language.model import LanguageModel
 
 Row = dict[str, Any]
 Values = dict[str, np.ndarray]

@@ -19,12 +19,11 @@ from glot_jax.decoding.generation import Request, generate
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
-from glot_jax.features.backbone import Backbone
+from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.features.calls import packed_calls
 from glot_jax.features.tokenizing import TokenIds
-from glot_jax.models import language_tasks as tasks
-from glot_jax.models.parts import BackboneLike, as_backbone
-from glot_jax.models.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, prompt_ids
+from glot_jax.language import tasks
+from glot_jax.language.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, prompt_ids
 from glot_jax.progress import progress_bar
 
 # Attention's time grows with the square of the window, so a longer one has to be asked for.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
-from glot_jax.models.language_tasks import answer_scores
+from glot_jax.language.tasks import answer_scores
 from tests import tiny
 
 TEXTS = tiny.random_texts(6, shortest=4, longest=8)

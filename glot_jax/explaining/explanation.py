@@ -17,29 +17,57 @@ from glot_jax.pictures import as_html, check_picture_file
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TOKENS_LISTED, _NEIGHBOURS_LISTED, _BAR_CELLS = 30, 6, 20
+_TOKENS_LISTED = 30
+_TOKENS_DRAWN = 64
+_NEIGHBOURS_LISTED = 6
+_BAR_CELLS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """What a head made of one text or pair. A part that does not apply to its pooler is None."""
+    """What a head made of one text or pair. Print it for a table, call `plot`, or let a notebook show it.
+
+    A part that does not apply to the head is None.
+
+    Attributes:
+        tokens: The tokens that the backbone read.
+        weights: [tokens]. The pooler's share of attention on each token; they sum to 1. This is where it looked, not
+            proof of a cause.
+        edges: [edges, 2]. The token graph without its self loops: each joined pair once, the earlier token first.
+        layer_contributions: [layers], from the embedding output on. What is lost when one layer's mean gives way to
+            its training average. For a classifier that is log-odds of the prediction; for a sentence encoder, 1 − the
+            cosine with the true vector.
+        prediction: A classifier's predicted label.
+        probability: The probability that it gives that label.
+    """
 
     tokens: list[str]
-    # The pooler's share of attention on each token; they sum to 1. This is where it looked, not proof of a cause.
     weights: Float[np.ndarray, " tokens"] | None
-    # The token graph without its self loops: each joined pair once, the earlier token first.
     edges: Int[np.ndarray, "edges 2"] | None
-    # What is lost when one layer's mean gives way to its training average, from the embedding output on. For a
-    # classifier that is log-odds of the prediction; for a sentence encoder, 1 − the cosine with the true vector.
     layer_contributions: Float[np.ndarray, " layers"] | None
     prediction: Any = None
     probability: float | None = None
 
     def plot(self, file: str | os.PathLike[str] | None = None) -> "Figure":
-        """It is saved to `file`, if given, as PNG, SVG or PDF."""
+        """Draws the token graph as arcs above the heaviest tokens' weights, and the layers' contributions.
+
+        Args:
+            file: Where to save the picture, as PNG, SVG or PDF. By default it is not saved.
+
+        Returns:
+            The matplotlib figure. No window opens.
+        """
         if file is not None:
             check_picture_file(file)
-        figure = draw(self)
+        figure = draw(
+            self.tokens,
+            self.weights,
+            self.edges,
+            self.layer_contributions,
+            shown=self._heaviest(_TOKENS_DRAWN),
+            title=self._heading,
+            layer_measure=self._layer_measure,
+        )
         if file is not None:
             figure.savefig(file, dpi=150)
         return figure
@@ -74,7 +102,8 @@ class Explanation:
 
     def _heaviest(self, count: int) -> Int[np.ndarray, " count"]:
         """In the text's order."""
-        assert self.weights is not None
+        if self.weights is None:
+            return np.zeros(0, int)
         return np.sort(np.argsort(-self.weights, kind="stable")[:count])
 
     def _shades(self) -> list[tuple[str, float]]:
@@ -89,7 +118,8 @@ class Explanation:
         width = max(cell_len(name) for name in ["token", *(self.tokens[token] for token in shown)])
         lines = [f"{'token':<{width}}  weight  {'':{_BAR_CELLS}}" + "  joined to" * (self.edges is not None)]
         for token in shown:
-            name, weight = self.tokens[token], self.weights[token]
+            name = self.tokens[token]
+            weight = self.weights[token]
             bar = _bar(weight, self.weights.max())
             lines.append(f"{name}{'':{width - cell_len(name)}}  {weight:6.1%}  {bar}  {self._neighbours(token)}")
         if len(shown) < len(self.tokens):
@@ -102,7 +132,8 @@ class Explanation:
         return " ".join(self.tokens[other] for other in others[:_NEIGHBOURS_LISTED]) + f" and {more} more" * (more > 0)
 
     def _layer_lines(self) -> str:
-        if (values := self.layer_contributions) is None:
+        values = self.layer_contributions
+        if values is None:
             return ""
         lines = (
             f"{layer:>5}  {value:+7.3f}  {_bar(value, np.abs(values).max())}" for layer, value in enumerate(values)

@@ -3,43 +3,53 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from glot_jax.pictures import BLUE, GREY, ORANGE, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from glot_jax.explaining.explanation import Explanation
-
-_TOKENS_DRAWN, _LONGEST_NAME = 64, 18
+_LONGEST_NAME = 18
 
 
-def draw(explanation: "Explanation") -> "Figure":
-    shown = np.zeros(0, int) if explanation.weights is None else explanation._heaviest(_TOKENS_DRAWN)
+def draw(
+    tokens: list[str],
+    weights: Float[np.ndarray, " tokens"] | None,
+    edges: Int[np.ndarray, "edges 2"] | None,
+    layer_contributions: Float[np.ndarray, " layers"] | None,
+    *,
+    shown: Int[np.ndarray, " shown"],
+    title: str,
+    layer_measure: str,
+) -> "Figure":
+    """A panel for each part that is there. `shown` holds the indices of the tokens to draw, in rising order."""
     heights = {
-        "graph": 1.3 * (explanation.edges is not None and len(shown) > 0),
+        "graph": 1.3 * (edges is not None and len(shown) > 0),
         "weights": 1.8 * (len(shown) > 0),
-        "layers": 1.6 * (explanation.layer_contributions is not None),
+        "layers": 1.6 * (layer_contributions is not None),
     }
     heights = {name: height for name, height in heights.items() if height} or {"empty": 1}
     figure = new_figure(max(6.5, 1 + 0.2 * len(shown)), 1.3 + 1.2 * sum(heights.values()))
     panels = figure.subplot_mosaic([[name] for name in heights], height_ratios=list(heights.values()))
-    figure.suptitle(explanation._heading, parse_math=False)
+    figure.suptitle(title, parse_math=False)
     for panel in panels.values():
         panel.spines[["top", "right"]].set_visible(False)
     if "graph" in panels:
-        _draw_graph(panels["graph"], np.asarray(explanation.edges), shown)
+        _draw_graph(panels["graph"], np.asarray(edges), shown)
     if "weights" in panels:
-        _draw_weights(panels["weights"], explanation, shown)
+        _draw_weights(panels["weights"], tokens, np.asarray(weights), shown)
     if "layers" in panels:
-        _draw_layers(panels["layers"], np.asarray(explanation.layer_contributions), explanation._layer_measure)
+        _draw_layers(panels["layers"], np.asarray(layer_contributions), layer_measure)
     return figure
 
 
 def _draw_graph(panel: Any, edges: np.ndarray, shown: np.ndarray) -> None:
-    places, angles = np.searchsorted(shown, edges[np.isin(edges, shown).all(1)]), np.linspace(0, np.pi, 40)
+    places = np.searchsorted(shown, edges[np.isin(edges, shown).all(1)])
+    angles = np.linspace(0, np.pi, 40)
     for first, second in places:
-        x, y = (first + second + (second - first) * np.cos(angles)) / 2, np.sqrt(second - first) * np.sin(angles)
+        x = (first + second + (second - first) * np.cos(angles)) / 2
+        y = np.sqrt(second - first) * np.sin(angles)
         panel.plot(x, y, color=ORANGE, linewidth=1, alpha=max(0.15, min(0.9, 40 / len(places))))
     panel.plot(np.arange(len(shown)), np.zeros(len(shown)), "o", color=GREY, markersize=4, clip_on=False)
     panel.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, None), xticks=[], yticks=[])
@@ -47,14 +57,14 @@ def _draw_graph(panel: Any, edges: np.ndarray, shown: np.ndarray) -> None:
     panel.spines[:].set_visible(False)
 
 
-def _draw_weights(panel: Any, explanation: "Explanation", shown: np.ndarray) -> None:
-    panel.bar(np.arange(len(shown)), np.asarray(explanation.weights)[shown], color=BLUE)
-    names = [explanation.tokens[token][:_LONGEST_NAME] for token in shown]
+def _draw_weights(panel: Any, tokens: list[str], weights: np.ndarray, shown: np.ndarray) -> None:
+    panel.bar(np.arange(len(shown)), weights[shown], color=BLUE)
+    names = [tokens[token][:_LONGEST_NAME] for token in shown]
     panel.set_xticks(range(len(shown)), names, rotation=55, ha="right", rotation_mode="anchor", parse_math=False)
     panel.set(xlim=(-0.6, len(shown) - 0.4), ylabel="Weight")
     panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-    if len(shown) < len(explanation.tokens):
-        panel.set_xlabel(f"The heaviest {len(shown)} of {len(explanation.tokens):,} tokens, in order")
+    if len(shown) < len(tokens):
+        panel.set_xlabel(f"The heaviest {len(shown)} of {len(tokens):,} tokens, in order")
 
 
 def _draw_layers(panel: Any, values: np.ndarray, measure: str) -> None:

@@ -17,20 +17,29 @@ _COLOURS = {"first token": "#D55E00", "hub or sink": "#0072B2", "other tokens": 
 
 @dataclass(frozen=True, eq=False)
 class StreamMass:
-    """Where one stream's queries look, by layer from 0. The three shares sum to 1."""
+    """Where one stream's queries look. Each share has shape [layers], from the first block on; the three sum to 1.
+
+    Attributes:
+        first_token: The share on the first token of each window.
+        hub: The share on the hub; under `SinkOffset`, on the sink; for the plain model, 0.
+        rest: The share on all the other tokens.
+    """
 
     first_token: ByLayer
-    # Under `SinkOffset`, the sink; for the plain model, 0.
     hub: ByLayer
     rest: ByLayer
 
 
 @dataclass(frozen=True, eq=False)
 class AttentionMass:
-    """Shares of attention, as means over heads and positions. `tokens.first_token` is the paper's sink score."""
+    """Shares of attention by layer, as means over heads and positions. `LanguageModel.attention` returns one.
+
+    Attributes:
+        tokens: Where the tokens look. `tokens.first_token` is the ARACH paper's sink score.
+        hubs: Where the hubs look; None except under `Arach`, which alone has a hub stream.
+    """
 
     tokens: StreamMass
-    # Only ARACH has a hub stream.
     hubs: StreamMass | None = None
 
     @property
@@ -42,7 +51,14 @@ class AttentionMass:
         return found
 
     def plot(self, file: str | os.PathLike[str] | None = None) -> "Figure":
-        """A stacked bar for each layer and stream. It is saved to `file`, if given, in the format of its suffix."""
+        """Draws a stacked bar for each layer, in one panel for each stream.
+
+        Args:
+            file: Where to save the picture, in the format of its suffix. By default it is not saved.
+
+        Returns:
+            The matplotlib figure. No window opens.
+        """
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator, PercentFormatter
 

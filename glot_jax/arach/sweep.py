@@ -12,21 +12,41 @@ Logprobs = Float[np.ndarray, " tokens"]
 FEWEST_TOKENS = 128
 _CONFIDENCE = 0.95
 # Neighbouring tokens gain and lose together, so the unit of evidence is a run of tokens.
-_RUN_TOKENS, _FEWEST_RUNS = 256, 8
+_RUN_TOKENS = 256
+_FEWEST_RUNS = 8
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One offset's result in a `Sweep`.
+
+    Attributes:
+        offset: The plug-in's offset.
+        perplexity: The perplexity at that offset.
+        change: The perplexity over the plain model's, less 1: negative is better.
+        interval: The low and high ends of the 95% interval of `change`.
+    """
+
     offset: float
     perplexity: float
-    # The perplexity over the plain model's, less 1: negative is better.
     change: float
     interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """The 95% intervals hold for all the offsets at once, so trying more of them does not make a lucky one likelier."""
+    """A plug-in at several offsets beside the plain model. `LanguageModel.sweep` returns one; print it for a table.
+
+    The 95% intervals hold for all the offsets at once, so trying more of them does not make a lucky one likelier.
+
+    Attributes:
+        tokens: How many tokens each run scored.
+        plain_perplexity: The perplexity with no plug-in.
+        trials: A `Trial` for each offset, in the order given.
+
+    >>> Sweep(1000, 30.0, (Trial(-0.5, 28.5, -0.05, (-0.07, -0.03)), Trial(-2, 28.2, -0.06, (-0.13, 0.01)))).best_offset
+    -0.5
+    """
 
     tokens: int
     plain_perplexity: float
@@ -40,7 +60,7 @@ class Sweep:
 
     @property
     def best_perplexity(self) -> float:
-        """At `best_offset`, or the plain model's if there is none."""
+        """The perplexity at `best_offset`, or the plain model's if there is none."""
         return next((one.perplexity for one in self.trials if one.offset == self.best_offset), self.plain_perplexity)
 
     def __str__(self) -> str:

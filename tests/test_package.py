@@ -3,8 +3,31 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
 import glot_jax as gj
+
+# As if these were not installed: each serves one file format, the hub's data sets or pictures; torch, only the tests.
+WITH_FEW_LIBRARIES = """
+import sys
+from importlib.machinery import PathFinder
+
+absent = {"datasets", "ijson", "matplotlib", "openpyxl", "pyarrow", "torch"}
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *where: None if name in absent else find(name, *where)
+
+import glot_jax as gj
+import glot_jax.cli
+
+backbone = gj.Backbone.from_pretrained(sys.argv[1])
+texts, labels = gj.read_examples("reviews.csv")
+assert gj.SentenceEncoder(backbone, pooler="mean").encode(texts).shape == (len(texts), backbone.width)
+model = gj.TextClassifier(backbone, pooler="mean", training=gj.Training(max_epochs=1)).fit(texts, labels)
+model.save("saved")
+assert gj.load("saved").predict(texts).tolist() == model.predict(texts).tolist()
+assert gj.LanguageModel and gj.compare  # Naming them imports them.
+assert not absent & sys.modules.keys()
+"""
 
 
 def test_every_public_name_exists():
@@ -15,6 +38,13 @@ def test_every_public_name_exists():
 def test_the_command_starts_without_the_heavy_libraries():
     code = "import sys, glot_jax.cli; print(*sorted({'jax', 'sklearn', 'transformers'} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_encoding_fitting_and_saving_need_no_library_of_another_format(tmp_path):
+    rows = [f"w{number} {label},{label}" for number in range(12) for label in ("good", "bad")]
+    (tmp_path / "reviews.csv").write_text("\n".join(["text,label", *rows]))
+    checkpoint = Path(__file__).parent / "fixtures/format-1/backbone"
+    subprocess.run([sys.executable, "-c", WITH_FEW_LIBRARIES, checkpoint], cwd=tmp_path, check=True)
 
 
 def test_the_examples_in_docstrings_run():

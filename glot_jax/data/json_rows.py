@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import ijson
-
 from glot_jax.data.columns import Columns
 from glot_jax.data.files import File
 from glot_jax.data.limits import LONGEST_ROW, row_too_long
@@ -74,6 +72,8 @@ def _rows_within(document: Any, named: Columns) -> list[Any]:
 
 
 def _listed_rows(file: File) -> Iterator[Record]:
+    import ijson  # Late: only a JSON list needs it.
+
     number = 0
     with file.path.open("rb") as stream:
         stream.seek(len(codecs.BOM_UTF8) * stream.peek().startswith(codecs.BOM_UTF8))

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import glot_jax as gj
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.timing import ratio, take_turns
+from glot_jax.language.runner import default_window
 
 _PLUGINS = {"arach": gj.Arach(), "plain": None, "sink": gj.SinkOffset()}
 _PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 12
@@ -18,7 +19,8 @@ _PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 12
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:
     """One full window of a book."""
     models = _models(inputs)
-    text, window = _book(inputs), models["plain"]._window(None)
+    text = _book(inputs)
+    window = default_window(models["plain"].backbone)
     works = {name: partial(model.perplexity, text, max_tokens=window) for name, model in models.items()}
     return {"model": inputs.decoder, "tokens": window, **_beside_plain(take_turns(works, _ROUNDS))}
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys
+from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys, Plain
 from glot_jax.backbones.decoder import Decoder
 from glot_jax.backbones.layers import PRECISION
 from glot_jax.backbones.network import TokenRows
@@ -22,8 +22,18 @@ _LARGEST_OFFSET = 1e4
 class Arach:
     """Runs a stream of hubs beside the tokens, and adds `offset` to every attention logit that points at a hub.
 
-    Every hub starts from the mean embedding; or, with `hub="gaussian"`, from one seeded draw with the embeddings' mean
-    and covariance. Hubs take position 0, and tokens count from 1.
+    Hub i and token i each attend to hub i and to tokens 1 to i. Hubs take position 0, and tokens count from 1. Nothing
+    is trained. The method is that of arXiv 2603.11067.
+
+    Attributes:
+        offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts.
+        hub: What every hub starts from: "mean", the mean embedding; or "gaussian", one draw with the embeddings' mean
+            and covariance.
+        seed: Decides the Gaussian draw.
+
+    Example::
+
+        gj.LanguageModel("openai-community/gpt2", plugin=gj.Arach(offset=-0.5))
     """
 
     offset: float = -0.5
@@ -35,31 +45,25 @@ class Arach:
         check_choice("hub", self.hub, ("mean", "gaussian"))
         check_integer("seed", self.seed, 0)
 
-    def _strategy(self, decoder: Decoder) -> AttentionStrategy:
-        table = decoder.embeddings.tokens.embedding[...]
-        # A random mix of the centred rows has exactly their covariance, which is then never formed.
-        mix = np.zeros(len(table))
-        if self.hub == "gaussian":
-            mix = np.random.default_rng(self.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
-        return _HubStream(_mix_rows(table, mix - mix.mean() + 1 / len(table)), jnp.float32(self.offset))
-
 
 @dataclass(frozen=True)
 class SinkOffset:
-    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` added to its logits."""
+    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` added to its logits.
+
+    It has no second stream, so a comparison with `Arach` shows what the hubs add to a mere place for attention to go.
+
+    Attributes:
+        offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away.
+
+    Example::
+
+        gj.LanguageModel("openai-community/gpt2", plugin=gj.SinkOffset(offset=-0.5))
+    """
 
     offset: float = -0.5
 
     def __post_init__(self) -> None:
         check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
-
-    def _strategy(self, decoder: Decoder) -> AttentionStrategy:
-        # The sink sees only itself, so its keys and values are the same for every text, and are computed once.
-        table = decoder.embeddings.tokens.embedding[...]
-        sink = _LoneVector(_mix_rows(table, np.full(len(table), 1 / len(table))))
-        _, *blocks = decoder.layers(TokenRows(*np.zeros((3, 1, 1), np.int32)), sink)
-        keys, values = jnp.array([block.keys for block in blocks]), jnp.array([block.values for block in blocks])
-        return _Sink(keys, values, jnp.float32(self.offset))
 
 
 Plugin = Arach | SinkOffset
@@ -74,6 +78,36 @@ def named_plugin(name: str | None, offset: float | None) -> Plugin | None:
         return None
     check_choice("plugin", name, _BY_NAME)
     return _BY_NAME[name]() if offset is None else _BY_NAME[name](offset)
+
+
+def attention_strategy(plugin: Plugin | None, decoder: Decoder) -> AttentionStrategy:
+    """The arrays with which this decoder attends as the plug-in says."""
+    if plugin is None:
+        return Plain()
+    if isinstance(plugin, Arach):
+        return _hub_strategy(plugin, decoder)
+    return _sink_strategy(plugin, decoder)
+
+
+def _hub_strategy(plugin: Arach, decoder: Decoder) -> AttentionStrategy:
+    table = decoder.embeddings.tokens.embedding[...]
+    # A random mix of the centred rows has exactly their covariance, which is then never formed.
+    mix = np.zeros(len(table))
+    if plugin.hub == "gaussian":
+        mix = np.random.default_rng(plugin.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
+    hub = _mix_rows(table, mix - mix.mean() + 1 / len(table))
+    return _HubStream(hub, jnp.float32(plugin.offset))
+
+
+def _sink_strategy(plugin: SinkOffset, decoder: Decoder) -> AttentionStrategy:
+    table = decoder.embeddings.tokens.embedding[...]
+    mean_embedding = _mix_rows(table, np.full(len(table), 1 / len(table)))
+    # The sink sees only itself, so its keys and values are the same for every text, and are computed once.
+    one_token = TokenRows(*np.zeros((3, 1, 1), np.int32))
+    _, *blocks = decoder.layers(one_token, _LoneVector(mean_embedding))
+    keys = jnp.array([block.keys for block in blocks])
+    values = jnp.array([block.values for block in blocks])
+    return _Sink(keys, values, jnp.float32(plugin.offset))
 
 
 class _HubStream(NamedTuple):

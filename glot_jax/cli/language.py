@@ -113,7 +113,8 @@ def _documents(file: str | None, task: str | None, data_dir: Path | None, text_c
     from glot_jax.cli.inputs import chosen_task
     from glot_jax.data.reading import read_documents
 
-    if (benchmark := chosen_task(file, task, data_dir, ("language",))) is None:
+    benchmark = chosen_task(file, task, data_dir, ("language",))
+    if benchmark is None:
         return read_documents(str(file), text_column)
     from glot_jax.language.tasks import checked_rows, running_texts
 

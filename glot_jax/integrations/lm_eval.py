@@ -17,8 +17,8 @@ from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.backbone import Backbone
-from glot_jax.language.model import LanguageModel
 from glot_jax.language.prompts import start_token
+from glot_jax.language.runner import DecoderRunner
 
 __all__ = ["HarnessModel"]
 
@@ -28,12 +28,15 @@ _NEUTRAL_SETTINGS = [("num_beams", 1), ("repetition_penalty", 1), ("num_return_s
 
 @register_model("glot")
 class HarnessModel(TemplateLM):
-    """Follows the harness's `hf` model: a context that does not fit loses its start.
+    """A frozen decoder, with or without a plug-in, to pass to `lm_eval.simple_evaluate`.
+
+    It follows the harness's `hf` model: a context that does not fit loses its start.
 
     Args:
         pretrained: A `Backbone`, or the hub name or folder of one, to open with `revision` and `dtype`.
         plugin: `Arach(...)` or `SinkOffset(...)`; or "arach" or "sink", with `offset`.
         max_length: The most tokens read at once. The default is `LanguageModel`'s window, with or without a plug-in.
+        seed: Decides the samples, in tasks that sample.
         batch_size: Prompts generated together. Scoring packs its own rows.
         max_batch_size, device, trust_remote_code: The harness passes these to every model. They are unused: JAX
             chooses the device, and no remote code is ever run.
@@ -61,21 +64,25 @@ class HarnessModel(TemplateLM):
             raise GlotError("offset goes with a plugin's name; a plugin object holds its own")
         if not isinstance(pretrained, Backbone):
             pretrained = Backbone.from_pretrained(pretrained, revision=revision, dtype=dtype)
-        self._model, self._seed = LanguageModel(pretrained, plugin), seed
-        self.max_length = self._model._window(max_length)
+        self._runner = DecoderRunner(pretrained, plugin)
+        self._seed = seed
+        self.max_length = self._runner.window_length(max_length)
         self._batch_size = 8 if str(batch_size).startswith("auto") else int(batch_size)
         check_integer("batch_size", self._batch_size, 1)
 
     @property
     def eot_token_id(self) -> int:
-        return self._model.backbone.tokenizer.eos_token_id
+        """The end-of-text token."""
+        return self._runner.backbone.tokenizer.eos_token_id
 
     @property
     def prefix_token_id(self) -> int:
-        return start_token(self._model.backbone)
+        """The token that stands in for an empty context."""
+        return start_token(self._runner.backbone)
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
-        backbone = self._model.backbone
+        """Tokenizes a text. By default special tokens are added unless it begins with the start token already."""
+        backbone = self._runner.backbone
         if add_special_tokens is None:
             add_special_tokens = not string.startswith(backbone.tokenizer.decode(self.prefix_token_id))
         return backbone.token_ids(string, special_tokens=add_special_tokens).tolist()
@@ -84,24 +91,26 @@ class HarnessModel(TemplateLM):
         self, requests: Sequence[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
         self._warn_of_cuts([len(context) + len(continuation) - 1 for _, context, continuation in requests])
-        found = [
-            tuple(likelihood) for likelihood in self._model._likelihoods([self._passage(*r[1:]) for r in requests])
-        ]
+        passages = [self._passage(context, continuation) for _, context, continuation in requests]
+        found = [tuple(likelihood) for likelihood in self._runner.likelihoods(passages)]
         return self._cached("loglikelihood", [request[0] for request in requests], found)
 
     def loglikelihood_rolling(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[float]:
-        owners, passages = [], []
+        """Computes the log-probability of each request's whole text, in the harness's rolling windows."""
+        owners = []
+        passages = []
         for number, request in enumerate(requests):
             ids = self.tok_encode(request.args[0])
             for window in get_rolling_token_windows(ids, self.prefix_token_id, self.max_length, context_len=1):
                 owners.append(number)
                 passages.append(self._passage(*make_disjoint_window(window)))
         totals = [0.0] * len(requests)
-        for number, likelihood in zip(owners, self._model._likelihoods(passages), strict=True):
+        for number, likelihood in zip(owners, self._runner.likelihoods(passages), strict=True):
             totals[number] += likelihood.logprob
         return self._cached("loglikelihood_rolling", [request.args for request in requests], totals)
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
+        """Continues each request's context. Requests with the same generation settings share batches."""
         alike = defaultdict(list)
         for number, request in enumerate(requests):
             alike[repr(request.args[1])].append(number)
@@ -130,10 +139,13 @@ class HarnessModel(TemplateLM):
         sequences = [self.tok_encode(context) or [self.prefix_token_id] for context in contexts]
         self._warn_of_cuts([len(ids) + new_tokens for ids in sequences])
         prompts = [np.array(ids[new_tokens - self.max_length :], np.int32) for ids in sequences]
-        return self._model._generate(prompts, new_tokens, sampler, stops, self._seed, self._batch_size)
+        return self._runner.generate(
+            prompts, new_tokens, sampler, stops=stops, seed=self._seed, batch_size=self._batch_size
+        )
 
     def _warn_of_cuts(self, lengths: list[int]) -> None:
-        if cut := sum(length > self.max_length for length in lengths):
+        cut = sum(length > self.max_length for length in lengths)
+        if cut:
             message = f"{cut} of {len(lengths)} contexts lost their start to fit max_length, {self.max_length} tokens"
             warnings.warn(message, GlotWarning, stacklevel=2)
 

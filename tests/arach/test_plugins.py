@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
-from glot_jax.arach.plugins import named_plugin
+from glot_jax.arach.plugins import attention_strategy, named_plugin
 from tests import oracles, tiny
 
 TEXT = tiny.random_texts(1, shortest=20, longest=20)[0]
@@ -87,11 +87,14 @@ def test_a_new_offset_compiles_nothing(llama, kind, compilations):
 
 
 def test_the_gaussian_hub_has_the_embeddings_mean_and_covariance(llama):
+    def hub(seed):
+        return attention_strategy(gj.Arach(hub="gaussian", seed=seed), llama.frozen_network).hub
+
     table = np.asarray(llama.frozen_network.embeddings.tokens.embedding[...])
-    hubs = np.stack([gj.Arach(hub="gaussian", seed=seed)._strategy(llama.frozen_network).hub for seed in range(3000)])
+    hubs = np.stack([hub(seed) for seed in range(3000)])
     np.testing.assert_allclose(hubs.mean(0), table.mean(0), atol=0.01)
     assert tiny.relative_error(np.cov(hubs.T), np.cov(table.T)) < 0.15
-    np.testing.assert_array_equal(gj.Arach(hub="gaussian", seed=1)._strategy(llama.frozen_network).hub, hubs[1])
+    np.testing.assert_array_equal(hub(1), hubs[1])
 
 
 @pytest.mark.parametrize("settings", [{"offset": float("nan")}, {"offset": "-1"}, {"hub": "zero"}, {"seed": -1}])

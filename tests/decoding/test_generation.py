@@ -11,6 +11,7 @@ import glot_jax as gj
 from glot_jax.decoding.cache import prefill, read_token
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.features.calls import packed_calls
+from glot_jax.language.runner import DecoderRunner
 from tests import oracles, tiny
 
 PROMPTS = [*tiny.random_texts(3, shortest=3), ""]
@@ -46,7 +47,7 @@ def test_greedy_text_of_real_checkpoints_matches_transformers(name):
 @pytest.mark.parametrize("plugin", [None, gj.Arach(), gj.SinkOffset()], ids=repr)
 @pytest.mark.parametrize("family", ["gpt2", "gemma2"])
 def test_cached_decoding_equals_a_full_pass(decoder_of, family, plugin):
-    model = gj.LanguageModel(decoder_of(family), plugin)._model
+    model = DecoderRunner(decoder_of(family), plugin).causal_lm
     sequences = np.random.default_rng(0).integers(tiny.VOCABULARY, size=(2, 16), dtype=np.int32)
     ((rows, spans),) = packed_calls(list(sequences))
     (states,) = model.decoder.states(rows, [2], model.strategy)

@@ -1,0 +1,173 @@
+"""Runs a decoder under a plug-in. `LanguageModel`, its benchmarks and the harness's model all work through this."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glot_jax.arach.plugins import Plugin, attention_strategy
+from glot_jax.arach.sweep import Logprobs
+from glot_jax.data.texts import as_texts
+from glot_jax.decoding.causal_lm import CausalLM
+from glot_jax.decoding.generation import Request, generate
+from glot_jax.decoding.sampling import Sampler
+from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
+from glot_jax.errors import GlotError, check_integer
+from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
+from glot_jax.features.tokenizing import TokenIds
+from glot_jax.language.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens
+from glot_jax.progress import progress_bar
+
+# Attention's time grows with the square of the window, so a longer one has to be asked for.
+_LONGEST_DEFAULT_WINDOW = 2048
+
+Texts = str | Iterable[str]
+
+
+class Likelihood(NamedTuple):
+    """How likely a continuation is after its prompt.
+
+    Attributes:
+        logprob: The natural logarithm of the continuation's probability.
+        greedy: Whether each of its tokens was the model's first choice.
+    """
+
+    logprob: float
+    greedy: bool
+
+
+class DecoderRunner:
+    """A decoder and a plug-in: the lengths that they allow, and scoring and generation with progress bars."""
+
+    def __init__(self, backbone: BackboneLike, plugin: Plugin | None = None, progress: bool | None = None) -> None:
+        if not isinstance(plugin, Plugin | None):
+            raise GlotError(f"plugin must be Arach(...), SinkOffset(...) or None; got {plugin!r:.60}")
+        self.backbone = as_backbone(backbone)
+        self.plugin = plugin
+        self._progress = progress
+        if not self.backbone.config.causal:
+            raise GlotError(f"{self.backbone.name} is an encoder; only a decoder can score and generate text")
+
+    @cached_property
+    def causal_lm(self) -> CausalLM:
+        """Loads the weights."""
+        head = self.backbone.output_head
+        decoder = self.backbone.frozen_network
+        return CausalLM(decoder, head, attention_strategy(self.plugin, decoder))
+
+    @property
+    def max_length(self) -> int:
+        """A plug-in takes up one position."""
+        return self.backbone.max_length - (self.plugin is not None)
+
+    def with_plugin(self, plugin: Plugin | None) -> "DecoderRunner":
+        return DecoderRunner(self.backbone, plugin, self._progress)
+
+    def window_length(self, window: int | None) -> int:
+        if window is None:
+            return default_window(self.backbone)
+        check_integer("window", window, 2, self.max_length)
+        return window
+
+    def check_fit(self, number: int, prompt_tokens: int, new_tokens: int) -> None:
+        if prompt_tokens + new_tokens > self.max_length:
+            raise GlotError(
+                f"prompts[{number}] does not fit: its {prompt_tokens} tokens and {new_tokens} more exceed the limit of "
+                f"{self.max_length}; shorten the prompt or its continuation"
+            )
+
+    def tokenize(self, texts: Texts, max_tokens: int | None = None) -> list[TokenIds]:
+        if max_tokens is not None:
+            check_integer("max_tokens", max_tokens, 2)
+        return [self.backbone.token_ids(text)[:max_tokens] for text in text_list(texts)]
+
+    def windows(
+        self, texts: Texts, window: int | None, stride: int | None, max_tokens: int | None = None
+    ) -> list[Passage]:
+        """Passages that between them score every token after the first of each text, once."""
+        window = self.window_length(window)
+        if stride is None:
+            stride = (window + 1) // 2
+        # Windows overlap by a token at least, so that none begins with a token that has yet to be scored.
+        check_integer("stride", stride, 1, window - 1)
+        sequences = self.tokenize(texts, max_tokens)
+        return [passage for ids in sequences for passage in sliding_windows(ids, window, stride)]
+
+    def continuations(self, prompts: Texts, continuations: Texts) -> list[Passage]:
+        """For each prompt, a passage that scores its continuation."""
+        prompts = text_list(prompts)
+        continuations = text_list(continuations)
+        if len(prompts) != len(continuations):
+            raise GlotError(f"there are {len(prompts)} prompts but {len(continuations)} continuations")
+        passages = [continued_prompt(self.backbone, *pair) for pair in zip(prompts, continuations, strict=True)]
+        for number, (ids, first_scored) in enumerate(passages):
+            self.check_fit(number, first_scored, len(ids) - first_scored)
+        return passages
+
+    def logprobs(self, passages: Sequence[Passage]) -> Logprobs:
+        """One value for each scored token, passage after passage."""
+        by_passage = [scores.logprobs for scores in self._score(passages)]
+        return np.concatenate([np.zeros(0), *by_passage])
+
+    def text_logprobs(self, texts: Texts, window: int | None, stride: int | None, max_tokens: int | None) -> Logprobs:
+        """As `logprobs` on the texts' windows, but never empty, so that it has a mean."""
+        windows = self.windows(texts, window, stride, max_tokens)
+        if not windows:
+            raise GlotError("there is nothing to score: no text has two tokens or more")
+        return self.logprobs(windows)
+
+    def likelihoods(self, passages: Sequence[Passage]) -> list[Likelihood]:
+        return [Likelihood(float(logprobs.sum()), bool(greedy.all())) for logprobs, greedy in self._score(passages)]
+
+    def generate(
+        self,
+        prompts: Sequence[TokenIds],
+        max_new_tokens: int,
+        sampler: Sampler,
+        *,
+        stops: Sequence[str],
+        seed: int,
+        batch_size: int,
+    ) -> list[str]:
+        """Each prompt's continuation, cut before its first stop string. The caller sees to it that the prompts fit."""
+
+        def has_stopped(prompt: TokenIds, new_ids: list[int]) -> bool:
+            if not stops:
+                return False
+            text = continuation_text(self.backbone, prompt, new_ids)
+            return any(stop in text for stop in stops)
+
+        requests = [
+            Request(prompt, max_new_tokens, number, partial(has_stopped, prompt))
+            for number, prompt in enumerate(prompts)
+        ]
+        # Prompts of like length share a batch, since its longest sets the size of the cache.
+        requests.sort(key=lambda request: len(request.prompt))
+        texts = [""] * len(requests)
+        with progress_bar("Generating", len(requests), self._progress, transient=True) as advance:
+            for first in range(0, len(requests), batch_size):
+                batch = requests[first : first + batch_size]
+                generated = generate(self.causal_lm, batch, sampler, seed, end_tokens(self.backbone, stops))
+                for request, new_ids in zip(batch, generated, strict=True):
+                    text = continuation_text(self.backbone, request.prompt, new_ids)
+                    texts[request.number] = cut_at_stop(text, stops)
+                advance(len(batch))
+        return texts
+
+    def _score(self, passages: Sequence[Passage]) -> list[Scores]:
+        with progress_bar("Scoring tokens", count_scored(passages), self._progress, transient=True) as advance:
+            return score(self.causal_lm, passages, advance)
+
+
+def default_window(backbone: Backbone) -> int:
+    """It leaves a position free, so that runs with and without a plug-in read the same contexts."""
+    return min(backbone.max_length - 1, _LONGEST_DEFAULT_WINDOW)
+
+
+def text_list(texts: Texts) -> list[str]:
+    return as_texts([texts] if isinstance(texts, str) else texts)
+
+
+def count_scored(passages: Sequence[Passage]) -> int:
+    return sum(len(ids) - first_scored for ids, first_scored in passages)

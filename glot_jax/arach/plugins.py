@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Float
 
 from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys, Plain
 from glot_jax.backbones.decoder import Decoder
-from glot_jax.backbones.layers import PRECISION
 from glot_jax.backbones.network import TokenRows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 
@@ -150,4 +149,5 @@ class _LoneVector(NamedTuple):
 def _mix_rows(
     table: Float[Array, "vocabulary width"], shares: Float[ArrayLike, " vocabulary"]
 ) -> Float[Array, " width"]:
-    return jnp.matmul(shares, table.astype(jnp.float32), precision=PRECISION).astype(table.dtype)
+    # Computed once and kept, so it must not depend on the precision in effect at that moment.
+    return jnp.matmul(shares, table.astype(jnp.float32), precision="highest").astype(table.dtype)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from glot_jax.backbones.layers import PRECISION
+from glot_jax.backbones.layers import matmul_precision
 
 Queries = Float[Array, "streams rows length heads size"]
 Keys = Float[Array, "streams rows length groups size"]
@@ -78,9 +78,10 @@ def attention_sums(
     """From scaled queries, of which `heads / groups` read each group of keys. The offset comes after the soft cap."""
     streams, rows, length, _, size = query.shape
     groups = keys.shape[1]
+    precision = matmul_precision()
     grouped = query.reshape(streams, rows, length, groups, -1, size).transpose(1, 3, 0, 4, 2, 5)
     flat = grouped.reshape(rows, groups, -1, size)
-    logits = jnp.einsum("rgqd,rgkd->rgqk", flat, keys, precision=PRECISION, preferred_element_type=jnp.float32)
+    logits = jnp.einsum("rgqd,rgkd->rgqk", flat, keys, precision=precision, preferred_element_type=jnp.float32)
     logits = soft_cap(logits.reshape(*grouped.shape[:-1], -1), cap)
     logits = jnp.where(visible[:, None, None, None], logits, jnp.finfo(jnp.float32).min)
     peak = logits.max(-1, keepdims=True)
@@ -89,7 +90,7 @@ def attention_sums(
         peak = jnp.maximum(peak, logit)
     weights = jnp.exp(logits - peak)
     flat = weights.reshape(rows, groups, -1, keys.shape[2]).astype(values.dtype)
-    mixed = jnp.matmul(flat, values, precision=PRECISION, preferred_element_type=jnp.float32)
+    mixed = jnp.matmul(flat, values, precision=precision, preferred_element_type=jnp.float32)
     mixed, total = mixed.reshape(*weights.shape[:-1], -1), weights.sum(-1, keepdims=True)
     if extra is None:
         return Sums(mixed, total, peak)

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain, soft_cap
 from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
-from glot_jax.backbones.layers import PRECISION, compiled_call
+from glot_jax.backbones.layers import compiled_call, matmul_precision
 from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.backbones.row_attention import Sight, attend_in_rows
 
@@ -42,7 +42,8 @@ class OutputHead(nnx.Module):
 
     def __call__(self, states: Float[Array, "tokens width"]) -> Float[Array, "tokens vocabulary"]:
         table = self.head.embedding[...]
-        logits = jnp.einsum("td,vd->tv", states, table, precision=PRECISION, preferred_element_type=jnp.float32)
+        precision = matmul_precision()
+        logits = jnp.einsum("td,vd->tv", states, table, precision=precision, preferred_element_type=jnp.float32)
         return soft_cap(logits, self.cap)
 
 

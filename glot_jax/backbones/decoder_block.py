@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.attention import Keys, Queries
-from glot_jax.backbones.layers import ACTIVATIONS, PRECISION, layer_norm, linear
+from glot_jax.backbones.layers import ACTIVATIONS, layer_norm, linear
 from glot_jax.backbones.rotary import rotate
 
 Streams = Float[Array, "streams rows length width"]
@@ -108,7 +108,7 @@ class DecoderBlock(nnx.Module):
         config = self.config
         layout = (1 if config.qkv == "joined" else config.heads, 3, -1, config.head_size)
         axes = (((1,), (0,)), ((), ()))
-        joined = self.qkv.dot_general(x, self.qkv.kernel[...], axes, precision=PRECISION).reshape(len(x), *layout)
+        joined = self.qkv.dot_general(x, self.qkv.kernel[...], axes).reshape(len(x), *layout)
         if self.qkv.bias is not None:
             # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
             # Pythia's makes them so large that rounding would swamp their differences.

@@ -28,8 +28,27 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "swish": jax.nn.silu,
 }
 
-# Accelerators round float32 products to fewer bits unless told not to. Those who want that speed choose bfloat16.
-PRECISION = jax.lax.Precision.HIGHEST
+# JAX has two names for each of its three levels. Any other setting names a `jax.lax.DotAlgorithmPreset`.
+_PRECISION_LEVELS = {"bfloat16": "default", "tensorfloat32": "high", "float32": "highest"}
+_FULL_PRECISIONS = ("highest", "F32_F32_F32", "F64_F64_F64")
+
+
+def matmul_precision() -> str:
+    """The precision of a backbone's products: JAX's `jax_default_matmul_precision` if that is set, else "highest".
+
+    Left alone, accelerators round float32 products to fewer bits. Call this while tracing: the setting is part of
+    `jit`'s cache key, so a backbone follows it whenever it was loaded.
+    """
+    setting = jax.config.jax_default_matmul_precision or "highest"
+    return _PRECISION_LEVELS.get(setting, setting)
+
+
+def lowered_precision() -> str:
+    """Names the precision in effect where it may change a backbone's states, and is empty otherwise."""
+    precision = matmul_precision()
+    # A CPU computes every level in float32, but does obey a named algorithm.
+    ignored = jax.default_backend() == "cpu" and precision in _PRECISION_LEVELS.values()
+    return "" if ignored or precision in _FULL_PRECISIONS else precision
 
 
 @jax.jit
@@ -39,15 +58,19 @@ def compiled_call(module: Any, *inputs: Any) -> Any:
 
 
 def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.Linear:
-    product = jax.lax.dot_general if jnp.dtype(dtype) == jnp.float32 else _narrow_product
-    return nnx.Linear(
-        inputs, outputs, use_bias=bias, param_dtype=dtype, precision=PRECISION, dot_general=product, rngs=rngs
-    )
+    product = _product if jnp.dtype(dtype) == jnp.float32 else _narrow_product
+    return nnx.Linear(inputs, outputs, use_bias=bias, param_dtype=dtype, dot_general=product, rngs=rngs)
+
+
+def _product(x: Array, kernel: Array, axes: Any, **options: Any) -> Array:
+    """`nnx.Linear` fixes its precision when it is built, so the one in effect now takes its place."""
+    options["precision"] = matmul_precision()
+    return jax.lax.dot_general(x, kernel, axes, **options)
 
 
 def _narrow_product(x: Array, kernel: Array, axes: Any, **options: Any) -> Array:
     """XLA uses a CPU's bfloat16 instructions only when asked for a float32 result."""
-    product = partial(jax.lax.dot_general, dimension_numbers=axes, **options)
+    product = partial(_product, axes=axes, **options)
     wide = partial(product, preferred_element_type=jnp.float32)
     return jax.lax.platform_dependent(x, kernel, cpu=lambda *both: wide(*both).astype(x.dtype), default=product)
 

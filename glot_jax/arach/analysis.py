@@ -12,7 +12,7 @@ from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.backbones.decoder import Decoder, Layer
 from glot_jax.backbones.decoder_block import DecoderBlock
 from glot_jax.backbones.network import TokenRows
-from glot_jax.backbones.row_attention import Sight, attend_in_rows
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 
 def attention_mass(decoder: Decoder, strategy: AttentionStrategy, calls: Iterable[TokenRows]) -> AttentionMass:
@@ -36,6 +36,6 @@ def _sum_mass(
     marks = jnp.broadcast_to(kinds[None, :, :, None], (1, *keys.shape[1:-1], 3))
     if (extra := strategy.extra_key(number, keys, values)) is not None:
         extra = extra._replace(value=jax.nn.one_hot(jnp.ones((1, 1, keys.shape[3]), int), 3))
-    sight = Sight(rows.segments, True, block.window)
-    shares = attend_in_rows(query, keys, marks, sight, extra, block.config.attention_cap).mean(3)
+    mask = AttentionMask(rows.segments, causal=True, window=block.window)
+    shares = attend_in_rows(query, keys, marks, mask, extra, block.config.attention_cap).mean(3)
     return shares.sum((1, 2), where=(jnp.asarray(rows.segments) >= 0)[None, :, :, None])

@@ -4,7 +4,8 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from glot_jax.backbones.attention import ExtraKey, attend
+from glot_jax.backbones.attention import ExtraKey
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 
 def two_stream_mask(tokens: int) -> Bool[Array, "2*{tokens} 2*{tokens}"]:
@@ -36,6 +37,8 @@ def two_stream_attention(
     queries, keys, values = (
         jnp.reshape(x, (-1, 2, tokens, *jnp.shape(x)[-2:])).swapaxes(0, 1) for x in (query, key, value)
     )
-    causal, hubs = jnp.tri(tokens, dtype=bool)[None], ExtraKey(keys[0], values[0], offset)
-    attended = attend(queries * size**-0.5, keys[1].swapaxes(1, 2), values[1].swapaxes(1, 2), causal, hubs)
-    return attended.swapaxes(0, 1).reshape(shape)
+    scaled = queries * size**-0.5
+    mask = AttentionMask(jnp.zeros(queries.shape[1:3], jnp.int32), causal=True)
+    hubs = ExtraKey(keys[0], values[0], offset)
+    attended = attend_in_rows(scaled, keys[1:], values[1:], mask, hubs)
+    return attended.swapaxes(0, 1).reshape(shape).astype(scaled.dtype)

@@ -13,6 +13,7 @@ from glot_jax.backbones.layers import matmul_precision
 
 Queries = Float[Array, "streams rows length heads size"]
 Keys = Float[Array, "streams rows length groups size"]
+Values = Float[Array, "streams rows length groups out"]
 Attended = Float[Array, "streams rows length heads out"]
 # Laid out as the products want them, which is also how the cache keeps them.
 ReadKeys = Float[Array, "rows groups keys size"]

@@ -13,7 +13,7 @@ from glot_jax.backbones.attention import AttentionStrategy, Plain, soft_cap
 from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
 from glot_jax.backbones.layers import compiled_call, matmul_precision
 from glot_jax.backbones.network import Network, TokenRows
-from glot_jax.backbones.row_attention import Sight, attend_in_rows
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 Positions = Int[Array, "streams rows length"]
 
@@ -90,6 +90,7 @@ def _run_block(
     strategy: AttentionStrategy,
 ) -> Layer:
     query, keys, values = block.project(streams, positions)
-    sight, extra = Sight(rows.segments, True, block.window), strategy.extra_key(number, keys, values)
-    attended = attend_in_rows(query, keys, values, sight, extra, block.config.attention_cap)
+    mask = AttentionMask(rows.segments, causal=True, window=block.window)
+    extra = strategy.extra_key(number, keys, values)
+    attended = attend_in_rows(query, keys, values, mask, extra, block.config.attention_cap)
     return Layer(block.finish(streams, attended), positions, keys[0], values[0])

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.layers import ACTIVATIONS, compiled_call, layer_norm, linear
 from glot_jax.backbones.network import Network, TokenRows
-from glot_jax.backbones.row_attention import Sight, attend_in_rows
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class EncoderBlock(nnx.Module):
         x = states.reshape(-1, self.config.width)
         by_head = (1, *segments.shape, self.config.heads, -1)
         query, key, value = (project(x).reshape(by_head) for project in (self.query, self.key, self.value))
-        attended = attend_in_rows(query * query.shape[-1] ** -0.5, key, value, Sight(segments, causal=False))
+        attended = attend_in_rows(query * query.shape[-1] ** -0.5, key, value, AttentionMask(segments, causal=False))
         x = self.attention_norm(x + self.output(attended.reshape(x.shape)))
         x = self.final_norm(x + self.contract(ACTIVATIONS[self.config.activation](self.expand(x))))
         return x.reshape(states.shape)

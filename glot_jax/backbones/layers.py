@@ -39,7 +39,7 @@ def matmul_precision() -> str:
     Left alone, accelerators round float32 products to fewer bits. Call this while tracing: the setting is part of
     `jit`'s cache key, so a backbone follows it whenever it was loaded.
     """
-    setting = jax.config.jax_default_matmul_precision or "highest"
+    setting = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
     return _PRECISION_LEVELS.get(setting, setting)
 
 

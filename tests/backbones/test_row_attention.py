@@ -1,5 +1,6 @@
+"""Every form of attention gives the formula's values and gradients. The kernels run in interpret mode."""
+
 import re
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -8,84 +9,120 @@ import pytest
 import torch
 
 import glot_jax as gj
-from glot_jax.backbones import row_attention
-from glot_jax.backbones.attention import ExtraKey
-from glot_jax.backbones.row_attention import Sight, attend_in_rows
+from glot_jax.backbones import plain_attention
+from glot_jax.backbones.row_attention import attention_form, chosen_form
 from tests import oracles, tiny
+from tests.attention_cases import Case, assert_all_close
 
-SEGMENTS = np.repeat([[0, 1, 2, -1], [3, 3, 3, 4]], [5, 30, 9, 4], axis=1)
-
-
-def random_inputs(streams):
-    generator = np.random.default_rng(0)
-    return [generator.standard_normal((streams, *SEGMENTS.shape, heads, 8), np.float32) for heads in (4, 2, 2)]
-
-
-def written_out(query, keys, values, sight, offset=None, cap=None):
-    """With an offset, each position also sees its own key of the last stream."""
-    keys, values = (np.repeat(x.astype(np.float64), 2, axis=3) for x in (keys, values))
-    behind = np.subtract.outer(*[np.arange(SEGMENTS.shape[1])] * 2)
-    visible = SEGMENTS[:, :, None] == SEGMENTS[:, None]
-    if sight.causal:
-        visible &= (behind >= 0) & (behind < (sight.window or np.inf))
-    logits, own = np.einsum("srqhd,rkhd->srhqk", query, keys[0]), np.einsum("srqhd,rqhd->srhq", query, keys[-1])
-    if cap:
-        logits, own = cap * np.tanh(logits / cap), cap * np.tanh(own / cap)
-    weights, on_own = np.exp(logits) * visible[:, None], 0 * own if offset is None else np.exp(own + offset)
-    sums = np.einsum("srhqk,rkhd->srqhd", weights, values[0]) + np.einsum("srhq,rqhd->srqhd", on_own, values[-1])
-    return sums / (weights.sum(-1) + on_own).swapaxes(2, 3)[..., None]
-
-
-@pytest.mark.parametrize(
-    ("causal", "window", "offset", "cap"),
-    [(False, None, None, None), (True, None, -0.5, None), (True, 9, None, None), (True, 10, -0.5, 2.0)],
-)
-def test_blocks_give_the_formula(causal, window, offset, cap, monkeypatch):
-    monkeypatch.setattr(row_attention, "_LONGEST_WHOLE", 8)
-    monkeypatch.setattr(row_attention, "_BLOCK", 8)
-    query, keys, values = random_inputs(1 if offset is None else 2)
-    sight, extra = Sight(SEGMENTS, causal, window), offset and ExtraKey(keys[-1], values[-1], offset)
-    found = jax.jit(lambda: attend_in_rows(query, keys, values, sight, extra, cap))()
-    np.testing.assert_allclose(found, written_out(query, keys, values, sight, offset, cap), atol=1e-5)
+ON_BOTH_KERNELS = [
+    Case(48, size=24, extra="sink"),
+    Case(64, size=128, window=64),
+    Case(192, size=64, causal=False, groups=1),
+    Case(2100, heads=1, groups=1, rows=1),
+]
+ON_THE_GPU_KERNEL = [
+    Case(96, size=64, extra="hub"),
+    Case(1024, heads=2, groups=1, rows=1),
+]
+ON_THE_TPU_KERNEL = [
+    Case(96, cap=2.0, window=10, extra="hub"),
+    Case(1024, window=130, cap=2.0, heads=2, groups=1, rows=1),
+]
+IN_BLOCKS = [
+    Case(48, causal=False),
+    Case(48, window=1),
+    Case(45, window=10, cap=2.0, extra="hub"),
+    Case(45, window=44, extra="sink"),
+]
 
 
-@pytest.mark.parametrize(("causal", "window"), [(False, None), (True, 9)])
-def test_the_fused_kernel_is_given_the_same_attention(causal, window, monkeypatch):
-    """XLA's implementation stands in for cuDNN's, behind the same call."""
-    monkeypatch.setattr(row_attention, "_fused_kernel", lambda *_: "xla")
-    inputs, sight = random_inputs(1), Sight(SEGMENTS, causal, window)
-    found = jax.jit(lambda: attend_in_rows(*inputs, sight))()
-    np.testing.assert_allclose(found, written_out(*inputs, sight), atol=1e-5)
+def assert_gives_the_formula(form, case):
+    inputs, cotangent = case.inputs()
+    with attention_form(form, interpret=True):
+        assert chosen_form(inputs[0], case.mask, case.cap) == form
+        found = jax.jit(case.results)(inputs, cotangent)
+    assert_all_close(found, case.expected(inputs, cotangent))
 
 
-@pytest.mark.parametrize(
-    ("capability", "dtype", "head_size", "switch", "kernel"),
-    [
-        ("9.0", jnp.bfloat16, 128, "", "cudnn"),
-        ("10.0", jnp.bfloat16, 64, "", "cudnn"),
-        ("7.5", jnp.bfloat16, 128, "", None),
-        ("gfx942", jnp.bfloat16, 128, "", None),
-        ("9.0", jnp.float32, 128, "", None),
-        ("9.0", jnp.bfloat16, 256, "", None),
-        ("9.0", jnp.bfloat16, 128, "0", None),
-    ],
-)
-def test_cudnn_is_asked_only_for_what_it_supports(capability, dtype, head_size, switch, kernel, monkeypatch):
-    monkeypatch.setenv("GLOT_CUDNN", switch)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(compute_capability=capability)])
-    assert row_attention._fused_kernel(*[jax.ShapeDtypeStruct((1, 1, 64, 2, head_size), dtype)] * 2) == kernel
+@pytest.mark.parametrize("case", [Case(48, causal=False), Case(300, window=70, cap=2.0, extra="hub")], ids=str)
+def test_the_plain_form_gives_the_formula(case):
+    assert_gives_the_formula("plain", case)
+
+
+@pytest.mark.parametrize("case", IN_BLOCKS, ids=str)
+def test_blocks_give_the_formula(case, monkeypatch):
+    monkeypatch.setattr(plain_attention, "_BLOCK", 8)
+    assert_gives_the_formula("blockwise", case)
+
+
+@pytest.mark.parametrize("case", ON_BOTH_KERNELS + ON_THE_GPU_KERNEL, ids=str)
+def test_the_gpu_kernel_gives_the_formula(case):
+    assert_gives_the_formula("gpu", case)
+
+
+@pytest.mark.parametrize("case", ON_BOTH_KERNELS + ON_THE_TPU_KERNEL, ids=str)
+def test_the_tpu_kernel_gives_the_formula(case):
+    assert_gives_the_formula("tpu", case)
+
+
+@pytest.mark.parametrize("form", ["gpu", "tpu"])
+def test_a_kernel_in_bfloat16_is_within_its_rounding(form):
+    case = Case(96)
+    inputs, cotangent = jax.tree.map(lambda x: x.astype(jnp.bfloat16), case.inputs())
+    with attention_form(form, interpret=True):
+        found = jax.jit(case.results)(inputs, cotangent)
+    for ours, theirs in zip(found, case.expected(inputs, cotangent), strict=True):
+        assert ours.dtype == jnp.bfloat16
+        assert tiny.relative_error(ours, theirs) < jnp.finfo(jnp.bfloat16).eps
+
+
+@pytest.mark.parametrize("form", ["blockwise", "gpu", "tpu"])
+def test_a_form_runs_under_vmap(form, monkeypatch):
+    monkeypatch.setattr(plain_attention, "_BLOCK", 8)
+    case = Case(16, groups=4)
+    first = case.inputs()
+    second = jax.tree.map(np.flip, first)
+    with attention_form(form, interpret=True):
+        found = jax.jit(jax.vmap(case.results))(*jax.tree.map(lambda *both: np.stack(both), first, second))
+    assert_all_close([x[0] for x in found], case.expected(*first))
+    assert_all_close([x[1] for x in found], case.expected(*second))
+
+
+def test_blocks_in_the_future_or_past_the_window_never_run(monkeypatch):
+    """A block that ran would spread a NaN, since its hidden values would be multiplied by weights of 0."""
+    monkeypatch.setattr(plain_attention, "_BLOCK", 8)
+    case = Case(48, window=17)
+    (query, keys, values, _), cotangent = case.inputs()
+    values[:, :, 8:16] = np.nan
+    with attention_form("blockwise"):
+        attended, query_gradient, *_ = jax.jit(case.results)((query, keys, values, None), cotangent)
+    for found in (attended, query_gradient):
+        assert np.isfinite(found[:, :, :8]).all()
+        assert np.isfinite(found[:, :, 32:]).all()
+    assert np.isnan(attended[:, :, 8:32]).all()
+
+
+def test_the_gradient_of_blocks_needs_memory_in_proportion_to_the_length():
+    def scratch_bytes(length):
+        case = Case(length, heads=1, groups=1, rows=1)
+        with attention_form("plain"):
+            return jax.jit(case.results).lower(*case.inputs()).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch_bytes(32768) < 4 * scratch_bytes(8192)
 
 
 def test_a_long_text_matches_transformers(tmp_path):
     folder = tiny.save_decoder(tmp_path, "qwen2", max_position_embeddings=4096, sliding_window=700)
-    text, (model, tokenizer) = "".join(map(str, range(800))), oracles.open_decoder(folder, attention="sdpa")
+    text = "".join(map(str, range(800)))
+    model, tokenizer = oracles.open_decoder(folder, attention="sdpa")
     expected = model(torch.tensor([tokenizer(text).input_ids]), output_hidden_states=True).hidden_states[-1][0]
-    assert len(expected) > row_attention._LONGEST_WHOLE
+    assert len(expected) > plain_attention.LONGEST_WHOLE
     assert tiny.relative_error(gj.Backbone.from_pretrained(folder).hidden_states([text])[0][-1], expected) < 1e-4
 
 
 def test_bfloat16_attention_takes_its_softmax_in_float32():
-    narrow = [x.astype(jnp.bfloat16) for x in random_inputs(1)]
-    program = jax.jit(lambda *inputs: attend_in_rows(*inputs, Sight(SEGMENTS, True))).lower(*narrow).as_text()
+    case = Case(48)
+    narrow = jax.tree.map(lambda x: x.astype(jnp.bfloat16), case.inputs()[0])
+    with attention_form("plain"):
+        program = jax.jit(case.attend).lower(*narrow).as_text()
     assert set(re.findall(r"stablehlo.(?:exponential|divide) .*x(\w+)>", program)) == {"f32"}

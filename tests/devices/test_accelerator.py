@@ -1,4 +1,4 @@
-"""What only a GPU or TPU can show: parity at real sizes under JAX's default precision, and cuDNN's attention."""
+"""What only a GPU or TPU can show: parity at real sizes under JAX's default precision, and the attention kernels."""
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ import transformers
 import glot_jax as gj
 from experiments.benchmarks.inputs import SIZES
 from experiments.options import BERT, GPT2, PYTHIA
-from glot_jax.backbones import row_attention
+from glot_jax.backbones.row_attention import attention_form, chosen_form
 from tests import oracles, tiny
+from tests.attention_cases import Case
 
 TEXTS = [*tiny.random_texts(6), *tiny.random_texts(2, shortest=300, longest=500)]
 # For each model, its departures from the real size.
@@ -42,7 +43,7 @@ def save_random(folder, name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_real_sizes_match_transformers(name, tmp_path, monkeypatch):
+def test_real_sizes_match_transformers(name, tmp_path):
     model, tokenizer = save_random(tmp_path, name), transformers.AutoTokenizer.from_pretrained(tmp_path)
 
     def theirs(dtype):
@@ -55,15 +56,14 @@ def test_real_sizes_match_transformers(name, tmp_path, monkeypatch):
         )
 
     def ours(dtype):
-        jax.clear_caches()  # The choice of attention is made while tracing.
         return gj.Backbone.from_pretrained(tmp_path, dtype=dtype).hidden_states(TEXTS)
 
     exact = theirs(torch.float32)
     assert worst_error(ours("float32")) < 1e-4
     rounding = worst_error(theirs(torch.bfloat16))
-    for switch in "10":
-        monkeypatch.setenv("GLOT_CUDNN", switch)
-        assert worst_error(ours("bfloat16")) < 2 * rounding
+    for form in ("auto", "plain"):
+        with attention_form(form):
+            assert worst_error(ours("bfloat16")) < 2 * rounding
 
 
 def test_arach_at_gpt2s_size_matches_the_literal_form(tmp_path):
@@ -80,19 +80,37 @@ def test_rounding_flips_no_edge():
     np.testing.assert_array_equal(np.asarray(gj.graphs.token_mask(states, 0.5))[clear], margins[clear] > 0)
 
 
-@pytest.mark.parametrize(("causal", "window"), [(False, None), (True, None), (True, 9)])
-@pytest.mark.parametrize(("size", "key_heads"), [(32, 8), (64, 2), (128, 2)])
-def test_cudnn_gives_our_own_attention(causal, window, size, key_heads):
-    segments, generator = np.repeat([[0, 1, 2, -1], [3, 3, 3, 4]], [5, 90, 27, 6], axis=1), np.random.default_rng(0)
-    query, keys, values = (
-        jnp.asarray(generator.standard_normal((1, *segments.shape, heads, size)) * scale, jnp.bfloat16)
-        for heads, scale in ((8, size**-0.5), (key_heads, 1), (key_heads, 1))
-    )
-    if row_attention._fused_kernel(query, values) is None:
-        pytest.skip("needs an Ampere or later GPU")
-    attend = jax.jit(
-        lambda *inputs: row_attention.attend_in_rows(*inputs, row_attention.Sight(segments, causal, window))
-    )
-    assert "cudnn" in attend.lower(query, keys, values).as_text()
-    expected = attend(*(x.astype(jnp.float32) for x in (query, keys, values)))
-    assert tiny.relative_error(attend(query, keys, values), expected) < 0.01
+KERNEL_CASES = [
+    Case(128, causal=False, heads=8, groups=8),
+    Case(192, size=64),
+    Case(192, size=80, window=9),
+    Case(256, size=256, cap=2.0),
+    Case(384, size=64, extra="hub"),
+    Case(1024, size=128, heads=8),
+    Case(3072, size=128, rows=1),
+]
+
+
+def skip_without_a_kernel(case):
+    narrow = jax.ShapeDtypeStruct((1, case.rows, case.length, case.heads, case.size), jnp.bfloat16)
+    if chosen_form(narrow, case.mask, case.cap) != jax.default_backend():
+        pytest.skip("this device's kernel does not serve the case")
+
+
+@pytest.mark.parametrize("case", KERNEL_CASES, ids=str)
+def test_the_kernel_gives_the_formula_in_bfloat16(case):
+    skip_without_a_kernel(case)
+    inputs, cotangent = jax.tree.map(lambda x: x.astype(jnp.bfloat16), case.inputs())
+    assert "custom_call" in jax.jit(case.attend).lower(*inputs).as_text()
+    for found, expected in zip(jax.jit(case.results)(inputs, cotangent), case.expected(inputs, cotangent), strict=True):
+        assert tiny.relative_error(found, expected) < 0.01
+
+
+@pytest.mark.parametrize("case", KERNEL_CASES, ids=str)
+def test_a_forced_kernel_keeps_float32_at_full_precision(case):
+    skip_without_a_kernel(case)
+    inputs, cotangent = case.inputs()
+    with attention_form(jax.default_backend()):
+        results = jax.jit(case.results)(inputs, cotangent)
+    for found, expected in zip(results, case.expected(inputs, cotangent), strict=True):
+        assert tiny.relative_error(found, expected) < 1e-4

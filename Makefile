@@ -17,6 +17,7 @@ test-large: .venv-dev/installed
 check: .venv-dev/installed
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/lint-imports --no-cache
 	.venv-dev/bin/mypy
 
 .venv/installed: pyproject.toml requirements.txt

@@ -17,6 +17,10 @@ from experiments.records import environment, write_json
 # By name, so that a process whose memory is measured imports only what it needs.
 BENCHMARKS = {
     "encoding": "encoding:measure",
+    "one-text": "one_text:measure",
+    "host-time": "beside_release:measure_host_time",
+    "compare": "beside_release:measure_compare",
+    "compare-named": "beside_release:measure_compare_named",
     "glot-step": "glot_step:measure",
     "authors-way": "authors_way:measure",
     "fine-tuning": "fine_tuning:measure",

@@ -9,7 +9,7 @@ from flax import nnx
 import glot_jax as gj
 from experiments.options import BERT, Setup, command
 from experiments.tasks import TASKS
-from glot_jax.poolers.base import Source
+from glot_jax.poolers.base import BackboneFacts
 from glot_jax.poolers.fusion import MixedGlot
 
 
@@ -18,7 +18,7 @@ class MixAloneConfig(gj.poolers.FusionConfig):
     name: ClassVar[str] = "mix-alone"
     reads_layer_means: ClassVar[bool] = False
 
-    def build_for(self, source: Source, rngs: nnx.Rngs) -> MixedGlot:
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> MixedGlot:
         return MixedGlot(source.width, len(self.reads(source.depth)), self, rngs=rngs)
 
 

@@ -1,15 +1,14 @@
 """What the scripts share: reading a benchmark's rows, and writing results with all that is needed to repeat them."""
 
 import json
-import os
-import platform
-import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
+
+from glot_jax.checking.report import processor
 
 
 def read_columns(file: Path, *names: str, rows: int | None = None) -> list[list[Any]]:
@@ -22,14 +21,8 @@ def environment() -> dict[str, Any]:
     devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
     return {
         "versions": {name: version(name) for name in ("glot-jax", "jax", "flax", "transformers")},
-        "hardware": f"{devices}; {os.cpu_count()} cores of {_processor()}",
+        "hardware": f"{devices}; {processor()}",
     }
-
-
-def _processor() -> str:
-    listing = Path("/proc/cpuinfo")
-    named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
-    return named[1] if named else platform.machine()
 
 
 class Record:

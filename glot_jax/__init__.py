@@ -3,29 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from glot_jax.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from glot_jax import arach, graphs, poolers
     from glot_jax.arach.plugins import Arach, SinkOffset
     from glot_jax.backbones.network import TokenRows
-    from glot_jax.data.benchmarks import read_task
     from glot_jax.data.noise import signal_in_noise
-    from glot_jax.data.reading import read_examples
     from glot_jax.errors import GlotError, GlotWarning
     from glot_jax.features.backbone import Backbone
+    from glot_jax.heads.model import Model
     from glot_jax.language.model import LanguageModel
     from glot_jax.models.classifier import TextClassifier
     from glot_jax.models.loading import load
     from glot_jax.models.sentence_encoder import SentenceEncoder
     from glot_jax.reports.comparing import compare
+    from glot_jax.tasks.kinds import read_examples, read_task
     from glot_jax.training.settings import Training
 
-__version__ = "0.1.0"
 __all__ = [
     "Arach",
     "Backbone",
     "GlotError",
     "GlotWarning",
     "LanguageModel",
+    "Model",
     "SentenceEncoder",
     "SinkOffset",
     "TextClassifier",
@@ -49,6 +51,7 @@ _HOMES = {
     "GlotError": "errors",
     "GlotWarning": "errors",
     "LanguageModel": "language.model",
+    "Model": "heads.model",
     "SentenceEncoder": "models.sentence_encoder",
     "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",
@@ -56,8 +59,8 @@ _HOMES = {
     "Training": "training.settings",
     "compare": "reports.comparing",
     "load": "models.loading",
-    "read_examples": "data.reading",
-    "read_task": "data.benchmarks",
+    "read_examples": "tasks.kinds",
+    "read_task": "tasks.kinds",
     "signal_in_noise": "data.noise",
 }
 

@@ -13,14 +13,14 @@ def progress_bar(
     description: str, total: int, show: bool | None, *, transient: bool = False
 ) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. With `show=None` it appears in a terminal or a notebook only."""
-    console = Console(stderr=True)
-    if show is None:
-        show = console.is_terminal or console.is_jupyter
+    console = None if show is False else Console(stderr=True)
+    if console is None or not total or not (show or console.is_terminal or console.is_jupyter):
+        yield lambda _: None
+        return
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=console,
-        disable=not (show and total),
         transient=transient,
         redirect_stdout=False,
     ) as bar:

@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 import glot_jax as gj
 from experiments.benchmarks.geometric import DEVICE, GeometricGlot, token_masks
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.timing import seconds, take_turns
+from glot_jax.checking.timing import seconds, take_turns
 
 _BATCH, _PADDED, _TAU, _EPOCHS, _SAMPLED_BATCHES = 32, 128, 0.6, 3, 5
 

@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import glot_jax as gj
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.timing import ratio, take_turns
+from experiments.benchmarks.timing import ratio
+from glot_jax.checking.timing import take_turns
 from glot_jax.language.runner import default_window
 
 _PLUGINS = {"arach": gj.Arach(), "plain": None, "sink": gj.SinkOffset()}

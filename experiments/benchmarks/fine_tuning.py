@@ -10,10 +10,13 @@ from typing import Any
 
 import glot_jax as gj
 from experiments.benchmarks import timing
+from experiments.benchmarks.epochs import Epochs, classification_problem
 from experiments.benchmarks.inputs import Inputs
+from glot_jax.checking.timing import seconds, take_turns
 
 _BATCH, _EPOCHS, _RANK = 32, 3, 64
 _OUR_STEPS, _PEER_STEPS = 20, 4
+_GLOT = gj.poolers.GlotConfig()
 
 Rows = tuple[list[str], list[int]]
 
@@ -42,25 +45,22 @@ def _compare(model: str, rows: Rows, all_rows: int) -> dict[str, Any]:
     return figures
 
 
-def _prepare(model: str, rows: Rows) -> Any:
-    return gj.TextClassifier(model, training=gj.Training(held_out=0), progress=False)._prepare(*rows)[0]
-
-
 def _extract(model: str, rows: Rows) -> dict[str, float]:
+    backbone = gj.Backbone.from_pretrained(model)
     with timing.compile_clock() as compiling, timing.empty_store():
-        backbone = (first := _prepare(model, rows)).corpus.reader.backbone
-        first.corpus.store()
-    seconds = timing.seconds(_prepare(backbone, rows).corpus.store)
-    return {"seconds": seconds, "compile_seconds": compiling.seconds, "peak_gigabytes": timing.jax_peak_gigabytes()}
+        classification_problem(backbone, _GLOT, *rows).corpus.store()
+    taken = seconds(classification_problem(backbone, _GLOT, *rows).corpus.store)
+    return {"seconds": taken, "compile_seconds": compiling.seconds, "peak_gigabytes": timing.jax_peak_gigabytes()}
 
 
 def _train_head(model: str, rows: Rows) -> dict[str, float]:
     with timing.compile_clock() as compiling:
-        epochs = timing.take_turns({"": timing.epochs_of(run := _prepare(model, rows))}, 5)[""]
+        epoch = Epochs(classification_problem(gj.Backbone.from_pretrained(model), _GLOT, *rows), _GLOT, gj.Training())
+        times = take_turns({"": epoch}, 5)[""]
     return {
-        "step_seconds": median(epochs) / run._steps_per_epoch,
+        "step_seconds": median(times) / epoch.steps,
         "compile_seconds": compiling.seconds,
-        "parameters": sum(weights.size for weights in run.stepper().start().weights),
+        "parameters": epoch.parameters,
         "peak_gigabytes": timing.jax_peak_gigabytes(),
     }
 
@@ -89,7 +89,7 @@ def _fine_tune(model: str, rows: Rows, lora: bool) -> dict[str, float]:
         optimiser.step()
         return loss.item()
 
-    times = timing.take_turns({"": step}, _PEER_STEPS)[""]
+    times = take_turns({"": step}, _PEER_STEPS)[""]
     return {
         "step_seconds": median(times),
         "parameters": sum(weights.numel() for weights in trained),

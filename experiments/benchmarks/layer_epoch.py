@@ -1,7 +1,7 @@
 """A `cayley` epoch on Banking77's stored states, in both graph forms, beside the same model in PyTorch Geometric.
 
-Ours reads the store and averages its weights on the clock. The peer has its inputs in memory and standardised, its
-batch's edges built once, and a fused optimiser.
+Ours gathers each batch, standardises it and averages its weights on the clock. The peer has its inputs standardised,
+its batch's edges built once, and a fused optimiser.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,14 @@ import torch
 from torch_geometric.nn import GINConv
 
 import glot_jax as gj
+from experiments.benchmarks.epochs import Epochs, classification_problem
 from experiments.benchmarks.geometric import DEVICE
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.timing import epochs_of, ratio, take_turns
+from experiments.benchmarks.timing import ratio
+from glot_jax.checking.timing import take_turns
+from glot_jax.features.store import MEANS
 from glot_jax.graphs.layers import cayley_mask
-from glot_jax.training.loop import Run
+from glot_jax.training.problem import Problem
 
 _BATCH, _HIDDEN, _DROPOUT, _ROUNDS = 64, 256, 0.1, 5
 
@@ -25,20 +28,20 @@ _BATCH, _HIDDEN, _DROPOUT, _ROUNDS = 64, 256, 0.1, 5
 def measure(inputs: Inputs) -> dict[str, Any]:
     backbone = gj.Backbone.from_pretrained(inputs.find(inputs.layered))
     train = inputs.column("banking77", "text"), inputs.column("banking77", "label")
-    works = {}
+    works: dict[str, Callable[[], object]] = {}
     for form in ("jraph", "dense"):
         config, training = gj.poolers.CayleyConfig(form=form), gj.Training(batch_size=_BATCH)
-        run, classes = gj.TextClassifier(backbone, config, training=training, progress=False)._prepare(*train)
-        works[form] = epochs_of(run)
-    times = take_turns(works | {"geometric": _geometric_epoch(run, len(classes))}, _ROUNDS)
+        problem = classification_problem(backbone, config, *train, training.held_out)
+        works[form] = Epochs(problem, config, training)
+    times = take_turns(works | {"geometric": _geometric_epoch(problem, len(set(train[1])))}, _ROUNDS)
     speed_ups = {f"geometric_over_{form}": ratio(times["geometric"], times[form]) for form in works}
     return {"model": inputs.layered, "seconds": {name: median(found) for name, found in times.items()}, **speed_ups}
 
 
-def _geometric_epoch(run: Run, classes: int) -> Callable[[], float]:
+def _geometric_epoch(problem: Problem, classes: int) -> Callable[[], float]:
     device, nn = DEVICE, torch.nn
-    means = torch.tensor(np.array([run.corpus[text].layer_means for text in run.train.texts.ravel()]), device=device)
-    means, labels = (means - means.mean(0)) / means.std(0), torch.tensor(run.train.targets, device=device).long()
+    means = torch.tensor(np.array(problem.corpus.stored_states(MEANS, problem.train.texts.ravel())), device=device)
+    means, labels = (means - means.mean(0)) / means.std(0), torch.tensor(problem.train.targets, device=device).long()
     _, layers, width = means.shape
     nodes = len(mask := cayley_mask(layers))
     edges = torch.tensor(np.hstack([np.add(np.nonzero(mask), text * nodes) for text in range(_BATCH)]), device=device)

@@ -10,6 +10,7 @@ import numpy as np
 import glot_jax as gj
 from experiments.benchmarks import timing
 from experiments.benchmarks.inputs import LONG_READER, Inputs
+from glot_jax.checking.timing import take_turns
 
 _LENGTHS = (1024, 4096, 16384, 32768)
 
@@ -30,7 +31,7 @@ def _predict(model: str, book: str) -> dict[str, Any]:
         states = backbone.hidden_states([text], max_length=length)[0][-1]
         build = jax.jit(partial(gj.graphs.token_graph, max_neighbours=gj.poolers.GlotConfig().max_neighbours))
         graph = partial(build, np.array(states), classifier.report_["pooler"]["tau"])
-        times = timing.take_turns({"whole": partial(classifier.predict, [text]), "graph": graph}, 1)
+        times = take_turns({"whole": partial(classifier.predict, [text]), "graph": graph}, 1)
         figures[f"{len(states)} tokens"] = {
             "seconds": times["whole"][0],
             "graph_share": times["graph"][0] / times["whole"][0],

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.attention import Keys, Queries
-from glot_jax.backbones.layers import ACTIVATIONS, layer_norm, linear
+from glot_jax.backbones.layers import ACTIVATIONS, Linear, layer_norm
 from glot_jax.backbones.rotary import rotate
 
 Streams = Float[Array, "streams rows length width"]
@@ -82,16 +82,16 @@ class DecoderBlock(nnx.Module):
         width, query_width, key_width = config.width, config.heads * config.head_size, config.groups * config.head_size
         self.attention_norm, self.mlp_norm = norm(config, dtype, rngs), norm(config, dtype, rngs)
         if config.qkv == "apart":
-            self.query = linear(width, query_width, dtype, rngs, bias=config.qkv_bias)
-            self.key = linear(width, key_width, dtype, rngs, bias=config.qkv_bias)
-            self.value = linear(width, key_width, dtype, rngs, bias=config.qkv_bias)
+            self.query = Linear(width, query_width, dtype, rngs, bias=config.qkv_bias)
+            self.key = Linear(width, key_width, dtype, rngs, bias=config.qkv_bias)
+            self.value = Linear(width, key_width, dtype, rngs, bias=config.qkv_bias)
         else:
-            self.qkv = linear(width, 3 * query_width, dtype, rngs, bias=config.qkv_bias)
-        self.output = linear(query_width, width, dtype, rngs, bias=config.output_bias)
-        self.expand = linear(width, config.inner_width, dtype, rngs, bias=config.mlp_bias)
-        self.contract = linear(config.inner_width, width, dtype, rngs, bias=config.mlp_bias)
+            self.qkv = Linear(width, 3 * query_width, dtype, rngs, bias=config.qkv_bias)
+        self.output = Linear(query_width, width, dtype, rngs, bias=config.output_bias)
+        self.expand = Linear(width, config.inner_width, dtype, rngs, bias=config.mlp_bias)
+        self.contract = Linear(config.inner_width, width, dtype, rngs, bias=config.mlp_bias)
         if config.gated:
-            self.gate = linear(width, config.inner_width, dtype, rngs, bias=config.mlp_bias)
+            self.gate = Linear(width, config.inner_width, dtype, rngs, bias=config.mlp_bias)
         if config.output_norms:
             self.attention_output_norm, self.mlp_output_norm = norm(config, dtype, rngs), norm(config, dtype, rngs)
 
@@ -107,8 +107,7 @@ class DecoderBlock(nnx.Module):
     def _split_qkv(self, x: Float[Array, "tokens width"]) -> list[Array]:
         config = self.config
         layout = (1 if config.qkv == "joined" else config.heads, 3, -1, config.head_size)
-        axes = (((1,), (0,)), ((), ()))
-        joined = self.qkv.dot_general(x, self.qkv.kernel[...], axes).reshape(len(x), *layout)
+        joined = self.qkv.product(x).reshape(len(x), *layout)
         if self.qkv.bias is not None:
             # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
             # Pythia's makes them so large that rounding would swamp their differences.

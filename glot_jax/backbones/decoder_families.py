@@ -155,7 +155,7 @@ _GEMMA2 = _LLAMA | {
 }
 
 DECODER_FAMILIES = {
-    "gpt2": Family(Decoder, _gpt2, _GPT2, prefix="transformer.", kernels_transposed=False),
+    "gpt2": Family(Decoder, _gpt2, _GPT2, prefix="transformer.", kernels_outputs_first=False),
     "gpt_neox": Family(Decoder, _gpt_neox, _GPT_NEOX, prefix="gpt_neox."),
     "llama": Family(Decoder, _llama, _LLAMA, prefix="model."),
     "mistral": Family(Decoder, _mistral, _LLAMA, prefix="model."),

@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from glot_jax.backbones.layers import ACTIVATIONS, compiled_call, layer_norm, linear
+from glot_jax.backbones.layers import ACTIVATIONS, Linear, compiled_call, layer_norm
 from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
@@ -68,13 +68,13 @@ class EncoderBlock(nnx.Module):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.config = config
         width = config.width
-        self.query = linear(width, width, dtype, rngs)
-        self.key = linear(width, width, dtype, rngs)
-        self.value = linear(width, width, dtype, rngs)
-        self.output = linear(width, width, dtype, rngs)
+        self.query = Linear(width, width, dtype, rngs)
+        self.key = Linear(width, width, dtype, rngs)
+        self.value = Linear(width, width, dtype, rngs)
+        self.output = Linear(width, width, dtype, rngs)
         self.attention_norm = layer_norm(width, config.norm_epsilon, dtype, rngs)
-        self.expand = linear(width, config.inner_width, dtype, rngs)
-        self.contract = linear(config.inner_width, width, dtype, rngs)
+        self.expand = Linear(width, config.inner_width, dtype, rngs)
+        self.contract = Linear(config.inner_width, width, dtype, rngs)
         self.final_norm = layer_norm(width, config.norm_epsilon, dtype, rngs)
 
     def __call__(

@@ -18,7 +18,7 @@ class Family:
     # What a checkpoint saved with a task head puts before those names.
     prefix: str
     # PyTorch's linear layers keep [outputs, inputs]; GPT-2's do not.
-    kernels_transposed: bool = True
+    kernels_outputs_first: bool = True
 
 
 def require_setting(config: Any, name: str, supported: Collection[object]) -> None:

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array
+from jaxtyping import Array, Float
+
+_FEW_TOKENS = 64
 
 
 def _exact_gelu(x: Array) -> Array:
@@ -57,22 +59,32 @@ def compiled_call(module: Any, *inputs: Any) -> Any:
     return module(*inputs)
 
 
-def linear(inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.Linear:
-    product = _product if jnp.dtype(dtype) == jnp.float32 else _narrow_product
-    return nnx.Linear(inputs, outputs, use_bias=bias, param_dtype=dtype, dot_general=product, rngs=rngs)
+class Linear(nnx.Module):
+    """x Wᵀ + b, at the precision in effect when it is traced. As in PyTorch, the kernel is [outputs, inputs]."""
+
+    def __init__(self, inputs: int, outputs: int, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> None:
+        self.kernel = nnx.Param(jax.random.normal(rngs.params(), (outputs, inputs), dtype) * inputs**-0.5)
+        self.bias = nnx.Param(jnp.zeros(outputs, dtype)) if bias else None
+
+    def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
+        return self.product(x) if self.bias is None else self.product(x) + self.bias[...][None]
+
+    def product(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
+        return jax.lax.platform_dependent(x, self.kernel[...], cpu=_product_on_a_cpu, default=_product)
 
 
-def _product(x: Array, kernel: Array, axes: Any, **options: Any) -> Array:
-    """`nnx.Linear` fixes its precision when it is built, so the one in effect now takes its place."""
-    options["precision"] = matmul_precision()
-    return jax.lax.dot_general(x, kernel, axes, **options)
+def _product(a: Float[Array, "m inputs"], b: Float[Array, "n inputs"], dtype: DTypeLike | None = None) -> Array:
+    axes = (((1,), (1,)), ((), ()))
+    return jax.lax.dot_general(a, b, axes, precision=matmul_precision(), preferred_element_type=dtype)
 
 
-def _narrow_product(x: Array, kernel: Array, axes: Any, **options: Any) -> Array:
-    """XLA uses a CPU's bfloat16 instructions only when asked for a float32 result."""
-    product = partial(_product, axes=axes, **options)
-    wide = partial(product, preferred_element_type=jnp.float32)
-    return jax.lax.platform_dependent(x, kernel, cpu=lambda *both: wide(*both).astype(x.dtype), default=product)
+def _product_on_a_cpu(x: Array, kernel: Array) -> Array:
+    # XLA uses a CPU's bfloat16 instructions only when asked for a float32 result.
+    if len(x) > _FEW_TOKENS:
+        return _product(x, kernel, jnp.float32).astype(x.dtype)
+    # XLA repacks the right operand in every call, which for a few tokens takes longer than the product. The barrier
+    # keeps it from swapping the two back.
+    return jax.lax.optimization_barrier(_product(kernel, x, jnp.float32)).T.astype(x.dtype)
 
 
 def layer_norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:

@@ -42,9 +42,9 @@ def locate_weights(network: nnx.Module, family: Family, files: Iterable[Path]) -
     tensors = _list_tensors(files)
     located, faults = {}, []
     for path, parameter in nnx.to_flat_state(nnx.state(network)):
-        names = _checkpoint_names(path, family)
+        names = checkpoint_names(path, family)
         tensor = next((tensors[name] for name in names if name in tensors), None)
-        transposed = path[-1] == "kernel" and family.kernels_transposed
+        transposed = path[-1] == "kernel" and not family.kernels_outputs_first
         shape = parameter.shape[::-1] if transposed else parameter.shape
         if tensor is None:
             faults.append(f"{names[0]} is missing")
@@ -82,7 +82,7 @@ def fill_weights(network: nnx.Module, located: dict[ParameterPath, Tensor], mesh
 
 def weight_axes(path: ParameterPath, shape: tuple[int, ...], shards: int) -> list[str | None]:
     """As in Megatron-LM, maps into attention and the MLP divide their outputs, and the maps back their inputs."""
-    first_choice = int(path[-1] == "kernel" and path[-2] not in ("output", "contract"))
+    first_choice = int(path[-1] == "kernel" and path[-2] in ("output", "contract"))
     divisible = (axis for axis in (first_choice, 1 - first_choice) if len(shape) == 2 and shape[axis] % shards == 0)
     chosen = next(divisible, None) if shards > 1 else None
     return ["model" if axis == chosen else None for axis in range(len(shape))]
@@ -106,7 +106,7 @@ def _list_tensors(files: Iterable[Path]) -> dict[str, Tensor]:
     return tensors
 
 
-def _checkpoint_names(path: ParameterPath, family: Family) -> list[str]:
+def checkpoint_names(path: ParameterPath, family: Family) -> list[str]:
     pattern = ".".join("{}" if isinstance(part, int) else part for part in path[:-1])
     module = family.modules[pattern].format(*(part for part in path if isinstance(part, int)))
     return [f"{prefix}{module}.{name}" for prefix in ("", family.prefix) for name in _PARAMETER_NAMES[path[-1]]]

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from glot_jax.cli import cache, compare, demo, language, stream, train, use
+from glot_jax.cli import cache, check, compare, demo, language, stream, train, use
 from glot_jax.cli.output import show_warning
 from glot_jax.errors import GlotError
 
@@ -24,11 +24,13 @@ for command in (
     stream.predict,
     stream.embed,
     use.explain,
+    use.export,
     use.push,
     language.generate,
     language.perplexity,
     language.score,
     cache.cache,
+    check.check,
 ):
     app.command()(command)
 

@@ -16,16 +16,17 @@ def cache(
     as_json: AsJson = False,
 ) -> None:
     """List or delete the stored states. GLOT_CACHE sets where they are kept."""
-    from glot_jax.features.store import cache_root, list_shelves, remove_shelf
+    from glot_jax.features.inventory import stored_layers
+    from glot_jax.features.store import cache_root
 
-    shelves = [shelf for shelf in list_shelves() if model in (None, shelf.model)]
-    for shelf in shelves if clear else ():
-        remove_shelf(shelf)
-    size = sum(shelf.bytes for shelf in shelves)
+    layers = [stored for stored in stored_layers() if model in (None, stored.model)]
+    for stored in layers if clear else ():
+        stored.remove()
+    size = sum(stored.bytes for stored in layers)
     if as_json:
-        listed = [asdict(shelf) for shelf in shelves]
+        listed = [asdict(stored) for stored in layers]
         show_result({"folder": str(cache_root()), "cleared": clear, "bytes": size, "shelves": listed}, as_json)
         return
-    for shelf in shelves:
-        print(f"{shelf.model}, layer {shelf.layer}, {shelf.dtype}: {shelf.texts:,} texts, {decimal(shelf.bytes)}")
+    for stored in layers:
+        print(f"{stored.model}, layer {stored.layer}, {stored.dtype}: {stored.texts:,} texts, {decimal(stored.bytes)}")
     print(f"{decimal(size)} of states {'deleted from' if clear else 'in'} {cache_root()}")

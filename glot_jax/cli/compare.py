@@ -24,6 +24,14 @@ def compare(
     poolers: Annotated[str | None, option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.")] = None,
     seeds: Annotated[int, option("Comparison", "How many runs each pooler gets.")] = 3,
     rates: Annotated[int, option("Comparison", "How many learning rates each pooler tries, up to 5.")] = 2,
+    drop_behind: Annotated[
+        bool | None,
+        option(
+            "Comparison",
+            "Stop tuning a pooler that is clearly behind; by default only without --poolers.",
+            "--drop-behind/--tune-all",
+        ),
+    ] = None,
     metric: Annotated[
         str | None, option("Comparison", "accuracy, f1 or mcc; for scores, spearman or pearson. By default the first.")
     ] = None,
@@ -51,7 +59,7 @@ def compare(
     check_destination(out := out.expanduser())
     columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, objective)
-    settings = rows.classifier_settings(class_weight=class_weight, pairs=pairs)
+    settings = rows.task_options(class_weight=class_weight, pairs=pairs)
 
     prepare_process()
     from glot_jax import Backbone, Training, compare
@@ -65,8 +73,9 @@ def compare(
         validation=rows.validation,
         seeds=seeds,
         rates=rates,
+        drop_behind=drop_behind,
         metric=metric or rows.metric,
-        objective=rows.objective,
+        objective=rows.kind.name,
         training=Training(**given(batch_size=batch_size, max_epochs=max_epochs)),
         max_length=max_length,
         random_state=seed,

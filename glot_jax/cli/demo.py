@@ -62,9 +62,10 @@ def demo(
 
 
 def _heaviest_tokens(classifier: "TextClassifier", texts: list[str]) -> dict[str, float]:
+    from glot_jax.models.explanations import weighted_tokens
+
     weights = defaultdict(list)
-    for text in classifier._ready().token_weights(texts, classifier.progress):
-        for token, weight in text:
-            weights[token].append(weight)
+    for token, weight in weighted_tokens(classifier.pipeline_, texts):
+        weights[token].append(weight)
     means = {token: fmean(found) for token, found in weights.items()}
     return {token: means[token] for token in sorted(means, key=means.__getitem__, reverse=True)[:_TOKENS_SHOWN]}

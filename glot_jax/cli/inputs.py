@@ -2,33 +2,35 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from glot_jax.data.benchmarks import HEAD_KINDS, Benchmark, find_benchmark
+from glot_jax.data.benchmarks import Benchmark, find_benchmark
 from glot_jax.data.cells import label_key
 from glot_jax.data.columns import Columns
-from glot_jax.data.labels import find_classes
 from glot_jax.data.reading import read_table
 from glot_jax.data.tables import Table
-from glot_jax.errors import GlotError, GlotWarning, check_choice
+from glot_jax.errors import GlotError, GlotWarning
 
-Rows = tuple[list[Any], Any]
+if TYPE_CHECKING:
+    from glot_jax.tasks.base import Rows, Task
 
 
 class Inputs(NamedTuple):
-    objective: str
-    train: Rows
-    validation: Rows | None
-    reported: Rows | None
+    kind: "type[Task]"
+    train: "Rows"
+    validation: "Rows | None"
+    reported: "Rows | None"
     # A benchmark's usual metric.
     metric: str | None
 
-    def classifier_settings(self, **settings: Any) -> dict[str, Any]:
-        """Those that were given, of the options that only a classifier has."""
+    def task_options(self, **settings: Any) -> dict[str, Any]:
+        """Those that were given, of the options that only some tasks have."""
+        from glot_jax.tasks.kinds import check_options
+
         settings = {name: value for name, value in settings.items() if value is not None}
-        if settings and self.objective != "classification":
-            raise GlotError(f"--{min(settings).replace('_', '-')} does not apply to {self.objective} training")
+        check_options(self.kind, {name: f"--{name.replace('_', '-')}" for name in settings})
         if "pairs" in settings and isinstance(self.train[0][0], str):
             raise GlotError("--pairs does not apply, since the rows are single texts; see --pair-column")
         if settings.get("class_weight") not in (None, "balanced"):
@@ -52,32 +54,32 @@ def read_inputs(
     objective: str | None,
 ) -> Inputs:
     """`files` are those of --train, --validation and --eval."""
-    benchmark = chosen_task(files[0], task, data_dir, HEAD_KINDS)
-    train = benchmark.table("train", data_dir) if benchmark else read_table(files[0], columns, may_be_empty=False)
-    objective = objective or (benchmark.kind if benchmark else train.objective)
-    check_choice("objective", objective, HEAD_KINDS)
-    texts, targets = train.examples(objective, train.holds_pairs)
-    classes = find_classes(targets).tolist() if objective == "classification" else None
-    _warn_of_empty_texts(train, texts)
-
-    def rows(table: Table | None) -> Rows | None:
-        if table is None:
-            return None
-        # A sentence encoder can be scored on pairs with or without scores, whichever it was trained on.
-        return table.examples(objective if classes else table.encoder_objective, train.holds_pairs, classes)
-
-    validation, reported = (
-        rows(read_table(file, columns, may_be_empty=False, split=split)) if file else None
+    benchmark = chosen_task(files[0], task, data_dir, ("head",))
+    table = benchmark.table("train", data_dir) if benchmark else read_table(files[0], columns, may_be_empty=False)
+    validation_table, reported_table = (
+        read_table(file, columns, may_be_empty=False, split=split) if file else None
         for file, split in zip(files[1:], ("validation", "test"), strict=True)
     )
-    if validation and (validation[1] is None) != (targets is None):
-        raise GlotError(
-            f"{files[1]} has {'no ' * (targets is not None)}scores, so it cannot validate {objective} training"
-        )
-    if benchmark and not reported:
-        reported = rows(_reported_table(benchmark, data_dir))
-    metric = benchmark.metric if benchmark and benchmark.kind == objective else None
-    return Inputs(objective, (texts, targets), validation, reported, metric)
+    if benchmark and not reported_table:
+        reported_table = _reported_table(benchmark, data_dir)
+
+    # Late, so that a file that cannot be read is reported before JAX is imported.
+    from glot_jax.tasks.base import TaskSettings
+    from glot_jax.tasks.kinds import kind_named, kind_of_table
+
+    objective = objective or (benchmark.objective if benchmark else None)
+    kind = kind_named(objective) if objective else kind_of_table(table)
+    train = kind.read(table)
+    posed = kind.for_rows(train, TaskSettings())
+    _warn_of_empty_texts(table, train.inputs)
+    validation, reported = (
+        None if more is None else posed.read_more(more) for more in (validation_table, reported_table)
+    )
+    if validation and (validation.targets is None) != (train.targets is None):
+        scores = "scores" if train.targets is None else "no scores"
+        raise GlotError(f"{files[1]} has {scores}, so it cannot validate {kind.name} training")
+    metric = benchmark.metric if benchmark and benchmark.objective == kind.name else None
+    return Inputs(kind, train, validation, reported, metric)
 
 
 def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None:
@@ -89,7 +91,7 @@ def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None
     return benchmark.table(benchmark.split, data_dir)
 
 
-def _warn_of_empty_texts(table: Table, texts: list[Any]) -> None:
+def _warn_of_empty_texts(table: Table, texts: Sequence[Any]) -> None:
     if empty := [number for number, row in zip(table.rows, texts, strict=True) if not "".join(row).strip()]:
         message = f"{len(empty)} training rows have no text; the first is {table.sheet.where(empty[0])}"
         warnings.warn(message, GlotWarning, stacklevel=2)

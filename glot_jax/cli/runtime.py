@@ -36,11 +36,3 @@ def load_model(folder: str, backbone: str | None) -> Any:
     from glot_jax import load
 
     return load(folder, backbone=backbone)
-
-
-def is_classifier(model: Any) -> bool:
-    return hasattr(model, "classes_")
-
-
-def reads_pairs(model: Any) -> bool:
-    return is_classifier(model) and model._record["pairs"] is not None

@@ -12,7 +12,7 @@ from typer import Option
 
 from glot_jax.cli import options
 from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import is_classifier, load_model, reads_pairs
+from glot_jax.cli.runtime import load_model
 from glot_jax.errors import GlotError
 
 if TYPE_CHECKING:
@@ -45,10 +45,10 @@ def predict(
         _check_out(out, writing.SUFFIXES)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
     model = load_model(folder, backbone).set_params(progress=False)
-    pairs = reads_pairs(model) or not is_classifier(model)
+    task = model.pipeline_.task
+    pairs = task.predicts_pairs
     total = _count_rows(chunks, pairs)
-    usual_names = ("prediction", "probability") if is_classifier(model) else ("similarity",)
-    names = [_free_name(name, chunks.columns) for name in usual_names]
+    names = [_free_name(name, chunks.columns) for name in task.prediction_columns]
     runs = (
         [row | dict(zip(names, added, strict=True)) for row, added in zip(table.rows.values(), answers, strict=True)]
         for table, answers in _through(partial(_answers, model), chunks, pairs, total)
@@ -85,10 +85,11 @@ def embed(
     _check_out(out, (".npy",))
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
     model = load_model(folder, backbone).set_params(progress=False)
-    shape = (_count_rows(chunks, reads_pairs(model)), model.encode([]).shape[1])
+    pairs = model.pipeline_.task.encodes_pairs
+    shape = (_count_rows(chunks, pairs), model.encode([]).shape[1])
     with replacing(out) as draft, draft.open("wb") as stream:
         write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
-        for _, vectors in _through(model.encode, chunks, reads_pairs(model), shape[0]):
+        for _, vectors in _through(model.encode, chunks, pairs, shape[0]):
             stream.write(vectors.astype("<f4").tobytes())
     show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
 
@@ -125,10 +126,8 @@ def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: i
 
 
 def _answers(model: Any, inputs: list[Any]) -> list[tuple[Any, ...]]:
-    if not is_classifier(model):
-        return [(cosine,) for cosine in model._cosines(inputs).tolist()]
-    probabilities = model.predict_proba(inputs)
-    return list(zip(model.classes_[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True))
+    task = model.pipeline_.task
+    return task.predictions(model.pipeline_.outputs(task.backbone_inputs(inputs), progress=False))
 
 
 def _free_name(name: str, taken: list[str]) -> str:

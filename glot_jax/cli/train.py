@@ -71,23 +71,24 @@ def train(
     check_destination(out := out.expanduser().resolve())
     columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, objective)
-    for_classes = rows.classifier_settings(class_weight=class_weight, pairs=pairs, shots=shots)
+    own = rows.task_options(class_weight=class_weight, pairs=pairs, shots=shots)
 
     prepare_process()
-    from glot_jax import Backbone, SentenceEncoder, TextClassifier, Training
+    from glot_jax import Backbone, Training
     from glot_jax.devices.hosts import on_first_host
     from glot_jax.features.store import cache_root
+    from glot_jax.models.loading import ESTIMATORS
 
     config = _pooler_config(pooler, given(layer=layer, density=density, tau=tau, convolution=convolution))
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
-    kind: Any = TextClassifier if rows.objective == "classification" else SentenceEncoder
-    estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **for_classes)
+    kind: Any = ESTIMATORS[rows.kind.estimator]
+    estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **own)
     checkpoints = cache_root() / "checkpoints" / hashlib.sha256(bytes(out)).hexdigest()[:16]
     estimator.fit(*rows.train, validation=rows.validation, checkpoints=checkpoints).save(out)
-    result = {"model": backbone.name, "objective": rows.objective, **_outcome(estimator, pooler, rows.reported)}
+    result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, pooler, rows.reported)}
     on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
 

@@ -1,6 +1,7 @@
-"""The commands that take a saved model and no stream of rows: `glot evaluate`, `explain` and `push`."""
+"""The commands that take a saved model and no stream of rows: `glot evaluate`, `explain`, `export` and `push`."""
 
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 from glot_jax.cli import options
 from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import is_classifier, load_model, reads_pairs
+from glot_jax.cli.runtime import load_model
 from glot_jax.errors import GlotError
 
 
@@ -34,29 +35,30 @@ def evaluate(
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
     from glot_jax.cli.inputs import chosen_task
     from glot_jax.data.beir import read_beir
-    from glot_jax.data.benchmarks import HEAD_KINDS
     from glot_jax.data.columns import Columns
     from glot_jax.data.reading import read_table
     from glot_jax.data.sources import is_saved_dataset
 
-    benchmark = chosen_task(file, task, data_dir, (*HEAD_KINDS, "retrieval"))
+    benchmark = chosen_task(file, task, data_dir, ("head", "retrieval"))
     split, path = split or (benchmark and benchmark.split) or "test", Path(file or "")
     if benchmark.kind == "retrieval" if benchmark else path.is_dir() and not is_saved_dataset(path):
-        if is_classifier(model := load_model(folder, backbone)):
+        model = load_model(folder, backbone)
+        if not hasattr(model, "evaluate_retrieval"):
             raise GlotError(
                 f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is a classifier"
             )
-        metrics = model._search(benchmark.collection(split, data_dir) if benchmark else read_beir(path, split))
+        from glot_jax.tasks.retrieval import search
+
+        collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split)
+        metrics = search(collection, partial(model.encode, normalise=True))
         show_result({"split": split, "metrics": metrics}, as_json)
         return
     columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
     table = (
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
     )
-    if is_classifier(model := load_model(folder, backbone)):
-        examples = table.examples("classification", reads_pairs(model), model.classes_.tolist())
-    else:
-        examples = table.examples(table.encoder_objective, pairs=True)
+    model = load_model(folder, backbone)
+    examples = model.pipeline_.task.read_more(table)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
 
@@ -75,7 +77,8 @@ def explain(
 
     if out is not None:
         check_picture_file(out)
-    if reads_pairs(model := load_model(folder, backbone)) != (second is not None):
+    model = load_model(folder, backbone)
+    if model.pipeline_.task.encodes_pairs != (second is not None):
         raise GlotError(f"{folder} explains {'two texts' if second is None else 'one text'}; put quotes around each")
     explanation = model.explain(text if second is None else (text, second))
     if out is not None:
@@ -87,6 +90,18 @@ def explain(
         console.print(explanation)
     else:
         print(explanation)
+
+
+def export(
+    folder: options.SavedModel,
+    file: Annotated[Path, Argument(metavar="FILE", help="The StableHLO file to write.")],
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write a saved model and its backbone as one file, which runs with JAX and the tokenizer alone."""
+    model = load_model(folder, backbone)
+    model.export(file)
+    show_result({"out": str(file), "bytes": file.expanduser().stat().st_size}, as_json)
 
 
 def push(

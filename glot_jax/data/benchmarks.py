@@ -16,7 +16,6 @@ from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, check_choice
 
 DataDir = str | os.PathLike[str] | None
-HEAD_KINDS = ("classification", "similarity", "contrastive")
 
 _GENERATED_ROWS = {"train": 2000, "test": 500}
 
@@ -27,12 +26,14 @@ class Benchmark(NamedTuple):
     hub: str | None
     config: str | None = None
     columns: Columns = Columns("text", label="label")
-    # One of `HEAD_KINDS`; "retrieval"; or "language", for a decoder.
-    kind: str = "classification"
+    # "head", with rows to train and score one on; "retrieval"; or "language", for a decoder.
+    kind: str = "head"
     # The split and the metric that the papers report. None where all rows are for training.
     split: str | None = "test"
     metric: str = "accuracy"
     has_train: bool = True
+    # For a head: the name of its task.
+    objective: str = "classification"
 
     def sheet(self, split: str, data_dir: DataDir) -> Sheet:
         if self.hub is None:
@@ -64,7 +65,9 @@ def _glue(name: str, *texts: str, **settings: Any) -> Benchmark:
 
 def _zero_shot(name: str) -> Benchmark:
     columns = Columns("sentence1", "sentence2", "score")
-    return Benchmark(name, f"mteb/{name}-sts", None, columns, "similarity", metric="spearman", has_train=False)
+    return Benchmark(
+        name, f"mteb/{name}-sts", None, columns, metric="spearman", has_train=False, objective="similarity"
+    )
 
 
 def _language(name: str, hub: str, config: str | None, metric: str, split: str = "test") -> Benchmark:
@@ -72,7 +75,9 @@ def _language(name: str, hub: str, config: str | None, metric: str, split: str =
 
 
 def _contrastive(name: str, hub: str, config: str, anchor: str) -> Benchmark:
-    return Benchmark(name, hub, config, Columns(anchor, "positive"), "contrastive", None, "ndcg@10")
+    return Benchmark(
+        name, hub, config, Columns(anchor, "positive"), split=None, metric="ndcg@10", objective="contrastive"
+    )
 
 
 _HUB_SPLITS = {("mnli", "validation"): "validation_matched", ("storycloze", "test"): "eval"}
@@ -81,7 +86,7 @@ BENCHMARKS = {
     for benchmark in (
         _glue("cola", "sentence", metric="mcc"),
         _glue("sst2", "sentence"),
-        _glue("stsb", "sentence1", "sentence2", kind="similarity", metric="spearman"),
+        _glue("stsb", "sentence1", "sentence2", objective="similarity", metric="spearman"),
         _glue("mrpc", "sentence1", "sentence2", metric="f1"),
         _glue("qqp", "question1", "question2", metric="f1"),
         _glue("mnli", "premise", "hypothesis"),
@@ -114,13 +119,6 @@ def find_benchmark(name: str, kinds: tuple[str, ...]) -> Benchmark:
     name = spellings.get("".join(filter(str.isalnum, str(name).lower())), name)
     check_choice("task", name, [known for known, benchmark in BENCHMARKS.items() if benchmark.kind in kinds])
     return BENCHMARKS[name]
-
-
-def read_task(name: str, split: str = "train", *, data_dir: DataDir = None) -> tuple[list[Any], list[Any] | None]:
-    """A benchmark's rows, as `read_examples` gives them. They come from the hub, or from DATA_DIR/NAME/SPLIT.jsonl."""
-    benchmark = find_benchmark(name, HEAD_KINDS)
-    table = benchmark.table(split, data_dir)
-    return table.examples(benchmark.kind, table.holds_pairs)
 
 
 def _generated(split: str) -> Any:

@@ -15,25 +15,6 @@ from glot_jax.errors import GlotError
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 8_000_000
 
 
-def read_examples(
-    source: Any,
-    *,
-    text_column: str | None = None,
-    pair_column: str | None = None,
-    label_column: str | None = None,
-    header: bool = True,
-    sheet: str | None = None,
-) -> tuple[list[Any], list[Any] | None]:
-    """The two arguments of `fit`: texts or pairs, and their labels or scores, or None for contrastive pairs.
-
-    `source` is a file, a hub data set as "hf:OWNER/NAME[/CONFIG][:SPLIT]", a `datasets.Dataset` or a `DataFrame`.
-    Without a `header`, the columns are called "1", "2" and so on.
-    """
-    text, pair, label = (None if name is None else str(name) for name in (text_column, pair_column, label_column))
-    table = read_table(source, Columns(text, pair, label, header=header, sheet=sheet), may_be_empty=False)
-    return table.examples(table.objective, table.holds_pairs)
-
-
 def read_table(source: Any, named: Columns, *, may_be_empty: bool = True, split: str = "train") -> Table:
     sheet = open_sheet(source, named, split)
     if not ((rows := dict(sheet.records())) or may_be_empty):
@@ -46,15 +27,15 @@ def labelled_rows(texts: Any, labels: Any, pairs: bool | None = None) -> tuple[A
     if labels is not None or not is_table(texts):
         return inputs_of(texts, pairs), labels
     table = read_table(texts, Columns())
-    return table.examples("classification", table.holds_pairs if pairs is None else pairs)
+    return table.inputs(table.holds_pairs if pairs is None else pairs), table.labels()
 
 
 def scored_rows(pairs: Any, scores: Any) -> tuple[Any, Any]:
     """Likewise a sentence encoder's, from a `Dataset`. A `DataFrame` is all texts, unless it has scores."""
     if scores is None and is_table(pairs):
         table = read_table(pairs, Columns())
-        if not hasattr(pairs, "ndim") or table.encoder_objective == "similarity":
-            return table.examples(table.encoder_objective, pairs=True)
+        if not hasattr(pairs, "ndim") or table.holds_scores:
+            return table.encoder_rows()
     return inputs_of(pairs, pairs=True), scores
 
 

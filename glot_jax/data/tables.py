@@ -33,30 +33,25 @@ class Table:
         return self.named.pair is not None or (self.named.text is None and bool(self._usual_pairs))
 
     @property
-    def encoder_objective(self) -> str:
-        """How a sentence encoder is scored on these pairs."""
-        has_scores = self.named.label is not None or self._matching(LABEL_NAMES[:1])
-        return "similarity" if has_scores and not self._negative_columns else "contrastive"
+    def holds_scores(self) -> bool:
+        """Whether a sentence encoder would take these pairs as scored."""
+        has_column = self.named.label is not None or bool(self._matching(LABEL_NAMES[:1]))
+        return has_column and not self._negative_columns
 
     @property
-    def objective(self) -> str:
-        """What these rows are for: "classification", "similarity" or "contrastive"."""
-        if not self.holds_pairs:
-            return "classification"
-        has_positives = self._negative_columns or self._matching([["positive"]])
-        if self.named.label is None and has_positives and self.encoder_objective == "contrastive":
-            return "contrastive"
+    def holds_positives(self) -> bool:
+        has_column = bool(self._negative_columns or self._matching([["positive"]]))
+        return has_column and self.named.label is None and not self.holds_scores
+
+    @property
+    def labels_are_scores(self) -> bool:
         values = self._numbers(self._labels_as_given()).values()
         has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
-        return "similarity" if plain(self._label_column) == "score" or has_fractions else "classification"
+        return plain(self._label_column) == "score" or has_fractions
 
-    def examples(self, objective: str, pairs: bool, classes: Iterable[Any] | None = None) -> tuple[list[Any], Any]:
-        """What an estimator's `fit` and `evaluate` take."""
-        if objective == "contrastive":
-            return self.pairs_with_negatives(), None
-        if objective == "similarity":
-            return self.pairs(), self.scores()
-        return self.inputs(pairs), self.labels(classes)
+    def encoder_rows(self) -> tuple[list[Any], list[Any] | None]:
+        """Pairs and their scores; or, where there are none, each pair with its hard negatives."""
+        return (self.pairs(), self.scores()) if self.holds_scores else (self.pairs_with_negatives(), None)
 
     def inputs(self, pairs: bool) -> list[Any]:
         return self.pairs() if pairs else self.texts()

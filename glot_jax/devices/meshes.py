@@ -1,4 +1,7 @@
-"""Where arrays lie. Rows are divided along a mesh's `data` axis, and a large backbone's weights along `model`."""
+"""Where arrays lie. Rows are divided along a mesh's `data` axis, and a large backbone's weights along `model`.
+
+The runs of a sweep are divided along `runs`.
+"""
 
 from typing import Any, TypeVar
 
@@ -12,6 +15,8 @@ from glot_jax.errors import GlotError
 
 # The rest of a device's memory is for activations and the key-value cache.
 _WEIGHTS_SHARE = 0.7
+# Of the memory that is free. A CPU states no limit, and loses little by streaming.
+_RESIDENT_SHARE, _RESIDENT_ON_A_CPU = 0.5, 1e9
 
 Tree = TypeVar("Tree")
 
@@ -33,12 +38,24 @@ def backbone_mesh(weight_bytes: int) -> Mesh | None:
     return _mesh(jax.local_devices(), shards)
 
 
-def host_mesh() -> Mesh | None:
-    return _mesh(jax.local_devices(), 1)
+def global_mesh(runs: int = 1) -> Mesh | None:
+    """Every host's devices. They go to separate runs first, and any that are left divide each run's batch."""
+    count = jax.device_count()
+    if count == 1:
+        return None
+    groups = next((groups for groups in range(runs, count) if count % groups == 0), count)
+    return Mesh(np.reshape(jax.devices(), (groups, -1)), ("runs", "data"))
 
 
-def global_mesh() -> Mesh | None:
-    return _mesh(jax.devices(), 1)
+def room_for_states() -> float:
+    """The bytes of stored states that a device may hold throughout training."""
+    megabytes = whole_number_in("GLOT_RESIDENT_MB")
+    if megabytes is not None:
+        return megabytes * 1e6
+    memory = jax.local_devices()[0].memory_stats() or {}
+    if "bytes_limit" not in memory:
+        return _RESIDENT_ON_A_CPU
+    return _RESIDENT_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"])
 
 
 def mesh_of(array: Any) -> Mesh | None:
@@ -57,13 +74,16 @@ def divide_rows(arrays: Tree, mesh: Mesh | None) -> Tree:
     return jax.tree.map(lambda x: _put(x, mesh, None if len(x) % copies(mesh) else "data"), arrays)
 
 
-def replicate(arrays: Tree, mesh: Mesh | None) -> Tree:
-    return arrays if mesh is None else jax.tree.map(lambda x: _put(x, mesh), arrays)
+def replicate(arrays: Any, mesh: Mesh | None) -> Any:
+    """A whole copy on each of the mesh's devices, or on the only one."""
+    return jax.device_put(arrays) if mesh is None else jax.tree.map(lambda x: _put(x, mesh), arrays)
 
 
-def keep_replicated(arrays: Tree, mesh: Mesh | None) -> Tree:
-    """Under `jit`, where the compiler would otherwise be free to divide them."""
-    return arrays if mesh is None else jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, PartitionSpec()))
+def constrain(arrays: Tree, mesh: Mesh | None, *axes: str) -> Tree:
+    """Under `jit`: divides the arrays' first axes along these of the mesh; with none, keeps them whole everywhere."""
+    if mesh is None:
+        return arrays
+    return jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, PartitionSpec(*axes)))
 
 
 def _put(array: Any, mesh: Mesh, *axes: str | None) -> jax.Array:

@@ -1,68 +1,62 @@
 """Takes an explanation's numbers from a head."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy.special import logsumexp
 
-from glot_jax.features.batches import Batcher, Block, Features
+from glot_jax.features.batches import RowStates
+from glot_jax.heads.head import Head
 from glot_jax.poolers.base import Pooler
-from glot_jax.training.heads import Head, run_head
 
 
-def token_weights(pooler: Pooler, batcher: Batcher, texts: Sequence[Features]) -> list[Float[np.ndarray, " tokens"]]:
-    """For each of a batch's texts; or for none, if the pooler has no such weights."""
-    blocks = batcher(texts).blocks
-    found = [_weigh(pooler, block, batcher.slots) for block in blocks]
-    if not found or found[0] is None:
+def token_weights(pooler: Pooler, states: RowStates, slots: int) -> list[Float[np.ndarray, " tokens"]]:
+    """For each slot; or for none, if the pooler has no such weights."""
+    by_block = jax.device_get(_weigh(pooler, states, slots))
+    if not by_block or by_block[0][0] is None:
         return []
-    weights = np.concatenate([np.ravel(block) for block in found])
-    segments = np.concatenate([np.ravel(block.segments) for block in blocks])
-    return [weights[segments == slot] for slot in range(len(texts))]
+    weights, segments = (np.concatenate(column, axis=None) for column in zip(*by_block, strict=True))
+    return [weights[segments == slot] for slot in range(slots)]
 
 
-def token_edges(pooler: Pooler, texts: Sequence[Features]) -> Int[np.ndarray, "edges 2"] | None:
-    """With the texts' tokens numbered end to end."""
+def token_edges(pooler: Pooler, states: RowStates, slots: int) -> Int[np.ndarray, "edges 2"] | None:
+    """With the slots' tokens numbered end to end."""
+    if not states.layers:
+        return None
+    joined = np.concatenate(states.layers, axis=-1)
     found, start = [], 0
-    for states in (text.tokens for text in texts):
-        if states is None or (edges := pooler.token_edges(states)) is None:
+    for slot in range(slots):
+        tokens = joined[np.asarray(states.segments) == slot]
+        edges = pooler.token_edges(tokens)
+        if edges is None:
             return None
-        found.append(start + np.unique(np.sort(edges[edges[:, 0] != edges[:, 1]]), axis=0))
-        start += len(states)
+        between_two = edges[edges[:, 0] != edges[:, 1]]
+        found.append(start + np.unique(np.sort(between_two), axis=0))
+        start += len(tokens)
     return np.concatenate(found)
 
 
-def outputs_without_each_layer(
-    head: Head, batcher: Batcher, texts: Sequence[Features]
-) -> Float[np.ndarray, "layers outputs"]:
-    """`texts` are one example's."""
-
-    def without(text: Features, layer: int) -> Features:
-        means = np.array(text.layer_means)
-        means[layer] = 0 if usual is None else usual[layer]
-        return text._replace(layer_means=means)
-
-    usual, layers = head.pooler.usual_layer_means(), len(np.asarray(texts[0].layer_means))
-    return run_head(head, batcher, (without(text, layer) for layer in range(layers) for text in texts)).values
-
-
-def log_odds_lost(
-    logits: Float[np.ndarray, " classes"], changed: Float[np.ndarray, "layers classes"]
-) -> Float[np.ndarray, " layers"]:
-    every, best = np.vstack([logits, changed]).astype(np.float64), logits.argmax()
-    odds = every[:, best] - logsumexp(np.delete(every, best, axis=1), axis=1)
-    return odds[0] - odds[1:]
-
-
-def cosine_lost(
-    vector: Float[np.ndarray, " width"], changed: Float[np.ndarray, "layers width"]
-) -> Float[np.ndarray, " layers"]:
-    return 1 - changed @ vector / np.maximum(np.linalg.norm(changed, axis=1) * np.linalg.norm(vector), 1e-12)
+def outputs_without_each_layer(head: Head, states: RowStates, slots: int) -> Float[np.ndarray, "layers outputs"]:
+    """`states` are one example's. A layer's mean gives way to its training average."""
+    usual = head.pooler.usual_layer_means()
+    usual = np.zeros(np.asarray(states.layer_means).shape[1:]) if usual is None else usual
+    return np.asarray(_without_each_layer(head, states, slots, usual))
 
 
 @partial(jax.jit, static_argnames="slots")
-def _weigh(pooler: Pooler, block: Block, slots: int) -> Float[Array, "rows length"] | None:
-    return pooler.token_weights(*block, slots)
+def _weigh(pooler: Pooler, states: RowStates, slots: int) -> list[tuple[Array | None, Array]]:
+    blocks = states.as_batch(slots).blocks
+    return [(pooler.token_weights(*block, slots), jnp.asarray(block.segments)) for block in blocks]
+
+
+@partial(jax.jit, static_argnames="slots")
+def _without_each_layer(head: Head, states: RowStates, slots: int, usual: Array) -> Array:
+    batch = states.as_batch(slots)
+
+    def without(layer: Array) -> Array:
+        means = jnp.asarray(batch.layer_means, jnp.float32).at[:, layer].set(usual[layer][None])
+        return head(head.pool(batch._replace(layer_means=means), slots))[0]
+
+    return jax.lax.map(without, jnp.arange(len(usual)))

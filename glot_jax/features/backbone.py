@@ -19,6 +19,7 @@ from glot_jax.backbones.decoder_block import DecoderConfig
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.family import Family, require_setting
+from glot_jax.backbones.layers import lowered_precision
 from glot_jax.backbones.network import Network, NetworkConfig, TokenRows
 from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights, weight_bytes
 from glot_jax.data.texts import Text, as_texts, as_texts_or_pairs
@@ -49,7 +50,7 @@ class Backbone:
     tokenizer: Any = field(compare=False)
     config: NetworkConfig = field(compare=False)
     _family: Family = field(compare=False)
-    _abstract_network: nnx.Module = field(compare=False)
+    abstract_network: nnx.Module = field(compare=False)
     _tensors: dict[ParameterPath, Tensor] = field(compare=False)
 
     @classmethod
@@ -146,9 +147,9 @@ class Backbone:
     @cached_property
     def frozen_network(self) -> Any:
         """The one module that the library runs. It is never handed to users."""
-        mesh = backbone_mesh(weight_bytes(self._abstract_network))
+        mesh = backbone_mesh(weight_bytes(self.abstract_network))
         with jax.core.eval_context():  # Its first use may be under a user's `jit`.
-            return fill_weights(self._abstract_network, self._tensors, mesh)
+            return fill_weights(self.abstract_network, self._tensors, mesh)
 
     @property
     def is_loaded(self) -> bool:
@@ -166,6 +167,11 @@ class Backbone:
         except GlotError as error:
             raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
         return fill_weights(head, located, self.frozen_network.mesh)
+
+    @property
+    def numerics(self) -> str:
+        """The dtype, and any lower precision of products that the user has asked JAX for."""
+        return "-".join(filter(None, (self.dtype, lowered_precision())))
 
     def length_limit(self, max_length: int | None) -> int:
         if max_length is None:

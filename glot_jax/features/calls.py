@@ -32,6 +32,10 @@ class Shape(NamedTuple):
     def texts_per_row(self) -> int:
         return self.length // _TOKENS_PER_SLOT if self.length <= DENSE_LIMIT else _LONG_TEXTS_PER_ROW
 
+    @property
+    def slots(self) -> int:
+        return self.rows * self.texts_per_row
+
 
 class Call(NamedTuple):
     rows: TokenRows
@@ -55,15 +59,20 @@ def packed_calls(
         while waiting:
             shape, filled, waiting = _next_call(waiting, lengths, copies(mesh))
             places = place(filled, lengths, shape.length)
-            rows = token_rows(sequences, second_lengths, places, shape, shape.rows * shape.texts_per_row)
+            rows = token_rows(sequences, second_lengths, places, shape, shape.slots)
             yield Call(divide_rows(rows, mesh), places)
+
+
+def request_length(lengths: Sequence[int]) -> int:
+    """Of the one row that would hold all of these texts."""
+    return _short_row(max(sum(lengths), _TOKENS_PER_SLOT * len(lengths)))
 
 
 def call_shapes(longest: int, devices: int) -> list[Shape]:
     """All that `packed_calls` can give for sequences of up to `longest` tokens."""
     lengths = {length for needed in range(longest + 1) for length in _row_lengths(needed)}
     shapes = {Shape(rows * devices, length) for length in lengths for rows in _row_counts(length)}
-    small_requests = {Shape(devices, _request_length(tokens)) for tokens in range(DENSE_LIMIT + 1)}
+    small_requests = {Shape(devices, _short_row(tokens)) for tokens in range(DENSE_LIMIT + 1)}
     return sorted(shapes | small_requests)
 
 
@@ -72,7 +81,7 @@ def one_call(sequences: Sequence[TokenIds], second_lengths: Sequence[int], shape
     lengths = [len(ids) for ids in sequences]
     by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
     longest = max(lengths, default=0)
-    length = shape.length if shape else _request_length(max(longest, min(sum(lengths), SHORTEST_ROW)))
+    length = shape.length if shape else _short_row(max(longest, min(sum(lengths), SHORTEST_ROW)))
     if longest > length:
         raise GlotError(f"a text of {longest} tokens does not fit rows of {length}; lower max_length")
     filled, _ = _fill(by_length, lengths, Shape(len(lengths), length), len(lengths))
@@ -99,9 +108,9 @@ def token_rows(
 def _next_call(waiting: list[int], lengths: list[int], devices: int) -> tuple[Shape, list[Row], list[int]]:
     """The cheapest shape for the longest texts that wait, its rows, and the texts left over."""
     if len(waiting) <= DENSE_LIMIT // _TOKENS_PER_SLOT:
-        tokens = max(sum(lengths[text] for text in waiting), _TOKENS_PER_SLOT * len(waiting))
-        if tokens <= DENSE_LIMIT:
-            return Shape(devices, _request_length(tokens)), [waiting], []
+        length = request_length([lengths[text] for text in waiting])
+        if length <= DENSE_LIMIT:
+            return Shape(devices, length), [waiting], []
 
     def attempt(length: int) -> tuple[float, Shape, list[Row], list[int]]:
         counts = _row_counts(length)
@@ -131,7 +140,7 @@ def _fill(waiting: list[int], lengths: list[int], shape: Shape, texts_per_row: i
     return rows, waiting
 
 
-def _request_length(tokens: int) -> int:
+def _short_row(tokens: int) -> int:
     return math.ceil(round_up(tokens, steps=2) / _SMALLEST_REQUEST) * _SMALLEST_REQUEST
 
 

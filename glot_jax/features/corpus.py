@@ -1,29 +1,31 @@
-"""The states of a list of texts: from the store where it has them, else from the backbone."""
+"""A list of texts, tokenized once, and their states in the store."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int, Shaped
 
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone
-from glot_jax.features.batches import Features
 from glot_jax.features.calls import tokens_per_call
-from glot_jax.features.extraction import States, extract
-from glot_jax.features.shelf import KEY, Shelf
-from glot_jax.features.store import MEANS, ShelfLabel, check_room
+from glot_jax.features.extraction import extract
+from glot_jax.features.inventory import check_room
+from glot_jax.features.store import KEY, MEANS, StateStore, StoreLabel
 from glot_jax.features.tokenizing import TokenIds, warn_of_cut_texts
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
-# At least this much is packed together; and, for prediction, has its states in memory at once.
+# At least this much is packed together.
 _TOKENS_PER_CHUNK, _CALLS_PER_CHUNK = 32768, 4
+
+Entries = Int[np.ndarray, " entries"]
 
 
 @dataclass(frozen=True)
@@ -36,117 +38,126 @@ class Reader:
     # Whether to take the mean of every layer as well.
     means: bool = False
 
+    @property
+    def stored(self) -> list[int | str]:
+        return [*self.layers, MEANS] if self.means else [*self.layers]
+
 
 class Corpus:
     """Texts by their token ids, which is all that their states depend on besides the weights, dtype and layer.
 
     Texts with the same ids, whatever the tokenizer or length limit that made them so, share one entry.
+
+    Attributes:
+        entries: Each text's entry.
+        keys, lengths: Each entry's key in the store, and its number of tokens.
+        tokens_computed: How many tokens `store` has sent through the backbone.
     """
 
     def __init__(self, reader: Reader, texts: Sequence[Text], progress: bool | None = None) -> None:
-        self.reader, self._texts, self._progress = reader, texts, progress
-        keys, self.lengths, self._cut = self._fingerprint_texts()
-        self.keys, self._first_text, self.entries = np.unique(keys, return_index=True, return_inverse=True)
-        backbone = reader.backbone
-        kept: list[int | str] = [*reader.layers, *[MEANS] * reader.means]
-        self._labels = [ShelfLabel(backbone.name, backbone.digest, backbone.dtype, layer) for layer in kept]
-        self._shelves = [
-            Shelf(label.folder, backbone.width, jnp.dtype(backbone.dtype), self.keys) for label in self._labels
-        ]
+        self.reader = reader
         self.tokens_computed = 0
+        self._progress = progress
+        self._stores: dict[int | str, StateStore] = {}
+        self._cut = 0
+        keys = np.empty(len(texts), KEY)
+        lengths, second_lengths = np.empty((2, len(texts)), np.int32)
+        ids = [np.zeros(0, np.int32)]
+        for first in range(0, len(texts), _TEXTS_PER_TOKENIZER_CALL):
+            span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
+            tokenized = reader.backbone.token_sequences(texts[span], reader.max_length)
+            keys[span] = list(map(_key, tokenized.sequences, tokenized.second_lengths))
+            lengths[span] = list(map(len, tokenized.sequences))
+            second_lengths[span] = tokenized.second_lengths
+            ids.append(np.concatenate(tokenized.sequences))
+            self._cut += tokenized.cut
+        self.keys, first_texts, self.entries = np.unique(keys, return_index=True, return_inverse=True)
+        self.lengths = lengths[first_texts]
+        self._second_lengths = second_lengths[first_texts]
+        self._ids = np.concatenate(ids)
+        self._ends = np.cumsum(lengths, dtype=np.int64)[first_texts]
 
-    def __len__(self) -> int:
-        return len(self._texts)
-
-    def __getitem__(self, text: int) -> Features:
-        """A stored text's states."""
-        return self._join([shelf[self.entries[text]] for shelf in self._shelves])
+    def read_by(self, reader: Reader) -> "Corpus":
+        """The same texts and open stores, for a reader of other layers."""
+        other = copy(self)
+        other.reader = reader
+        return other
 
     def warn_of_cut_texts(self) -> None:
-        warn_of_cut_texts(self._cut, len(self), self.reader.max_length)
+        warn_of_cut_texts(self._cut, len(self.entries), self.reader.max_length)
+
+    def sequences(self, entries: Entries) -> tuple[list[TokenIds], list[int]]:
+        """Their token ids, and how many of each one's last tokens are a pair's second text."""
+        spans = zip(self._ends[entries].tolist(), self.lengths[entries].tolist(), strict=True)
+        return [self._ids[end - length : end] for end, length in spans], self._second_lengths[entries].tolist()
+
+    def chunks(self, entries: Entries) -> list[Entries]:
+        """Runs of entries to pack together."""
+        size = max(_TOKENS_PER_CHUNK, _CALLS_PER_CHUNK * tokens_per_call() * jax.local_device_count())
+        chunk_numbers = np.cumsum(self.lengths[entries].clip(min=1), dtype=np.int64) // size
+        return np.split(entries, np.flatnonzero(np.diff(chunk_numbers)) + 1) if len(entries) else []
+
+    def stored_states(self, layer: int | str, entries: Entries) -> list[Shaped[np.ndarray, "tokens width"]]:
+        """Views of the store's file. For `MEANS`, each has a row for every layer."""
+        store = self._store(layer)
+        return [store[entry] for entry in entries]
+
+    def is_stored(self, entries: Entries) -> Bool[np.ndarray, " entries"]:
+        return np.all([self._store(layer).present[entries] for layer in self.reader.stored], axis=0)
+
+    def stored_bytes(self, layer: int | str) -> Int[np.ndarray, " entries"]:
+        backbone = self.reader.backbone
+        rows = np.full(len(self.keys), backbone.depth + 1) if layer == MEANS else self.lengths
+        return rows.astype(np.int64) * backbone.width * jnp.dtype(backbone.dtype).itemsize
 
     def store(self) -> None:
         """Computes the states that the store lacks, and writes them as they come. Each host takes a share."""
-        if len(waiting := self._missing(np.sort(self._first_text))):
-            check_room(self._bytes_lacking())
-            self._write(waiting[is_ours(self.entries[waiting])])
+        waiting = self._missing(np.arange(len(self.keys)))
+        if len(waiting):
+            lacking = (self.stored_bytes(layer)[~self._store(layer).present] for layer in self.reader.stored)
+            check_room(sum(int(sizes.sum()) for sizes in lacking))
+            self._write(waiting[is_ours(waiting)])
         wait_for_hosts()
-        for shelf in self._shelves:
-            shelf.refresh()
+        self._refresh()
         if len(self._missing(waiting)):
             raise GlotError(
                 "the state store was cleared during the extraction, or the hosts do not share GLOT_CACHE; run it again"
             )
 
-    def stream(self) -> Iterator[Features]:
-        """Every text's states in order, leaving the store as it is."""
-        with progress_bar("Reading texts", len(self), self._progress) as advance:
-            for chunk in self._chunks(np.arange(len(self))):
-                computed: dict[int, Features] = {}
-                for finished in self._compute(self._missing(np.unique(self._first_text[self.entries[chunk]]))):
-                    computed |= {self.entries[text]: self._join(layers) for text, layers in finished.items()}
-                for text, entry in zip(chunk, self.entries[chunk], strict=True):
-                    yield computed[entry] if entry in computed else self[text]
-                advance(len(chunk))
-
-    def _write(self, waiting: Int[np.ndarray, " texts"]) -> None:
-        for label in self._labels:
-            label.write()
+    def _write(self, waiting: Entries) -> None:
+        for layer in self.reader.stored:
+            self._store(layer).create()
         with progress_bar("Extracting states", len(waiting), self._progress) as advance:
-            for chunk in self._chunks(waiting):
-                for shelf in self._shelves:
-                    shelf.refresh()
+            for chunk in self.chunks(waiting):
+                self._refresh()
                 missing = self._missing(chunk)
                 advance(len(chunk) - len(missing))
-                for finished in self._compute(missing):
-                    for number, shelf in enumerate(self._shelves):
-                        shelf.add({self.entries[text]: layers[number] for text, layers in finished.items()})
+                if not len(missing):
+                    continue
+                sequences, second_lengths = self.sequences(missing)
+                self.tokens_computed += sum(map(len, sequences))
+                backbone = self.reader.backbone
+                averaged = range(backbone.depth + 1) if self.reader.means else ()
+                for finished in extract(
+                    backbone.frozen_network, sequences, self.reader.layers, averaged, second_lengths
+                ):
+                    for number, layer in enumerate(self.reader.stored):
+                        self._store(layer).add({missing[text]: arrays[number] for text, arrays in finished.items()})
                     advance(len(finished))
 
-    def _fingerprint_texts(self) -> tuple[np.ndarray, Int[np.ndarray, " texts"], int]:
-        keys, lengths, cut = np.empty(len(self), KEY), np.empty(len(self), np.int32), 0
-        for first in range(0, len(self), _TEXTS_PER_TOKENIZER_CALL):
-            span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
-            sequences, second_lengths, newly_cut = self.reader.backbone.token_sequences(
-                self._texts[span], self.reader.max_length
-            )
-            keys[span] = list(map(_key, sequences, second_lengths))
-            lengths[span] = [len(ids) for ids in sequences]
-            cut += newly_cut
-        return keys, lengths, cut
+    def _store(self, layer: int | str) -> StateStore:
+        if layer not in self._stores:
+            backbone = self.reader.backbone
+            label = StoreLabel(backbone.name, backbone.digest, backbone.numerics, layer)
+            self._stores[layer] = StateStore(label, backbone.width, jnp.dtype(backbone.dtype), self.keys)
+        return self._stores[layer]
 
-    def _bytes_lacking(self) -> int:
-        backbone, lengths = self.reader.backbone, self.lengths[self._first_text]
-        rows = (
-            np.where(shelf.present, 0, backbone.depth + 1 if label.layer == MEANS else lengths).sum(dtype=np.int64)
-            for label, shelf in zip(self._labels, self._shelves, strict=True)
-        )
-        return int(sum(rows)) * backbone.width * jnp.dtype(backbone.dtype).itemsize
+    def _refresh(self) -> None:
+        for layer in self.reader.stored:
+            self._store(layer).refresh()
 
-    def _missing(self, texts: Int[np.ndarray, " texts"]) -> Int[np.ndarray, " missing"]:
-        return texts[~np.all([shelf.present[self.entries[texts]] for shelf in self._shelves], axis=0)]
-
-    def _chunks(self, texts: Int[np.ndarray, " texts"]) -> list[Int[np.ndarray, " chunk"]]:
-        size = max(_TOKENS_PER_CHUNK, _CALLS_PER_CHUNK * tokens_per_call() * jax.local_device_count())
-        chunk_numbers = np.cumsum(self.lengths[texts].clip(min=1), dtype=np.int64) // size
-        return np.split(texts, np.flatnonzero(np.diff(chunk_numbers)) + 1) if len(texts) else []
-
-    def _compute(self, texts: Int[np.ndarray, " texts"]) -> Iterator[dict[int, list[States]]]:
-        if not len(texts):
-            return
-        backbone = self.reader.backbone
-        sequences, second_lengths, _ = backbone.token_sequences(
-            [self._texts[text] for text in texts], self.reader.max_length
-        )
-        self.tokens_computed += sum(map(len, sequences))
-        averaged = range(backbone.depth + 1) if self.reader.means else ()
-        for finished in extract(backbone.frozen_network, sequences, self.reader.layers, averaged, second_lengths):
-            yield {texts[index]: layers for index, layers in finished.items()}
-
-    def _join(self, arrays: list[States]) -> Features:
-        """From one array for each shelf."""
-        layers, means = arrays[: len(self.reader.layers)], arrays[-1] if self.reader.means else None
-        return Features(np.concatenate(layers, axis=1) if len(layers) > 1 else next(iter(layers), None), means)
+    def _missing(self, entries: Entries) -> Entries:
+        return entries[~self.is_stored(entries)]
 
 
 def _key(ids: TokenIds, second_length: int) -> bytes:

@@ -1,6 +1,5 @@
 """Lays texts of many lengths into rows of one length. Rows come in few shapes, since each shape is compiled."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,32 +23,27 @@ def row_cost(length: int) -> int:
     return length * (_QUADRATIC_LENGTH + length)
 
 
-def pack(lengths: Sequence[int], row_length: int) -> list[Row]:
-    """Each row's texts, as indices into `lengths`. A row takes the longest text that fits until none does."""
-    waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
-    sizes = [lengths[text] for text in waiting]
-    if sizes and sizes[-1] > row_length:
-        raise ValueError(f"a text of {sizes[-1]} tokens does not fit a row of {row_length}")
-    rows = []
-    while waiting:
-        row, room = [], row_length
-        while fitting := bisect_right(sizes, room):
-            room -= sizes.pop(fitting - 1)
-            row.append(waiting.pop(fitting - 1))
-        rows.append(row)
-    return rows
+def first_fit(
+    lengths: Int[np.ndarray, "batches texts"], row_length: int
+) -> tuple[Int[np.ndarray, "batches texts"], Int[np.ndarray, " batches"]]:
+    """Packs all batches at once: from the longest down, each text goes into the first row with room for it.
 
-
-def choose_row_length(batches: Sequence[Sequence[int]], longest: int) -> int:
-    """The cheapest row length for batches of these lengths: longer rows hold less padding, but cost more a token."""
-
-    def cost(length: int) -> int:
-        return sum(len(pack(lengths, length)) for lengths in batches) * row_cost(length)
-
-    candidates = [round_up(max(SHORTEST_ROW, longest), steps=2)]
-    for _ in range(2):
-        candidates.append(round_up(candidates[-1] + 1, steps=2))
-    return min(candidates, key=cost)
+    Gives where each text starts once the rows are laid end to end, and how many rows each batch takes. A batch with a
+    text longer than a row gets no valid answer.
+    """
+    batches = np.arange(len(lengths))
+    order = np.argsort(-lengths, axis=1, kind="stable")
+    sizes = np.take_along_axis(lengths, order, axis=1)
+    # First fit leaves at most one row that is half empty.
+    most_rows = 2 * int(sizes.sum(1).max()) // row_length + 1
+    used = np.zeros((len(lengths), most_rows), np.int32)
+    starts = np.zeros_like(sizes)
+    for rank, size in enumerate(sizes.T):
+        row = (used <= row_length - size[:, None]).argmax(1)
+        starts[:, rank] = row * row_length + used[batches, row]
+        used[batches, row] += size
+    np.put_along_axis(starts, order, starts.copy(), axis=1)
+    return starts, np.count_nonzero(used, axis=1).clip(min=1)
 
 
 def place(rows: Sequence[Row], lengths: Sequence[int], row_length: int) -> dict[int, slice]:

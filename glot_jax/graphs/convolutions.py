@@ -3,6 +3,7 @@
 Each takes the graph as it is and adds no self loops. None uses batch statistics.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -63,8 +64,20 @@ class GIN(nnx.Module):
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
         # The first linear map commutes with the sum, and taking it first makes the messages narrower.
-        z = project(nodes, self.kernel[...])
-        h = _add_bias((1 + self.epsilon[...]) * z + edges_of(graph, nodes).gather(z, 1.0), self.bias[...])
+        return self._finish(self._sum(project(nodes, self.kernel[...]), graph))
+
+    def first_nodes(
+        self, nodes: Float[Array, "nodes texts inputs"], graph: Graph, count: int
+    ) -> Float[Array, "count texts out"]:
+        """For texts that share a graph, the outputs of its first nodes. Summing first spares the others the map."""
+        summed = self._sum(nodes.reshape(len(nodes), -1), graph).reshape(nodes.shape)
+        return self._finish(project(summed[:count], self.kernel[...]))
+
+    def _sum(self, nodes: Array, graph: Graph) -> Array:
+        return (1 + self.epsilon[...]) * nodes + edges_of(graph, nodes).gather(nodes, 1.0)
+
+    def _finish(self, projected: Array) -> Array:
+        h = _add_bias(projected, self.bias[...])
         for linear in self.later:
             h = linear(jax.nn.relu(h))
         return h
@@ -72,6 +85,7 @@ class GIN(nnx.Module):
 
 def project(nodes: ArrayLike, kernel: Array) -> Array:
     """`nodes @ kernel` as one two-dimensional product, whose gradient XLA computes without transposed copies."""
+    chex.assert_axis_dimension(nodes, -1, kernel.shape[0])
     shape = jnp.shape(nodes)
     return (jnp.reshape(nodes, (-1, shape[-1])) @ kernel).reshape(*shape[:-1], kernel.shape[1])
 

@@ -1,4 +1,4 @@
-"""The few operations that message passing needs, on both forms of a graph."""
+"""The few operations that message passing needs, on each form of a graph."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -8,10 +8,32 @@ import jax.numpy as jnp
 import jraph
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-# In a mask, entry [i, j] says that node i receives from node j.
-Graph: TypeAlias = jraph.GraphsTuple | Bool[ArrayLike, "*rows nodes nodes"]
-
 _EDGES_AT_ONCE = 65536
+
+
+class SelfLoops(NamedTuple):
+    """The graph in which each node receives from itself alone. A value for each edge is then one for each node."""
+
+    nodes: tuple[int, ...]
+
+    def at_receivers(self, values: Array) -> Array:
+        return values
+
+    def at_senders(self, values: Array) -> Array:
+        return values
+
+    def in_degrees(self) -> Array:
+        return jnp.ones(self.nodes)
+
+    def softmax(self, logits: Array) -> Array:
+        return jnp.ones(self.nodes)
+
+    def gather(self, nodes: Array, weights: Array | float) -> Array:
+        return jnp.broadcast_to(weights, self.nodes)[..., None] * nodes
+
+
+# In a mask, entry [i, j] says that node i receives from node j.
+Graph: TypeAlias = jraph.GraphsTuple | SelfLoops | Bool[ArrayLike, "*rows nodes nodes"]
 
 
 class DenseEdges(NamedTuple):
@@ -58,7 +80,8 @@ class ListedEdges(NamedTuple):
         def send(senders: Array, receivers: Array, weights: Array | float) -> Array:
             return jraph.segment_sum(jnp.reshape(weights, (-1, 1)) * nodes[senders], receivers, self.nodes)
 
-        if (edges := len(self.senders)) <= _EDGES_AT_ONCE:
+        edges = len(self.senders)
+        if edges <= _EDGES_AT_ONCE:
             return send(self.senders, self.receivers, weights)
         # A message for every edge would take gigabytes. They go in runs, and the gradient computes them again.
         whole = (self.senders, self.receivers, jnp.broadcast_to(weights, edges))
@@ -67,12 +90,14 @@ class ListedEdges(NamedTuple):
         return jax.lax.scan(add_run, jnp.zeros(nodes.shape, jnp.result_type(nodes, weights)), runs)[0]
 
 
-def edges_of(graph: Graph, nodes: Float[ArrayLike, "*rows nodes width"]) -> DenseEdges | ListedEdges:
+def edges_of(graph: Graph, nodes: Float[ArrayLike, "*rows nodes width"]) -> DenseEdges | ListedEdges | SelfLoops:
     shape = jnp.shape(nodes)
+    if isinstance(graph, SelfLoops):
+        return graph
     if isinstance(graph, jraph.GraphsTuple):
         chex.assert_rank(nodes, 2)
         return ListedEdges(jnp.asarray(graph.senders), jnp.asarray(graph.receivers), shape[0])
-    chex.assert_axis_dimension(graph, -1, shape[-2])
+    chex.assert_shape(graph, (..., shape[-2], shape[-2]))
     return DenseEdges(jnp.asarray(graph))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import jraph
@@ -43,6 +44,7 @@ def token_mask(
     """
     joined = cosines(states) > tau
     if segments is not None:
+        chex.assert_shape(segments, jnp.shape(states)[:-1])
         joined &= token_pairs(segments)
     return joined | _self_loops(joined)
 
@@ -64,7 +66,10 @@ def token_graph(
     [0, 1, 1, 0, 2]
     """
     states = jnp.asarray(states)
+    chex.assert_rank(states, 2)
     tokens = len(states)
+    if segments is not None:
+        chex.assert_shape(segments, (tokens,))
     neighbours = tokens if max_neighbours is None else min(max_neighbours, tokens)
 
     def closest(receivers: Array, to_others: Array) -> Sequence[Array]:
@@ -97,10 +102,12 @@ def tau_for_density(batches: Sequence[tuple[ArrayLike, ArrayLike]], density: flo
 
     Where rows are long, the pairs of every nth token stand for all.
     """
+    if density == 0:
+        return 1.0
     stride = math.ceil(max(jnp.shape(segments)[1] for _, segments in batches) / DENSE_LIMIT)
     found = (np.asarray(_sampled_cosines(states, segments, stride)) for states, segments in batches)
     values = np.concatenate([pairs[pairs > -np.inf] for pairs in found])
-    if density == 0 or not len(values):
+    if not len(values):
         return 1.0
     return -1.0 if density == 1 else float(np.quantile(values, 1 - density))
 

@@ -13,8 +13,8 @@ from mteb.models.abs_encoder import AbsEncoder
 from mteb.models.model_meta import ModelMeta, ScoringFunction
 
 from glot_jax.errors import GlotError
-from glot_jax.models.parts import named_arrays
 from glot_jax.models.pipeline import Pipeline
+from glot_jax.models.saving import describe_pipeline, named_arrays
 from glot_jax.models.sentence_encoder import SentenceEncoder
 
 __all__ = ["MtebEncoder"]
@@ -29,12 +29,13 @@ class MtebEncoder(AbsEncoder):
     def __init__(self, encoder: SentenceEncoder) -> None:
         if not isinstance(encoder, SentenceEncoder):
             raise GlotError(f"MTEB needs a SentenceEncoder; got {encoder!r:.60}")
-        self._pipeline, self._progress = (pipeline := encoder._ready()), encoder.progress
+        self._pipeline = pipeline = encoder.pipeline_
+        self._progress = encoder.progress
         self.mteb_model_meta = ModelMeta.create_empty(
             {
                 "name": f"glot_jax/{Path(pipeline.reader.backbone.name).name}-{pipeline.pooler.name}",
                 "revision": _revision(pipeline),
-                "embed_dim": pipeline.head.top.output_width,
+                "embed_dim": pipeline.head.output.output_width,
                 "max_tokens": pipeline.reader.max_length,
                 "similarity_fn_name": ScoringFunction.COSINE,
             }
@@ -42,9 +43,9 @@ class MtebEncoder(AbsEncoder):
 
     def encode(self, inputs: Iterable[Mapping[str, Any]], **task: Any) -> Float[np.ndarray, "texts width"]:
         """Every task and prompt type is encoded alike. MTEB's batches are joined, so that they can be packed."""
-        return self._pipeline.read([text for batch in inputs for text in batch["text"]], self._progress)
+        return self._pipeline.outputs([text for batch in inputs for text in batch["text"]], self._progress)
 
 
 def _revision(pipeline: Pipeline) -> str:
-    description = json.dumps(pipeline.describe(), sort_keys=True, default=str).encode()
+    description = json.dumps(describe_pipeline(pipeline), sort_keys=True, default=str).encode()
     return hashlib.sha256(description + safetensors.numpy.save(named_arrays(pipeline.head))).hexdigest()[:40]

@@ -1,27 +1,28 @@
 """A classifier of texts, or of pairs of texts, on a frozen backbone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 
-from glot_jax.data.labels import ClassWeight, as_labels, class_numbers, class_weights, find_classes
+from glot_jax.data.labels import ClassWeight
 from glot_jax.data.reading import inputs_of, labelled_rows
-from glot_jax.data.texts import Text, as_texts_or_pairs
-from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.data.texts import Text
+from glot_jax.errors import GlotError, check_integer
 from glot_jax.explaining.explanation import Explanation
+from glot_jax.features.backbone import BackboneLike
 from glot_jax.models.estimator import Folder, HeadEstimator
-from glot_jax.models.parts import BackboneLike
+from glot_jax.models.explanations import explain
+from glot_jax.models.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
-from glot_jax.training.loop import Run
-from glot_jax.training.metrics import classification_metrics
-from glot_jax.training.objectives import Classification, Examples
+from glot_jax.tasks.base import Rows, TaskSettings
+from glot_jax.tasks.classification import Classification
+from glot_jax.tasks.split import few_shot
 from glot_jax.training.settings import Training
-from glot_jax.training.split import few_shot, group_numbers, hold_out
-from glot_jax.training.tops import PAIR_PARTS
+from glot_jax.training.trainer import Callback
 
 Inputs = Iterable[str] | Iterable[Sequence[str]]
 Validation = tuple[Inputs, Iterable[Any]]
@@ -44,11 +45,10 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
 
     Attributes:
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
+        model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
         report_: The rows and epochs used, and what the pooler reports: for GLOT, τ and the graph's density.
     """
-
-    _kind = "TextClassifier"
 
     def __init__(
         self,
@@ -80,109 +80,74 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         *,
         validation: Validation | None = None,
         checkpoints: Folder | None = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Stores the texts' states and trains the head on them.
 
-        The epoch is chosen on `validation`, which holds texts and their labels, or else on rows held out of `texts`.
-        With a `checkpoints` folder, the same call resumes an interrupted run. A `Dataset` or `DataFrame` with the usual
-        column names needs no `labels`.
+        Args:
+            texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
+            labels: One for each: strings, whole numbers or booleans.
+            validation: (texts, labels) to choose the epoch on; by default rows are held out of `texts`.
+            checkpoints: A folder, with which the same call resumes an interrupted run.
+            callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`.
         """
-        run, classes = self._prepare(*labelled_rows(texts, labels), validation)
-        weight = self.class_weight
-        self._fit(
-            run,
-            checkpoints,
-            classes=classes.tolist(),
-            pairs=cast(Classification, run.objective).pairs,
-            class_weight=[list(pair) for pair in weight.items()] if isinstance(weight, Mapping) else weight,
-            shots=self.shots,
-        )
-        self.classes_ = classes
-        return self
+        _, seed = self._checked_settings()
+        rows = Classification.listed(Rows(*labelled_rows(texts, labels)))
+        if self.shots is not None:
+            check_integer("shots", self.shots, 1)
+            rows = rows.take(few_shot(np.array(rows.targets), self.shots, seed))
+        task = Classification.for_rows(rows, TaskSettings(pairs=self.pairs, class_weight=self.class_weight))
+        extra = None
+        if validation is not None:
+            extra = task.checked(Rows(validation[0], validation[1]))
+            if not extra.inputs:
+                raise GlotError("validation holds no texts")
+        return self._adopt(replace(self._train(task, rows, extra, checkpoints, callback), shots=self.shots))
 
     def predict(self, texts: Inputs) -> np.ndarray:
         best = self._logits(texts).argmax(1)
         return self.classes_[best]
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
-        return softmax(self._logits(texts).astype(np.float64), axis=1)
+        return self._task.probabilities(self._logits(texts))
 
     def encode(self, texts: Inputs) -> Float[np.ndarray, "texts width"]:
         """The pooled vectors that the classifier reads. A pair whose texts are read apart gives [z_a; z_b]."""
-        vectors = self._ready().read(self._inputs(texts), self.progress, vectors=True)
-        return vectors.reshape(-1, 2 * vectors.shape[1]) if self._record["pairs"] in PAIR_PARTS else vectors
+        vectors = self.pipeline_.vectors(self._backbone_inputs(texts), self.progress)
+        return vectors.reshape(-1, self._task.inputs_per_output * vectors.shape[1])
 
     def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
         """Accuracy, F1 (of the second class where there are two, else macro-averaged) and MCC."""
-        self._ready()
-        texts, labels = labelled_rows(texts, labels, self._record["pairs"] is not None)
-        if not (rows := as_texts_or_pairs(texts)):
+        task = self._task
+        rows = task.checked(Rows(*labelled_rows(texts, labels, task.predicts_pairs)))
+        if not rows.inputs:
             raise GlotError("there are no texts to evaluate on")
-        truth = class_numbers(as_labels(labels, len(rows)), self.classes_)
-        return classification_metrics(truth, self._logits(rows).argmax(1), len(self.classes_))
+        return task.metrics(self._logits(rows.inputs).argmax(1), task.truth(rows))
 
     def explain(self, text: str | Sequence[str]) -> Explanation:
         """Why this text, or pair, gets its label. Print it, plot it, or let a notebook show it."""
-        return self._ready().explain(self._inputs([text]), self.classes_)
+        return explain(self.pipeline_, self._backbone_inputs([text]))
 
     def keep_states(self, texts: Inputs) -> int:
         """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
-        return self._ready().store(self._inputs(texts), self.progress)
+        return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
 
-    def _prepare(
-        self, texts: Inputs, labels: Iterable[Any], validation: Validation | None = None
-    ) -> tuple[Run, np.ndarray]:
-        """Checks all input before any long work, and returns the run to make and its classes."""
-        training, seed = self._checked_settings()
-        check_choice("pairs", self.pairs, ("joint", *PAIR_PARTS))
-        rows = as_texts_or_pairs(texts)
-        labels = as_labels(labels, len(rows))
-        classes = find_classes(labels)
-        targets, pairs = class_numbers(labels, classes), None if isinstance(rows[0], str) else self.pairs
-        if self.shots is not None:
-            check_integer("shots", self.shots, 1)
-            chosen = few_shot(targets, self.shots, seed)
-            rows, targets = [rows[row] for row in chosen], targets[chosen]
-        weights, given = class_weights(self.class_weight, classes, targets), len(rows)
-        inputs = as_backbone_inputs(rows, pairs)
-        if validation is not None:
-            if not (extra := as_texts_or_pairs(validation[0])):
-                raise GlotError("validation holds no texts")
-            inputs += as_backbone_inputs(extra, pairs)
-            targets = np.concatenate([targets, class_numbers(as_labels(validation[1], len(extra)), classes)])
+    @property
+    def _task(self) -> Classification:
+        return cast(Classification, self.pipeline_.task)
 
-        corpus = self._corpus(inputs)
-        examples = Examples(np.arange(len(inputs)).reshape(len(targets), -1), targets, weights[targets])
-        if validation is None:
-            # Pairs are told apart by their texts, so that every way of reading them holds out the same rows.
-            groups = corpus.entries if pairs is None else group_numbers(map(frozenset, rows))
-            train, held_out = hold_out(targets, groups, training.held_out, seed)
-        else:
-            train, held_out = np.split(np.arange(len(targets)), [given])
-        return self._run(corpus, Classification(len(classes), pairs), examples[train], examples[held_out]), classes
-
-    def _inputs(self, texts: Any) -> list[Text]:
-        pairs = self._record["pairs"]
-        return as_backbone_inputs(as_texts_or_pairs(inputs_of(texts, pairs is not None)), pairs)
+    def _backbone_inputs(self, texts: Any) -> list[Text]:
+        task = self._task
+        return task.backbone_inputs(task.checked_inputs(inputs_of(texts, task.predicts_pairs)))
 
     def _logits(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
-        return self._ready().read(self._inputs(texts), self.progress)
+        return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self.classes_ = cast(Classification, fitted.pipeline.task).classes
+        return super()._adopt(fitted)
 
     @classmethod
-    def _restore(cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], backbone: BackboneLike | None) -> Self:
-        weight, pairs = saved["class_weight"], saved["pairs"]
-        settings = {"class_weight": dict(weight) if isinstance(weight, list) else weight, "shots": saved["shots"]}
-        top = Classification(len(saved["classes"]), pairs).top
-        model = cls._reopen(saved, arrays, backbone, top, **settings, **({"pairs": pairs} if pairs else {}))
-        model.classes_ = np.array(saved["classes"])
-        return model
-
-
-def as_backbone_inputs(rows: Sequence[Text], pairs: str | None) -> list[Text]:
-    """What the backbone reads, for a model that takes pairs in this way, or none."""
-    if rows and isinstance(rows[0], str) != (pairs is None):
-        kinds = ("single texts", "pairs of texts")
-        raise GlotError(
-            f"the classifier is trained on {kinds[pairs is not None]}, but these are {kinds[pairs is None]}"
-        )
-    return [text for pair in rows for text in pair] if pairs in PAIR_PARTS else list(rows)
+    def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
+        task = cast(Classification, fitted.pipeline.task)
+        return {"class_weight": task.class_weight, "pairs": task.pairs or "joint", "shots": fitted.shots}

@@ -3,42 +3,72 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import numpy as np
+from flax import nnx
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from glot_jax.backbones.network import TokenRows
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import on_first_host
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.features.corpus import Corpus
-from glot_jax.models import parts
+from glot_jax.features.backbone import BackboneLike, as_backbone
+from glot_jax.heads.model import Model
+from glot_jax.models.exporting import export_model
 from glot_jax.models.folder import write_folder
 from glot_jax.models.hub import push_folder
 from glot_jax.models.pipeline import Pipeline, reader_for, warn_of_capped_tokens
+from glot_jax.models.saving import Fitted, named_arrays
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.training.heads import MakeTop
-from glot_jax.training.loop import Run
-from glot_jax.training.objectives import Examples, Objective
-from glot_jax.training.search import fit_best
+from glot_jax.tasks.base import Rows, Task, TaskSettings
+from glot_jax.training.problem import Problem
+from glot_jax.training.runs import Run
 from glot_jax.training.settings import Training
+from glot_jax.training.trainer import Callback, Trained, Trainer, checked_metric
 
 Folder = str | os.PathLike[str]
 
 
 class HeadEstimator(BaseEstimator):
-    # Its name in a saved model.
-    _kind: ClassVar[str]
-
-    backbone: parts.BackboneLike
+    backbone: BackboneLike
     pooler: str | PoolerConfig
     training: Training | None
     max_length: int | None
     random_state: int
     progress: bool | None
+
+    @property
+    def model_(self) -> Model:
+        """The backbone and the head as one Flax NNX module: `model_(tokenize(texts))` gives logits or vectors.
+
+        Each use of this property gives a new module on the same arrays, so training one changes nothing here.
+        """
+        return nnx.clone(self.pipeline_.model)
+
+    def tokenize(self, texts: Any, *, shape: tuple[int, int] | None = None) -> TokenRows:
+        """Packs texts or pairs for `model_`, cut as in `fit`. A pair that is read apart takes two slots.
+
+        Args:
+            shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
+        """
+        reader = self.pipeline_.reader
+        return reader.backbone.tokenize(self._backbone_inputs(texts), max_length=reader.max_length, shape=shape)
+
+    def warm_up(self) -> Self:
+        """Loads the backbone and compiles every shape that a request can need, so that none has to wait for that."""
+        self.pipeline_.warm_up()
+        return self
+
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Writes the backbone and the head as one StableHLO file, for `jax.export.deserialize`.
+
+        It takes a tokenizer's padded `input_ids` and `attention_mask`, and for pairs read as one input its
+        `token_type_ids`. It returns a classifier's probabilities, or a sentence encoder's vectors.
+        """
+        on_first_host(export_model, self.pipeline_, Path(file).expanduser())
 
     def save(self, folder: Folder) -> None:
         """Writes the head, and a pin of the backbone, for `glot_jax.load`. A failure leaves an older model whole."""
@@ -66,66 +96,85 @@ class HeadEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
         return tags
 
-    def _write(self, folder: Path) -> None:
-        pipeline = self._ready()
-        description = {"kind": self._kind, **pipeline.describe(), **self._describe()}
-        write_folder(folder, description, parts.named_arrays(pipeline.head))
+    # These two serve the rest of the library, and may change.
 
-    def _ready(self) -> Pipeline:
+    @property
+    def pipeline_(self) -> Pipeline:
+        return self._ready().pipeline
+
+    @classmethod
+    def from_fitted(cls, fitted: Fitted) -> Self:
+        reader = fitted.pipeline.reader
+        shared = {"training": fitted.training, "max_length": reader.max_length, "random_state": fitted.random_state}
+        estimator: Self = cls(reader.backbone, fitted.pipeline.pooler, **shared, **cls._own_settings(fitted))
+        return estimator._adopt(fitted)
+
+    @classmethod
+    def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _backbone_inputs(self, texts: Any) -> Sequence[Text]:
+        raise NotImplementedError
+
+    def _ready(self) -> Fitted:
         check_is_fitted(self)
-        return self._pipeline
+        return self._fitted
 
-    def _describe(self) -> dict[str, Any]:
-        """All that is saved besides the pipeline."""
-        return self._record
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._fitted = fitted
+        self.history_ = fitted.history
+        self.report_ = fitted.report
+        return self
+
+    def _write(self, folder: Path) -> None:
+        fitted = self._ready()
+        write_folder(folder, fitted.describe(), named_arrays(fitted.pipeline.head))
 
     def _checked_settings(self) -> tuple[Training, int]:
         as_config(self.pooler)
-        if not isinstance(training := self.training or Training(), Training):
-            raise GlotError(f"training must be a Training; got {training!r:.60}")
-        check_integer("random_state", self.random_state, 0, 2**32 - 1)
-        return training, int(self.random_state)
+        return checked_settings(self.training, self.random_state)
 
-    def _corpus(self, texts: Sequence[Text]) -> Corpus:
-        reader = reader_for(parts.as_backbone(self.backbone), as_config(self.pooler), self.max_length)
-        return Corpus(reader, texts, self.progress)
-
-    def _run(self, corpus: Corpus, objective: Objective, train: Examples, held_out: Examples) -> Run:
+    def _train(
+        self, task: Task, rows: Rows, validation: Rows | None, checkpoints: Folder | None, callback: Callback | None
+    ) -> Fitted:
+        """From checked rows. Of a pooler's candidates, such as one for each layer, the best is kept."""
         training, seed = self._checked_settings()
-        check_choice("metric", training.metric, ("loss", "score", *objective.metric_names))
-        if training.metric == "score":
-            training = replace(training, metric=objective.metric_names[0])
-        return Run(corpus, as_config(self.pooler), objective, train, held_out, training, seed, self.progress)
+        checked_metric(training, task.epoch_metrics)
+        if callback is not None and not callable(callback):
+            raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
+        config = as_config(self.pooler)
+        reader = reader_for(as_backbone(self.backbone), config, self.max_length)
+        problem = Problem.from_rows(reader, task, rows, validation, training.held_out, seed, self.progress)
+        problem.corpus.warn_of_cut_texts()
+        problem.corpus.store()
+        trainer = Trainer(problem, training, self.progress)
+        runs = [Run(candidate, seed) for candidate in config.candidates(reader.backbone.depth)]
+        results = trainer.fit(runs, None if checkpoints is None else Path(checkpoints), callback)
+        return as_fitted(trainer, trainer.best_of(results), training)
 
-    def _fit(self, run: Run, checkpoints: Folder | None, **own: Any) -> None:
-        """`own` is what a subclass needs saved."""
-        run.corpus.warn_of_cut_texts()
-        run.corpus.store()
-        pooler, (head, self.history_, self.report_) = fit_best(run, None if checkpoints is None else Path(checkpoints))
-        self._pipeline = Pipeline(run.corpus.reader, pooler, head)
-        settings = {"training": asdict(self.training or Training()), "random_state": run.seed}
-        self._record = {**own, **settings, "report": self.report_, "history": self.history_}
-        warn_of_capped_tokens(self.report_["pooler"])
 
-    @classmethod
-    def _reopen(
-        cls,
-        saved: dict[str, Any],
-        arrays: dict[str, np.ndarray],
-        backbone: parts.BackboneLike | None,
-        top: MakeTop,
-        **own_settings: Any,
-    ) -> Self:
-        pipeline = Pipeline.restore(saved, arrays, backbone, top)
-        shared = {"training": Training(**saved["training"]), "random_state": saved["random_state"]}
-        reader = pipeline.reader
-        model = cls(reader.backbone, pipeline.pooler, max_length=reader.max_length, **shared, **own_settings)
-        model._pipeline, model.history_, model.report_ = pipeline, saved["history"], saved["report"]
-        model._record = {name: value for name, value in saved.items() if name not in {"kind", *pipeline.describe()}}
-        return model
+def checked_settings(training: Training | None, random_state: int) -> tuple[Training, int]:
+    training = training or Training()
+    if not isinstance(training, Training):
+        raise GlotError(f"training must be a Training; got {training!r:.60}")
+    check_integer("random_state", random_state, 0, 2**32 - 1)
+    return training, int(random_state)
+
+
+def task_settings(training: Training, **own: Any) -> TaskSettings:
+    shared = {name: getattr(training, name) for name in ("lowest_cosine", "temperature", "batch_size")}
+    return TaskSettings(**shared, **own)
+
+
+def as_fitted(trainer: Trainer, trained: Trained, training: Training) -> Fitted:
+    report = trained.report | {"pooler": trainer.calibration.report(trained.head.pooler)}
+    warn_of_capped_tokens(report["pooler"])
+    pipeline = Pipeline(trainer.problem.corpus.reader, trained.run.pooler, trainer.problem.task, trained.head)
+    return Fitted(pipeline, training, trained.run.seed, report, trained.history)
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from glot_jax import __version__
 from glot_jax.data.files import write_whole
 from glot_jax.errors import GlotError
 from glot_jax.models.card import MARK, model_card
+from glot_jax.version import __version__
 
 FORMAT = 1
 

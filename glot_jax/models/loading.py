@@ -3,16 +3,22 @@
 import os
 
 from glot_jax.errors import GlotError
+from glot_jax.features.backbone import BackboneLike
 from glot_jax.models.classifier import TextClassifier
 from glot_jax.models.folder import damaged, read_folder
 from glot_jax.models.hub import find_saved_model
-from glot_jax.models.parts import BackboneLike
+from glot_jax.models.saving import Fitted
 from glot_jax.models.sentence_encoder import SentenceEncoder
+from glot_jax.tasks.base import Task
+from glot_jax.tasks.classification import Classification
+from glot_jax.tasks.embedding import Embedding
 
-_KINDS: dict[str, type[TextClassifier | SentenceEncoder]] = {
+# By `Task.estimator`, which is also a saved model's kind.
+ESTIMATORS: dict[str, type[TextClassifier | SentenceEncoder]] = {
     "TextClassifier": TextClassifier,
     "SentenceEncoder": SentenceEncoder,
 }
+_SAVED_TASKS: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Embedding)}
 
 
 def load(
@@ -25,9 +31,10 @@ def load(
     path = find_saved_model(os.fspath(folder), revision)
     description, arrays = read_folder(path)
     try:
-        if description["kind"] not in _KINDS:
+        if description["kind"] not in ESTIMATORS:
             raise GlotError(f"{path} holds a {description['kind']}, which this release does not know; upgrade glot_jax")
-        return _KINDS[description["kind"]]._restore(description, arrays, backbone)
+        task = _SAVED_TASKS[description["kind"]].restore(description)
+        return ESTIMATORS[task.estimator].from_fitted(Fitted.restore(description, arrays, task, backbone))
     except GlotError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError) as error:

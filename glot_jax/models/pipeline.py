@@ -1,49 +1,73 @@
 """Texts → a head's values: the part of an estimator that `fit` makes, and that is saved."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any
 
+import jax
 import numpy as np
-from flax import nnx
-from jaxtyping import Float
-from scipy.special import softmax
+from jaxtyping import Array, Float
 
+from glot_jax.backbones.network import TokenRows
 from glot_jax.data.texts import Text
-from glot_jax.errors import GlotError, GlotWarning
-from glot_jax.explaining import measures
-from glot_jax.explaining.explanation import Explanation
+from glot_jax.devices.meshes import copies, divide_rows, replicate
+from glot_jax.devices.overlap import one_ahead
+from glot_jax.errors import GlotWarning
 from glot_jax.features.backbone import Backbone
-from glot_jax.features.batches import Batcher
-from glot_jax.features.corpus import Corpus, Reader
+from glot_jax.features.batches import RowStates, stored_states
+from glot_jax.features.calls import (
+    Shape,
+    call_shapes,
+    one_call,
+    packed_calls,
+    request_length,
+    token_rows,
+    tokens_per_call,
+)
+from glot_jax.features.corpus import Corpus, Entries, Reader
 from glot_jax.graphs.tokens import DENSE_LIMIT
-from glot_jax.models import parts
-from glot_jax.poolers.base import PoolerConfig
-from glot_jax.training.heads import Head, MakeTop, build_head, run_head
+from glot_jax.heads.head import Head
+from glot_jax.heads.model import Model, pool_states
+from glot_jax.poolers.base import Pooler, PoolerConfig
+from glot_jax.progress import progress_bar
+from glot_jax.tasks.base import Task
 
-DEFAULT_BATCH = 32
 _DEFAULT_MAX_LENGTH = 512
-# A batch of very long texts takes fewer of them.
-_MOST_TOKENS = 65536
+# This many texts' vectors are held at a time, and the output layer takes these numbers. All are even, for pairs.
+_TEXTS_AT_ONCE, _VECTORS_PER_CALL = 8192, (2, 32, 512)
+# Up to this size, launching each block by itself is a fair share of a request's time.
+_WHOLE_PROGRAM_TOKENS = 64
 
 
 @dataclass(frozen=True)
 class Pipeline:
     reader: Reader
     pooler: PoolerConfig
+    task: Task
     head: Head
 
-    def read(
-        self, texts: Sequence[Text], progress: bool | None, *, vectors: bool = False, batch_size: int = DEFAULT_BATCH
-    ) -> Float[np.ndarray, "rows width"]:
-        """The head's outputs, or its pooled vectors. The store is read, but not written."""
-        corpus = Corpus(self.reader, texts, progress)
-        corpus.warn_of_cut_texts()
-        values, report = run_head(self.head, _batcher(corpus, batch_size), corpus.stream(), vectors=vectors)
-        warn_of_capped_tokens(report)
-        return values
+    @cached_property
+    def model(self) -> Model:
+        """On the backbone's own network, so it is not for users to change."""
+        network = self.reader.backbone.frozen_network
+        return Model(network, replicate(self.head, network.mesh), self.reader.layers, self.reader.means)
+
+    def outputs(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "rows outputs"]:
+        """For the backbone's inputs. The store is read, but not written."""
+        corpus = self._tokenized(texts)
+        shape = Shape(1, request_length(corpus.lengths[corpus.entries].tolist()))
+        if shape in self._whole_programs:
+            rows = replace(one_call(*corpus.sequences(corpus.entries), shape), slots=shape.slots)
+            return np.array(self._whole_programs[shape](rows))[: len(texts) // self.task.inputs_per_output]
+        found = [self._through_output_layer(vectors) for vectors in self._pooled(corpus, progress)]
+        return np.concatenate([np.zeros((0, self.head.output.output_width), np.float32), *found])
+
+    def vectors(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "texts width"]:
+        none = np.zeros((0, self.head.pooler.output_width), np.float32)
+        return np.concatenate([none, *self._pooled(self._tokenized(texts), progress)])
 
     def store(self, texts: Sequence[Text], progress: bool | None) -> int:
         """Keeps the states of texts that will be read again. Returns how many tokens went through the backbone."""
@@ -51,51 +75,67 @@ class Pipeline:
         corpus.store()
         return corpus.tokens_computed
 
-    def token_weights(self, texts: Sequence[str], progress: bool | None) -> Iterator[list[tuple[str, float]]]:
-        batcher = _batcher(corpus := Corpus(self.reader, texts, progress), DEFAULT_BATCH)
-        batches = (measures.token_weights(self.head.pooler, batcher, batch) for batch in batcher.split(corpus.stream()))
-        for text, weights in zip(texts, chain.from_iterable(batches), strict=True):
-            yield list(zip(self._tokens(text), weights.tolist(), strict=True))
+    def warm_up(self) -> None:
+        mesh = self.model.network.mesh
+        for shape in call_shapes(self.reader.max_length, copies(mesh)):
+            rows = divide_rows(token_rows([], [], {}, shape, shape.slots), mesh)
+            jax.block_until_ready(_launch(self.model.head, self.model.read(rows), rows.slots))
+            if mesh is None and shape.rows * shape.length <= _WHOLE_PROGRAM_TOKENS:
+                self._whole_programs[shape] = _whole_program(self.model, rows)
+        for count in _VECTORS_PER_CALL:
+            self._through_output_layer(np.zeros((count, self.head.pooler.output_width), np.float32))
 
-    def explain(self, inputs: Sequence[Text], classes: np.ndarray | None = None) -> Explanation:
-        """`inputs` are one example's. Without `classes` the head is a sentence encoder's."""
-        corpus, pooler = Corpus(self.reader, inputs, progress=False), self.head.pooler
+    def read(self, corpus: Corpus, entries: Entries) -> Iterator[tuple[Entries, Head, RowStates, int]]:
+        """Call by call: the entries in its slots, the head where their states lie, the states, and the slots."""
+        # Searching the store's index takes longer than one call of a backbone that is loaded already.
+        is_small = self.reader.backbone.is_loaded and corpus.lengths.sum() <= tokens_per_call()
+        is_stored = np.zeros(len(entries), bool) if is_small else corpus.is_stored(entries)
+        for in_slots, rows in _calls(corpus, entries[is_stored], None):
+            yield in_slots, self.head, stored_states(corpus, in_slots, rows), rows.slots
+        if not is_stored.all():
+            for in_slots, rows in _calls(corpus, entries[~is_stored], self.model.network.mesh):
+                yield in_slots, self.model.head, self.model.read(rows), rows.slots
+
+    @cached_property
+    def _whole_programs(self) -> dict[Shape, Callable[[TokenRows], Array]]:
+        """Filled by `warm_up`. They take longer to compile than one block does, so no request waits for that."""
+        return {}
+
+    def _tokenized(self, texts: Sequence[Text]) -> Corpus:
+        corpus = Corpus(self.reader, texts)
         corpus.warn_of_cut_texts()
-        texts, batcher = list(corpus.stream()), _batcher(corpus, len(inputs))
-        (output,), by_text = run_head(self.head, batcher, texts).values, measures.token_weights(pooler, batcher, texts)
-        weights, layers = np.concatenate(by_text) / len(by_text) if by_text else None, None
-        if self.reader.means:
-            lost = measures.cosine_lost if classes is None else measures.log_odds_lost
-            layers = lost(output, measures.outputs_without_each_layer(self.head, batcher, texts))
-        elif weights is None and corpus.lengths.any():
-            raise GlotError(f"the pooler {self.pooler.name} has nothing to show; give it a token_weights method")
-        tokens = [token for text in inputs for token in self._tokens(text)]
-        answer = () if classes is None else (classes[output.argmax()].item(), float(softmax(output).max()))
-        return Explanation(tokens, weights, measures.token_edges(pooler, texts), layers, *answer)
+        return corpus
 
-    def _tokens(self, text: Text) -> list[str]:
-        """As people read them. White space, and a piece of a character, keep the tokenizer's own name."""
-        tokenizer = self.reader.backbone.tokenizer
-        ids = self.reader.backbone.token_sequences([text], self.reader.max_length).sequences[0].tolist()
-        pieces = zip((tokenizer.decode([id]).strip() for id in ids), tokenizer.convert_ids_to_tokens(ids), strict=True)
-        names = (piece if piece and piece.isprintable() and "\ufffd" not in piece else name for piece, name in pieces)
-        return [name if name.isprintable() else ascii(name)[1:-1] for name in names]
+    def _pooled(self, corpus: Corpus, progress: bool | None) -> Iterator[Float[np.ndarray, "texts width"]]:
+        totals: defaultdict[str, float] = defaultdict(float)
+        is_worth_a_bar = int(corpus.lengths.sum()) > tokens_per_call()
+        with progress_bar("Reading texts", len(corpus.entries), is_worth_a_bar and progress) as advance:
+            for first in range(0, len(corpus.entries), _TEXTS_AT_ONCE):
+                wanted = corpus.entries[first : first + _TEXTS_AT_ONCE]
+                entries, entry_of_text = np.unique(wanted, return_inverse=True)
+                vectors = np.empty((len(entries), self.head.pooler.output_width), np.float32)
+                launches = ((call[0], _launch(*call[1:])) for call in self.read(corpus, entries))
+                for in_slots, results in one_ahead(launches):
+                    pooled, tallies = jax.device_get(results)
+                    vectors[np.searchsorted(entries, in_slots)] = pooled[: len(in_slots)]
+                    for name, count in tallies.items():
+                        totals[name] += float(count)
+                    advance(len(in_slots))
+                advance(len(wanted) - len(entries))
+                yield vectors[entry_of_text]
+        if totals:
+            warn_of_capped_tokens(self.head.pooler.report(totals))
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "backbone": parts.describe_backbone(self.reader.backbone),
-            "pooler": parts.describe_pooler(self.pooler),
-            "max_length": self.reader.max_length,
-        }
+    def _through_output_layer(self, vectors: Float[np.ndarray, "texts width"]) -> Float[np.ndarray, "rows outputs"]:
+        size = next((size for size in _VECTORS_PER_CALL if size >= len(vectors)), _VECTORS_PER_CALL[-1])
+        padded = np.zeros((len(vectors) + -len(vectors) % size, vectors.shape[1]), np.float32)
+        padded[: len(vectors)] = vectors
+        found = [_output_layer(self.head, padded[first : first + size]) for first in range(0, len(padded), size)]
+        return np.concatenate(found)[: len(vectors) // self.task.inputs_per_output]
 
-    @classmethod
-    def restore(
-        cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], backbone: parts.BackboneLike | None, top: MakeTop
-    ) -> "Pipeline":
-        pooler = parts.restore_pooler(saved["pooler"])
-        reader = reader_for(parts.restore_backbone(saved["backbone"], backbone), pooler, saved["max_length"])
-        abstract = nnx.eval_shape(lambda: build_head(reader, pooler, top, seed=0))
-        return cls(reader, pooler, parts.restore_arrays(abstract, arrays))
+    def __getstate__(self) -> dict[str, Any]:
+        # scikit-learn's worker processes must not be sent the model's network.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def reader_for(backbone: Backbone, pooler: PoolerConfig, max_length: int | None) -> Reader:
@@ -105,11 +145,37 @@ def reader_for(backbone: Backbone, pooler: PoolerConfig, max_length: int | None)
 
 
 def warn_of_capped_tokens(report: dict[str, float]) -> None:
-    if capped := report.get("capped_tokens"):
+    capped = report.get("capped_tokens")
+    if capped:
         message = f"{capped} tokens of long texts kept only their closest neighbours; max_neighbours sets how many"
         warnings.warn(message, GlotWarning, stacklevel=3)
 
 
-def _batcher(corpus: Corpus, slots: int) -> Batcher:
-    most = 2 * max(1, _MOST_TOKENS // 2 // int(corpus.lengths.max(initial=1) or 1))  # Even, since a pair takes two.
-    return Batcher(corpus.lengths, min(slots, most), DENSE_LIMIT, tight=False)
+def _calls(corpus: Corpus, entries: Entries, mesh: Any) -> Iterator[tuple[Entries, TokenRows]]:
+    for chunk in corpus.chunks(entries):
+        for rows, places in packed_calls(*corpus.sequences(chunk), mesh):
+            yield chunk[list(places)], rows
+
+
+def _whole_program(model: Model, rows: TokenRows) -> Callable[[TokenRows], Array]:
+    """The model as one compiled call, with its arrays in a plain list, which passes into `jit` far quicker."""
+    arrays, structure = jax.tree.flatten(model)
+    program = partial(jax.jit(lambda arrays, rows: jax.tree.unflatten(structure, arrays)(rows)), arrays)
+    jax.block_until_ready(program(rows))
+    return program
+
+
+def _launch(head: Head, states: RowStates, slots: int) -> tuple[Array, dict[str, Array]]:
+    """The vectors; and of long texts, which alone can lose neighbours, the pooler's tally."""
+    is_long = states.layers and np.shape(states.segments)[1] > DENSE_LIMIT
+    return pool_states(head, states, slots), _tally(head.pooler, states, slots) if is_long else {}
+
+
+@partial(jax.jit, static_argnames="slots")
+def _tally(pooler: Pooler, states: RowStates, slots: int) -> dict[str, Array]:
+    return pooler.tally(*states.as_batch(slots).blocks[-1])
+
+
+@jax.jit
+def _output_layer(head: Head, vectors: Array) -> Array:
+    return head(vectors)

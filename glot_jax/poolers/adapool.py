@@ -10,7 +10,7 @@ from glot_jax.errors import check_integer
 from glot_jax.poolers.base import Sample, Vectors
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
-from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig
+from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig, check_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,7 @@ class AdaPool(TokenPooler):
         self.readout = Readout([width], self.config.inner_width, rngs=rngs)
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
         return self.readout([self.standardiser(states)], segments, slots)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.errors import GlotError, check_choice
 
@@ -23,7 +23,7 @@ class Calibrated(nnx.Variable):
     """A value found on the training texts: saved with the head, never trained."""
 
 
-class Source(NamedTuple):
+class BackboneFacts(NamedTuple):
     """What a pooler needs to know of its backbone."""
 
     width: int
@@ -38,6 +38,20 @@ class Pooler(nnx.Module):
 
     def pool_batch(self, blocks: Sample, layer_means: Any, slots: int, key: Array | None) -> Vectors:
         """One finite vector of `output_width` for each slot. `key` is for dropout, and None outside training."""
+        raise NotImplementedError
+
+    # A token graph that depends on no weight can be built once, before training.
+
+    @property
+    def has_frozen_graph(self) -> bool:
+        return False
+
+    def frozen_graph(self, states: Any, segments: Any) -> Bool[Array, "rows length length"]:
+        """A symmetric mask, for rows of up to 512 tokens."""
+        raise NotImplementedError
+
+    def pool_on_graph(self, blocks: Sample, layer_means: Any, slots: int, key: Array | None, graph: Array) -> Vectors:
+        """As `pool_batch`, given the first block's `frozen_graph`."""
         raise NotImplementedError
 
     def calibrate_batch(self, blocks: Sample, layer_means: Any) -> None:
@@ -92,7 +106,7 @@ class PoolerConfig:
         """The configs to train, all reading the same. The best on held-out rows is kept."""
         return [self]
 
-    def build_for(self, source: Source, rngs: nnx.Rngs) -> Pooler:
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> Pooler:
         raise NotImplementedError
 
 

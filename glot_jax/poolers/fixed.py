@@ -9,7 +9,15 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from glot_jax.poolers.base import Vectors
-from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig, flatten_rows, membership
+from glot_jax.poolers.tokens import (
+    Segments,
+    States,
+    TokenPooler,
+    TokenPoolerConfig,
+    check_rows,
+    flatten_rows,
+    membership,
+)
 
 
 class Mean(TokenPooler):
@@ -19,6 +27,7 @@ class Mean(TokenPooler):
         self.output_width = width
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
         members = membership(segments, slots).astype(jnp.float32)
         sums = jnp.matmul(members, flatten_rows(states), precision=jax.lax.Precision.HIGHEST)
         return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
@@ -34,6 +43,7 @@ class Max(TokenPooler):
         self.output_width = width
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
         maxima = jax.ops.segment_max(flatten_rows(states), jnp.ravel(segments), slots)
         return jnp.where(membership(segments, slots).any(1, keepdims=True), maxima, 0)
 
@@ -47,9 +57,11 @@ class Cls(TokenPooler):
     """The first token's state; or, with `last`, the last token's, the only one in a decoder that has read it all."""
 
     def __init__(self, width: int, *, last: bool = False) -> None:
-        self.output_width, self.last = width, last
+        self.output_width = width
+        self.last = last
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
         members = membership(segments, slots)
         return jnp.where(members.any(1, keepdims=True), flatten_rows(states)[self._chosen(members)], 0)
 

@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.errors import GlotError, check_number, layer_number
-from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors
+from glot_jax.poolers.base import BackboneFacts, LayerMeans, Pooler, PoolerConfig, Sample, Vectors
 from glot_jax.poolers.dense import check_dropout, dropout, split_key
 from glot_jax.poolers.glot import Glot, GlotConfig
 from glot_jax.poolers.ilse import Cayley, CayleyConfig
 from glot_jax.poolers.standardiser import Standardiser
-from glot_jax.poolers.tokens import Segments, States, TokenPooler
+from glot_jax.poolers.tokens import Segments, States, TokenPooler, check_rows, join_blocks
 
 _DEFAULT_DEPTHS = (0.25, 0.5, 0.75, 1.0)
 # Adam moves every weight at one pace, at which a few scalars would barely leave their start in a short run.
@@ -25,10 +26,17 @@ _MIX_PACE = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class FusionConfig(PoolerConfig):
-    # Those whose token states are mixed; by default the layers at each quarter of the depth.
+    """The settings of `fusion`.
+
+    Args:
+        layers: Those whose token states are mixed; by default the layers at each quarter of the depth.
+        density: The share of token pairs that the graph joins.
+        dropout: Of the mixed token states.
+        standardise: Each dimension of each layer, by its mean and spread in the training texts.
+    """
+
     layers: tuple[int, ...] | None = None
     density: float = 0.1
-    # Of the mixed token states.
     dropout: float = 0.2
     standardise: bool = True
 
@@ -47,7 +55,7 @@ class FusionConfig(PoolerConfig):
         layers = self.layers or [int(share * depth) for share in _DEFAULT_DEPTHS]
         return tuple(sorted({layer_number(layer, depth) for layer in layers}))
 
-    def build_for(self, source: Source, rngs: nnx.Rngs) -> Pooler:
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> Pooler:
         return Fusion(source.width, source.depth + 1, self, rngs=rngs)
 
 
@@ -69,8 +77,23 @@ class MixedGlot(TokenPooler):
         return jax.nn.softmax(_MIX_PACE * self.logits[...])
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
-        layers = self._standardised(states)
-        return self.glot.pool_features(dropout(self._mix(layers), self.rate, key), layers.mean(2), segments, slots)
+        return self._pool(states, segments, slots, key, None)
+
+    @property
+    def has_frozen_graph(self) -> bool:
+        return type(self) is MixedGlot and self.glot.has_frozen_graph
+
+    def frozen_graph(self, states: States, segments: Segments) -> Bool[Array, "rows length length"]:
+        return self.glot.frozen_graph(self._standardised(states).mean(2), segments)
+
+    def pool_on_graph(
+        self, blocks: Sample, layer_means: object, slots: int, key: Array | None, graph: Array
+    ) -> Vectors:
+        by_block = [
+            self._pool(states, segments, slots, key, own_graph)
+            for (states, segments), own_graph in zip_longest(blocks, [graph])
+        ]
+        return join_blocks(by_block, blocks, slots, self.output_width)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         layers = self._standardised(states)
@@ -89,6 +112,12 @@ class MixedGlot(TokenPooler):
 
     def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
         return self.glot.report(totals)
+
+    def _pool(self, states: States, segments: Segments, slots: int, key: Array | None, graph: Array | None) -> Vectors:
+        check_rows(states, segments, self.standardiser.mean.size)
+        layers = self._standardised(states)
+        mixed = dropout(self._mix(layers), self.rate, key)
+        return self.glot.pool_features(mixed, layers.mean(2), segments, slots, graph)
 
     def _mix(self, layers: Float[Array, "rows length mixed layer_width"]) -> Float[Array, "rows length layer_width"]:
         return sum((share * layers[:, :, layer] for layer, share in enumerate(self.shares)), jnp.zeros(()))
@@ -115,6 +144,20 @@ class Fusion(Pooler):
     def pool_batch(self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None) -> Vectors:
         halves = zip((self.tokens, self.layers), split_key(key, 2), strict=True)
         return jnp.concatenate([half.pool_batch(blocks, layer_means, slots, own_key) for half, own_key in halves], 1)
+
+    @property
+    def has_frozen_graph(self) -> bool:
+        return type(self) is Fusion and self.tokens.has_frozen_graph
+
+    def frozen_graph(self, states: States, segments: Segments) -> Bool[Array, "rows length length"]:
+        return self.tokens.frozen_graph(states, segments)
+
+    def pool_on_graph(
+        self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None, graph: Array
+    ) -> Vectors:
+        token_key, layer_key = split_key(key, 2)
+        of_tokens = self.tokens.pool_on_graph(blocks, layer_means, slots, token_key, graph)
+        return jnp.concatenate([of_tokens, self.layers(layer_means, key=layer_key)], 1)
 
     def calibrate_batch(self, blocks: Sample, layer_means: LayerMeans) -> None:
         self.tokens.calibrate(blocks)

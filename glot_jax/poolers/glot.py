@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
-from glot_jax.graphs.edges import Graph
+from glot_jax.graphs.edges import Graph, SelfLoops
 from glot_jax.graphs.tokens import DENSE_LIMIT, count_neighbours, tau_for_density, token_graph, token_mask
 from glot_jax.poolers.base import Calibrated, Sample, Vectors
 from glot_jax.poolers.readout import Readout
 from glot_jax.poolers.standardiser import Standardiser
-from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig
+from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerConfig, check_rows, join_blocks
 
 _CONVOLUTIONS = {"gat": GAT, "gcn": GCN, "gin": GIN}
 # What the paper's τ = 0.6 gives on BERT, near enough.
@@ -28,16 +28,26 @@ _TAU_BEFORE_CALIBRATION = 0.6
 
 @dataclass(frozen=True, kw_only=True)
 class GlotConfig(TokenPoolerConfig):
-    # Either a fixed threshold, or the share of token pairs to join (by default 0.1; 0 leaves only self loops).
+    """GLOT's settings.
+
+    Args:
+        tau: Join two tokens where their cosine is above this. The paper has 0.6.
+        density: Or find the τ that joins this share of the training texts' token pairs; by default 0.1. With 0, no
+            graph is built.
+        convolution: "gat", "gcn" or "gin".
+        gnn_layers, gnn_width: The number of convolutions, and their width.
+        jumping_knowledge: How their outputs are joined: "cat", which includes the input; "max"; or "mean".
+        max_neighbours: The cap on a token's neighbours, itself included, in texts of more than 512 tokens.
+        standardise: The GNN's input; the graph is always built on the states as they are. False is the paper's form.
+    """
+
     tau: float | None = None
     density: float | None = None
     convolution: str = "gat"
     gnn_layers: int = 2
     gnn_width: int = 256
     jumping_knowledge: str = "cat"
-    # The cap on a token's neighbours, itself included, in texts of more than 512 tokens.
     max_neighbours: int = 64
-    # Of the GNN's input; the graph is always built on the states as they are. False is the paper's form.
     standardise: bool = True
 
     name: ClassVar[str] = "glot"
@@ -80,11 +90,31 @@ class Glot(TokenPooler):
         self.readout = Readout(read_widths, max(128, self.output_width // 2), rngs=rngs)
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.standardiser.mean.shape[0])
         return self.pool_features(self.standardiser(states), states, segments, slots)
 
-    def pool_features(self, features: Array, states: States, segments: Segments, slots: int) -> Vectors:
-        """Pools one array of the tokens over the graph of another."""
-        return self.readout(self._refine(features, states, segments), segments, slots)
+    def pool_features(
+        self, features: Array, states: States, segments: Segments, slots: int, graph: Array | None = None
+    ) -> Vectors:
+        """Pools one array of the tokens over the graph of another, which `graph` may hold already."""
+        return self.readout(self._refine(features, states, segments, graph), segments, slots)
+
+    @property
+    def has_frozen_graph(self) -> bool:
+        # A subclass may pool in a way of its own, which `pool_on_graph` would bypass.
+        return type(self) is Glot and _has_edges(self.config)
+
+    def frozen_graph(self, states: States, segments: Segments) -> Bool[Array, "rows length length"]:
+        return token_mask(states, self.tau[...], segments)
+
+    def pool_on_graph(
+        self, blocks: Sample, layer_means: object, slots: int, key: Array | None, graph: Array
+    ) -> Vectors:
+        by_block = [
+            self.pool_features(self.standardiser(states), states, segments, slots, own_graph)
+            for (states, segments), own_graph in zip_longest(blocks, [graph])
+        ]
+        return join_blocks(by_block, blocks, slots, self.output_width)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         return self.weigh_features(self.standardiser(states), states, segments, slots)
@@ -95,7 +125,10 @@ class Glot(TokenPooler):
         return self.readout.token_weights(self._refine(features, states, segments), segments, slots)
 
     def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
-        if (tokens := jnp.shape(states)[0]) <= DENSE_LIMIT:
+        tokens = jnp.shape(states)[0]
+        if not _has_edges(self.config):
+            return np.arange(tokens)[:, None].repeat(2, axis=1)
+        if tokens <= DENSE_LIMIT:
             return np.argwhere(token_mask(states, self.tau[...]))
         graph = token_graph(states, self.tau[...], max_neighbours=self.config.max_neighbours)
         edges = np.stack([np.asarray(graph.receivers), np.asarray(graph.senders)], axis=1)
@@ -109,6 +142,8 @@ class Glot(TokenPooler):
             self.standardiser.calibrate_on_tokens(sample)
 
     def tally(self, states: States, segments: Segments) -> dict[str, Array]:
+        if not _has_edges(self.config):
+            return dict.fromkeys(("edges", "pairs", "capped_tokens"), jnp.zeros(()))
         others, pairs = jax.vmap(count_neighbours, (0, None, 0))(states, self.tau[...], segments)
         kept = others if _is_dense(segments) else jnp.minimum(others, self.config.max_neighbours - 1)
         return {"edges": kept.sum(), "pairs": pairs.sum(dtype=jnp.float32), "capped_tokens": (kept < others).sum()}
@@ -120,10 +155,12 @@ class Glot(TokenPooler):
             "capped_tokens": int(totals["capped_tokens"]),
         }
 
-    def _refine(self, x: Array, states: States, segments: Segments) -> list[Array]:
+    def _refine(self, x: Array, states: States, segments: Segments, graph: Array | None = None) -> list[Array]:
         """The parts of u, each [rows, length, its width]."""
-        if _is_dense(segments):
-            hidden = self._pass_messages(x, token_mask(states, self.tau[...], segments))
+        if not _has_edges(self.config):
+            hidden = self._pass_messages(x, SelfLoops(jnp.shape(segments)))
+        elif _is_dense(segments):
+            hidden = self._pass_messages(x, token_mask(states, self.tau[...], segments) if graph is None else graph)
         else:
             hidden = jax.vmap(self._pass_messages_on_edge_list)(x, states, segments)
         match self.config.jumping_knowledge:
@@ -134,11 +171,19 @@ class Glot(TokenPooler):
         return [x, *hidden]
 
     def _pass_messages(self, nodes: Array, graph: Graph) -> list[Array]:
-        return [nodes := jax.nn.relu(convolution(nodes, graph)) for convolution in self.convolutions]
+        hidden = []
+        for convolution in self.convolutions:
+            nodes = jax.nn.relu(convolution(nodes, graph))
+            hidden.append(nodes)
+        return hidden
 
     def _pass_messages_on_edge_list(self, x: Array, states: ArrayLike, segments: ArrayLike) -> list[Array]:
         graph = token_graph(states, self.tau[...], segments, max_neighbours=self.config.max_neighbours)
         return [nodes[:-1] for nodes in self._pass_messages(jnp.pad(x, ((0, 1), (0, 0))), graph)]
+
+
+def _has_edges(config: GlotConfig) -> bool:
+    return config.density != 0 and config.tau != 1
 
 
 def _is_dense(segments: Segments) -> bool:

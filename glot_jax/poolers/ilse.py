@@ -1,6 +1,7 @@
 """ILSE's three encoders of a model's layers (arXiv 2603.22665): over a Cayley graph, the complete graph, or none."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -59,7 +60,8 @@ class LayerGraph(LayerPooler):
         self, width: int, layers: int, config: LayerGraphConfig, *, learn_epsilon: bool, rngs: nnx.Rngs
     ) -> None:
         super().__init__(width, layers, config)
-        self.config, self.output_width = config, (hidden := config.hidden_width)
+        self.config = config
+        self.output_width = hidden = config.hidden_width
         self.projection = Dense(width, hidden, config.dropout, rngs=rngs)
         self.convolutions = nnx.List(
             GIN(hidden, hidden, mlp_layers=config.mlp_layers, learn_epsilon=learn_epsilon, rngs=rngs)
@@ -76,20 +78,35 @@ class LayerGraph(LayerPooler):
         raise NotImplementedError
 
     def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
-        config, (texts, layers, _) = self.config, jnp.shape(layer_means)
+        config = self.config
+        texts, layers, _ = jnp.shape(layer_means)
         first_key, *keys = split_key(key, 1 + config.gnn_layers)
-        mask, is_gin = self.mask(layers), config.convolution == "gin"
-        mask = mask if is_gin else mask | np.eye(len(mask), dtype=bool)
+        is_gin = config.convolution == "gin"
+        mask = self.mask(layers)
+        mask = _edges_that_reach(mask, layers, config.gnn_layers) if is_gin else mask | np.eye(len(mask), dtype=bool)
         graph = mask if config.form == "dense" else edge_list(mask)
         # All texts share the graph. With the nodes' axis first, a message is one long row for all of them.
         real = self.projection.linear(self.standardiser(layer_means).swapaxes(0, 1))
         virtual = jnp.broadcast_to(self.projection.bias[...], (len(mask) - layers, texts, self.output_width))
         nodes = dropout(jax.nn.relu(jnp.concatenate([real, virtual])), config.dropout, first_key)
         for convolution, norm, own_key in zip(self.convolutions, self.norms, keys, strict=True):
-            nodes = jax.vmap(lambda x, convolution=convolution: convolution(x, graph), 1, 1)(nodes)
-            nodes = nodes[:layers] if norm is self.norms[-1] else nodes
-            nodes = dropout(norm(jax.nn.relu(nodes)) if is_gin else jax.nn.relu(norm(nodes)), config.dropout, own_key)
+            wanted = layers if norm is self.norms[-1] else len(mask)
+            if is_gin:
+                nodes = norm(jax.nn.relu(convolution.first_nodes(nodes, graph, wanted)))
+            else:
+                nodes = jax.nn.relu(norm(jax.vmap(partial(convolution, graph=graph), 1, 1)(nodes)[:wanted]))
+            nodes = dropout(nodes, config.dropout, own_key)
         return nodes.mean(0) if config.readout == "mean" else nodes.sum(0)
+
+
+def _edges_that_reach(mask: Bool[np.ndarray, "nodes nodes"], layers: int, hops: int) -> Bool[np.ndarray, "kept kept"]:
+    """Without the edges and the last nodes whose messages cannot reach a layer's node in this many hops."""
+    is_needed = np.arange(len(mask)) < layers
+    for _ in range(hops):
+        edges = mask & is_needed[:, None]
+        is_needed |= edges.any(0)
+    kept = 1 + np.flatnonzero(is_needed).max()
+    return edges[:kept, :kept]
 
 
 class Cayley(LayerGraph):
@@ -128,7 +145,8 @@ class DeepSet(LayerPooler):
     """z = ρ(Σ_l φ(x_l)), where φ and ρ are each a linear map and a ReLU (Zaheer et al., 2017)."""
 
     def __init__(self, width: int, layers: int, config: DeepSetConfig | None = None, *, rngs: nnx.Rngs) -> None:
-        super().__init__(width, layers, config := config or DeepSetConfig())
+        config = config or DeepSetConfig()
+        super().__init__(width, layers, config)
         self.output_width = config.hidden_width
         self.phi = Dense(width, config.hidden_width, config.dropout, rngs=rngs)
         self.rho = Dense(config.hidden_width, config.hidden_width, config.dropout, rngs=rngs)

@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from glot_jax.errors import check_integer
-from glot_jax.poolers.base import LayerMeans, Pooler, PoolerConfig, Sample, Source, Vectors
+from glot_jax.poolers.base import BackboneFacts, LayerMeans, Pooler, PoolerConfig, Sample, Vectors
 from glot_jax.poolers.dense import check_dropout
 from glot_jax.poolers.standardiser import Standardiser
 
@@ -50,7 +50,7 @@ class LayerPoolerConfig(PoolerConfig):
         """A fresh pooler for this many layers, the embedding output included."""
         raise NotImplementedError
 
-    def build_for(self, source: Source, rngs: nnx.Rngs) -> LayerPooler:
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> LayerPooler:
         return self.build(source.width, source.depth + 1, rngs=rngs)
 
 

@@ -1,5 +1,6 @@
 """Gives each dimension mean 0 and variance 1, by statistics fixed before training."""
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -19,11 +20,13 @@ class Standardiser(nnx.Module):
         self.scale = Calibrated(jnp.ones(shape))
 
     def __call__(self, x: Float[ArrayLike, "*items width"]) -> Float[Array, "*items width"]:
+        chex.assert_shape(x, (..., *self.mean.shape))
         mean, scale = (jnp.broadcast_to(variable[...], jnp.shape(x)) for variable in (self.mean, self.scale))
         return (jnp.asarray(x, jnp.float32) - mean) * scale
 
     def calibrate(self, values: Float[ArrayLike, "items ..."]) -> None:
-        if not len(values := np.asarray(values, np.float32)):
+        values = np.asarray(values, np.float32)
+        if not len(values):
             return
         values = values.reshape(-1, *self.mean.shape)
         mean, spread = values.mean(0, dtype=np.float64), values.std(0)

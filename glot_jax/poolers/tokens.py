@@ -1,13 +1,15 @@
 """The base of poolers that read token states, on packed rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import chex
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.errors import layer_number
-from glot_jax.poolers.base import Pooler, PoolerConfig, Sample, Source, Vectors
+from glot_jax.poolers.base import BackboneFacts, Pooler, PoolerConfig, Sample, Vectors
 
 States = Float[ArrayLike, "rows length width"]
 # Each token's text, from 0 to slots − 1, and −1 for padding. A text lies within one row.
@@ -25,11 +27,7 @@ class TokenPooler(Pooler):
         """Sets untrained variables from (states, segments) batches of training texts."""
 
     def pool_batch(self, blocks: Sample, layer_means: object, slots: int, key: Array | None) -> Vectors:
-        vectors = jnp.zeros((slots, self.output_width))
-        for states, segments in blocks:
-            occupied = membership(segments, slots).any(1, keepdims=True)
-            vectors += jnp.where(occupied, self(states, segments, slots, key=key), 0)
-        return vectors
+        return join_blocks([self(*block, slots, key=key) for block in blocks], blocks, slots, self.output_width)
 
     def calibrate_batch(self, blocks: Sample, layer_means: object) -> None:
         self.calibrate(blocks)
@@ -37,7 +35,12 @@ class TokenPooler(Pooler):
 
 @dataclass(frozen=True, kw_only=True)
 class TokenPoolerConfig(PoolerConfig):
-    # 0 is the embedding output, and negative numbers count from the end.
+    """The base of a token pooler's settings.
+
+    Args:
+        layer: The one to read. 0 is the embedding output, and negative numbers count from the end.
+    """
+
     layer: int = -1
 
     def reads(self, depth: int) -> tuple[int, ...]:
@@ -47,8 +50,21 @@ class TokenPoolerConfig(PoolerConfig):
         """A fresh pooler for states of this width. `causal` says that they come from a decoder."""
         raise NotImplementedError
 
-    def build_for(self, source: Source, rngs: nnx.Rngs) -> TokenPooler:
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> TokenPooler:
         return self.build(source.width * len(self.reads(source.depth)), causal=source.causal, rngs=rngs)
+
+
+def check_rows(states: States, segments: Segments, width: int) -> None:
+    chex.assert_shape(states, (None, None, width))
+    chex.assert_shape(segments, jnp.shape(states)[:2])
+
+
+def join_blocks(by_block: Sequence[Vectors], blocks: Sample, slots: int, width: int) -> Vectors:
+    """Each slot's vector from the block that holds its text; zeros if it is empty."""
+    joined = jnp.zeros((slots, width))
+    for vectors, (_, segments) in zip(by_block, blocks, strict=True):
+        joined += jnp.where(membership(segments, slots).any(1, keepdims=True), vectors, 0)
+    return joined
 
 
 def membership(segments: Segments, slots: int) -> Bool[Array, "slots tokens"]:

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glot_jax.pictures import BLUE, GREY, ORANGE, new_figure
+from glot_jax.reports.results import Results
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from glot_jax.reports.comparison import Comparison
-
 _WIDTH, _CURVES_ACROSS = 9, 5
 
 
-def differences(comparison: "Comparison") -> "Figure":
+def differences(comparison: Results) -> "Figure":
     entries = comparison.entries
-    panel = _tidy((figure := new_figure(_WIDTH, 0.9 + 0.26 * len(entries))).subplots())
+    figure = new_figure(_WIDTH, 0.9 + 0.26 * len(entries))
+    panel = _tidy(figure.subplots())
     for row, entry in enumerate(entries):
         colour = BLUE if entry.interval[0] > 0 else ORANGE if entry.interval[1] < 0 else GREY
         panel.plot(entry.interval, [row, row], color=colour, linewidth=2)
@@ -28,16 +28,17 @@ def differences(comparison: "Comparison") -> "Figure":
     return figure
 
 
-def by_layer(comparison: "Comparison") -> "Figure":
-    panel, scores = _tidy((figure := new_figure(_WIDTH, 2.8)).subplots()), comparison.by_layer
-    panel.plot(scores, "o-", color=BLUE, label="a linear head on the layer's mean")
+def by_layer(comparison: Results) -> "Figure":
+    figure = new_figure(_WIDTH, 2.8)
+    panel = _tidy(figure.subplots())
+    panel.plot(comparison.by_layer, "o-", color=BLUE, label="a linear head on the layer's mean")
     panel.axhline(comparison.entries[0].held_out, color=ORANGE, linestyle="--", label="the winner")
     panel.set(xlabel="Layer (0 is the embedding output)", ylabel=f"Held-out {comparison.metric}")
     panel.legend(frameon=False)
     return figure
 
 
-def learning_curves(comparison: "Comparison") -> "Figure":
+def learning_curves(comparison: Results) -> "Figure":
     entries = comparison.entries
     across = min(_CURVES_ACROSS, len(entries))
     down = math.ceil(len(entries) / across)

@@ -1,44 +1,40 @@
 """`compare`: which head to use, and whether it really beats the mean."""
 
 import time
-import warnings
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from numbers import Real
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from glot_jax.data.benchmarks import HEAD_KINDS
 from glot_jax.data.columns import Columns
 from glot_jax.data.labels import ClassWeight
 from glot_jax.data.reading import read_table
 from glot_jax.data.sources import is_table
 from glot_jax.data.texts import as_list, as_rows
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.features.corpus import Corpus, Reader
-from glot_jax.features.tokenizing import CutTexts
-from glot_jax.models.classifier import TextClassifier, as_backbone_inputs
-from glot_jax.models.estimator import Folder
+from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
+from glot_jax.features.corpus import Reader
+from glot_jax.models.estimator import Folder, checked_settings, task_settings
 from glot_jax.models.folder import check_destination
-from glot_jax.models.parts import BackboneLike, as_backbone
+from glot_jax.models.loading import ESTIMATORS
 from glot_jax.models.pipeline import reader_for
-from glot_jax.models.sentence_encoder import SentenceEncoder
-from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
+from glot_jax.poolers import GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.progress import progress_bar
 from glot_jax.reports.bootstrap import paired_intervals
-from glot_jax.reports.comparison import BASELINE, Comparison, Entry
-from glot_jax.reports.tasks import Part, Task, task_for
-from glot_jax.reports.trials import Trial, Trials
+from glot_jax.reports.comparison import Comparison
+from glot_jax.reports.results import BASELINE, Entry
+from glot_jax.reports.trials import Part, Trials
+from glot_jax.reports.tuning import RATE_FACTORS, Budget, Tuned, tune
+from glot_jax.tasks.base import Rows, Task
+from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table
+from glot_jax.training.problem import tokenize_parts
 from glot_jax.training.settings import Training
+from glot_jax.training.trainer import checked_metric
 
 POOLERS = (
     *("mean", "max", "cls", "adapool", "glot", "glot-no-edges"),
     *("best-layer", "all-layers", "weighted", "mlp", "dwatt", "set", "fc", "cayley", "fusion"),
 )
-# Times a pooler's usual learning rate, in the order that they are tried.
-_RATE_FACTORS = (1, 0.3, 3, 0.1, 10)
 _REPORTED_SHARE = 0.2
 
 Poolers = Iterable[str] | Mapping[str, str | PoolerConfig]
@@ -54,6 +50,7 @@ def compare(
     poolers: Poolers = POOLERS,
     seeds: int = 3,
     rates: int = 2,
+    drop_behind: bool | None = None,
     metric: str | None = None,
     objective: str | None = None,
     training: Training | None = None,
@@ -64,7 +61,7 @@ def compare(
     out: Folder | None = None,
     progress: bool | None = None,
 ) -> Comparison:
-    """Trains every pooler alike on one pass of the backbone. The same call resumes an interrupted comparison.
+    """Trains every pooler on one pass of the backbone. The same call resumes an interrupted comparison.
 
     Args:
         texts: Texts or pairs, with their `labels` or scores; or a `Dataset` or `DataFrame` that holds both.
@@ -73,6 +70,8 @@ def compare(
         poolers: Names; or, to compare configs, a name for each. `mean` is always among them.
         seeds: How many runs each pooler gets at its best rate.
         rates: How many learning rates each pooler tries, of 1, 0.3, 3, 0.1 and 10 times its usual one.
+        drop_behind: Give no further run to a pooler whose first is clearly behind on the held-out rows. By default,
+            only where `poolers` is not given.
         metric: What is reported, and what the rates and the winner are chosen by; by default accuracy or Spearman.
         objective: "classification", "similarity" or "contrastive"; by default what the rows imply.
         random_state: Seeds the splits, and is the first of the seeds.
@@ -83,45 +82,42 @@ def compare(
     if out is not None:
         check_destination(Path(out).expanduser())
     check_integer("seeds", seeds, 1)
-    check_integer("rates", rates, 1, len(_RATE_FACTORS))
+    check_integer("rates", rates, 1, len(RATE_FACTORS))
     configs = _configs(poolers)
-    inputs, targets, objective = _rows(texts, labels, objective)
-    task = task_for(objective, inputs, targets)
-    check_choice("metric", metric := metric or task.metrics[0], task.metrics)
-    shared: Any = {"training": training or Training(), "max_length": max_length, "random_state": random_state}
-    template: Any = SentenceEncoder(backbone, progress=False, **shared)
-    if objective == "classification":
-        template = TextClassifier(backbone, class_weight=class_weight, pairs=pairs, progress=False, **shared)
-    elif class_weight is not None or pairs != "joint":
-        raise GlotError(f"class_weight and pairs do not apply to {objective} training")
-    training, seed = template._checked_settings()
-    parts = _split(task, task.checked(inputs, targets), validation, evaluation, training.held_out, seed)
-    trials = Trials(template.set_params(backbone=as_backbone(backbone)), task, metric, *parts)
-    extraction_seconds = _extract(trials, configs.values(), progress)
+    training, seed = checked_settings(training, random_state)
+    kind, rows = _read(texts, labels, objective)
+    is_set = {"class_weight": class_weight is not None, "pairs": pairs != "joint"}
+    check_options(kind, {option: option for option in is_set if is_set[option]})
+    metric = metric or kind.reported_metrics[0]
+    check_choice("metric", metric, kind.reported_metrics)
+    checked_metric(training, kind.epoch_metrics)
+    settings = task_settings(training, pairs=pairs, class_weight=class_weight)
+    parts = _split(kind.for_rows(rows, settings), rows, validation, evaluation, training.held_out, seed)
+    # Class weights and the range of scores come from the training rows alone.
+    task = kind.for_rows(parts[0], settings)
+    backbone = as_backbone(backbone)
 
-    layers = range(template.backbone.depth + 1)
-    total = len(layers) + len(configs) * (rates + seeds - 1)
-    with progress_bar("Training heads", total, progress) as advance, warnings.catch_warnings():
-        warnings.simplefilter("ignore", CutTexts)  # They have been counted once.
-        run = partial(_counted, trials.run, advance)
-        by_layer = [run(BestLayerConfig(layer=layer), seed).merit for layer in layers]
-        best_layer = BestLayerConfig(layer=by_layer.index(max(by_layer)))
-        runs = {
-            name: _tune(partial(run, best_layer if config == BestLayerConfig() else config), seed, seeds, rates)
-            for name, config in configs.items()
-        }
-    entries = _entries(trials, runs)
-    best = max(runs[entries[0].pooler], key=lambda trial: trial.merit)
+    started = time.perf_counter()
+    corpus, examples = tokenize_parts(_reader(backbone, configs.values(), max_length), task, parts, progress)
+    corpus.warn_of_cut_texts()
+    corpus.store()
+    extraction_seconds = time.perf_counter() - started
+
+    trials = Trials(corpus, task, list(map(Part, parts, examples)), training, metric)
+    budget = Budget(seed, seeds, rates, poolers is POOLERS if drop_behind is None else drop_behind)
+    tuned = tune(trials, configs, backbone.depth, budget, progress)
+    entries = _entries(trials, tuned)
+    best = max(tuned.trials[entries[0].pooler], key=lambda trial: trial.held_out)
     comparison = Comparison(
         entries=entries,
-        model=trials.model(best).set_params(progress=progress),
+        model=ESTIMATORS[task.estimator].from_fitted(trials.fitted(best)).set_params(progress=progress),
         metric=metric,
-        metrics=task.scores(task.truth(trials.reported), best.answers),
-        by_layer=[score for score, _ in by_layer],
-        rows=dict(zip(("train", "held_out", "reported"), (len(part.inputs) for part in parts), strict=True)),
+        metrics=task.reported_scores(best.answers, task.truth(trials.reported.rows)),
+        by_layer=tuned.by_layer,
+        rows=dict(zip(("train", "held_out", "reported"), map(len, examples), strict=True)),
         rates=rates,
         extraction_seconds=extraction_seconds,
-        mistakes=task.mistakes(trials.reported, best.answers),
+        mistakes=task.mistakes(trials.reported.rows, best.answers),
     )
     if out is not None:
         comparison.save(out)
@@ -138,30 +134,27 @@ def _configs(poolers: Poolers) -> dict[str, PoolerConfig]:
     return {BASELINE: MeanConfig()} | configs
 
 
-def _rows(texts: Any, labels: Any, objective: str | None) -> tuple[list[Any], list[Any] | None, str]:
-    if objective is not None:
-        check_choice("objective", objective, HEAD_KINDS)
+def _read(texts: Any, labels: Any, objective: str | None) -> tuple[type[Task], Rows]:
+    kind = None if objective is None else kind_named(objective)
     if labels is None and is_table(texts):
         table = read_table(texts, Columns(), may_be_empty=False)
-        return *table.examples(objective := objective or table.objective, table.holds_pairs), objective
-    inputs, targets = as_rows(texts, "texts"), None if labels is None else as_list(labels, "labels")
-    if not inputs or isinstance(inputs[0], str):
-        return inputs, targets, objective or "classification"
-    has_fractions = any(isinstance(label, Real) and label % 1 for label in targets or ())
-    implied = "contrastive" if targets is None else "similarity" if has_fractions else "classification"
-    return inputs, targets, objective or implied
+        kind = kind or kind_of_table(table)
+        return kind, kind.read(table)
+    rows = Rows(as_rows(texts, "texts"), None if labels is None else as_list(labels, "labels"))
+    return kind or kind_of_rows(*rows), rows
 
 
-def _split(task: Task, rest: Part, validation: Any, evaluation: Any, share: float, seed: int) -> list[Part]:
+def _split(task: Task, rows: Rows, validation: Any, evaluation: Any, share: float, seed: int) -> list[Rows]:
     """The rows to train on, to choose on, and to report on."""
-    parts: list[Part] = []
+    rest = task.checked(rows)
+    parts: list[Rows] = []
     for name, given, own_share in (("evaluation", evaluation, _REPORTED_SHARE), ("validation", validation, share)):
         if given is None:
-            rest, part = map(rest.take, task.split(rest, own_share, seed))
+            rest, part = map(rest.take, task.split(rest, task.groups(rest, _spelling), own_share, seed))
         elif is_table(given):
-            part = task.checked(*_rows(given, None, task.objective)[:2])
+            part = task.checked(task.read(read_table(given, Columns(), may_be_empty=False)))
         elif isinstance(given, tuple | list) and len(given) == 2:
-            part = task.checked(*given)
+            part = task.checked(Rows(*given))
         else:
             raise GlotError(f"{name} must be (texts, labels), a Dataset or a DataFrame; got {given!r:.60}")
         if len(part.inputs) < 2:
@@ -170,58 +163,44 @@ def _split(task: Task, rest: Part, validation: Any, evaluation: Any, share: floa
     return [rest, *parts]
 
 
-def _extract(trials: Trials, configs: Iterable[PoolerConfig], progress: bool | None) -> float:
-    """The one pass, which stores what any of the poolers reads of any of the rows. Returns its seconds."""
-    template, parts = trials.template, (trials.train, trials.held_out, trials.reported)
-    template._prepare(*trials.train, tuple(trials.held_out))  # Refuses bad settings before the long work.
-    readers = [reader_for(template.backbone, config, template.max_length) for config in configs]
-    layers = tuple(sorted({layer for reader in readers for layer in reader.layers}))
-    # A sentence encoder reads each text of a row apart, as "concat" does.
-    pairs = None if isinstance(trials.train.inputs[0], str) else getattr(template, "pairs", "concat")
-    texts = [text for part in parts for text in as_backbone_inputs(part.inputs, pairs)]
-    started = time.perf_counter()
-    corpus = Corpus(Reader(template.backbone, layers, readers[0].max_length, means=True), texts, progress)
-    corpus.warn_of_cut_texts()
-    corpus.store()
-    return time.perf_counter() - started
+def _spelling(text: str) -> str:
+    """Texts that differ only in letter case or spacing fall on one side of a split."""
+    return " ".join(text.casefold().split())
 
 
-def _counted(run: Callable[..., Trial], advance: Callable[[int], None], *arguments: Any) -> Trial:
-    trial = run(*arguments)
-    advance(1)
-    return trial
+def _reader(backbone: Backbone, configs: Iterable[PoolerConfig], max_length: int | None) -> Reader:
+    """Of all that any of the poolers reads, and of the layer means, which every comparison probes."""
+    readers = [reader_for(backbone, config, max_length) for config in configs]
+    layers = sorted({layer for reader in readers for layer in reader.layers})
+    return Reader(backbone, tuple(layers), readers[0].max_length, means=True)
 
 
-def _tune(run: Callable[..., Trial], seed: int, seeds: int, rates: int) -> list[Trial]:
-    """Tries the rates with the first seed, and gives each seed's run at the best of them."""
-    usual = run(seed)
-    tried = [usual, *(run(seed, factor * usual.report["learning_rate"]) for factor in _RATE_FACTORS[1:rates])]
-    best = max(tried, key=lambda trial: trial.merit)
-    return [best, *(run((seed + offset) % 2**32, best.report["learning_rate"]) for offset in range(1, seeds))]
-
-
-def _entries(trials: Trials, runs: dict[str, list[Trial]]) -> list[Entry]:
-    """In the order of their held-out merit, so the first is the winner."""
+def _entries(trials: Trials, tuned: Tuned) -> list[Entry]:
+    """In the order of their held-out scores, so the first is the winner."""
 
     def score(truth: Any, answers: Any) -> float:
-        return trials.task.scores(truth, answers)[trials.metric]
+        return trials.task.reported_scores(answers, truth)[trials.metric]
 
-    truth = trials.task.truth(trials.reported)
+    def held_out(name: str) -> tuple[float, ...]:
+        return tuple(map(fmean, zip(*(trial.held_out for trial in runs[name]), strict=True)))
+
+    runs = tuned.trials
+    truth = trials.task.truth(trials.reported.rows)
     answers = {name: [trial.answers for trial in seeds] for name, seeds in runs.items()}
     scores = {name: [score(truth, seed) for seed in seeds] for name, seeds in answers.items()}
     intervals = paired_intervals(score, truth, answers, BASELINE)
-    merits = {name: tuple(map(fmean, zip(*(trial.merit for trial in runs[name]), strict=True))) for name in runs}
     return [
         Entry(
             pooler=name,
             scores=scores[name],
             difference=fmean(scores[name]) - fmean(scores[BASELINE]),
             interval=intervals[name],
-            held_out=merits[name][0],
+            held_out=held_out(name)[0],
             learning_rate=runs[name][0].report["learning_rate"],
             parameters=runs[name][0].report["parameters"],
             seconds=median(trial.seconds for trial in runs[name]),
             histories=[trial.history for trial in runs[name]],
+            dropped=name in tuned.dropped,
         )
-        for name in sorted(runs, key=merits.__getitem__, reverse=True)
+        for name in sorted(runs, key=lambda name: (name not in tuned.dropped, held_out(name)), reverse=True)
     ]

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 from glot_jax.pictures import as_html
 from glot_jax.reports import charts
-
-if TYPE_CHECKING:
-    from glot_jax.reports.comparison import Comparison
+from glot_jax.reports.results import Results, method, score_table
 
 _LONGEST_CELL = 300
 _HEAD = """<!doctype html>
@@ -33,13 +30,13 @@ th, td { padding: 0.3rem 0.6rem; border-bottom: 1px solid #ddd; text-align: left
 """
 
 
-def summary(comparison: "Comparison") -> str:
-    columns, *rows = comparison._table()
+def summary(comparison: Results) -> str:
+    columns, *rows = score_table(comparison)
     verdict = f'<p class="verdict">{escape(comparison.verdict)}</p>'
-    return verdict + _table("scores", columns, rows) + _paragraph(comparison._method)
+    return verdict + _table("scores", columns, rows) + _paragraph(method(comparison))
 
 
-def page(comparison: "Comparison") -> str:
+def page(comparison: Results) -> str:
     mistakes, backbone = comparison.mistakes, comparison.model.backbone
     tuning = f"the best of {comparison.rates} learning rates" if comparison.rates > 1 else "its usual learning rate"
     parts = [
@@ -47,7 +44,8 @@ def page(comparison: "Comparison") -> str:
         _paragraph(f"Heads on the frozen {backbone.name}."),
         summary(comparison),
         _paragraph(
-            f"Each pooler has {tuning}. The time is that of one training run. Reading the texts through the backbone, "
+            f"Each pooler that was not dropped has {tuning}. "
+            "The time is that of one training run. Reading the texts through the backbone, "
             f"once for all poolers, took {comparison.extraction_seconds:.0f} s."
         ),
         _section(

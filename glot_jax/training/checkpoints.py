@@ -1,61 +1,77 @@
-"""Orbax checkpoints of a run in progress."""
+"""Orbax checkpoints of runs in progress."""
 
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from filelock import FileLock
 
 from glot_jax.devices.hosts import is_first_host, json_from_first_host, on_first_host
+from glot_jax.training.stopping import History
 
-History = list[dict[str, float]]
+# A small data set runs many epochs a second, and a checkpoint takes longer than that.
+_SECONDS_BETWEEN_CHECKPOINTS = 15.0
 
 
 class Checkpoints:
-    """The newest checkpoint of one run. Orbax gives a checkpoint its name only once it is whole.
+    """The newest checkpoint of runs that train side by side. Orbax gives a checkpoint its name only once it is whole.
 
-    Every host takes part in saving and restoring, so they must share the folder.
+    Every host takes part in saving and restoring, so they must share the folder. With no folder, nothing is kept.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._folder = folder
+        self._last_saved = time.monotonic()
 
-    def restore(self, like: Any) -> tuple[Any, History] | None:
-        if not (epochs := json_from_first_host(self._saved_epochs())):
+    def is_due(self) -> bool:
+        waited = time.monotonic() - self._last_saved
+        return self._folder is not None and json_from_first_host(waited >= _SECONDS_BETWEEN_CHECKPOINTS)
+
+    def restore(self, like: Any) -> tuple[Any, list[History]] | None:
+        epochs = [] if self._folder is None else json_from_first_host(_saved_epochs(self._folder))
+        if self._folder is None or not epochs:
             return None
         from orbax.checkpoint import v1 as orbax
 
-        (leaves, tree), newest = jax.tree.flatten(jax.device_get(like)), self._folder / str(max(epochs))
+        leaves, tree = jax.tree.flatten(jax.device_get(like))
+        newest = self._folder / str(max(epochs))
         leaves = orbax.load_checkpointables(newest, {"arrays": leaves})["arrays"]
-        history = orbax.checkpointables_metadata(newest).custom_metadata["history"]
-        return jax.tree.unflatten(tree, map(jnp.asarray, leaves)), history
+        histories = orbax.checkpointables_metadata(newest).custom_metadata["histories"]
+        return jax.tree.unflatten(tree, leaves), histories
 
-    def save(self, arrays: Any, history: History) -> None:
+    def save(self, arrays: Any, histories: list[History]) -> None:
+        if self._folder is None:
+            return
         from orbax.checkpoint import v1 as orbax
 
-        folder, contents = self._folder / str(len(history)), {"arrays": jax.tree.leaves(jax.device_get(arrays))}
-        orbax.save_checkpointables(folder, contents, overwrite=True, custom_metadata={"history": history})
-        on_first_host(self._remove_all_but, len(history))
-
-    def _remove_all_but(self, kept: int) -> None:
-        for epoch in set(self._saved_epochs()) - {kept}:
-            shutil.rmtree(self._folder / str(epoch))
-
-    def _saved_epochs(self) -> list[int]:
-        return [int(path.name) for path in self._folder.iterdir() if path.name.isdigit()]
+        epoch = max(map(len, histories))
+        contents = {"arrays": jax.tree.leaves(jax.device_get(arrays))}
+        metadata = {"histories": histories}
+        orbax.save_checkpointables(self._folder / str(epoch), contents, overwrite=True, custom_metadata=metadata)
+        on_first_host(_remove_all_but, self._folder, epoch)
+        self._last_saved = time.monotonic()
 
 
 @contextmanager
-def open_checkpoints(root: Path | None, run: str) -> Iterator[Checkpoints | None]:
+def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Iterator[Checkpoints]:
     """Each run has a folder of its own under `root`. A second process with the same run waits, then finds it done."""
     if root is None:
-        yield None
+        yield Checkpoints(None)
         return
-    folder = root.expanduser().resolve() / run
+    folder = root.expanduser().resolve() / fingerprint()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock") if is_first_host() else nullcontext():
         yield Checkpoints(folder)
+
+
+def _remove_all_but(folder: Path, kept: int) -> None:
+    for epoch in set(_saved_epochs(folder)) - {kept}:
+        shutil.rmtree(folder / str(epoch))
+
+
+def _saved_epochs(folder: Path) -> list[int]:
+    return [int(path.name) for path in folder.iterdir() if path.name.isdigit()]

@@ -1,37 +1,52 @@
 """How a head is trained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from glot_jax.errors import GlotError, check_integer, check_number
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """AdamW on shuffled batches, scored on held-out rows after each epoch. The best epoch's weights are kept."""
+    """AdamW on shuffled batches, scored on held-out rows after each epoch. The best epoch's weights are kept.
 
-    # None takes the pooler's own.
+    Args:
+        learning_rate: By default the pooler's own.
+        optimizer: In place of AdamW, a function from the learning rate to an Optax optimizer, such as `optax.lion`.
+            It brings its own decay, so `weight_decay` and `coupled_decay` then do not apply.
+        weight_decay: Of the weight matrices.
+        coupled_decay: Add the decay of all weights to the gradient, as PyTorch's Adam does, and not to the step.
+        batch_size: The most examples in a step.
+        max_epochs: By default 100 epochs or 5,000 steps, whichever is more.
+        patience: Stop after this many epochs, and at least 200 steps, without a gain. None never stops early.
+        halve_after: Halve the learning rate whenever this many epochs pass without a gain. None keeps it.
+        metric: What chooses the epoch: "loss"; "accuracy", "f1" or "mcc" for classes; "spearman" or "pearson" for
+            scores; or "score", the first of these.
+        held_out: The share of the training rows to hold out, unless validation rows are given.
+        average_weights: Score and keep a running average of the weights, which is steadier than the last step's.
+        standardise: Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
+        lowest_cosine: For scored pairs, the cosine that the lowest score asks for. The highest asks for 1.
+        temperature: For contrastive training.
+
+    >>> import optax
+    >>> Training(optimizer=optax.lion, learning_rate=1e-4).batch_size
+    32
+    """
+
     learning_rate: float | None = None
+    optimizer: Callable[[float], Any] | None = None
     weight_decay: float = 0.01
-    # Add the decay to the gradient, as PyTorch's Adam does, instead of to the step, as AdamW does.
     coupled_decay: bool = False
     batch_size: int = 32
-    # None allows 100 epochs or 5,000 steps, whichever is more.
     max_epochs: int | None = None
-    # Stop after this many epochs, and at least 200 steps, without a gain. None never stops early.
     patience: int | None = 3
-    # Halve the learning rate whenever this many epochs pass without a gain. None keeps it.
     halve_after: int | None = None
-    # "loss"; "accuracy", "f1" or "mcc" for classes; "spearman" or "pearson" for scores; or "score", the first of these.
     metric: str = "loss"
-    # The share of the training rows to hold out, unless validation rows are given.
     held_out: float = 0.1
-    # Score and keep a running average of the weights, which is steadier than the last step's.
     average_weights: bool = True
-    # Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
     standardise: bool = True
-    # For scored pairs: the cosine that the lowest score asks for. The highest asks for 1.
     lowest_cosine: float = 0.0
-    # For contrastive training.
     temperature: float = 0.07
 
     def __post_init__(self) -> None:
@@ -39,6 +54,11 @@ class Training:
             check_number("learning_rate", self.learning_rate)
             if self.learning_rate <= 0:
                 raise GlotError(f"learning_rate must be above 0; got {self.learning_rate!r}")
+        if self.optimizer is not None and not callable(self.optimizer):
+            raise GlotError(
+                "optimizer must be a function of the learning rate, such as optax.lion rather than optax.lion(1e-4); "
+                f"got {self.optimizer!r:.60}"
+            )
         check_number("weight_decay", self.weight_decay, 0)
         check_integer("batch_size", self.batch_size, 1)
         check_number("held_out", self.held_out, 0, 0.5)

@@ -1,127 +1,107 @@
-"""One compiled training step."""
+"""The pure training step: a scan over steps, within a map over runs."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float, Int, Shaped, UInt32
 
-from glot_jax.devices.hosts import from_first_host
-from glot_jax.devices.meshes import Tree, global_mesh, keep_replicated, replicate
-from glot_jax.features.batches import Batch
-from glot_jax.training.heads import Head
-from glot_jax.training.objectives import Objective
-from glot_jax.training.settings import Training
+from glot_jax.features.plans import EXAMPLE, Layout
+from glot_jax.features.tables import StateTable, gather_batch, take_rows
+from glot_jax.tasks.base import Task
+from glot_jax.training.optimizers import Optimizer
+from glot_jax.training.stacking import Arrays, Structure, for_each_run
 
 # Step t enters the running average with weight (1 + this) / (t + this), so it spans about the last quarter of a run
 # of any length (polynomial-decay averaging, Shamir and Zhang, 2013).
 _AVERAGING_POWER = 3
 
 
+class Program(NamedTuple):
+    """All that the compiled step is specialised on, besides shapes."""
+
+    structure: Structure
+    task: Task
+    optimizer: Optimizer
+    texts_each: int
+    mesh: Mesh | None
+
+
 class TrainState(NamedTuple):
-    weights: list[Array]
-    average: list[Array]
-    optimiser: Any
-    steps: Array
+    """What a step changes. Like `RunConstants`, each array has a leading axis of runs."""
+
+    weights: Arrays
+    average: Arrays
+    optimizer: Any
+    steps: Int[Array, " runs"]
 
 
-@dataclass(frozen=True)
-class Frame:
-    """A head without its arrays, which then pass in and out of the compiled step as plain lists."""
-
-    structure: Any
-    weight_tree: Any
-    untrained_tree: Any
-
-    def filled(self, weights: list[Array], untrained: list[Array]) -> Head:
-        states = jax.tree.unflatten(self.weight_tree, weights), jax.tree.unflatten(self.untrained_tree, untrained)
-        return nnx.merge(self.structure, *states, copy=True)
-
-    def __hash__(self) -> int:
-        # `jit` hashes it at every step, and walking `structure` would take a millisecond.
-        return hash(self.weight_tree)
+class RunConstants(NamedTuple):
+    untrained: Arrays
+    key: UInt32[Array, "runs words"]
+    # Times the optimizer's updates.
+    rate: Float[Array, " runs"]
+    weight_decay: Float[Array, " runs"]
 
 
-class Stepper:
-    """Steps a head's weights, of which every device of every host has a copy.
-
-    Rates are arguments of the compiled step, so a search over them compiles once.
-    """
-
-    def __init__(self, head: Head, objective: Objective, learning_rate: float, training: Training, seed: int) -> None:
-        self._first_weights, weight_tree = jax.tree.flatten(nnx.state(head, nnx.Param))
-        untrained, untrained_tree = jax.tree.flatten(nnx.state(head, nnx.Not(nnx.Param)))
-        self._mesh = global_mesh()
-        self._untrained = self.shared(untrained)
-        self._frame = Frame(nnx.graphdef(head), weight_tree, untrained_tree)
-        self._objective = objective
-        self.learning_rate, self._training = learning_rate, training
-        self._key = self.shared(jax.random.key_data(jax.random.key(seed)))
-        self.scale_rate(1.0)
-
-    def scale_rate(self, factor: float) -> None:
-        self._rates = self.shared((jnp.float32(self.learning_rate * factor), jnp.float32(self._training.weight_decay)))
-
-    def shared(self, arrays: Tree) -> Tree:
-        """The first host's arrays, on every device."""
-        return replicate(from_first_host(arrays), self._mesh)
-
-    def own(self, arrays: Tree) -> Tree:
-        """A copy on this host's first device, which the next step does not overwrite."""
-        return jax.tree.map(jnp.copy if self._mesh is None else lambda x: jnp.array(np.asarray(x)), arrays)
-
-    def start(self) -> TrainState:
-        return self.shared(_start(self._first_weights, self._training.coupled_decay))
-
-    def __call__(
-        self, state: TrainState, batch: Batch, slots: int, targets: ArrayLike, weights: Float[ArrayLike, " examples"]
-    ) -> tuple[TrainState, Float[Array, ""]]:
-        """The next state, which takes over the last one's memory, and the batch's loss."""
-        static = (self._frame, self._objective, slots, self._training.coupled_decay, self._mesh)
-        return _step(static, state, self._untrained, batch.on(self._mesh), targets, weights, self._rates, self._key)
-
-    def head(self, weights: list[Array]) -> Head:
-        return self._frame.filled(weights, self.own(self._untrained))
+class Labels(NamedTuple):
+    targets: Shaped[Array, "examples ..."]
+    # A usual batch's weights sum to 1.
+    weights: Float[Array, " examples"]
 
 
-def _optimiser(learning_rate: ArrayLike, weight_decay: ArrayLike, coupled: bool) -> optax.GradientTransformation:
-    if coupled:
-        return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(learning_rate))
-    return optax.adamw(learning_rate, weight_decay=weight_decay, mask=lambda weights: [w.ndim > 1 for w in weights])
+@partial(jax.jit, static_argnames=("optimizer", "mesh"))
+def start_optimizer(optimizer: Optimizer, mesh: Mesh | None, weights: Arrays) -> Any:
+    return for_each_run(optimizer.build(0.0).init, mesh, weights)
 
 
-@partial(jax.jit, static_argnames="coupled")
-def _start(weights: list[Array], coupled: bool) -> TrainState:
-    own, average = ([jnp.copy(w) for w in weights] for _ in range(2))
-    return TrainState(own, average, _optimiser(0.0, 0.0, coupled).init(weights), jnp.zeros((), jnp.int32))
-
-
-@partial(jax.jit, static_argnames="static", donate_argnames="state")
-def _step(
-    static: tuple[Frame, Objective, int, bool, Mesh | None],
+@partial(jax.jit, static_argnames=("program", "layout"), donate_argnames="state")
+def train_steps(
+    program: Program,
+    layout: Layout,
     state: TrainState,
-    untrained: list[Array],
-    batch: Batch,
-    targets: Array,
-    example_weights: Array,
-    rates: tuple[Array, Array],
-    key: Array,
-) -> tuple[TrainState, Array]:
-    frame, objective, slots, coupled, mesh = static
+    constants: RunConstants,
+    table: StateTable,
+    labels: Labels,
+    indices: Int[Array, "steps runs 3 slots"],
+) -> tuple[TrainState, Float[Array, "runs steps"]]:
+    """The state after a plan's steps, which takes over the last one's memory, and each step's loss."""
 
-    def batch_loss(weights: list[Array]) -> Array:
-        head = frame.filled(weights, untrained)
-        outputs = head(head.pool(batch, slots, jax.random.fold_in(jax.random.wrap_key_data(key), state.steps)))
-        return jnp.sum(example_weights * objective.losses(outputs, targets))
+    def one_run(state: TrainState, constants: RunConstants, steps: Array) -> tuple[TrainState, Array]:
+        return jax.lax.scan(partial(_step, program, layout, constants, table, labels), state, steps)
+
+    return for_each_run(one_run, program.mesh, state, constants, indices.swapaxes(0, 1))
+
+
+def _step(
+    program: Program,
+    layout: Layout,
+    constants: RunConstants,
+    table: StateTable,
+    labels: Labels,
+    state: TrainState,
+    step: Int[Array, "3 slots"],
+) -> tuple[TrainState, Float[Array, ""]]:
+    examples = step[EXAMPLE, :: program.texts_each]
+    targets, example_weights = (take_rows(column, examples) for column in labels)
+    batch = gather_batch(table, layout, step, program.mesh)
+    key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
+
+    def batch_loss(weights: Arrays) -> Array:
+        head = program.structure.filled(weights, constants.untrained)
+        outputs = head(head.pool(batch, step.shape[1], key))
+        return jnp.sum(example_weights * program.task.losses(outputs, targets))
 
     loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
-    updates, optimiser = _optimiser(*rates, coupled).update(gradients, state.optimiser, state.weights)
-    weights, steps = optax.apply_updates(state.weights, updates), state.steps + 1
+    optimizer = program.optimizer.build(constants.weight_decay)
+    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
+    weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
+    steps = state.steps + 1
     average = optax.incremental_update(weights, state.average, (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER))
-    return keep_replicated((TrainState(weights, average, optimiser, steps), loss), mesh)
+    stepped = TrainState(weights, average, optimizer_state, steps)
+    # An empty step fills up a call, or belongs to a run that has stopped.
+    is_real = (examples >= 0).any()
+    return jax.tree.map(lambda new, old: jnp.where(is_real, new, old), stepped, state), loss

@@ -1,9 +1,8 @@
 """When to slow down or stop, and which epoch to keep. All follow from the history, so a resumed run decides alike."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from glot_jax.training.checkpoints import History
 from glot_jax.training.settings import Training
 
 # An epoch of a small data set is only a few steps, so budgets in epochs have a floor in steps.
@@ -12,44 +11,67 @@ _DEFAULT_EPOCHS, _DEFAULT_STEPS = 100, 5000
 # On separable data the loss falls for ever; a smaller gain than this does not buy more epochs.
 _SMALLEST_GAIN = 1e-3
 
+# One epoch's figures.
+Epoch = dict[str, float]
+History = list[Epoch]
 
-@dataclass(frozen=True)
+
 class Stopping:
-    training: Training
-    steps_per_epoch: int
-    # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
-    learns: bool = True
+    """Follows one run, epoch by epoch.
 
-    def best_epoch(self, history: History) -> int:
-        """Counted from 1."""
-        return 1 + max(range(len(history)), key=lambda epoch: merit(history[epoch], self.training.metric))
+    Attributes:
+        best_epoch: Counted from 1.
+        rate_factor: What is left of the learning rate.
+    """
 
-    def reason(self, history: History) -> str | None:
+    def __init__(
+        self, training: Training, steps_per_epoch: int, *, learns: bool = True, history: Iterable[Epoch] = ()
+    ) -> None:
+        self.history: History = []
+        self.best_epoch = 0
+        self.rate_factor = 1.0
+        self._training = training
+        self._steps_per_epoch = steps_per_epoch
+        self._learns = learns
+        self._score_to_beat = -math.inf
+        self._epochs_without_gain = 0
+        for epoch in history:
+            self.add(epoch)
+
+    def add(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        score = selection_score(epoch, self._training.metric)
+        if not self.best_epoch or score > self.best_score:
+            self.best_epoch = len(self.history)
+        if score[0] > self._score_to_beat:
+            self._score_to_beat = score[0] + _SMALLEST_GAIN
+            self._epochs_without_gain = 0
+            return
+        self._epochs_without_gain += 1
+        plateau = self._training.halve_after
+        if plateau is not None and self._epochs_without_gain % plateau == 0:
+            self.rate_factor /= 2
+
+    @property
+    def best_score(self) -> tuple[float, float]:
+        return selection_score(self.history[self.best_epoch - 1], self._training.metric)
+
+    @property
+    def reason(self) -> str | None:
         """Why training ends here: "converged" or "max_epochs". None means that it goes on."""
-        if history and not self.learns:
+        # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
+        if self.history and not self._learns:
             return "converged"
-        if self.training.patience is not None:
-            patience = max(self.training.patience, math.ceil(_PATIENCE_STEPS / self.steps_per_epoch))
-            if self._waits(history)[-1] >= patience:
-                return "converged"
-        limit = self.training.max_epochs or max(_DEFAULT_EPOCHS, math.ceil(_DEFAULT_STEPS / self.steps_per_epoch))
-        return "max_epochs" if len(history) >= limit else None
+        patience = self._training.patience
+        if patience is not None and self._epochs_without_gain >= max(patience, self._epochs_for(_PATIENCE_STEPS)):
+            return "converged"
+        limit = self._training.max_epochs or max(_DEFAULT_EPOCHS, self._epochs_for(_DEFAULT_STEPS))
+        return "max_epochs" if len(self.history) >= limit else None
 
-    def rate_factor(self, history: History) -> float:
-        """What is left of the learning rate after these epochs."""
-        if (plateau := self.training.halve_after) is None:
-            return 1.0
-        return 0.5 ** sum(waited > 0 and waited % plateau == 0 for waited in self._waits(history))
-
-    def _waits(self, history: History) -> list[int]:
-        """At the start and after each epoch, how many epochs have passed since a gain."""
-        to_beat, waits = -math.inf, [0]
-        for score, _ in (merit(epoch, self.training.metric) for epoch in history):
-            waits.append(0 if score > to_beat else waits[-1] + 1)
-            to_beat = to_beat if waits[-1] else score + _SMALLEST_GAIN
-        return waits
+    def _epochs_for(self, steps: int) -> int:
+        return math.ceil(steps / self._steps_per_epoch)
 
 
-def merit(epoch: dict[str, float], metric: str) -> tuple[float, float]:
+def selection_score(epoch: Epoch, metric: str) -> tuple[float, float]:
     """Higher is better. The loss breaks ties in any other metric."""
     return -epoch["loss"] if metric == "loss" else epoch[metric], -epoch["loss"]

@@ -9,18 +9,18 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.training.loop import Run
+from glot_jax.training.trainer import Trainer
 from tests import tiny
 
 # Runs the command, and dies when the named function is called with an argument that matches.
 DIES = """
 import os, pathlib, signal, sys
 from glot_jax.cli import main
-from glot_jax.training import loop
+from glot_jax.training import checkpoints, trainer
 
-loop._SECONDS_BETWEEN_CHECKPOINTS = 0
+checkpoints._SECONDS_BETWEEN_CHECKPOINTS = 0
 owner, name, fatal = {{
-    "training": (loop.Run, "epoch", lambda last: last == 3),
+    "training": (trainer.Trainer, "epoch", lambda last: last == 3),
     "saving": (pathlib.Path, "replace", lambda last: last.name == "model.json"),
 }}["{}"]
 real = getattr(owner, name)
@@ -38,7 +38,7 @@ def test_a_killed_run_resumes_to_the_same_weights(glot, checkpoint, monkeypatch)
         with pytest.raises(gj.GlotError, match="not a saved model"):
             gj.load("run")
     with monkeypatch.context() as patch:
-        patch.delattr(Run, "epoch")  # All the epochs were finished.
+        patch.delattr(Trainer, "epoch")  # All the epochs were finished.
         assert glot(*command, "--out", "run", "--json").json["training"]["tokens_extracted"] == 0
     glot(*command, "--out", "unbroken")
     resumed, unbroken = ({file.name for file in Path(folder).iterdir()} for folder in ("run", "unbroken"))

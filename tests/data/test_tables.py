@@ -3,6 +3,7 @@ import pytest
 import glot_jax as gj
 from glot_jax.data.columns import Columns
 from glot_jax.data.reading import read_table
+from glot_jax.tasks.kinds import kind_of_table
 
 CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\n'
 
@@ -10,7 +11,7 @@ CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\
 def read(tmp_path, content, **named):
     (tmp_path / "rows.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
     table = read_table(tmp_path / "rows.jsonl", Columns(**named), may_be_empty=False)
-    return table.examples(table.objective, table.holds_pairs)
+    return kind_of_table(table).read(table)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ Lowering builds a kernel's Triton or Mosaic program. It does not compile that pr
 """
 
 import re
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import optax
 import pytest
 import transformers
 from flax import nnx
@@ -17,12 +19,16 @@ from glot_jax.backbones.attention import Plain
 from glot_jax.backbones.decoder import _run_block
 from glot_jax.backbones.decoder_block import DecoderBlock
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
-from glot_jax.backbones.encoder import EncoderBlock
+from glot_jax.backbones.encoder import Encoder, EncoderBlock
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.layers import compiled_call
 from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.row_attention import attention_form
 from glot_jax.backbones.weights import weight_axes
+from glot_jax.heads.head import Head
+from glot_jax.heads.model import Model
+from glot_jax.poolers import Glot
+from glot_jax.tasks.classification import Classification
 from tests.attention_cases import Case
 
 PLATFORMS = {"gpu": "cuda", "tpu": "tpu"}
@@ -125,3 +131,26 @@ def test_both_passes_of_a_kernel_have_the_right_precision(form, dtype, setting, 
     levels = re.findall(r"precision=\(Precision\.(\w+)", jaxpr)
     assert len(levels) == jaxpr.count("dot_general[")
     assert set(levels) == {level}
+
+
+@pytest.mark.parametrize("form", PLATFORMS)
+def test_a_whole_step_from_token_rows_to_new_weights(form):
+    task, optimizer = Classification(2), optax.adamw(1e-4)
+
+    def build(rngs):
+        pooler = Glot(BERT.width, rngs=rngs)
+        network = Encoder(replace(BERT, depth=2), jnp.bfloat16, rngs)
+        return Model(network, Head(pooler, task.output_layer(pooler.output_width, rngs)), [2], False)
+
+    def step(weights, untrained, rows, targets):
+        def loss(weights):
+            return task.losses(nnx.merge(structure, weights, untrained)(rows), targets).mean()
+
+        updates, _ = optimizer.update(jax.grad(loss)(weights), optimizer.init(weights), weights)
+        return optax.apply_updates(weights, updates)
+
+    structure, *arrays = nnx.split(abstract(build), nnx.Param, ...)
+    rows = TokenRows(*[array((4, 192), jnp.int32)] * 3, slots=32)
+    program = lower(form, step, *arrays, rows, array((32,), jnp.int32))
+    # The blocks share one function.
+    assert len(KERNEL_CALL.findall(program)) >= CALLS_WITH_GRADIENT

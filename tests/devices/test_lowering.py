@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +24,15 @@ from glot_jax.decoding import generation, scoring
 from glot_jax.decoding.cache import BlockCache
 from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.decoding.sampling import Sampler
-from glot_jax.features.batches import Batch, Block
-from glot_jax.training import heads, step
-from glot_jax.training.objectives import Classification
+from glot_jax.features.batches import RowStates
+from glot_jax.features.calls import Shape
+from glot_jax.features.tables import StateTable
+from glot_jax.heads.head import Head
+from glot_jax.heads.model import pool_states
+from glot_jax.tasks.classification import Classification
+from glot_jax.training import step
+from glot_jax.training.optimizers import Optimizer
+from glot_jax.training.stacking import split_head
 
 MESH = AbstractMesh((2, 4), ("data", "model"))
 CONFIG = DECODER_FAMILIES["mistral"].translate(transformers.MistralConfig())
@@ -105,20 +112,36 @@ def test_generation(model):
     assert exported.out_avals[-1].shape == (8, generation._STEPS_PER_CALL)
 
 
-def test_training_and_prediction_on_short_and_long_texts():
-    objective = Classification(2, None)
+def abstract_head(task):
     pooler = nnx.eval_shape(lambda: gj.poolers.Glot(WIDTH, rngs=nnx.Rngs(0)))
-    head = heads.Head(pooler, objective.top(pooler.output_width, nnx.Rngs(0)))
-    blocks = (Block(array(2, length, WIDTH, axes=("data",)), integers(2, length)) for length in (512, LONG))
-    batch = Batch(tuple(blocks), None)
-    prediction = lower(heads._forward, head, batch, 32)
-    (weights, weight_tree), (untrained, untrained_tree) = (
-        jax.tree.flatten(nnx.state(head, kind)) for kind in (nnx.Param, nnx.Not(nnx.Param))
-    )
-    static = (step.Frame(nnx.graphdef(head), weight_tree, untrained_tree), objective, 32, False, MESH)
-    state = jax.eval_shape(lambda first: step._start(first, False), weights)
-    labelled = integers(32), array(32, dtype=jnp.float32)
-    training = lower(step._step, static, state, untrained, batch, *labelled, (2e-4, 0.01), np.zeros(2, np.uint32))
-    for exported in (prediction, training):
-        assert_nothing_is_square(exported)
-        assert not re.search(r"dot_general.*bf16", exported.mlir_module())
+    return Head(pooler, task.output_layer(pooler.output_width, nnx.Rngs(0)))
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_training_on_short_and_long_texts(runs):
+    task, mesh = Classification(2), AbstractMesh((runs, 8 // runs), ("runs", "data"))
+    structure, weights, untrained = split_head(abstract_head(task))
+
+    def whole(*shape, dtype=jnp.float32):
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, PartitionSpec()))
+
+    weights, untrained = jax.tree.map(lambda x: whole(runs, *x.shape), (weights, untrained))
+    program = step.Program(structure, task, Optimizer(coupled_decay=False), 1, mesh)
+    optimizer_state = jax.eval_shape(partial(step.start_optimizer, program.optimizer, None), weights)
+    state = step.TrainState(weights, weights, optimizer_state, whole(runs, dtype=jnp.int32))
+    constants = step.RunConstants(untrained, whole(runs, 2, dtype=jnp.uint32), whole(runs), whole(runs))
+    numbers = whole(100, dtype=jnp.int32)
+    layer, neighbours = whole(10**6, WIDTH, dtype=jnp.bfloat16), whole(10**6, 512, dtype=bool)
+    table = StateTable((layer,), numbers, numbers, None, neighbours)
+    inputs = state, constants, table, step.Labels(numbers, whole(100)), whole(50, runs, 3, 32, dtype=jnp.int32)
+    exported = lower(step.train_steps, program, (Shape(2, 512), Shape(2, LONG)), *inputs)
+    assert exported.out_avals[-1].shape == (runs, 50)
+    assert_nothing_is_square(exported)
+    assert not re.search(r"dot_general.*bf16", exported.mlir_module())
+
+
+def test_pooling_a_long_text():
+    states = RowStates((array(2, LONG, WIDTH, axes=("data",)),), None, integers(2, LONG))
+    exported = lower(pool_states, abstract_head(Classification(2)), states, 4)
+    assert_nothing_is_square(exported)
+    assert not re.search(r"dot_general.*bf16", exported.mlir_module())

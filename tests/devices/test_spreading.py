@@ -46,7 +46,7 @@ def two_hosts():
 
 
 def assert_same(found, expected):
-    for name in ("probabilities", "losses", "logprobs"):
+    for name in ("probabilities", "losses", "sweep", "logprobs"):
         np.testing.assert_allclose(found[name], expected[name], rtol=0, atol=1e-4, err_msg=name)
     assert found["generated"].tolist() == expected["generated"]
 
@@ -64,13 +64,13 @@ def test_two_hosts_share_the_work_and_resume_when_one_was_killed(start, expected
     killed, survivor = start_both(3, 0)
     assert killed.wait(600) == -signal.SIGKILL
     survivor.kill()
-    for shelf in store.glob("states-*/*/*.bin"):
-        shelf.unlink()
+    for stored in store.glob("states-*/*/*.bin"):
+        stored.unlink()
     assert [process.wait(600) for process in start_both(0, 0)] == [0, 0]
     hosts = [np.load(tmp_path / f"host-{host}.npz") for host in range(2)]
     for found in hosts:
         assert_same(found, expected)
-        assert found["epochs"].tolist() == [3]
+        assert found["epochs"][:2].tolist() == [3, 1]  # The last of the fit, and the first of the comparison.
     shares = [found["tokens_extracted"] / expected["tokens_extracted"] for found in hosts]
     assert sum(shares) == pytest.approx(1) and min(shares) > 0.3
 

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 import glot_jax as gj
-from glot_jax.training import loop
+from glot_jax.training import checkpoints
+from glot_jax.training.trainer import Trainer
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(64)
@@ -18,11 +19,13 @@ def run(encoder, decoder, folder):
     training = gj.Training(max_epochs=3, batch_size=12)
     classifier = gj.TextClassifier(encoder, "fusion", training=training)
     classifier.fit(TEXTS, LABELS, checkpoints=f"{folder}/checkpoints").save(f"{folder}/model")
+    comparison = gj.compare(encoder, TEXTS, LABELS, poolers=[], training=training, seeds=2)
     language_model = gj.LanguageModel(decoder, gj.Arach())
     weights = language_model.backbone.frozen_network.blocks[0].expand.kernel[...]
     return {
         "probabilities": gj.load(f"{folder}/model").predict_proba(TEXTS),
         "losses": [epoch["train_loss"] for epoch in classifier.history_],
+        "sweep": [[epoch["loss"] for epoch in history] for history in comparison.entries[0].histories],
         "logprobs": language_model.token_logprobs(" ".join(TEXTS), window=40),
         "generated": language_model.generate(TEXTS[:2], 5),
         "tokens_extracted": classifier.report_["tokens_extracted"],
@@ -33,14 +36,14 @@ def run(encoder, decoder, folder):
 
 if __name__ == "__main__":
     *arguments, fatal_epoch = sys.argv[1:]
-    epochs, real_epoch = [], loop.Run.epoch
+    epochs, real_epoch = [], Trainer.epoch
 
-    def epoch(self, stepper, state, number):
+    def epoch(self, stepper, seeds, neighbours, number):
         epochs.append(number)
         if number == int(fatal_epoch):
             os.kill(os.getpid(), signal.SIGKILL)
-        return real_epoch(self, stepper, state, number)
+        return real_epoch(self, stepper, seeds, neighbours, number)
 
-    loop.Run.epoch, loop._SECONDS_BETWEEN_CHECKPOINTS = epoch, 0
+    Trainer.epoch, checkpoints._SECONDS_BETWEEN_CHECKPOINTS = epoch, 0
     results = run(*arguments)
     np.savez(f"{arguments[-1]}/host-{jax.process_index()}", epochs=epochs, **results)

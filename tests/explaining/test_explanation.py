@@ -18,7 +18,7 @@ def test_glots_edges_are_the_pairs_above_tau(backbone, classifier):
     assert (found.tokens, found.layer_contributions) == (["<s>", *TEXT.split(), "</s>"], None)
     assert (found.prediction, found.probability) == ("good", pytest.approx(classifier.predict_proba([TEXT]).max()))
     # The vector begins with the weighted sum of the standardised states.
-    weighted = found.weights @ classifier._ready().head.pooler.standardiser(states)
+    weighted = found.weights @ classifier.pipeline_.head.pooler.standardiser(states)
     assert tiny.relative_error(weighted, classifier.encode([TEXT])[0, :32]) < 1e-4
 
 
@@ -31,7 +31,7 @@ def test_the_weights_of_fixed_poolers(backbone, pooler):
 
 def test_under_a_linear_head_a_layer_contributes_its_own_term(backbone):
     model = gj.TextClassifier(backbone, "all-layers", training=BRIEF).fit(*DATA)
-    found, linear = model.explain(TEXT), model._ready().head.top.linear
+    found, linear = model.explain(TEXT), model.pipeline_.head.output.linear
     terms = np.einsum("ld,ldc->lc", model.encode([TEXT]).reshape(3, 32), np.reshape(linear.kernel[...], (3, 32, 2)))
     best = softmax(terms.sum(0) + linear.bias[...]).argmax()
     np.testing.assert_allclose(found.layer_contributions, terms[:, best] - terms[:, 1 - best], atol=1e-5)

@@ -10,7 +10,7 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.features.corpus import Corpus, Reader
-from glot_jax.features.store import list_shelves
+from glot_jax.features.inventory import stored_layers
 from tests import tiny
 
 TEXTS = tiny.random_texts(150, shortest=5, longest=40)
@@ -33,6 +33,10 @@ def stored(backbone, texts=TEXTS, layers=(2,), max_length=96, means=False):
     return corpus
 
 
+def states_of(corpus, text, layer=None):
+    return corpus.stored_states(layer or corpus.reader.layers[0], corpus.entries[[text]])[0]
+
+
 def start_writer(checkpoint, texts, die_at=0):
     writer = subprocess.Popen(
         [sys.executable, "-c", tiny.WITHOUT_TORCH + WRITER, checkpoint, str(die_at)], stdin=subprocess.PIPE, text=True
@@ -44,7 +48,7 @@ def start_writer(checkpoint, texts, die_at=0):
 
 def assert_holds_true_states(corpus, backbone):
     for text, layers in enumerate(backbone.hidden_states(TEXTS)):
-        assert tiny.relative_error(corpus[text].tokens, layers[2]) < 1e-5
+        assert tiny.relative_error(states_of(corpus, text), layers[2]) < 1e-5
 
 
 def test_a_second_run_loads_no_weights(checkpoint, backbone):
@@ -60,7 +64,7 @@ def test_the_key_covers_all_that_changes_a_state(checkpoint, backbone, tmp_path)
     texts = ["w1 w2 w3 w4"]
     reordered = shutil.copytree(checkpoint, tmp_path / "reordered")
     tiny.save_tokenizer(reordered, tiny.WORDS[::-1])
-    first = stored(backbone, texts)[0].tokens
+    first = states_of(stored(backbone, texts), 0)
     others = [
         stored(gj.Backbone.from_pretrained(tiny.save_checkpoint(tmp_path / "weights", seed=1)), texts),
         stored(gj.Backbone.from_pretrained(tiny.save_checkpoint(tmp_path / "config", layer_norm_eps=0.1)), texts),
@@ -70,7 +74,7 @@ def test_the_key_covers_all_that_changes_a_state(checkpoint, backbone, tmp_path)
         stored(backbone, texts, layers=(1,)),
         stored(backbone, ["w1 w2 w3 w5"]),
     ]
-    assert all(other.tokens_computed and not np.array_equal(other[0].tokens, first) for other in others)
+    assert all(other.tokens_computed and not np.array_equal(states_of(other, 0), first) for other in others)
 
 
 def test_a_moved_checkpoint_and_a_repeated_text_share_entries(checkpoint, backbone, tmp_path):
@@ -82,22 +86,39 @@ def test_a_moved_checkpoint_and_a_repeated_text_share_entries(checkpoint, backbo
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_prediction_sees_the_numbers_of_training_and_stores_nothing(checkpoint, dtype):
-    backbone = gj.Backbone.from_pretrained(checkpoint, dtype=dtype)
-    streamed = list(Corpus(Reader(backbone, (0, 2), 96, means=True), TEXTS).stream())
-    assert not list_shelves()
-    corpus = stored(backbone, layers=(0, 2), means=True)
-    assert corpus[0].tokens.dtype.name == corpus[0].layer_means.dtype.name == dtype
-    for text, features in enumerate(streamed):
-        np.testing.assert_array_equal(features.tokens, corpus[text].tokens)
-        np.testing.assert_array_equal(features.layer_means, corpus[text].layer_means)
+def test_prediction_stores_nothing_and_gives_the_same_from_the_store(checkpoint, dtype):
+    def encoder(pooler):
+        return gj.SentenceEncoder(gj.Backbone.from_pretrained(checkpoint, dtype=dtype), pooler)
+
+    for pooler in ("max", "all-layers"):
+        before = len(stored_layers())
+        computed = encoder(pooler).encode(TEXTS)
+        assert len(stored_layers()) == before
+        encoder(pooler).keep_states(TEXTS)
+        fresh = encoder(pooler)
+        np.testing.assert_array_equal(fresh.encode(TEXTS), computed)
+        assert not fresh.backbone.is_loaded
+    assert {kept.dtype for kept in stored_layers()} == {dtype}
+
+
+def test_some_texts_may_come_from_the_store_and_others_from_the_backbone(backbone):
+    expected = gj.SentenceEncoder(backbone).encode(TEXTS)
+    gj.SentenceEncoder(backbone).keep_states(TEXTS[::3])
+    assert tiny.relative_error(gj.SentenceEncoder(backbone).encode(TEXTS), expected) < 1e-5
+
+
+def test_states_at_a_lowered_precision_are_kept_apart(backbone, monkeypatch):
+    stored(backbone, ["w1"])
+    monkeypatch.setattr("glot_jax.features.backbone.lowered_precision", lambda: "default")
+    assert stored(backbone, ["w1"]).tokens_computed == 3
+    assert {kept.dtype for kept in stored_layers()} == {"float32", "float32-default"}
 
 
 def test_layer_means_are_all_that_is_kept_for_a_layer_pooler(backbone):
     corpus = stored(backbone, layers=(), means=True)
-    assert [(shelf.layer, shelf.bytes) for shelf in list_shelves()] == [("means", len(TEXTS) * 3 * 32 * 4)]
+    assert [(kept.layer, kept.bytes) for kept in stored_layers()] == [("means", len(TEXTS) * 3 * 32 * 4)]
     for text, layers in enumerate(backbone.hidden_states(TEXTS)):
-        assert tiny.relative_error(corpus[text].layer_means, layers.mean(1)) < 1e-5
+        assert tiny.relative_error(states_of(corpus, text, "means"), layers.mean(1)) < 1e-5
 
 
 def test_a_killed_extraction_resumes(checkpoint, backbone):
@@ -111,7 +132,7 @@ def test_two_processes_share_a_store(checkpoint, backbone):
     writers = [start_writer(checkpoint, texts) for texts in (TEXTS[:120], TEXTS[30:])]
     assert [writer.wait() for writer in writers] == [0, 0]
     corpus = stored(backbone)
-    assert (corpus.tokens_computed, list_shelves()[0].texts) == (0, len(TEXTS))
+    assert (corpus.tokens_computed, stored_layers()[0].texts) == (0, len(TEXTS))
     assert_holds_true_states(corpus, backbone)
 
 

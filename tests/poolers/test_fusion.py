@@ -4,7 +4,7 @@ from flax import nnx
 from scipy.special import softmax
 
 import glot_jax as gj
-from glot_jax.features.store import list_shelves
+from glot_jax.features.inventory import stored_layers
 from tests import tiny
 
 
@@ -27,5 +27,5 @@ def test_fusion_is_glot_on_the_mix_beside_cayley():
 def test_the_store_holds_the_mixed_layers_and_the_means(backbone):
     config = gj.poolers.FusionConfig(layers=(1, 2))
     model = gj.TextClassifier(backbone, config, training=gj.Training(max_epochs=1)).fit(*tiny.reviews(96))
-    assert [shelf.layer for shelf in list_shelves()] == [1, 2, "means"]
+    assert [stored.layer for stored in stored_layers()] == [1, 2, "means"]
     assert abs(model.report_["pooler"]["density"] - 0.1) < 0.02

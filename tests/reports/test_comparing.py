@@ -1,10 +1,14 @@
+from unittest.mock import patch
+
 import datasets
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.base import clone
 
 import glot_jax as gj
 from glot_jax.features import corpus
+from glot_jax.features.tokenizing import tokenize_texts
 from glot_jax.reports.bootstrap import paired_intervals
 from glot_jax.reports.comparing import POOLERS
 from glot_jax.reports.trials import Trials
@@ -41,23 +45,28 @@ def test_nothing_is_chosen_on_the_reported_rows_and_users_text_stays_text(backbo
     assert "&lt;img src=x&gt;" in page and page.count("<img") == page.count('<img src="data:') == 3
 
 
-def test_one_pass_of_the_backbone_and_no_run_twice(backbone, monkeypatch, store):
-    def train_until_interrupted(trials, model, folder):
-        trained.append(folder)
+def test_one_pass_of_the_tokenizer_and_the_backbone_and_no_run_twice(backbone, monkeypatch, store):
+    def keep_until_interrupted(trials, trainer, run, candidates):
+        trained.append(run)
         if len(trained) == 6:
             raise KeyboardInterrupt
-        return train(trials, model, folder)
+        return keep(trials, trainer, run, candidates)
 
     def counted(network, sequences, *layers):
         extracted.extend(sequences)
         return extract(network, sequences, *layers)
 
-    train, extract, trained, extracted = Trials._train, corpus.extract, [], []
-    monkeypatch.setattr(Trials, "_train", train_until_interrupted)
+    keep, extract, trained, extracted = Trials._keep, corpus.extract, [], []
+    monkeypatch.setattr(Trials, "_keep", keep_until_interrupted)
     monkeypatch.setattr(corpus, "extract", counted)
     with pytest.raises(KeyboardInterrupt):
         gj.compare(backbone, TEXTS, LABELS, **BRIEF)
-    resumed = gj.compare(backbone, TEXTS, LABELS, **BRIEF)
+    with (
+        patch.object(corpus, "StateStore", wraps=corpus.StateStore) as opened,
+        patch("glot_jax.features.backbone.tokenize_texts", wraps=tokenize_texts) as tokenized,
+    ):
+        resumed = gj.compare(backbone, TEXTS, LABELS, **BRIEF)
+    assert (tokenized.call_count, [call.args[0].layer for call in opened.call_args_list]) == (1, [2, "means"])
     # Three layers; then two rates and one more seed for each of three poolers, of which one run is a layer's.
     assert (len(set(trained)), len(trained), len(extracted)) == (11, 12, len(set(TEXTS)))
     assert resumed.rows == {"train": 86, "held_out": 10, "reported": 24}
@@ -90,6 +99,28 @@ def test_a_mistake_is_found_before_any_work(backbone, store, options, cause):
     with pytest.raises(gj.GlotError, match=cause):
         gj.compare(backbone, TEXTS, LABELS, **options)
     assert not store.exists()
+
+
+def test_the_winner_is_what_its_own_settings_would_train(backbone):
+    validation, evaluation = tiny.reviews(20, seed=1), tiny.reviews(20, seed=2)
+    winner = gj.compare(backbone, TEXTS, LABELS, validation=validation, evaluation=evaluation, **BRIEF).model
+    again = clone(winner).fit(TEXTS, LABELS, validation=validation)
+    np.testing.assert_allclose(winner.predict_proba(TEXTS), again.predict_proba(TEXTS), atol=1e-5)
+
+
+def test_a_pooler_that_is_clearly_behind_is_dropped_only_when_that_is_allowed(backbone):
+    # Every text has the same first token, so its embedding says nothing.
+    poolers = {"blind": gj.poolers.ClsConfig(layer=0)}
+    options = {"poolers": poolers, "seeds": 2, "training": gj.Training(max_epochs=10, learning_rate=0.02)}
+    options["validation"] = tiny.reviews(60, seed=1)
+    dropping = gj.compare(backbone, TEXTS, LABELS, drop_behind=True, **options)
+    assert [(entry.pooler, entry.dropped, len(entry.scores)) for entry in dropping.entries] == [
+        ("mean", False, 2),
+        ("blind", True, 1),
+    ]
+    assert "clearly behind on the held-out rows: blind." in str(dropping)
+    equal = gj.compare(backbone, TEXTS, LABELS, **options)
+    assert [len(entry.scores) for entry in equal.entries] == [2, 2] and "Dropped" not in str(equal)
 
 
 def test_the_default_is_every_pooler():

@@ -1,11 +1,15 @@
+from functools import partial
+
 import numpy as np
+import optax
 import pytest
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 
 import glot_jax as gj
-from glot_jax.training.loop import Run
+from glot_jax.training.trainer import Trainer
 from tests import tiny
 
 DATA = tiny.reviews(96)
@@ -40,16 +44,16 @@ def test_a_seed_repeats_and_another_differs(backbone):
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch, caplog):
-    unbroken, epoch, started = probabilities(backbone), Run.epoch, []
+    unbroken, epoch, started = probabilities(backbone), Trainer.epoch, []
 
-    def interrupted_once(run, stepper, state, number):
+    def interrupted_once(trainer, stepper, seeds, neighbours, number):
         started.append(number)
         if started == [1, 2, 3]:
             raise KeyboardInterrupt
-        return epoch(run, stepper, state, number)
+        return epoch(trainer, stepper, seeds, neighbours, number)
 
-    monkeypatch.setattr(Run, "epoch", interrupted_once)
-    monkeypatch.setattr("glot_jax.training.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(Trainer, "epoch", interrupted_once)
+    monkeypatch.setattr("glot_jax.training.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         probabilities(backbone, checkpoints=tmp_path)
     np.testing.assert_array_equal(probabilities(backbone, checkpoints=tmp_path), unbroken)
@@ -89,7 +93,49 @@ def test_compilations_are_few_and_none_is_repeated(tmp_path, compilations):
         run(1e-3)
     with compilations() as second:
         run(1e-4)
-    assert 1 <= first.count("_step") <= 3
-    assert 1 <= first.count("compiled_call") <= 4
-    assert 1 <= first.count("_forward") <= 6
+    assert first.count("train_steps") == first.count("_forward") == 1
+    assert 1 <= first.count("compiled_call") <= 12
+    assert 1 <= first.count("pool_states") <= 6
     assert second == []
+
+
+def test_the_callback_gets_each_epochs_figures(backbone):
+    seen = []
+    model = gj.TextClassifier(backbone, "mean", training=gj.Training(max_epochs=3)).fit(*DATA, callback=seen.append)
+    assert seen == [{"epoch": number, **figures} for number, figures in enumerate(model.history_, 1)]
+    assert len(seen) == 3
+
+
+def test_an_optimizer_takes_the_steps_of_its_formula(backbone):
+    """One batch an epoch, so that plain gradient descent on a linear classifier can be written out."""
+    settings = {"learning_rate": 0.1, "batch_size": 96, "max_epochs": 3, "held_out": 0}
+    training = gj.Training(optimizer=optax.sgd, average_weights=False, standardise=False, **settings)
+    model = gj.TextClassifier(backbone, "mean", training=training).fit(*DATA)
+    x = np.c_[model.encode(DATA[0]), np.ones(96)]
+    truth, weights = np.array(DATA[1])[:, None] == model.classes_, np.zeros((33, 2))
+    for _ in range(model.report_["best_epoch"]):
+        weights -= 0.1 * x.T @ (softmax(x @ weights, axis=1) - truth) / 96
+    np.testing.assert_allclose(model.predict_proba(DATA[0]), softmax(x @ weights, axis=1), atol=1e-5)
+
+
+def test_an_optimizer_may_have_a_schedule_and_resumes_only_from_its_own_checkpoint(backbone, tmp_path):
+    def fit(warm_up, checkpoints=None):
+        schedule = partial(optax.warmup_cosine_decay_schedule, 0.0, warmup_steps=warm_up, decay_steps=20)
+        training = gj.Training(optimizer=lambda rate: optax.adam(schedule(rate)), max_epochs=2)
+        return gj.TextClassifier(backbone, "mean", training=training).fit(*DATA, checkpoints=checkpoints).history_
+
+    assert fit(1, tmp_path / "runs") == fit(1, tmp_path / "runs") != fit(9, tmp_path / "runs")
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_optaxs_optimizers_are_saved_by_name_and_others_must_be_given_again(backbone, tmp_path):
+    def reloaded(optimizer):
+        training = gj.Training(optimizer=optimizer, max_epochs=1)
+        gj.TextClassifier(backbone, "mean", training=training).fit(*DATA).save(tmp_path / "run")
+        return gj.load(tmp_path / "run")
+
+    assert reloaded(optax.lion).training.optimizer is optax.lion
+    custom = reloaded(partial(optax.lion, b1=0.8))
+    assert len(custom.predict(DATA[0])) == 96
+    with pytest.raises(gj.GlotError, match="was not saved"):
+        custom.fit(*DATA)

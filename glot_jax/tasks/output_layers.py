@@ -1,4 +1,4 @@
-"""What a task puts on top of the pooled vectors."""
+"""What a task puts on the pooled vectors."""
 
 import jax.numpy as jnp
 from flax import nnx
@@ -10,11 +10,19 @@ PAIR_PARTS = {"concat": 2, "compare": 4}
 _WIDEST_SQUARE, _NARROWED_WIDTH = 5120, 1024
 
 
-class ClassMap(nnx.Module):
+class OutputLayer(nnx.Module):
+    output_width: int
+
+    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "rows outputs"]:
+        raise NotImplementedError
+
+
+class LinearClassifier(OutputLayer):
     """Logits from z; or, for each two slots, from [z_a; z_b] or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b]."""
 
     def __init__(self, width: int, classes: int, pairs: str | None, *, rngs: nnx.Rngs) -> None:
-        self.pairs, self.output_width = pairs, classes
+        self.pairs = pairs
+        self.output_width = classes
         inputs = width * PAIR_PARTS.get(pairs or "", 1)
         self.linear = nnx.Linear(inputs, classes, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
@@ -25,7 +33,7 @@ class ClassMap(nnx.Module):
         return self.linear(vectors)
 
 
-class Projection(nnx.Module):
+class Projection(OutputLayer):
     """A linear map that starts as the identity; or, if not `learned`, stays it."""
 
     def __init__(self, width: int, learned: bool, *, rngs: nnx.Rngs) -> None:
@@ -39,6 +47,3 @@ class Projection(nnx.Module):
 
 def _identity(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
     return jnp.eye(shape[0])
-
-
-Top = ClassMap | Projection

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from glot_jax.training.metrics import classification_metrics, similarity_metrics
+from glot_jax.tasks.metrics import classification_metrics, similarity_metrics
 
 
 def test_two_classes_are_scored_as_in_glue():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from glot_jax.training.split import hold_out
+from glot_jax.tasks.split import hold_out
 
 
 def test_each_class_gives_its_share():

@@ -1,15 +1,32 @@
 """Ranks documents by cosine, and scores the ranking as trec_eval does."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from glot_jax.data.beir import Collection
+
 _NDCG_DEPTH, _RECALL_DEPTHS = 10, (1, 10, 100)
-DEEPEST_RANK = max(_RECALL_DEPTHS)
-_QUERIES_AT_ONCE = 1024
+_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 1024, 8192
 
 Units = Float[np.ndarray, "texts width"]
+
+
+def search(collection: Collection, encode: Callable[[list[str]], Units]) -> dict[str, float]:
+    return retrieval_metrics(rankings(collection, encode), list(collection.grades.values()))
+
+
+def rankings(collection: Collection, encode: Callable[[list[str]], Units]) -> list[list[str]]:
+    """For each judged query, the ids of its nearest documents."""
+    ids = list(collection.documents)
+    texts = list(collection.documents.values())
+    chunks = (encode(texts[first : first + _DOCUMENTS_AT_ONCE]) for first in range(0, len(texts), _DOCUMENTS_AT_ONCE))
+    queries = encode([collection.queries[query] for query in collection.grades])
+    # One more than is scored, since a query may find itself.
+    found = nearest(queries, chunks, max(_RECALL_DEPTHS) + 1)
+    ranked = ([ids[number] for number in row] for row in found)
+    return list(map(collection.without_itself, collection.grades, ranked))
 
 
 def nearest(queries: Units, document_chunks: Iterable[Units], count: int) -> Int[np.ndarray, "queries count"]:

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from jaxtyping import Int
 
-Rows = Int[np.ndarray, " rows"]
+RowNumbers = Int[np.ndarray, " rows"]
 
 # With fewer held-out pairs, a correlation or a contrastive loss says next to nothing.
 _FEWEST_HELD_OUT_GROUPS = 4
 
 
-def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
+def hold_out(labels: RowNumbers, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
     """The training rows and the held-out ones: stratified by label, with each group of identical texts on one side.
 
     A class whose share rounds to no group stays wholly in training, and every class keeps a group there. If fewer than
@@ -32,7 +32,7 @@ def hold_out(labels: Rows, groups: Rows, share: float, seed: int) -> tuple[Rows,
     return np.flatnonzero(~held[groups]), np.flatnonzero(held[groups])
 
 
-def hold_out_groups(groups: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
+def hold_out_groups(groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
     """The same for rows that have no classes."""
     shuffled = np.random.default_rng(seed).permutation(np.unique(groups))
     quota = int(len(shuffled) * share + 0.5)
@@ -40,12 +40,12 @@ def hold_out_groups(groups: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def group_numbers(keys: Iterable[Hashable]) -> Rows:
+def group_numbers(keys: Iterable[Hashable]) -> RowNumbers:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def few_shot(labels: Rows, shots: int, seed: int) -> Rows:
+def few_shot(labels: RowNumbers, shots: int, seed: int) -> RowNumbers:
     """`shots` rows of each class, or all of a smaller one. With one seed, fewer shots are a subset of more."""
     order = np.random.default_rng(seed).permutation(len(labels))
     return np.sort(np.concatenate([order[labels[order] == label][:shots] for label in np.unique(labels)]))

@@ -1,0 +1,92 @@
+"""Holds each form of attention that this device can take to the plain form, in value and in gradient."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from glot_jax.backbones.attention import ExtraKey
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows, attention_form, chosen_form
+
+# Of the relative error against float32. bfloat16 keeps 8 bits, and a kernel's float32 may be TF32 or bfloat16.
+_KERNEL_TOLERANCE, _FLOAT32_TOLERANCE = 2e-2, 1e-4
+_HUB_OFFSET = -0.5
+
+
+class Case(NamedTuple):
+    length: int
+    heads: int
+    groups: int
+    head_size: int
+    causal: bool
+    window: int | None = None
+    cap: float | None = None
+    hubs: bool = False
+    dtype: str = "bfloat16"
+
+
+# With the heads of the models that they are named after.
+CASES = {
+    "MiniLM": Case(192, 12, 12, 32, causal=False),
+    "BERT": Case(512, 12, 12, 64, causal=False),
+    "BERT in float32 on the matrix units": Case(512, 12, 12, 64, causal=False, dtype="float32"),
+    "GPT-2": Case(1024, 12, 12, 64, causal=True),
+    "GPT-2 under ARACH": Case(1024, 12, 12, 64, causal=True, hubs=True),
+    "Llama, a long text": Case(3072, 8, 2, 128, causal=True),
+    "Gemma2, with a window and a cap": Case(1024, 8, 4, 256, causal=True, window=300, cap=2.0),
+}
+
+
+def check_case(case: Case) -> Iterator[dict[str, Any]]:
+    """One result for the blockwise form, and one for the device's kernel if it serves this case."""
+    inputs, mask = _inputs(case)
+    with attention_form("plain"), jax.default_matmul_precision("highest"):
+        expected = jax.jit(partial(_value_and_gradients, case, mask))(inputs)
+
+    def result(form: str, dtype: str, tolerance: float) -> dict[str, Any]:
+        found = jax.jit(partial(_value_and_gradients, case, mask))([x.astype(dtype) for x in inputs])
+        errors = [_relative_error(*pair) for pair in zip(found, expected, strict=True)]
+        passed = all(error < tolerance for error in errors)
+        return {"form": form, "dtype": dtype, "error": errors[0], "gradient_error": max(errors[1:]), "passed": passed}
+
+    with attention_form("blockwise"), jax.default_matmul_precision("highest"):
+        blockwise = result("blockwise", "float32", _FLOAT32_TOLERANCE)
+    yield blockwise
+    with jax.default_matmul_precision("default" if case.dtype == "float32" else None):
+        form = chosen_form(inputs[0].astype(case.dtype), mask, case.cap)
+        fused = [] if form in ("plain", "blockwise") else [result(form, case.dtype, _KERNEL_TOLERANCE)]
+    yield from fused
+
+
+def _inputs(case: Case) -> tuple[list[Array], AttentionMask]:
+    """Queries, keys, values and the output's cotangent, all exact in bfloat16; for one row of three texts."""
+    generator = np.random.default_rng(0)
+    streams = 2 if case.hubs else 1
+    arrays = [
+        scale * generator.standard_normal((streams, 1, case.length, heads, case.head_size), np.float32)
+        for heads, scale in ((case.heads, case.head_size**-0.5), (case.groups, 1), (case.groups, 1), (case.heads, 1))
+    ]
+    ends = (np.array([0.1, 0.7, 0.95]) * case.length).astype(int)
+    segments = np.array([0, 1, 2, -1], np.int32)[np.searchsorted(ends, np.arange(case.length))][None]
+    rounded = [jnp.asarray(array.astype(jnp.bfloat16).astype(np.float32)) for array in arrays]
+    return rounded, AttentionMask(segments, case.causal, case.window)
+
+
+def _value_and_gradients(case: Case, mask: AttentionMask, inputs: list[Array]) -> tuple[Array, ...]:
+    def attend(query: Array, keys: Array, values: Array) -> Array:
+        extra = ExtraKey(keys[1], values[1], _HUB_OFFSET) if case.hubs else None
+        attended = attend_in_rows(query, keys, values, mask, extra, case.cap)
+        return jnp.where((jnp.asarray(mask.segments) >= 0)[None, :, :, None, None], attended, 0)
+
+    *operands, cotangent = inputs
+    # The value is computed apart, since a differentiated call may take another form.
+    return attend(*operands), *jax.vjp(attend, *operands)[1](cotangent)
+
+
+def _relative_error(found: Array, expected: Array) -> float:
+    difference = np.asarray(found, np.float64) - np.asarray(expected, np.float64)
+    return float(np.linalg.norm(difference) / np.linalg.norm(np.asarray(expected, np.float64)))

@@ -1,0 +1,1 @@
+"""What is trained, and the whole model from token rows to outputs."""

@@ -1,0 +1,135 @@
+"""A fitted estimator as JSON values and named arrays, and back."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+
+from glot_jax.errors import GlotError
+from glot_jax.features.backbone import Backbone, BackboneLike
+from glot_jax.heads.head import Head, build_head
+from glot_jax.models.pipeline import Pipeline, reader_for
+from glot_jax.poolers.base import PoolerConfig, config_class
+from glot_jax.tasks.base import Task
+from glot_jax.training.settings import Training
+from glot_jax.training.stacking import path_name
+from glot_jax.training.stopping import History
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that is saved of an estimator."""
+
+    pipeline: Pipeline
+    training: Training
+    random_state: int
+    report: dict[str, Any]
+    history: History
+    shots: int | None = None
+
+    def describe(self) -> dict[str, Any]:
+        task = self.pipeline.task
+        return {
+            "kind": task.estimator,
+            **describe_pipeline(self.pipeline),
+            **task.describe(),
+            **({"shots": self.shots} if "shots" in task.options else {}),
+            **_describe_training(self.training),
+            "random_state": self.random_state,
+            "report": self.report,
+            "history": self.history,
+        }
+
+    @classmethod
+    def restore(
+        cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], task: Task, backbone: BackboneLike | None
+    ) -> "Fitted":
+        pooler = _restore_pooler(saved["pooler"])
+        reader = reader_for(_restore_backbone(saved["backbone"], backbone), pooler, saved["max_length"])
+        pipeline = Pipeline(reader, pooler, task, restore_head(reader.backbone, pooler, task, arrays))
+        training = _restore_training(saved)
+        return cls(pipeline, training, saved["random_state"], saved["report"], saved["history"], saved.get("shots"))
+
+
+def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
+    backbone = pipeline.reader.backbone
+    pin = {"name": backbone.name, "revision": backbone.revision, "dtype": backbone.dtype, "digest": backbone.digest}
+    pooler = {"name": pipeline.pooler.name, "settings": asdict(pipeline.pooler)}
+    return {"backbone": pin, "pooler": pooler, "max_length": pipeline.reader.max_length}
+
+
+def named_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
+    arrays = nnx.to_flat_state(nnx.as_pure(nnx.state(module)))
+    return {_saved_name(path): np.asarray(value, order="C") for path, value in arrays}
+
+
+def restore_head(backbone: Backbone, pooler: PoolerConfig, task: Task, arrays: dict[str, np.ndarray]) -> Head:
+    structure, state = nnx.split(nnx.eval_shape(lambda: build_head(backbone, pooler, task, seed=0)))
+    wanted = nnx.to_flat_state(nnx.as_pure(state))
+    shapes = {(_saved_name(path), value.shape) for path, value in wanted}
+    misfits = shapes ^ {(name, array.shape) for name, array in arrays.items()}
+    if misfits:
+        raise ValueError(f"the array {min(misfits)[0]} does not fit its settings")
+    filled = [(path, jnp.asarray(arrays[_saved_name(path)])) for path, _ in wanted]
+    return nnx.merge(structure, nnx.from_flat_state(filled))
+
+
+def _saved_name(path: tuple[Any, ...]) -> str:
+    """The format calls the output layer "top"."""
+    return path_name(("top", *path[1:]) if path[0] == "output" else path)
+
+
+def _restore_backbone(pin: dict[str, Any], given: BackboneLike | None) -> Backbone:
+    """The backbone that a head was trained on, or a copy of it elsewhere; any other would give wrong answers."""
+    if given is None:
+        backbone = Backbone.from_pretrained(pin["name"], revision=pin["revision"], dtype=pin["dtype"])
+    else:
+        backbone = given if isinstance(given, Backbone) else Backbone.from_pretrained(given, dtype=pin["dtype"])
+    if backbone.digest != pin["digest"]:
+        raise GlotError(
+            f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on"
+        )
+    return backbone
+
+
+def _restore_pooler(description: dict[str, Any]) -> PoolerConfig:
+    try:
+        kind = config_class(description["name"])
+    except GlotError as error:
+        raise GlotError(
+            f"the pooler {description['name']!r} is unknown; first import the code that defines it"
+        ) from error
+    return kind(**{name: _frozen(value) for name, value in description["settings"].items()})
+
+
+def _describe_training(training: Training) -> dict[str, Any]:
+    """An optimizer is code, so only one of Optax's own can be saved, by its name."""
+    settings = asdict(replace(training, optimizer=None))
+    del settings["optimizer"]
+    if training.optimizer is None:
+        return {"training": settings}
+    name = getattr(training.optimizer, "__name__", "")
+    return {"training": settings, "optimizer": name if _optax_function(name) is training.optimizer else "custom"}
+
+
+def _restore_training(saved: dict[str, Any]) -> Training:
+    optimizer = None
+    if "optimizer" in saved:
+        optimizer = _optax_function(saved["optimizer"]) or _unsaved_optimizer
+    return Training(**saved["training"], optimizer=optimizer)
+
+
+def _optax_function(name: str) -> Any:
+    return getattr(optax, name) if name in optax.__all__ else None
+
+
+def _unsaved_optimizer(learning_rate: float) -> Any:
+    raise GlotError("this model's own optimizer was not saved with it; to fit again, set training__optimizer")
+
+
+def _frozen(value: Any) -> Any:
+    """JSON turns a config's tuples into lists, which cannot be hashed."""
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,111 @@
+"""The figures of a comparison, and their words."""
+
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from glot_jax.reports.bootstrap import Interval
+from glot_jax.tasks.base import Mistakes
+from glot_jax.training.stopping import History
+
+BASELINE = "mean"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One pooler's line of the table.
+
+    Attributes:
+        scores: On the reported rows, for each seed.
+        difference, interval: From `mean`, with the 95% paired-bootstrap interval.
+        held_out: The mean over the seeds on the held-out rows.
+        seconds: Of one training run, on stored states.
+        dropped: It was clearly behind after its first run, and got no other rate or seed.
+    """
+
+    pooler: str
+    scores: list[float]
+    difference: float
+    interval: Interval
+    held_out: float
+    learning_rate: float
+    parameters: int
+    seconds: float
+    histories: list[History]
+    dropped: bool = False
+
+    @property
+    def score(self) -> float:
+        return fmean(self.scores)
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation over the seeds; one seed has none."""
+        return stdev(self.scores) if len(self.scores) > 1 else None
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """What a comparison found.
+
+    Attributes:
+        entries: The best on the held-out rows first, and any that were dropped last.
+        model: The winner, fitted: its seed that did best on the held-out rows.
+        metrics: That model's, on the reported rows.
+        by_layer: A linear head's held-out score on each layer's mean, from the embedding output on.
+        rows: How many are "train", "held_out" and "reported".
+    """
+
+    entries: list[Entry]
+    model: Any
+    metric: str
+    metrics: dict[str, float]
+    by_layer: list[float]
+    rows: dict[str, int]
+    rates: int
+    extraction_seconds: float
+    mistakes: Mistakes
+
+    @property
+    def winner(self) -> str:
+        return self.entries[0].pooler
+
+    @property
+    def verdict(self) -> str:
+        if self.winner == BASELINE:
+            return f"Use {BASELINE}: no other pooler did better on the held-out rows."
+        best = self.entries[0]
+        low, high = best.interval
+        figures = f"{best.difference:+.3f} {self.metric} (95% interval {low:+.3f} to {high:+.3f})"
+        finding = "it beats" if low > 0 else "it is worse than" if high < 0 else "it is not clearly better than"
+        return f"{self.winner} won on the held-out rows. On the reported rows {finding} {BASELINE}: {figures}."
+
+
+def method(results: Results) -> str:
+    rows = results.rows
+    text = (
+        f"Trained on {rows['train']:,} rows, chosen on {rows['held_out']:,} held-out ones, "
+        f"and reported on {rows['reported']:,} others"
+    )
+    seeds = len(results.entries[0].scores)
+    text += f"; ± is the standard deviation of {seeds} seeds." if seeds > 1 else "."
+    dropped = [entry.pooler for entry in results.entries if entry.dropped]
+    if dropped:
+        text += f" Dropped after one run, as clearly behind on the held-out rows: {', '.join(dropped)}."
+    return text
+
+
+def score_table(results: Results) -> list[tuple[str, ...]]:
+    """With its header."""
+    rows = [
+        (
+            entry.pooler,
+            f"{entry.score:.3f}" + ("" if entry.spread is None else f" ± {entry.spread:.3f}"),
+            "" if entry.pooler == BASELINE else "{:+.3f} to {:+.3f}".format(*entry.interval),
+            f"{entry.held_out:.3f}",
+            f"{entry.parameters:,}",
+            f"{entry.seconds:.1f} s",
+        )
+        for entry in results.entries
+    ]
+    return [("pooler", results.metric, f"less {BASELINE} (95%)", "held out", "parameters", "time"), *rows]

@@ -1,0 +1,156 @@
+"""One class for each text or pair, by cross-entropy."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float, Int
+from scipy.special import logsumexp, softmax
+
+from glot_jax.data.labels import ClassWeight, as_labels, class_numbers, class_weights, find_classes
+from glot_jax.data.tables import Table
+from glot_jax.data.texts import Text, as_texts_or_pairs
+from glot_jax.errors import GlotError, check_choice
+from glot_jax.tasks.base import MISTAKES_SHOWN, Mistakes, Outputs, Rows, Task, TaskSettings, one_line
+from glot_jax.tasks.metrics import classification_metrics
+from glot_jax.tasks.output_layers import PAIR_PARTS, LinearClassifier
+from glot_jax.tasks.split import RowNumbers, hold_out
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    count: int
+    # How an example's two texts are read; None where it has one.
+    pairs: str | None = None
+    classes: np.ndarray = field(default_factory=lambda: np.zeros(0), compare=False)
+    # As the user gave it, and for each class.
+    class_weight: ClassWeight = field(default=None, compare=False)
+    weight_of_class: np.ndarray | None = field(default=None, compare=False)
+
+    name = "classification"
+    estimator = "TextClassifier"
+    options = ("class_weight", "pairs", "shots")
+    epoch_metrics = reported_metrics = ("accuracy", "f1", "mcc")
+    prediction_columns = ("prediction", "probability")
+
+    @staticmethod
+    def read(table: Table) -> Rows:
+        return Rows(table.inputs(table.holds_pairs), table.labels())
+
+    @staticmethod
+    def listed(rows: Rows) -> Rows:
+        inputs = as_texts_or_pairs(rows.inputs)
+        return Rows(inputs, as_labels(rows.targets, len(inputs)))
+
+    @classmethod
+    def for_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
+        check_choice("pairs", settings.pairs, ("joint", *PAIR_PARTS))
+        inputs, labels = cls.listed(rows)
+        classes = find_classes(labels)
+        weights = class_weights(settings.class_weight, classes, class_numbers(labels, classes))
+        pairs = None if isinstance(inputs[0], str) else settings.pairs
+        return cls(len(classes), pairs, classes, settings.class_weight, weights)
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Self:
+        weight = saved["class_weight"]
+        classes = np.array(saved["classes"])
+        return cls(len(classes), saved["pairs"], classes, dict(weight) if isinstance(weight, list) else weight)
+
+    def describe(self) -> dict[str, Any]:
+        weight = self.class_weight
+        # JSON's keys are strings, whatever the labels are.
+        listed = [list(pair) for pair in weight.items()] if isinstance(weight, Mapping) else weight
+        return {"classes": self.classes.tolist(), "pairs": self.pairs, "class_weight": listed}
+
+    def read_more(self, table: Table) -> Rows:
+        return Rows(table.inputs(self.predicts_pairs), table.labels(self.classes.tolist()))
+
+    def checked(self, rows: Rows, name: str = "texts") -> Rows:
+        inputs = self.checked_inputs(rows.inputs)
+        checked = Rows(inputs, as_labels(rows.targets, len(inputs)))
+        self.truth(checked)  # Refuses a label that training lacks.
+        return checked
+
+    def checked_inputs(self, inputs: Any) -> Sequence[Text]:
+        rows = as_texts_or_pairs(inputs)
+        if rows and isinstance(rows[0], str) == self.predicts_pairs:
+            kinds = ("single texts", "pairs of texts")
+            trained, given = kinds[::-1] if self.predicts_pairs else kinds
+            raise GlotError(f"the classifier is trained on {trained}, but these are {given}")
+        return rows
+
+    def split(self, rows: Rows, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
+        return hold_out(self.truth(rows), groups, share, seed)
+
+    @property
+    def predicts_pairs(self) -> bool:
+        return self.pairs is not None
+
+    @property
+    def joins_pairs(self) -> bool:
+        return self.pairs == "joint"
+
+    @property
+    def inputs_per_output(self) -> int:
+        return 2 if self.pairs in PAIR_PARTS else 1
+
+    def targets(self, rows: Rows, entries: np.ndarray) -> Int[np.ndarray, " examples"]:
+        return self.truth(rows)
+
+    def weights(self, targets: Int[np.ndarray, " examples"]) -> Float[np.ndarray, " examples"]:
+        return super().weights(targets) if self.weight_of_class is None else self.weight_of_class[targets]
+
+    def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearClassifier:
+        return LinearClassifier(width, self.count, self.pairs, rngs=rngs)
+
+    def losses(self, outputs: Float[Array, "rows classes"], targets: Int[Array, " rows"]) -> Float[Array, " rows"]:
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
+
+    def answers(self, outputs: Float[Array, "rows classes"], targets: Any) -> Int[Array, " rows"]:
+        return outputs.argmax(1)
+
+    def metrics(self, answers: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, float]:
+        return classification_metrics(targets, answers, self.count)
+
+    def truth(self, rows: Rows) -> Int[np.ndarray, " rows"]:
+        return class_numbers(rows.targets, self.classes)
+
+    def reported_answers(self, rows: Rows, outputs: Outputs) -> Int[np.ndarray, " rows"]:
+        return outputs.argmax(1)
+
+    def mistakes(self, rows: Rows, answers: np.ndarray) -> Mistakes:
+        pairs = list(zip(rows.targets, self.classes[answers].tolist(), strict=True))
+        confusions = Counter(pair for pair in pairs if pair[0] != pair[1])
+        sizes = Counter(rows.targets)
+        lines = [
+            (*pair, f"{count} of {sizes[pair[0]]}", one_line(rows.inputs[pairs.index(pair)]))
+            for pair, count in confusions.most_common(MISTAKES_SHOWN)
+        ]
+        return Mistakes("commonest confusions", ("Label", "Taken for", "Rows", "Example"), lines)
+
+    def probabilities(self, outputs: Outputs) -> Float[np.ndarray, "rows classes"]:
+        return softmax(outputs.astype(np.float64), axis=1)
+
+    def predictions(self, outputs: Outputs) -> list[tuple[Any, ...]]:
+        labels = self.classes[outputs.argmax(1)].tolist()
+        return list(zip(labels, self.probabilities(outputs).max(1).tolist(), strict=True))
+
+    def exported(self, outputs: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
+        return jax.nn.softmax(outputs)
+
+    def explained(self, output: Float[np.ndarray, " classes"]) -> tuple[Any, float]:
+        label, probability = self.predictions(output[None])[0]
+        return label, probability
+
+    def lost(self, output: Float[np.ndarray, " classes"], changed: Outputs) -> Float[np.ndarray, " rows"]:
+        """Log-odds of the prediction."""
+        logits = np.vstack([output, changed]).astype(np.float64)
+        best = output.argmax()
+        odds = logits[:, best] - logsumexp(np.delete(logits, best, axis=1), axis=1)
+        return odds[0] - odds[1:]

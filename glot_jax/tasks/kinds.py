@@ -1,0 +1,72 @@
+"""The kinds of task, and which of them some rows imply."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from glot_jax.data.benchmarks import DataDir, find_benchmark
+from glot_jax.data.columns import Columns
+from glot_jax.data.reading import read_table
+from glot_jax.data.tables import Table
+from glot_jax.errors import GlotError, check_choice
+from glot_jax.tasks.base import Task
+from glot_jax.tasks.classification import Classification
+from glot_jax.tasks.contrastive import Contrastive
+from glot_jax.tasks.similarity import Similarity
+
+KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Similarity, Contrastive)}
+
+
+def kind_named(objective: str) -> type[Task]:
+    check_choice("objective", objective, KINDS)
+    return KINDS[objective]
+
+
+def kind_of_table(table: Table) -> type[Task]:
+    if not table.holds_pairs:
+        return Classification
+    if table.holds_positives:
+        return Contrastive
+    return Similarity if table.labels_are_scores else Classification
+
+
+def kind_of_rows(inputs: Sequence[Any], targets: Sequence[Any] | None) -> type[Task]:
+    if not inputs or isinstance(inputs[0], str):
+        return Classification
+    if targets is None:
+        return Contrastive
+    has_fractions = any(isinstance(target, Real) and target % 1 for target in targets)
+    return Similarity if has_fractions else Classification
+
+
+def check_options(kind: type[Task], given: dict[str, str]) -> None:
+    """`given` has, for each option that the user set, their spelling of it."""
+    for option in sorted(given.keys() - set(kind.options)):
+        raise GlotError(f"{given[option]} does not apply to {kind.name} training")
+
+
+def read_examples(
+    source: Any,
+    *,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    header: bool = True,
+    sheet: str | None = None,
+) -> tuple[list[Any], list[Any] | None]:
+    """The two arguments of `fit`: texts or pairs, and their labels or scores, or None for contrastive pairs.
+
+    `source` is a file, a hub data set as "hf:OWNER/NAME[/CONFIG][:SPLIT]", a `datasets.Dataset` or a `DataFrame`.
+    Without a `header`, the columns are called "1", "2" and so on.
+    """
+    text, pair, label = (None if name is None else str(name) for name in (text_column, pair_column, label_column))
+    table = read_table(source, Columns(text, pair, label, header=header, sheet=sheet), may_be_empty=False)
+    inputs, targets = kind_of_table(table).read(table)
+    return list(inputs), targets
+
+
+def read_task(name: str, split: str = "train", *, data_dir: DataDir = None) -> tuple[list[Any], list[Any] | None]:
+    """A benchmark's rows, as `read_examples` gives them. They come from the hub, or from DATA_DIR/NAME/SPLIT.jsonl."""
+    benchmark = find_benchmark(name, ("head",))
+    inputs, targets = kind_named(benchmark.objective).read(benchmark.table(split, data_dir))
+    return list(inputs), targets

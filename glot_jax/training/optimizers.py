@@ -1,0 +1,54 @@
+"""The optimizer of a run. A step scales its updates, so that runs at different rates share one compiled program."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import ArrayLike
+
+from glot_jax.errors import GlotError
+from glot_jax.training.settings import Training
+
+
+class Optimizer(NamedTuple):
+    """Hashable, since the step is specialised on it."""
+
+    coupled_decay: bool
+    # The user's own function of the learning rate.
+    custom: Callable[[float], optax.GradientTransformation] | None = None
+    # The rate that it is built with. A schedule needs a plain number, so this one is not traced.
+    rate: float = 1.0
+
+    @classmethod
+    def of(cls, training: Training, usual_rate: float) -> "Optimizer":
+        if training.optimizer is None:
+            return cls(training.coupled_decay)
+        built = training.optimizer(usual_rate)
+        if not (hasattr(built, "init") and hasattr(built, "update")):
+            raise GlotError(f"optimizer must return an Optax optimizer for a learning rate; got {built!r:.60}")
+        return cls(False, training.optimizer, usual_rate)
+
+    def build(self, weight_decay: ArrayLike) -> optax.GradientTransformation:
+        if self.custom is not None:
+            return self.custom(self.rate)
+        if self.coupled_decay:
+            return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(self.rate))
+        return optax.adamw(self.rate, weight_decay=weight_decay, mask=_matrices)
+
+
+def optimizer_formula(training: Training) -> str:
+    """What a custom optimizer computes, for a checkpoint's fingerprint. Its name would not tell two lambdas apart."""
+    if training.optimizer is None:
+        return ""
+    built = Optimizer.of(training, 1.0).build(0.0)
+    weights = {"matrix": np.zeros((2, 2), np.float32), "vector": np.zeros(2, np.float32)}
+    traced = jax.make_jaxpr(lambda arrays: built.update(arrays, built.init(arrays), arrays))(weights)
+    # Its text holds the addresses of any functions with a derivative of their own.
+    return re.sub("0x[0-9a-f]+", "", f"{traced.jaxpr}{traced.consts}")
+
+
+def _matrices(weights: dict[str, jax.Array]) -> dict[str, bool]:
+    return {name: array.ndim > 1 for name, array in weights.items()}

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import glot_jax as gj
 
-# As if these were not installed: each serves one file format, the hub's data sets or pictures; torch, only the tests.
+# As if these were not installed: each serves one kind of input, edge lists or pictures; torch, only the tests.
 WITH_FEW_LIBRARIES = """
 import sys
 from importlib.machinery import PathFinder
 
-absent = {"datasets", "ijson", "matplotlib", "openpyxl", "pyarrow", "torch"}
+absent = {"datasets", "ijson", "jraph", "matplotlib", "openpyxl", "pyarrow", "torch"}
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *where: None if name in absent else find(name, *where)
 

@@ -1,14 +1,24 @@
 """The few operations that message passing needs, on each form of a graph."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import chex
 import jax
 import jax.numpy as jnp
-import jraph
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 _EDGES_AT_ONCE = 65536
+
+
+@runtime_checkable
+class GraphsTuple(Protocol):
+    """jraph's. That library is imported only where an edge list is used, so all else runs without it."""
+
+    senders: Any
+    receivers: Any
+    n_node: Any
+
+    def _replace(self, **fields: Any) -> Any: ...
 
 
 class SelfLoops(NamedTuple):
@@ -33,7 +43,7 @@ class SelfLoops(NamedTuple):
 
 
 # In a mask, entry [i, j] says that node i receives from node j.
-Graph: TypeAlias = jraph.GraphsTuple | SelfLoops | Bool[ArrayLike, "*rows nodes nodes"]
+Graph: TypeAlias = GraphsTuple | SelfLoops | Bool[ArrayLike, "*rows nodes nodes"]
 
 
 class DenseEdges(NamedTuple):
@@ -71,14 +81,16 @@ class ListedEdges(NamedTuple):
         return values[self.senders]
 
     def in_degrees(self) -> Array:
-        return jraph.segment_sum(jnp.ones(len(self.receivers)), self.receivers, self.nodes)
+        return jax.ops.segment_sum(jnp.ones(len(self.receivers)), self.receivers, self.nodes)
 
     def softmax(self, logits: Array) -> Array:
+        import jraph
+
         return jraph.segment_softmax(logits, self.receivers, self.nodes)
 
     def gather(self, nodes: Array, weights: Array | float) -> Array:
         def send(senders: Array, receivers: Array, weights: Array | float) -> Array:
-            return jraph.segment_sum(jnp.reshape(weights, (-1, 1)) * nodes[senders], receivers, self.nodes)
+            return jax.ops.segment_sum(jnp.reshape(weights, (-1, 1)) * nodes[senders], receivers, self.nodes)
 
         edges = len(self.senders)
         if edges <= _EDGES_AT_ONCE:
@@ -94,7 +106,7 @@ def edges_of(graph: Graph, nodes: Float[ArrayLike, "*rows nodes width"]) -> Dens
     shape = jnp.shape(nodes)
     if isinstance(graph, SelfLoops):
         return graph
-    if isinstance(graph, jraph.GraphsTuple):
+    if isinstance(graph, GraphsTuple):
         chex.assert_rank(nodes, 2)
         return ListedEdges(jnp.asarray(graph.senders), jnp.asarray(graph.receivers), shape[0])
     chex.assert_shape(graph, (..., shape[-2], shape[-2]))

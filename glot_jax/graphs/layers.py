@@ -3,11 +3,11 @@
 from functools import cache
 from itertools import count
 
-import jraph
 import numpy as np
 from jaxtyping import Bool
 
 from glot_jax.errors import check_integer
+from glot_jax.graphs.edges import GraphsTuple
 
 _GENERATORS = np.array([[[1, 1], [0, 1]], [[1, -1], [0, 1]], [[1, 0], [1, 1]], [[1, 0], [-1, 1]]])
 # About 200,000 nodes, which take seconds to list. No model needs more than n = 7.
@@ -16,7 +16,7 @@ _LARGEST_MODULUS = 64
 Element = tuple[int, ...]
 
 
-def cayley_graph(n: int) -> jraph.GraphsTuple:
+def cayley_graph(n: int) -> GraphsTuple:
     """The Cayley graph of SL(2, Z_n). `nodes` holds the 2 × 2 matrices, numbered breadth-first from the identity.
 
     A matrix is joined to its products, on the right, with [[1, ±1], [0, 1]] and [[1, 0], [±1, 1]]. Each edge is listed
@@ -40,12 +40,14 @@ def cayley_mask(layers: int) -> Bool[np.ndarray, "nodes nodes"]:
     return mask
 
 
-def edge_list(mask: Bool[np.ndarray, "nodes nodes"]) -> jraph.GraphsTuple:
+def edge_list(mask: Bool[np.ndarray, "nodes nodes"]) -> GraphsTuple:
     receivers, senders = np.array(np.nonzero(mask), np.int32)
     return _graph(senders, receivers, len(mask))
 
 
-def _graph(senders: np.ndarray, receivers: np.ndarray, nodes: int) -> jraph.GraphsTuple:
+def _graph(senders: np.ndarray, receivers: np.ndarray, nodes: int) -> GraphsTuple:
+    import jraph
+
     sizes = {"n_node": np.array([nodes]), "n_edge": np.array([len(senders)])}
     return jraph.GraphsTuple(nodes=None, edges=None, globals=None, senders=senders, receivers=receivers, **sizes)
 

@@ -8,9 +8,10 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from glot_jax.graphs.edges import GraphsTuple
 
 # Up to this many tokens a text's graph is a dense mask; a longer text gets an edge list with capped neighbourhoods.
 DENSE_LIMIT = 512
@@ -55,13 +56,14 @@ def token_graph(
     segments: Int[ArrayLike, " tokens"] | None = None,
     *,
     max_neighbours: int | None = None,
-) -> jraph.GraphsTuple:
+) -> GraphsTuple:
     """The token graph as an edge list of fixed size, so that it can be built under `jit`. It is built in blocks.
 
     A token receives from at most `max_neighbours` tokens: itself, and those most like it. The result is padded as
     `jraph.pad_with_graphs` would: a second graph holds one last node of zeros, and all the unused edges.
 
     >>> graph = token_graph(jnp.array([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0]]), tau=0.6)
+    >>> import jraph
     >>> jraph.unpad_with_graphs(graph).senders.tolist()
     [0, 1, 1, 0, 2]
     """
@@ -79,6 +81,8 @@ def token_graph(
     closeness, senders = _by_blocks(closest, states, jnp.zeros(tokens, int) if segments is None else segments)
     used = closeness.ravel() > -jnp.inf
     used_first = jnp.argsort(~used, stable=True)
+    import jraph
+
     return jraph.GraphsTuple(
         nodes=jnp.pad(states, ((0, 1), (0, 0))),
         edges=None,

@@ -89,7 +89,8 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
             labels: One for each: strings, whole numbers or booleans.
             validation: (texts, labels) to choose the epoch on; by default rows are held out of `texts`.
             checkpoints: A folder, with which the same call resumes an interrupted run.
-            callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`.
+            callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`. Where
+                several heads are tried, as by `best-layer`, each one's epochs start from 1 again.
         """
         _, seed = self._checked_settings()
         rows = Classification.listed(Rows(*labelled_rows(texts, labels)))

@@ -132,6 +132,7 @@ class HeadEstimator(BaseEstimator):
 
     def _write(self, folder: Path) -> None:
         fitted = self._ready()
+        checked_settings(fitted.training, fitted.random_state)  # An encoder may be saved without a fit.
         write_folder(folder, fitted.describe(), named_arrays(fitted.pipeline.head))
 
     def _checked_settings(self) -> tuple[Training, int]:

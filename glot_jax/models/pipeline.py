@@ -53,7 +53,8 @@ class Pipeline:
     def model(self) -> Model:
         """On the backbone's own network, so it is not for users to change."""
         network = self.reader.backbone.frozen_network
-        return Model(network, replicate(self.head, network.mesh), self.reader.layers, self.reader.means)
+        with jax.core.eval_context():  # Its first use may be under a user's `jit`.
+            return Model(network, replicate(self.head, network.mesh), self.reader.layers, self.reader.means)
 
     def outputs(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "rows outputs"]:
         """For the backbone's inputs. The store is read, but not written."""

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 from sklearn.exceptions import NotFittedError
@@ -173,9 +174,10 @@ class SentenceEncoder(HeadEstimator):
         # Kept, so that the backbone loads once; and built anew if the settings have changed since.
         settings = (self.backbone, self.pooler, self.max_length)
         if getattr(self, "_unfitted_settings", None) != settings:
-            self._unfitted = self._without_training()
+            with jax.core.eval_context():  # Its first use may be under a user's `jit`.
+                self._unfitted = self._without_training()
             self._unfitted_settings = settings
-        return Fitted(self._unfitted, *self._checked_settings(), report={}, history=[])
+        return Fitted(self._unfitted, self.training or Training(), self.random_state, report={}, history=[])
 
     def _without_training(self) -> Pipeline:
         pooler = as_config(self.pooler)

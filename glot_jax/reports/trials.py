@@ -15,6 +15,7 @@ from glot_jax.data.files import write_whole
 from glot_jax.devices.hosts import on_first_host
 from glot_jax.features.corpus import Corpus
 from glot_jax.features.store import cache_root
+from glot_jax.heads.head import build_head
 from glot_jax.models.estimator import as_fitted
 from glot_jax.models.pipeline import reader_for
 from glot_jax.models.saving import Fitted, named_arrays, restore_head
@@ -24,6 +25,7 @@ from glot_jax.training.optimizers import optimizer_formula
 from glot_jax.training.problem import Examples, Problem
 from glot_jax.training.runs import Run
 from glot_jax.training.settings import Training
+from glot_jax.training.stacking import split_head
 from glot_jax.training.stopping import History
 from glot_jax.training.trainer import Trained, Trainer
 from glot_jax.version import __version__
@@ -61,13 +63,13 @@ class Trials:
         self._training = training
         self._problem = Problem(corpus, task, self.train.examples, self.held_out.examples)
         self._trainer: Trainer | None = None
-        settings = (replace(training, optimizer=None), optimizer_formula(training), corpus.reader.max_length)
+        settings = (replace(training, optimizer=None), corpus.reader.max_length)
         name = self._problem.fingerprint(__version__, settings, metric, self.reported.rows)
         self._folder = cache_root() / "comparisons" / name
 
     def run(self, runs: Sequence[Run], advance: Callable[[int], None]) -> list[Trial]:
         """One sweep, of runs whose poolers read the same states."""
-        waiting = [run for run in runs if not (self._folder / f"{_key(run)}.json").exists()]
+        waiting = [run for run in runs if not (self._folder / f"{self._key(run)}.json").exists()]
         advance(len(runs) - len(waiting))
         if waiting:
             trainer = self._trainer_for(waiting[0].pooler)
@@ -80,7 +82,7 @@ class Trials:
 
     def fitted(self, trial: Trial) -> Fitted:
         config = self._candidates(trial.run)[trial.candidate]
-        arrays = safetensors.numpy.load_file(self._folder / f"{_key(trial.run)}.safetensors")
+        arrays = safetensors.numpy.load_file(self._folder / f"{self._key(trial.run)}.safetensors")
         head = restore_head(self._problem.corpus.reader.backbone, config, self.task, arrays)
         trained = Trained(trial.run._replace(pooler=config), head, trial.history, trial.report, trial.seconds)
         training = replace(self._training, learning_rate=trial.report["learning_rate"])
@@ -103,14 +105,14 @@ class Trials:
             "seconds": sum(trained.seconds for trained in candidates),
             "candidate": [trained.run for trained in candidates].index(best.run),
         }
-        on_first_host(self._write, _key(run), named_arrays(best.head), outcome)
+        on_first_host(self._write, self._key(run), named_arrays(best.head), outcome)
 
     def _write(self, key: str, arrays: dict[str, np.ndarray], outcome: dict[str, Any]) -> None:
         write_whole(self._folder / f"{key}.safetensors", safetensors.numpy.save(arrays))
         write_whole(self._folder / f"{key}.json", json.dumps(outcome).encode())
 
     def _read(self, run: Run) -> Trial:
-        found = json.loads((self._folder / f"{_key(run)}.json").read_bytes())
+        found = json.loads((self._folder / f"{self._key(run)}.json").read_bytes())
         held_out = tuple(found.pop("held_out"))
         return Trial(run, held_out, np.array(found.pop("losses")), np.array(found.pop("answers")), **found)
 
@@ -126,6 +128,9 @@ class Trials:
             self._trainer = Trainer(replace(self._problem, corpus=corpus.read_by(reader)), self._training, False)
         return self._trainer
 
-
-def _key(run: Run) -> str:
-    return hashlib.sha256(repr(run).encode()).hexdigest()[:32]
+    def _key(self, run: Run) -> str:
+        formula = ""
+        if self._training.optimizer is not None:
+            head = build_head(self._problem.corpus.reader.backbone, self._candidates(run)[0], self.task, run.seed)
+            formula = optimizer_formula(self._training, split_head(head).weights)
+        return hashlib.sha256(repr((run, formula)).encode()).hexdigest()[:32]

@@ -62,8 +62,9 @@ def check_two_pairs(count: int) -> None:
 
 
 def pair_cosines(vectors: Float[np.ndarray, "texts width"]) -> Float[np.ndarray, " pairs"]:
-    units = normalised(vectors)
-    return np.sum(units[::2] * units[1::2], axis=1)
+    """Rounded only at the end, so that all pairs of identical texts tie in a ranking."""
+    units = normalised(vectors.astype(np.float64))
+    return np.sum(units[::2] * units[1::2], axis=1).astype(np.float32)
 
 
 def normalised(vectors: Float[np.ndarray, "*texts width"]) -> Float[np.ndarray, "*texts width"]:

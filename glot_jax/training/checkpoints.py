@@ -1,5 +1,6 @@
 """Orbax checkpoints of runs in progress."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -23,9 +24,9 @@ class Checkpoints:
     Every host takes part in saving and restoring, so they must share the folder. With no folder, nothing is kept.
     """
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, from_first_epoch: bool = False) -> None:
         self._folder = folder
-        self._last_saved = time.monotonic()
+        self._last_saved = -math.inf if from_first_epoch else time.monotonic()
 
     def is_due(self) -> bool:
         waited = time.monotonic() - self._last_saved
@@ -57,7 +58,9 @@ class Checkpoints:
 
 
 @contextmanager
-def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Iterator[Checkpoints]:
+def open_checkpoints(
+    root: Path | None, fingerprint: Callable[[], str], from_first_epoch: bool
+) -> Iterator[Checkpoints]:
     """Each run has a folder of its own under `root`. A second process with the same run waits, then finds it done."""
     if root is None:
         yield Checkpoints(None)
@@ -65,7 +68,7 @@ def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Itera
     folder = root.expanduser().resolve() / fingerprint()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock") if is_first_host() else nullcontext():
-        yield Checkpoints(folder)
+        yield Checkpoints(folder, from_first_epoch)
 
 
 def _remove_all_but(folder: Path, kept: int) -> None:

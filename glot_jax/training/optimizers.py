@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import numpy as np
 import optax
 from jaxtyping import ArrayLike
 
 from glot_jax.errors import GlotError
 from glot_jax.training.settings import Training
+from glot_jax.training.stacking import Arrays
 
 
 class Optimizer(NamedTuple):
@@ -39,12 +39,11 @@ class Optimizer(NamedTuple):
         return optax.adamw(self.rate, weight_decay=weight_decay, mask=_matrices)
 
 
-def optimizer_formula(training: Training) -> str:
-    """What a custom optimizer computes, for a checkpoint's fingerprint. Its name would not tell two lambdas apart."""
+def optimizer_formula(training: Training, weights: Arrays) -> str:
+    """What a custom optimizer does to these weights, for a fingerprint. Its name would not tell two lambdas apart."""
     if training.optimizer is None:
         return ""
-    built = Optimizer.of(training, 1.0).build(0.0)
-    weights = {"matrix": np.zeros((2, 2), np.float32), "vector": np.zeros(2, np.float32)}
+    built = Optimizer.of(training, training.learning_rate or 1.0).build(0.0)
     traced = jax.make_jaxpr(lambda arrays: built.update(arrays, built.init(arrays), arrays))(weights)
     # Its text holds the addresses of any functions with a derivative of their own.
     return re.sub("0x[0-9a-f]+", "", f"{traced.jaxpr}{traced.consts}")

@@ -26,9 +26,11 @@ class Structure:
 
     graph: Any
     paths: tuple[tuple[Any, ...], ...]
+    # The arrays that are random keys. NumPy cannot hold those, so they travel as their words.
+    keys: tuple[str, ...]
 
     def filled(self, weights: Arrays, untrained: Arrays) -> Head:
-        arrays = weights | untrained
+        arrays = weights | untrained | {name: jax.random.wrap_key_data(untrained[name]) for name in self.keys}
         return nnx.merge(self.graph, nnx.from_flat_state([(path, arrays[path_name(path)]) for path in self.paths]))
 
     def __hash__(self) -> int:
@@ -51,8 +53,13 @@ class SplitHead(NamedTuple):
 def split_head(head: Head) -> SplitHead:
     graph, *states = nnx.split(head, nnx.Param, ...)
     trained, untrained = (dict(nnx.to_flat_state(nnx.as_pure(state))) for state in states)
-    named = ({path_name(path): array for path, array in arrays.items()} for arrays in (trained, untrained))
-    return SplitHead(Structure(graph, (*trained, *untrained)), *named)
+    weights, others = ({path_name(path): array for path, array in arrays.items()} for arrays in (trained, untrained))
+    keys = {name: jax.random.key_data(array) for name, array in others.items() if _is_key(array)}
+    return SplitHead(Structure(graph, (*trained, *untrained), tuple(keys)), weights, others | keys)
+
+
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
 
 
 def path_name(path: tuple[Any, ...]) -> str:

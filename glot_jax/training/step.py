@@ -96,6 +96,8 @@ def _step(
         return jnp.sum(example_weights * program.task.losses(outputs, targets))
 
     loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
+    if not state.weights:
+        return state, loss
     optimizer = program.optimizer.build(constants.weight_decay)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
     weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
@@ -104,4 +106,4 @@ def _step(
     stepped = TrainState(weights, average, optimizer_state, steps)
     # An empty step fills up a call, or belongs to a run that has stopped.
     is_real = (examples >= 0).any()
-    return jax.tree.map(lambda new, old: jnp.where(is_real, new, old), stepped, state), loss
+    return jax.tree.map(lambda new, old: jnp.where(is_real, new.astype(old.dtype), old), stepped, state), loss

@@ -20,7 +20,6 @@ from glot_jax.features.packing import round_up
 from glot_jax.features.plans import STEPS_PER_CALL, Planner
 from glot_jax.features.sources import ResidentSource, Source, open_source
 from glot_jax.heads.head import Head
-from glot_jax.poolers.base import PoolerConfig
 from glot_jax.progress import progress_bar
 from glot_jax.training.calibration import Calibration
 from glot_jax.training.checkpoints import open_checkpoints
@@ -63,7 +62,8 @@ class Trainer:
         self.source: Source = open_source(corpus)
         self.planner = Planner(problem.train.texts, corpus.lengths, training.batch_size, bool(corpus.reader.layers))
         self.calibration = Calibration(problem, self.training, self.source, self.planner)
-        self._graphs: dict[PoolerConfig, Array] = {}
+        # By the config's `repr`, since a user's own may not be hashable.
+        self._graphs: dict[str, Array] = {}
 
     def fit(
         self,
@@ -73,7 +73,7 @@ class Trainer:
         *,
         keep_finished: bool = True,
     ) -> Iterator[Trained]:
-        """In order. Each run ends as it would alone. Without `keep_finished`, the last epoch is not checkpointed."""
+        """In order, each as it would alone. With `keep_finished`, the first and last epochs are checkpointed."""
         width = runs_at_once()
         for first in range(0, len(runs), width):
             starts = map(self.calibration.start, runs[first : first + width])
@@ -95,7 +95,7 @@ class Trainer:
 
     def neighbours(self, start: Start) -> Array | None:
         """The token graphs of this run's pooler, where they can be built once and kept on the device."""
-        config = start.run.pooler
+        config = repr(start.run.pooler)
         if config not in self._graphs:
             pooler = start.head.head().pooler
             if not (pooler.has_frozen_graph and isinstance(self.source, ResidentSource)):
@@ -133,7 +133,7 @@ class Trainer:
         stepper = self.stepper(starts)
         best = [jax.device_get(start.head.weights) for start in starts]
         histories: list[History] = [[] for _ in starts]
-        with open_checkpoints(folder, lambda: self._fingerprint(starts, stepper)) as checkpoints:
+        with open_checkpoints(folder, lambda: self._fingerprint(starts, stepper), keep_finished) as checkpoints:
             restored = checkpoints.restore((stepper.state, best))
             if restored is not None:
                 (state, best), histories = restored
@@ -200,7 +200,7 @@ class Trainer:
         return start.head.structure, shapes, start.usual_rate, id(self.neighbours(start))
 
     def _fingerprint(self, starts: list[Start], stepper: Stepper) -> str:
-        settings = (replace(self.training, optimizer=None), optimizer_formula(self.training))
+        settings = (replace(self.training, optimizer=None), optimizer_formula(self.training, starts[0].head.weights))
         return self.problem.fingerprint(__version__, [start.run for start in starts], stepper.width, settings)
 
 

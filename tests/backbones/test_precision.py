@@ -25,7 +25,7 @@ def precisions(function, *arguments):
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
 def test_a_loaded_backbone_follows_the_setting(family, backbone, decoder_of):
-    network = (backbone if family == "bert" else decoder_of(family))._network
+    network = (backbone if family == "bert" else decoder_of(family)).frozen_network
     states = jax.jit(lambda network: network.states(ROWS, [1]))
     for setting, level in LEVELS.items():
         with jax.default_matmul_precision(setting):
@@ -33,7 +33,7 @@ def test_a_loaded_backbone_follows_the_setting(family, backbone, decoder_of):
 
 
 def test_the_output_head_follows_the_setting(llama):
-    config = llama._network.config
+    config = llama.frozen_network.config
     head = OutputHead(config, jnp.float32, nnx.Rngs(0))
     for setting, level in LEVELS.items():
         with jax.default_matmul_precision(setting):
@@ -42,7 +42,7 @@ def test_the_output_head_follows_the_setting(llama):
 
 def test_a_named_algorithm_reaches_every_product(llama):
     with jax.default_matmul_precision("TF32_TF32_F32"):
-        traced = jax.jit(lambda network: network.states(ROWS, [1])).trace(llama._network)
+        traced = jax.jit(lambda network: network.states(ROWS, [1])).trace(llama.frozen_network)
         program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert program.count("lhs_precision_type = tf32") == program.count("stablehlo.dot_general") > 0
 
@@ -74,7 +74,7 @@ def test_a_lowered_precision_is_named(backend, setting, name, monkeypatch):
 def test_the_levels_change_nothing_on_a_cpu(backbone):
     if jax.default_backend() != "cpu":
         pytest.skip("needs a CPU")
-    [full] = backbone._network.states(ROWS, [1])
+    [full] = backbone.frozen_network.states(ROWS, [1])
     with jax.default_matmul_precision("bfloat16"):
-        [lowered] = backbone._network.states(ROWS, [1])
+        [lowered] = backbone.frozen_network.states(ROWS, [1])
     np.testing.assert_array_equal(lowered, full)

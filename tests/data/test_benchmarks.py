@@ -40,7 +40,8 @@ def test_a_task_that_cannot_be_read(name, cause):
 
 @pytest.mark.skipif(not DATA.exists(), reason="the benchmarks are not part of the repository, and are absent")
 def test_every_task_of_the_data_folder_reads():
-    files = [file for file in DATA.glob("*/*.jsonl") if BENCHMARKS[file.parent.name].kind == "head"]
+    files = [file for name, task in BENCHMARKS.items() if task.kind == "head" for file in DATA.glob(f"{name}/*.jsonl")]
+    assert files
     for file in files:
         inputs, _ = gj.read_task(file.parent.name, file.stem, data_dir=DATA)
         assert len(inputs) == file.read_bytes().count(b"\n")

@@ -24,6 +24,7 @@ BENCHMARKS = {
     "glot-step": "glot_step:measure",
     "authors-way": "authors_way:measure",
     "fine-tuning": "fine_tuning:measure",
+    "adapting": "adapting:measure",
     "layer-epoch": "layer_epoch:measure",
     "scoring": "decoding:measure_scoring",
     "generation": "decoding:measure_generation",

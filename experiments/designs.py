@@ -7,6 +7,7 @@ import typer
 from flax import nnx
 
 import glot_jax as gj
+from experiments.heads import NO_FLOOR
 from experiments.options import BERT, Setup, command
 from experiments.tasks import TASKS
 from glot_jax.poolers.base import BackboneFacts
@@ -47,7 +48,7 @@ def main(
     record, train = setup.record(f"designs/{question}-{task.name}"), setup.read(task.name, "train")
 
     def run(settings: dict[str, Any], seed: int) -> dict[str, Any]:
-        estimator = task.estimator(backbone, seed, **settings).fit(*train)
+        estimator = task.estimator(backbone, seed, training=NO_FLOOR, **settings).fit(*train)
         best = estimator.report_["best_epoch"]
         return {**estimator.history_[best - 1], "best_epoch": best, **estimator.report_["pooler"]}
 

@@ -14,6 +14,9 @@ NO_EDGES = "glot, no edges"
 TOKEN_POOLERS = ["cls", "mean", "max", "adapool", NO_EDGES, "glot", "fusion"]
 LAYER_POOLERS = ["mean", "best-layer", "all-layers", "weighted", "mlp", "dwatt", "set", "fc", "cayley"]
 
+# The papers' tables compare poolers by themselves.
+NO_FLOOR = gj.Training(floor=False)
+
 Rows = tuple[list[Any], Any]
 # For each name, an estimator's settings.
 Variants = Mapping[str, dict[str, Any]]
@@ -38,7 +41,7 @@ def evaluate(estimator: Any, test: Rows) -> dict[str, Any]:
 
 def score(setup: Setup, record: Record, task: Task, variants: Variants, train: Rows, test: Rows, **fit: Any) -> None:
     def run(settings: dict[str, Any], seed: int) -> dict[str, Any]:
-        estimator = task.estimator(setup.backbone, seed, **settings).fit(*train, **fit)
+        estimator = task.estimator(setup.backbone, seed, **{"training": NO_FLOOR} | settings).fit(*train, **fit)
         report = estimator.report_
         return {**evaluate(estimator, test), "best_epoch": report["best_epoch"], **report["pooler"]}
 

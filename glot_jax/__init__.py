@@ -7,6 +7,7 @@ from glot_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from glot_jax import arach, graphs, poolers
+    from glot_jax.adapting.configs import FullFineTuning, Lora, TopBlocks
     from glot_jax.arach.plugins import Arach, SinkOffset
     from glot_jax.backbones.network import TokenRows
     from glot_jax.data.noise import signal_in_noise
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from glot_jax.language.model import LanguageModel
     from glot_jax.models.classifier import TextClassifier
     from glot_jax.models.loading import load
+    from glot_jax.models.regressor import TextRegressor
     from glot_jax.models.sentence_encoder import SentenceEncoder
     from glot_jax.reports.comparing import compare
     from glot_jax.tasks.kinds import read_examples, read_task
@@ -24,14 +26,18 @@ if TYPE_CHECKING:
 __all__ = [
     "Arach",
     "Backbone",
+    "FullFineTuning",
     "GlotError",
     "GlotWarning",
     "LanguageModel",
+    "Lora",
     "Model",
     "SentenceEncoder",
     "SinkOffset",
     "TextClassifier",
+    "TextRegressor",
     "TokenRows",
+    "TopBlocks",
     "Training",
     "arach",
     "compare",
@@ -48,14 +54,18 @@ _SUBPACKAGES = ("arach", "graphs", "poolers")
 _HOMES = {
     "Arach": "arach.plugins",
     "Backbone": "features.backbone",
+    "FullFineTuning": "adapting.configs",
     "GlotError": "errors",
     "GlotWarning": "errors",
     "LanguageModel": "language.model",
+    "Lora": "adapting.configs",
     "Model": "heads.model",
     "SentenceEncoder": "models.sentence_encoder",
     "SinkOffset": "arach.plugins",
     "TextClassifier": "models.classifier",
+    "TextRegressor": "models.regressor",
     "TokenRows": "backbones.network",
+    "TopBlocks": "adapting.configs",
     "Training": "training.settings",
     "compare": "reports.comparing",
     "load": "models.loading",

@@ -10,7 +10,7 @@ class GlotError(ValueError):
 
 
 class GlotWarning(UserWarning):
-    """The work went on, but not on all of the input: a text was cut, or a neighbourhood capped."""
+    """The work went on, but not quite as asked: a text was cut, a neighbourhood capped, or a training set aside."""
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -65,8 +65,8 @@ def test_a_pages_python_runs(page, folder, backbone):
 
 @pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
-    configs = comparing._configs(poolers)
-    monkeypatch.setattr(comparing, "_configs", lambda _: configs)
+    designs = comparing._designs(poolers, ())
+    monkeypatch.setattr(comparing, "_designs", lambda *_: designs)
     lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
     for line in (line for line in lines if line.startswith("glot ")):
         with pytest.raises(SystemExit) as ending:

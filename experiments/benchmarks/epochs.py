@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import glot_jax as gj
-from glot_jax.models.pipeline import reader_for
+from glot_jax.adapting.configs import Adaptation
+from glot_jax.adapting.design import Design
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
 from glot_jax.training.problem import Problem
@@ -13,20 +14,29 @@ from glot_jax.training.trainer import Trainer
 
 
 def classification_problem(
-    backbone: gj.Backbone, pooler: gj.poolers.PoolerConfig, texts: Sequence[str], labels: Any, held_out: float = 0
+    backbone: gj.Backbone,
+    pooler: gj.poolers.PoolerConfig,
+    texts: Sequence[str],
+    labels: Any,
+    held_out: float = 0,
+    adapt: Adaptation | None = None,
 ) -> Problem:
     rows = Rows(texts, labels)
     task = Classification.for_rows(rows, TaskSettings())
-    return Problem.from_rows(reader_for(backbone, pooler, None), task, rows, None, held_out, 0, progress=False)
+    return Problem.from_rows(
+        Design(pooler, adapt).training_reader(backbone, None), task, rows, None, held_out, 0, progress=False
+    )
 
 
 class Epochs:
     """Each call trains for one more epoch."""
 
-    def __init__(self, problem: Problem, pooler: gj.poolers.PoolerConfig, training: gj.Training) -> None:
+    def __init__(
+        self, problem: Problem, pooler: gj.poolers.PoolerConfig, training: gj.Training, adapt: Adaptation | None = None
+    ) -> None:
         problem.corpus.store()
-        self._trainer = Trainer(problem, training, progress=False)
-        start = self._trainer.calibration.start(Run(pooler, seed=0))
+        self._trainer = Trainer(problem, training, False, adapt)
+        start = self._trainer.calibration.start(Run(Design(pooler, adapt), seed=0))
         self._stepper = self._trainer.stepper([start])
         self._neighbours = self._trainer.neighbours(start)
         self.steps = self._trainer.planner.steps_per_epoch

@@ -14,7 +14,7 @@ from experiments.benchmarks.epochs import Epochs, classification_problem
 from experiments.benchmarks.inputs import Inputs
 from glot_jax.checking.timing import seconds, take_turns
 
-_BATCH, _EPOCHS, _RANK = 32, 3, 64
+BATCH, EPOCHS, _RANK = 32, 3, 64
 _OUR_STEPS, _PEER_STEPS = 20, 4
 _GLOT = gj.poolers.GlotConfig()
 
@@ -22,21 +22,26 @@ Rows = tuple[list[str], list[int]]
 
 
 def measure(inputs: Inputs) -> dict[str, Any]:
+    rows, all_rows = sample_of_cola(inputs, _OUR_STEPS)
+    return {model: _compare(inputs.find(model), rows, all_rows) for model in (inputs.encoder, inputs.tuned_decoder)}
+
+
+def sample_of_cola(inputs: Inputs, steps: int) -> tuple[Rows, int]:
+    """Rows for this many steps, and the number of all rows."""
     texts, labels = inputs.column("cola", "sentence"), inputs.column("cola", "label")
-    stride, size = max(1, len(texts) // (_BATCH * _OUR_STEPS)), _BATCH * _OUR_STEPS
+    stride, size = max(1, len(texts) // (BATCH * steps)), BATCH * steps
     # Interleaved, so that each of the peers' batches draws from all of the file.
-    chosen = sorted(range(0, len(texts), stride)[:size], key=lambda row: row // stride % _OUR_STEPS)
-    rows = [texts[row] for row in chosen], [labels[row] for row in chosen]
-    return {model: _compare(inputs.find(model), rows, len(texts)) for model in (inputs.encoder, inputs.tuned_decoder)}
+    chosen = sorted(range(0, len(texts), stride)[:size], key=lambda row: row // stride % steps)
+    return ([texts[row] for row in chosen], [labels[row] for row in chosen]), len(texts)
 
 
 def _compare(model: str, rows: Rows, all_rows: int) -> dict[str, Any]:
     extraction, ours = timing.in_own_process(_extract, model, rows), timing.in_own_process(_train_head, model, rows)
-    steps = _EPOCHS * math.ceil(all_rows / _BATCH)
+    steps = EPOCHS * math.ceil(all_rows / BATCH)
     once = extraction["seconds"] * all_rows / len(rows[0]) + extraction["compile_seconds"] + ours["compile_seconds"]
     figures = {"extraction": extraction, "glot": ours}
     for way in ("lora", "full"):
-        peer = timing.in_own_process(_fine_tune, model, rows, way == "lora")
+        peer = timing.in_own_process(fine_tune, model, rows, _RANK if way == "lora" else None, _PEER_STEPS)
         whole_run = steps * peer["step_seconds"] / (once + steps * ours["step_seconds"])
         figures[way] = peer | {
             "step_over_ours": peer["step_seconds"] / ours["step_seconds"],
@@ -65,7 +70,7 @@ def _train_head(model: str, rows: Rows) -> dict[str, float]:
     }
 
 
-def _fine_tune(model: str, rows: Rows, lora: bool) -> dict[str, float]:
+def fine_tune(model: str, rows: Rows, lora_rank: int | None, steps: int) -> dict[str, float]:
     import peft
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -74,22 +79,22 @@ def _fine_tune(model: str, rows: Rows, lora: bool) -> dict[str, float]:
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     options = {"dtype": torch.float32, "pad_token_id": tokenizer.pad_token_id}
     network = AutoModelForSequenceClassification.from_pretrained(model, **options).to(device)
-    if lora:
+    if lora_rank:
         network = peft.get_peft_model(
-            network, peft.LoraConfig(task_type="SEQ_CLS", r=_RANK, target_modules="all-linear")
+            network, peft.LoraConfig(task_type="SEQ_CLS", r=lora_rank, target_modules="all-linear")
         )
     trained = [weights for weights in network.train().parameters() if weights.requires_grad]
-    optimiser, starts = torch.optim.AdamW(trained, 2e-5, fused=True), iter(range(0, len(rows[0]), _BATCH))
+    optimiser, starts = torch.optim.AdamW(trained, 2e-5, fused=True), iter(range(0, len(rows[0]), BATCH))
 
     def step() -> float:
-        batch = slice(first := next(starts), first + _BATCH)
+        batch = slice(first := next(starts), first + BATCH)
         tokens = tokenizer(rows[0][batch], padding=True, return_tensors="pt").to(device)
         optimiser.zero_grad()
         (loss := network(**tokens, labels=torch.tensor(rows[1][batch], device=device)).loss).backward()
         optimiser.step()
         return loss.item()
 
-    times = take_turns({"": step}, _PEER_STEPS)[""]
+    times = take_turns({"": step}, steps)[""]
     return {
         "step_seconds": median(times),
         "parameters": sum(weights.numel() for weights in trained),

@@ -10,7 +10,8 @@ from experiments.options import MINILM, Setup, command
 from experiments.records import read_columns
 
 UNTRAINED = "mean, untrained"
-_AS_IT_COMES = {"pooler": "mean", "projection": False, "training": gj.Training(standardise=False)}
+WITH_FLOOR = ", with the floor"
+_AS_IT_COMES = {"pooler": "mean", "projection": False, "training": gj.Training(standardise=False, floor=False)}
 
 
 def main(
@@ -29,7 +30,8 @@ def main(
         encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, **settings).fit(pairs)
         return _on_mteb(encoder, mteb_task) if mteb_task else _on_scifact(encoder, setup)
 
-    variants = {UNTRAINED: _AS_IT_COMES, **heads.with_poolers(pooler)}
+    variants = {UNTRAINED: _AS_IT_COMES, **heads.with_poolers(pooler, training=heads.NO_FLOOR)}
+    variants |= {name + WITH_FLOOR: settings for name, settings in heads.with_poolers(pooler).items()}
     heads.fill(record, variants, setup.seeds, run, mteb_task or ["ndcg@10"])
 
 

@@ -13,7 +13,7 @@ def main(setup: Setup, task: list[str] = SIMILARITY, pooler: list[str] = heads.L
     train, tests = setup.read("stsb", "train"), {name: setup.read(name, "test") for name in task}
 
     def run(settings: dict[str, Any], seed: int) -> dict[str, float]:
-        encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, **settings).fit(*train)
+        encoder = gj.SentenceEncoder(setup.backbone, training=heads.NO_FLOOR, random_state=seed, **settings).fit(*train)
         return {name: heads.evaluate(encoder, rows)["spearman"] for name, rows in tests.items()}
 
     # As in the paper, no linear map follows a pooler. So that a trained baseline is there too, one follows the last.

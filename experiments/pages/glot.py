@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from experiments.glot.glue import GLUE
-from experiments.glot.retrieval import UNTRAINED
+from experiments.glot.retrieval import UNTRAINED, WITH_FLOOR
 from experiments.heads import NO_EDGES, TOKEN_POOLERS
 from experiments.pages.results import Results, Run, Sections, beside_published, spread, table
 from experiments.tasks import TASKS
@@ -56,4 +56,4 @@ def _retrieval(results: Results) -> Iterator[str]:
         for name, run in runs.items():
             corner = f"{model}, {name}, after {run.settings['train_rows']:,} pairs of {run.settings['train']}"
             columns = {metric: run.column(metric) for metric in next(iter(run.cells.values()))}
-            yield table(corner, columns, [UNTRAINED, *TOKEN_POOLERS])
+            yield table(corner, columns, [UNTRAINED, *TOKEN_POOLERS, *(name + WITH_FLOOR for name in TOKEN_POOLERS)])

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from glot_jax.backbones.attention import AttentionStrategy, Plain, soft_cap
 from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
 from glot_jax.backbones.layers import compiled_call, matmul_precision
-from glot_jax.backbones.network import Network, TokenRows
+from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 Positions = Int[Array, "streams rows length"]
@@ -75,9 +75,22 @@ class Decoder(Network):
         """The token stream's states. As in transformers, the last layer's have passed the final norm."""
         wanted = zip(range(max(layers) + 1), self.layers(rows, strategy), strict=False)
         found = {number: layer.streams[0] for number, layer in wanted if number in layers}
-        if (last := self.config.depth) in found:
-            found[last] = compiled_call(self.final_norm, found[last])
+        last = len(self.blocks)
+        if last in found:
+            found[last] = self.finish(found[last])
         return [found[number] for number in layers]
+
+    def embed(self, rows: TokenRows) -> LayerStates:
+        streams, _ = compiled_call(self.embeddings, rows, Plain())
+        return streams[0]
+
+    @staticmethod
+    def run_block(block: DecoderBlock, states: LayerStates, rows: TokenRows) -> LayerStates:
+        streams, positions = Plain().streams(states, jnp.asarray(rows.positions))
+        return _run_block(block, 0, streams, positions, rows, Plain()).streams[0]
+
+    def finish(self, states: LayerStates) -> LayerStates:
+        return compiled_call(self.final_norm, states)
 
 
 @jax.jit

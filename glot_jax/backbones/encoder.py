@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.layers import ACTIVATIONS, Linear, compiled_call, layer_norm
-from glot_jax.backbones.network import Network, TokenRows
+from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 
@@ -96,10 +96,17 @@ class Encoder(Network):
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
         # One compiled block serves every depth and every choice of layers; blocks past the last wanted never run.
-        x = compiled_call(self.embeddings, rows)
+        x = self.embed(rows)
         found = {0: x}
         for layer in range(1, max(layers) + 1):
-            x = compiled_call(self.blocks[layer - 1], x, rows.segments)
+            x = self.run_block(self.blocks[layer - 1], x, rows)
             if layer in layers:
                 found[layer] = x
         return [found[layer] for layer in layers]
+
+    def embed(self, rows: TokenRows) -> LayerStates:
+        return compiled_call(self.embeddings, rows)
+
+    @staticmethod
+    def run_block(block: EncoderBlock, states: LayerStates, rows: TokenRows) -> LayerStates:
+        return compiled_call(block, states, rows.segments)

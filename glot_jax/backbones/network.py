@@ -93,3 +93,16 @@ class Network(nnx.Module):
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[LayerStates]:
         raise NotImplementedError
+
+    # The same in three parts, for training that starts at some block.
+
+    def embed(self, rows: TokenRows) -> LayerStates:
+        raise NotImplementedError
+
+    @staticmethod
+    def run_block(block: Any, states: LayerStates, rows: TokenRows) -> LayerStates:
+        raise NotImplementedError
+
+    def finish(self, states: LayerStates) -> LayerStates:
+        """The last layer's states, from the last block's output."""
+        return states

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -22,6 +22,7 @@ def compare(
     out: Annotated[Path, Option(help="The folder for the winner and report.html.")] = Path("glot-compare"),
     as_json: options.AsJson = False,
     poolers: Annotated[str | None, option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.")] = None,
+    adapt: Annotated[str, option("Comparison", "More rows that adapt the backbone, such as top:4,lora,full.")] = "",
     seeds: Annotated[int, option("Comparison", "How many runs each pooler gets.")] = 3,
     rates: Annotated[int, option("Comparison", "How many learning rates each pooler tries, up to 5.")] = 2,
     drop_behind: Annotated[
@@ -71,6 +72,7 @@ def compare(
         rows.train[1],
         evaluation=rows.reported,
         validation=rows.validation,
+        adapt=adapt.replace(",", " ").split(),
         seeds=seeds,
         rates=rates,
         drop_behind=drop_behind,
@@ -86,7 +88,11 @@ def compare(
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return
-    entries = [{**asdict(entry), "score": entry.score, "spread": entry.spread} for entry in comparison.entries]
     shown = ("winner", "verdict", "metric", "metrics", "rows", "by_layer", "extraction_seconds")
-    result = {name: getattr(comparison, name) for name in shown} | {"poolers": entries}
+    result = {name: getattr(comparison, name) for name in shown} | {"poolers": list(map(_line, comparison.entries))}
+    result["floor"] = comparison.floor and _line(comparison.floor)
     show_result(result | {"out": str(out), "report": str(out / REPORT_FILE)}, as_json)
+
+
+def _line(entry: Any) -> dict[str, Any]:
+    return {**asdict(entry), "score": entry.score, "spread": entry.spread}

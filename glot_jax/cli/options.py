@@ -38,10 +38,12 @@ Dtype = Annotated[str, option("Backbone", "float32 or bfloat16.")]
 MaxLength = Annotated[int | None, option("Backbone", "Cut texts to this many tokens; by default 512.")]
 
 Objective = Annotated[
-    str | None, option("Training", "classification, similarity or contrastive; by default what the columns imply.")
+    str | None,
+    option("Training", "classification, regression, similarity or contrastive; by default what the columns imply."),
 ]
 Pairs = Annotated[
-    str | None, option("Training", "How a classifier reads a pair: joint (the default), compare or concat.")
+    str | None,
+    option("Training", "How a classifier or regressor reads a pair: joint (the default), compare or concat."),
 ]
 BatchSize = Annotated[int | None, option("Training", "By default 32.")]
 MaxEpochs = Annotated[int | None, option("Training", "By default, train until the held-out rows stop improving.")]

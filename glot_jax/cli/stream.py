@@ -33,7 +33,7 @@ def predict(
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
 ) -> None:
-    """Add to each row its prediction and that label's probability, or its pair's cosine.
+    """Add to each row its predicted label and that label's probability, its number, or its pair's cosine.
 
     CSV and TSV are printed as they came, and all else as JSON Lines.
     """

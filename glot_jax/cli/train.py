@@ -16,7 +16,7 @@ from glot_jax.cli.runtime import prepare_process
 from glot_jax.errors import GlotError
 
 _POOLERS = (
-    "Of tokens: glot, adapool, mean, max, cls. "
+    "auto chooses among a few. Of tokens: glot, adapool, mean, max, cls. "
     "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion."
 )
 
@@ -51,6 +51,9 @@ def train(
     convolution: Annotated[
         str | None, option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
     ] = None,
+    adapt: Annotated[
+        str | None, option("Training", "Also train a copy of a part of the backbone: top:K, lora, lora:RANK or full.")
+    ] = None,
     objective: options.Objective = None,
     pairs: options.Pairs = None,
     shots: Annotated[int | None, option("Training", "Use only this many rows of each class.")] = None,
@@ -62,7 +65,7 @@ def train(
     ] = None,
     class_weight: options.ClassWeight = None,
 ) -> None:
-    """Train a classifier or a sentence encoder, and save it. The same command resumes an interrupted run."""
+    """Train a classifier, regressor or sentence encoder, and save it. The same command resumes an interrupted run."""
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.data.columns import Columns
@@ -75,6 +78,7 @@ def train(
 
     prepare_process()
     from glot_jax import Backbone, Training
+    from glot_jax.adapting.configs import as_adaptation
     from glot_jax.devices.hosts import on_first_host
     from glot_jax.features.store import cache_root
     from glot_jax.models.loading import ESTIMATORS
@@ -83,6 +87,7 @@ def train(
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
+    own |= {} if adapt is None else {"adapt": as_adaptation(adapt)}
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
     kind: Any = ESTIMATORS[rows.kind.estimator]
     estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **own)
@@ -94,19 +99,25 @@ def train(
 
 
 def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:
+    from glot_jax.training.stopping import held_out_figures
+
     report = dict(estimator.report_)
-    result = {"pooler": {"name": pooler, **report.pop("pooler")}, "training": report}
+    result = {"pooler": {"name": pooler, **report.pop("auto", {}), **report.pop("pooler")}, "training": report}
     if report["held_out_rows"]:
-        result["held_out"] = estimator.history_[report["best_epoch"] - 1]
+        result["held_out"] = held_out_figures(report, estimator.history_)
+    if "floor" in report:
+        floor = report.pop("floor")
+        result["floor"] = {"head_share": floor["head_share"], **floor["baseline"]}
     if reported:
         report["tokens_extracted"] += estimator.keep_states(reported[0])
     return result | {"metrics": estimator.evaluate(*reported) if reported else {}}
 
 
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
+    from glot_jax.models.auto import AUTO
     from glot_jax.poolers.base import config_class
 
-    kind = config_class(name)
-    if foreign := settings.keys() - {field.name for field in fields(kind)}:
-        raise GlotError(f"--{min(foreign)} does not apply to the pooler {name}")
-    return kind(**settings)
+    own = set() if name == AUTO else {field.name for field in fields(config_class(name))}
+    for foreign in sorted(settings.keys() - own):
+        raise GlotError(f"--{foreign} does not apply to the pooler {name}")
+    return name if name == AUTO else config_class(name)(**settings)

@@ -44,9 +44,7 @@ def evaluate(
     if benchmark.kind == "retrieval" if benchmark else path.is_dir() and not is_saved_dataset(path):
         model = load_model(folder, backbone)
         if not hasattr(model, "evaluate_retrieval"):
-            raise GlotError(
-                f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is a classifier"
-            )
+            raise GlotError(f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is not one")
         from glot_jax.tasks.retrieval import search
 
         collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split)

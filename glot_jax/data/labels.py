@@ -35,10 +35,10 @@ def label_fault(label: object, first: object) -> str | None:
     return None
 
 
-def as_scores(scores: Any, pairs: int) -> Float[np.ndarray, " pairs"]:
+def as_scores(scores: Any, rows: int, scored: str = "pairs") -> Float[np.ndarray, " rows"]:
     checked = [_plain(score) for score in as_list(scores, "scores")]
-    if len(checked) != pairs:
-        raise GlotError(f"there are {pairs} pairs but {len(checked)} scores")
+    if len(checked) != rows:
+        raise GlotError(f"there are {rows} {scored} but {len(checked)} scores")
     for index, score in enumerate(checked):
         if not is_score(score):
             raise GlotError(f"scores[{index}] is {score!r:.60}, not a finite number")

@@ -30,6 +30,14 @@ def labelled_rows(texts: Any, labels: Any, pairs: bool | None = None) -> tuple[A
     return table.inputs(table.holds_pairs if pairs is None else pairs), table.labels()
 
 
+def numbered_rows(texts: Any, numbers: Any, pairs: bool | None = None) -> tuple[Any, Any]:
+    """Likewise a regressor's."""
+    if numbers is not None or not is_table(texts):
+        return inputs_of(texts, pairs), numbers
+    table = read_table(texts, Columns())
+    return table.inputs(table.holds_pairs if pairs is None else pairs), table.scores()
+
+
 def scored_rows(pairs: Any, scores: Any) -> tuple[Any, Any]:
     """Likewise a sentence encoder's, from a `Dataset`. A `DataFrame` is all texts, unless it has scores."""
     if scores is None and is_table(pairs):

@@ -94,7 +94,7 @@ class Table:
             if not is_score(value):
                 raise GlotError(f"{self.sheet.where(number)}: the score {_shown(value)} is not a finite number")
         if scores and self.sheet.typed_by_hand and cells.is_total(self.rows[last := max(scores)].values()):
-            raise GlotError(f"{self.sheet.where(last)} looks like a total, not a pair; delete it")
+            raise GlotError(f"{self.sheet.where(last)} looks like a total, not an example; delete it")
         if cells.commas_may_be_thousands(given.values()):
             number, value = next((number, value) for number, value in given.items() if "," in str(value))
             raise GlotError(

@@ -16,7 +16,7 @@ from glot_jax.errors import GlotError
 # The rest of a device's memory is for activations and the key-value cache.
 _WEIGHTS_SHARE = 0.7
 # Of the memory that is free. A CPU states no limit, and loses little by streaming.
-_RESIDENT_SHARE, _RESIDENT_ON_A_CPU = 0.5, 1e9
+_FREE_SHARE, _RESIDENT_ON_A_CPU, _ACTIVATIONS_ON_A_CPU = 0.5, 1e9, 3e9
 
 Tree = TypeVar("Tree")
 
@@ -52,10 +52,14 @@ def room_for_states() -> float:
     megabytes = whole_number_in("GLOT_RESIDENT_MB")
     if megabytes is not None:
         return megabytes * 1e6
-    memory = jax.local_devices()[0].memory_stats() or {}
-    if "bytes_limit" not in memory:
-        return _RESIDENT_ON_A_CPU
-    return _RESIDENT_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"])
+    return _share_of_free_memory(_RESIDENT_ON_A_CPU)
+
+
+def room_for_activations() -> float:
+    """The bytes that a step may keep for its backward pass."""
+    if jax.process_count() > 1:  # All hosts must compile the same step, whatever each has free.
+        return _ACTIVATIONS_ON_A_CPU if _device_memory() == np.inf else _FREE_SHARE**2 * _device_memory()
+    return _share_of_free_memory(_ACTIVATIONS_ON_A_CPU)
 
 
 def mesh_of(array: Any) -> Mesh | None:
@@ -93,6 +97,11 @@ def _put(array: Any, mesh: Mesh, *axes: str | None) -> jax.Array:
 
 def _mesh(devices: list[Any], shards: int) -> Mesh | None:
     return Mesh(np.reshape(devices, (-1, shards)), ("data", "model")) if len(devices) > 1 else None
+
+
+def _share_of_free_memory(on_a_cpu: float) -> float:
+    memory = jax.local_devices()[0].memory_stats() or {}
+    return _FREE_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"]) if "bytes_limit" in memory else on_a_cpu
 
 
 def _device_memory() -> float:

@@ -31,13 +31,13 @@ class Explanation:
 
     Attributes:
         tokens: The tokens that the backbone read.
-        weights: [tokens]. The pooler's share of attention on each token; they sum to 1. This is where it looked, not
-            proof of a cause.
+        weights: [tokens]. Each token's share of attention, the floor's mean included; they sum to 1. This is where the
+            model looked, not proof of a cause.
         edges: [edges, 2]. The token graph without its self loops: each joined pair once, the earlier token first.
         layer_contributions: [layers], from the embedding output on. What is lost when one layer's mean gives way to
-            its training average. For a classifier that is log-odds of the prediction; for a sentence encoder, 1 − the
-            cosine with the true vector.
-        prediction: A classifier's predicted label.
+            its training average. For a classifier that is log-odds of the prediction; for a regressor, a part of
+            the number; for a sentence encoder, 1 − the cosine with the true vector.
+        prediction: A classifier's label, or a regressor's number.
         probability: The probability that it gives that label.
     """
 
@@ -94,11 +94,15 @@ class Explanation:
 
     @property
     def _heading(self) -> str:
-        return "" if self.probability is None else f"Prediction: {self.prediction!r} ({self.probability:.1%})"
+        if self.probability is not None:
+            return f"Prediction: {self.prediction!r} ({self.probability:.1%})"
+        return "" if self.prediction is None else f"Prediction: {self.prediction:.4g}"
 
     @property
     def _layer_measure(self) -> str:
-        return "cosine lost without it" if self.probability is None else "log-odds lost without it"
+        if self.probability is not None:
+            return "log-odds lost without it"
+        return "cosine lost without it" if self.prediction is None else "amount lost without it"
 
     def _heaviest(self, count: int) -> Int[np.ndarray, " count"]:
         """In the text's order."""

@@ -12,13 +12,15 @@ from glot_jax.heads.head import Head
 from glot_jax.poolers.base import Pooler
 
 
-def token_weights(pooler: Pooler, states: RowStates, slots: int) -> list[Float[np.ndarray, " tokens"]]:
-    """For each slot; or for none, if the pooler has no such weights."""
-    by_block = jax.device_get(_weigh(pooler, states, slots))
+def token_weights(head: Head, states: RowStates, slots: int) -> list[Float[np.ndarray, " tokens"]]:
+    """For each slot; or for none, if the pooler has no such weights. A floor's share falls on all tokens alike."""
+    by_block = jax.device_get(_weigh(head.pooler, states, slots))
     if not by_block or by_block[0][0] is None:
         return []
     weights, segments = (np.concatenate(column, axis=None) for column in zip(*by_block, strict=True))
-    return [weights[segments == slot] for slot in range(slots)]
+    share = 1.0 if head.floor is None else float(head.floor.share[...])
+    by_slot = (weights[segments == slot] for slot in range(slots))
+    return [share * own + (1 - share) / max(len(own), 1) for own in by_slot]
 
 
 def token_edges(pooler: Pooler, states: RowStates, slots: int) -> Int[np.ndarray, "edges 2"] | None:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.features.calls import one_call
 from glot_jax.features.corpus import Corpus, Entries
 from glot_jax.features.store import MEANS
@@ -14,7 +14,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 
 
 class Block(NamedTuple):
-    states: Float[ArrayLike, "rows length width"]
+    states: Shaped[ArrayLike, "rows length width"]
     # A token's slot in the batch, and −1 for padding.
     segments: Int[ArrayLike, "rows length"]
 
@@ -30,6 +30,8 @@ class Batch(NamedTuple):
     layer_means: Float[ArrayLike, "slots layers width"] | None
     # The first block's token graph, where it was built beforehand.
     graph: Bool[Array, "rows length length"] | None = None
+    # From the live source, whose blocks hold each token's id and type in place of its states.
+    network: Network | None = None
 
 
 class RowStates(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import is_ours, wait_for_hosts
@@ -37,6 +37,11 @@ class Reader:
     max_length: int
     # Whether to take the mean of every layer as well.
     means: bool = False
+
+    @property
+    def is_live(self) -> bool:
+        """It takes no states at all, since training computes them from the token ids."""
+        return not self.stored
 
     @property
     def stored(self) -> list[int | str]:
@@ -102,6 +107,13 @@ class Corpus:
         store = self._store(layer)
         return [store[entry] for entry in entries]
 
+    def mean_vectors(self, entries: Entries) -> Float[np.ndarray, "entries width"]:
+        """Of the last layer that is read. A text of no tokens gets zeros."""
+        if self.reader.means:
+            return np.array([means[-1] for means in self.stored_states(MEANS, entries)], np.float32)
+        sums = [states.sum(0, dtype=np.float32) for states in self.stored_states(self.reader.layers[-1], entries)]
+        return np.array(sums) / self.lengths[entries, None].clip(min=1).astype(np.float32)
+
     def is_stored(self, entries: Entries) -> Bool[np.ndarray, " entries"]:
         return np.all([self._store(layer).present[entries] for layer in self.reader.stored], axis=0)
 
@@ -112,6 +124,8 @@ class Corpus:
 
     def store(self) -> None:
         """Computes the states that the store lacks, and writes them as they come. Each host takes a share."""
+        if self.reader.is_live:
+            return
         waiting = self._missing(np.arange(len(self.keys)))
         if len(waiting):
             lacking = (self.stored_bytes(layer)[~self._store(layer).present] for layer in self.reader.stored)

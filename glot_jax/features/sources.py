@@ -1,9 +1,9 @@
-"""What feeds the step with stored states. The step does not know which source it is."""
+"""What feeds the step: stored states, or token ids. The step does not know which source it is."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,8 @@ class Source(Protocol):
 
 
 def open_source(corpus: Corpus) -> Source:
+    if corpus.reader.is_live:
+        return LiveSource(corpus)
     size = sum(int(corpus.stored_bytes(layer).sum()) for layer in corpus.reader.stored)
     fits = json_from_first_host(size <= room_for_states())
     return ResidentSource(corpus) if fits else StreamedSource(corpus)
@@ -66,6 +68,23 @@ class ResidentSource:
         if len(plans) > 1:
             parts = _split(whole, tuple(accumulate(len(plan.indices) for plan in plans[:-1])))
         return (Feed(plan.layout, part, self.table) for plan, part in zip(plans, parts, strict=True))
+
+
+class LiveSource(ResidentSource):
+    """Sends the token ids once, with the frozen network, for a head that computes its own states."""
+
+    @cached_property
+    def table(self) -> StateTable:
+        sequences, second_lengths = self.corpus.sequences(np.arange(len(self.corpus.keys)))
+        lengths = self.corpus.lengths
+        types = [
+            np.arange(len(ids)) >= len(ids) - second for ids, second in zip(sequences, second_lengths, strict=True)
+        ]
+        tokens = np.stack([np.concatenate(sequences), np.concatenate(types)], axis=1, dtype=np.int32)
+        starts = np.cumsum(lengths, dtype=np.int32) - lengths
+        network = self.corpus.reader.backbone.frozen_network
+        on_host: Any = ((tokens,), starts, lengths, None, None, network)
+        return StateTable(*replicate(on_host, global_mesh()))
 
 
 class StreamedSource:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+from glot_jax.backbones.network import Network
 from glot_jax.devices.meshes import constrain, copies
 from glot_jax.features.batches import Batch, Block
 from glot_jax.features.calls import Shape
@@ -16,12 +17,14 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 
 class StateTable(NamedTuple):
     # Each layer's states, with the entries end to end.
-    layers: tuple[Float[Array, "tokens width"], ...]
+    layers: tuple[Shaped[Array, "tokens width"], ...]
     starts: Int[Array, " entries"]
     lengths: Int[Array, " entries"]
     means: Float[Array, "entries layers width"] | None
     # Token graphs that were built once: whether a token receives from the one at each position of its text.
     neighbours: Bool[Array, "tokens positions"] | None = None
+    # The live source's only layer holds each token's id and type, from which this computes the states.
+    network: Network | None = None
 
 
 class Tokens(NamedTuple):
@@ -40,7 +43,7 @@ def gather_batch(table: StateTable, layout: Layout, step: Int[Array, "3 slots"],
     if means is not None and len(means) % copies(mesh) == 0:
         means = constrain(means, mesh, "data")
     graph = None if table.neighbours is None else _gather_graph(table.neighbours, located[0])
-    return Batch(blocks, means, graph)
+    return Batch(blocks, means, graph, table.network)
 
 
 def locate_tokens(table: StateTable, shape: Shape, step: Int[Array, "3 slots"], mesh: Mesh | None) -> Tokens:

@@ -21,8 +21,8 @@ class Model(nnx.Module):
     last layer that the head reads.
 
     Attributes:
-        network: The backbone's network.
-        head: All that was trained: `head.pooler`, and the output layer `head.output`.
+        network: The backbone's network, with any adaptation laid over it.
+        head: All that was trained: `head.pooler`, the output layer `head.output`, and any `head.floor`.
     """
 
     def __init__(self, network: Network, head: Head, layers: Sequence[int], reads_layer_means: bool) -> None:
@@ -42,13 +42,13 @@ class Model(nnx.Module):
             An array [slots, classes] or [slots, width]. A classifier that reads a pair's texts apart gives one row for
             each two slots.
         """
-        return self.head(self.pool(rows, key=key))
+        return self.head(pool_states(self.head, self.read(rows), rows.slots, key))
 
     def pool(self, rows: TokenRows, *, key: Array | None = None) -> Float[Array, "slots width"]:
         """Each text's pooled vector, before the output layer."""
         vectors = pool_states(self.head, self.read(rows), rows.slots, key)
-        chex.assert_shape(vectors, (rows.slots, self.head.pooler.output_width))
-        return vectors
+        chex.assert_shape(vectors, (rows.slots, self.head.vector_width))
+        return vectors[:, : self.head.pooler.output_width]
 
     def read(self, rows: TokenRows) -> RowStates:
         """What the head takes from the network."""

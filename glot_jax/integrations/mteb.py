@@ -33,9 +33,9 @@ class MtebEncoder(AbsEncoder):
         self._progress = encoder.progress
         self.mteb_model_meta = ModelMeta.create_empty(
             {
-                "name": f"glot_jax/{Path(pipeline.reader.backbone.name).name}-{pipeline.pooler.name}",
+                "name": f"glot_jax/{Path(pipeline.reader.backbone.name).name}-{pipeline.design.pooler.name}",
                 "revision": _revision(pipeline),
-                "embed_dim": pipeline.head.output.output_width,
+                "embed_dim": pipeline.head.output_width,
                 "max_tokens": pipeline.reader.max_length,
                 "similarity_fn_name": ScoringFunction.COSINE,
             }

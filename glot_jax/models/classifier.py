@@ -1,6 +1,6 @@
 """A classifier of texts, or of pairs of texts, on a frozen backbone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin
 
+from glot_jax.adapting.configs import Adaptation
 from glot_jax.data.labels import ClassWeight
-from glot_jax.data.reading import inputs_of, labelled_rows
-from glot_jax.data.texts import Text
-from glot_jax.errors import GlotError, check_integer
-from glot_jax.explaining.explanation import Explanation
+from glot_jax.data.reading import labelled_rows
+from glot_jax.errors import check_integer
 from glot_jax.features.backbone import BackboneLike
-from glot_jax.models.estimator import Folder, HeadEstimator
-from glot_jax.models.explanations import explain
+from glot_jax.models.estimator import Folder
+from glot_jax.models.predictor import Inputs, Predictor, Validation, checked_validation
 from glot_jax.models.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.tasks.base import Rows, TaskSettings
@@ -24,16 +23,14 @@ from glot_jax.tasks.split import few_shot
 from glot_jax.training.settings import Training
 from glot_jax.training.trainer import Callback
 
-Inputs = Iterable[str] | Iterable[Sequence[str]]
-Validation = tuple[Inputs, Iterable[Any]]
 
-
-class TextClassifier(ClassifierMixin, HeadEstimator):
+class TextClassifier(ClassifierMixin, Predictor):
     """Pools a frozen model's states and classifies the vector. A scikit-learn estimator, of texts or of pairs of them.
 
     Args:
         backbone: A `Backbone`, or the hub name or folder of one.
-        pooler: A pooler's name, or its config.
+        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows.
+        adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
         max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
         class_weight: None, "balanced", or a weight for each label.
@@ -47,7 +44,7 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
-        report_: The rows and epochs used, and what the pooler reports: for GLOT, τ and the graph's density.
+        report_: The rows and epochs used, the floor's figures, what "auto" chose, and what the pooler reports.
     """
 
     def __init__(
@@ -55,6 +52,7 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
         backbone: BackboneLike,
         pooler: str | PoolerConfig = "glot",
         *,
+        adapt: Adaptation | str | None = None,
         training: Training | None = None,
         max_length: int | None = None,
         class_weight: ClassWeight = None,
@@ -65,6 +63,7 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
     ) -> None:
         self.backbone = backbone
         self.pooler = pooler
+        self.adapt = adapt
         self.training = training
         self.max_length = max_length
         self.class_weight = class_weight
@@ -98,51 +97,23 @@ class TextClassifier(ClassifierMixin, HeadEstimator):
             check_integer("shots", self.shots, 1)
             rows = rows.take(few_shot(np.array(rows.targets), self.shots, seed))
         task = Classification.for_rows(rows, TaskSettings(pairs=self.pairs, class_weight=self.class_weight))
-        extra = None
-        if validation is not None:
-            extra = task.checked(Rows(validation[0], validation[1]))
-            if not extra.inputs:
-                raise GlotError("validation holds no texts")
+        extra = checked_validation(task, validation)
         return self._adopt(replace(self._train(task, rows, extra, checkpoints, callback), shots=self.shots))
 
     def predict(self, texts: Inputs) -> np.ndarray:
-        best = self._logits(texts).argmax(1)
+        best = self._outputs(texts).argmax(1)
         return self.classes_[best]
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
-        return self._task.probabilities(self._logits(texts))
-
-    def encode(self, texts: Inputs) -> Float[np.ndarray, "texts width"]:
-        """The pooled vectors that the classifier reads. A pair whose texts are read apart gives [z_a; z_b]."""
-        vectors = self.pipeline_.vectors(self._backbone_inputs(texts), self.progress)
-        return vectors.reshape(-1, self._task.inputs_per_output * vectors.shape[1])
+        return self._task.probabilities(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
         """Accuracy, F1 (of the second class where there are two, else macro-averaged) and MCC."""
-        task = self._task
-        rows = task.checked(Rows(*labelled_rows(texts, labels, task.predicts_pairs)))
-        if not rows.inputs:
-            raise GlotError("there are no texts to evaluate on")
-        return task.metrics(self._logits(rows.inputs).argmax(1), task.truth(rows))
-
-    def explain(self, text: str | Sequence[str]) -> Explanation:
-        """Why this text, or pair, gets its label. Print it, plot it, or let a notebook show it."""
-        return explain(self.pipeline_, self._backbone_inputs([text]))
-
-    def keep_states(self, texts: Inputs) -> int:
-        """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
-        return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
+        return self._evaluate(Rows(*labelled_rows(texts, labels, self._task.predicts_pairs)))
 
     @property
     def _task(self) -> Classification:
         return cast(Classification, self.pipeline_.task)
-
-    def _backbone_inputs(self, texts: Any) -> list[Text]:
-        task = self._task
-        return task.backbone_inputs(task.checked_inputs(inputs_of(texts, task.predicts_pairs)))
-
-    def _logits(self, texts: Any) -> Float[np.ndarray, "texts classes"]:
-        return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)
 
     def _adopt(self, fitted: Fitted) -> Self:
         self.classes_ = cast(Classification, fitted.pipeline.task).classes

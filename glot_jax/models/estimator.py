@@ -1,4 +1,4 @@
-"""What `TextClassifier` and `SentenceEncoder` share: their settings, the way to the training loop, and saving."""
+"""What the estimators share: their settings, the way to the training loop, and saving."""
 
 import os
 import tempfile
@@ -11,23 +11,25 @@ from flax import nnx
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from glot_jax.adapting.configs import Adaptation, as_adaptation
+from glot_jax.adapting.design import Design
 from glot_jax.backbones.network import TokenRows
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import on_first_host
 from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.features.backbone import BackboneLike, as_backbone
 from glot_jax.heads.model import Model
+from glot_jax.models.auto import AUTO, fit_auto
 from glot_jax.models.exporting import export_model
+from glot_jax.models.fitting import Job, fit_design
 from glot_jax.models.folder import write_folder
 from glot_jax.models.hub import push_folder
-from glot_jax.models.pipeline import Pipeline, reader_for, warn_of_capped_tokens
+from glot_jax.models.pipeline import Pipeline
 from glot_jax.models.saving import Fitted, named_arrays
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.tasks.base import Rows, Task, TaskSettings
-from glot_jax.training.problem import Problem
-from glot_jax.training.runs import Run
 from glot_jax.training.settings import Training
-from glot_jax.training.trainer import Callback, Trained, Trainer, checked_metric
+from glot_jax.training.trainer import Callback, checked_metric
 
 Folder = str | os.PathLike[str]
 
@@ -35,6 +37,7 @@ Folder = str | os.PathLike[str]
 class HeadEstimator(BaseEstimator):
     backbone: BackboneLike
     pooler: str | PoolerConfig
+    adapt: Adaptation | str | None
     training: Training | None
     max_length: int | None
     random_state: int
@@ -66,7 +69,7 @@ class HeadEstimator(BaseEstimator):
         """Writes the backbone and the head as one StableHLO file, for `jax.export.deserialize`.
 
         It takes a tokenizer's padded `input_ids` and `attention_mask`, and for pairs read as one input its
-        `token_type_ids`. It returns a classifier's probabilities, or a sentence encoder's vectors.
+        `token_type_ids`. It returns probabilities, numbers or sentence vectors.
         """
         on_first_host(export_model, self.pipeline_, Path(file).expanduser())
 
@@ -81,8 +84,8 @@ class HeadEstimator(BaseEstimator):
             return push_folder(Path(folder), name, private)
 
     def set_params(self, **params: Any) -> Self:
-        """Also reaches into the two configs, as in `pooler__layer` and `training__learning_rate`."""
-        nested: dict[str, dict[str, Any]] = {"pooler": {}, "training": {}}
+        """Also reaches into the configs, as in `pooler__layer`, `adapt__rank` and `training__learning_rate`."""
+        nested: dict[str, dict[str, Any]] = {"pooler": {}, "adapt": {}, "training": {}}
         for name in list(params):
             owner, _, setting = name.partition("__")
             if owner in nested and setting:
@@ -90,6 +93,8 @@ class HeadEstimator(BaseEstimator):
         super().set_params(**params)
         if nested["pooler"]:
             self.pooler = _with_settings(as_config(self.pooler), nested["pooler"])
+        if nested["adapt"]:
+            self.adapt = _with_settings(as_adaptation(self.adapt), nested["adapt"])
         if nested["training"]:
             self.training = _with_settings(self.training or Training(), nested["training"])
         return self
@@ -108,9 +113,9 @@ class HeadEstimator(BaseEstimator):
 
     @classmethod
     def from_fitted(cls, fitted: Fitted) -> Self:
-        reader = fitted.pipeline.reader
+        reader, design = fitted.pipeline.reader, fitted.pipeline.design
         shared = {"training": fitted.training, "max_length": reader.max_length, "random_state": fitted.random_state}
-        estimator: Self = cls(reader.backbone, fitted.pipeline.pooler, **shared, **cls._own_settings(fitted))
+        estimator: Self = cls(reader.backbone, design.pooler, adapt=design.adapt, **shared, **cls._own_settings(fitted))
         return estimator._adopt(fitted)
 
     @classmethod
@@ -136,26 +141,28 @@ class HeadEstimator(BaseEstimator):
         write_folder(folder, fitted.describe(), named_arrays(fitted.pipeline.head))
 
     def _checked_settings(self) -> tuple[Training, int]:
-        as_config(self.pooler)
+        if self.pooler != AUTO:
+            as_config(self.pooler)
+        self._adaptation()
         return checked_settings(self.training, self.random_state)
+
+    def _adaptation(self) -> Adaptation | None:
+        return None if self.adapt is None else as_adaptation(self.adapt)
 
     def _train(
         self, task: Task, rows: Rows, validation: Rows | None, checkpoints: Folder | None, callback: Callback | None
     ) -> Fitted:
-        """From checked rows. Of a pooler's candidates, such as one for each layer, the best is kept."""
+        """From checked rows."""
         training, seed = self._checked_settings()
         checked_metric(training, task.epoch_metrics)
         if callback is not None and not callable(callback):
             raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
-        config = as_config(self.pooler)
-        reader = reader_for(as_backbone(self.backbone), config, self.max_length)
-        problem = Problem.from_rows(reader, task, rows, validation, training.held_out, seed, self.progress)
-        problem.corpus.warn_of_cut_texts()
-        problem.corpus.store()
-        trainer = Trainer(problem, training, self.progress)
-        runs = [Run(candidate, seed) for candidate in config.candidates(reader.backbone.depth)]
-        results = trainer.fit(runs, None if checkpoints is None else Path(checkpoints), callback)
-        return as_fitted(trainer, trainer.best_of(results), training)
+        folder = None if checkpoints is None else Path(checkpoints)
+        backbone = as_backbone(self.backbone)
+        job = Job(backbone, self.max_length, task, rows, validation, training, seed, self.progress, folder, callback)
+        if self.pooler == AUTO:
+            return fit_auto(job, self._adaptation())
+        return fit_design(job, Design(as_config(self.pooler), self._adaptation()))
 
 
 def checked_settings(training: Training | None, random_state: int) -> tuple[Training, int]:
@@ -169,13 +176,6 @@ def checked_settings(training: Training | None, random_state: int) -> tuple[Trai
 def task_settings(training: Training, **own: Any) -> TaskSettings:
     shared = {name: getattr(training, name) for name in ("lowest_cosine", "temperature", "batch_size")}
     return TaskSettings(**shared, **own)
-
-
-def as_fitted(trainer: Trainer, trained: Trained, training: Training) -> Fitted:
-    report = trained.report | {"pooler": trainer.calibration.report(trained.head.pooler)}
-    warn_of_capped_tokens(report["pooler"])
-    pipeline = Pipeline(trainer.problem.corpus.reader, trained.run.pooler, trainer.problem.task, trained.head)
-    return Fitted(pipeline, training, trained.run.seed, report, trained.history)
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:

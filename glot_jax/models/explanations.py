@@ -24,13 +24,13 @@ def explain(pipeline: Pipeline, inputs: Sequence[Text]) -> Explanation:
     head = pipeline.model.head
     states = pipeline.model.read(rows)
     (output,) = np.asarray(head(pool_states(head, states, rows.slots)))
-    by_text = measures.token_weights(head.pooler, states, rows.slots)
+    by_text = measures.token_weights(head, states, rows.slots)
     weights = np.concatenate(by_text) / len(by_text) if by_text else None
     layers = None
     if pipeline.reader.means:
         layers = pipeline.task.lost(output, measures.outputs_without_each_layer(head, states, rows.slots))
     elif weights is None and corpus.lengths.any():
-        raise GlotError(f"the pooler {pipeline.pooler.name} has nothing to show; give it a token_weights method")
+        raise GlotError(f"the pooler {pipeline.design.pooler.name} has nothing to show; give it a token_weights method")
     tokens = readable_tokens(pipeline.reader.backbone.tokenizer, np.concatenate(sequences))
     edges = measures.token_edges(head.pooler, states, rows.slots)
     return Explanation(tokens, weights, edges, layers, *pipeline.task.explained(output))
@@ -41,5 +41,5 @@ def weighted_tokens(pipeline: Pipeline, texts: Sequence[Text]) -> Iterator[tuple
     corpus = Corpus(pipeline.reader, texts)
     for entries, head, states, slots in pipeline.read(corpus, np.arange(len(corpus.keys))):
         sequences, _ = corpus.sequences(entries)
-        for ids, weights in zip(sequences, measures.token_weights(head.pooler, states, slots), strict=False):
+        for ids, weights in zip(sequences, measures.token_weights(head, states, slots), strict=False):
             yield from zip(readable_tokens(pipeline.reader.backbone.tokenizer, ids), weights.tolist(), strict=True)

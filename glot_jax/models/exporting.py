@@ -30,11 +30,11 @@ def check_export_file(file: Path) -> None:
 def export_model(pipeline: Pipeline, file: Path) -> None:
     check_export_file(file)
     reader, task = pipeline.reader, pipeline.task
-    size = weight_bytes(reader.backbone.abstract_network) + weight_bytes(pipeline.head)
+    size = weight_bytes(reader.backbone.abstract_network) + weight_bytes(pipeline.head.pooler)
     if size > _MOST_BYTES:
         raise GlotError(f"the weights take {decimal(size)}, and an exported file holds {decimal(_MOST_BYTES)} at most")
     # From the host, so that the file does not ask for this machine's devices.
-    model = jax.device_get(Model(reader.backbone.frozen_network, pipeline.head, reader.layers, reader.means))
+    model = jax.device_get(pipeline.model)
     texts_each = task.inputs_per_output
 
     def answers(*padded: Int[Array, "texts length"]) -> Float[Array, "rows outputs"]:

@@ -15,7 +15,7 @@ from glot_jax.errors import GlotError
 from glot_jax.models.card import MARK, model_card
 from glot_jax.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 
 _DESCRIPTION, _CARD = "model.json", "README.md"
 FILES = [_DESCRIPTION, _CARD, "head-*.safetensors"]

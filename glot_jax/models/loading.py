@@ -1,29 +1,31 @@
 """Opens a saved model."""
 
 import os
+from typing import get_args
 
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import BackboneLike
 from glot_jax.models.classifier import TextClassifier
 from glot_jax.models.folder import damaged, read_folder
 from glot_jax.models.hub import find_saved_model
+from glot_jax.models.regressor import TextRegressor
 from glot_jax.models.saving import Fitted
 from glot_jax.models.sentence_encoder import SentenceEncoder
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Embedding
+from glot_jax.tasks.regression import Regression
+
+Estimator = TextClassifier | TextRegressor | SentenceEncoder
 
 # By `Task.estimator`, which is also a saved model's kind.
-ESTIMATORS: dict[str, type[TextClassifier | SentenceEncoder]] = {
-    "TextClassifier": TextClassifier,
-    "SentenceEncoder": SentenceEncoder,
-}
-_SAVED_TASKS: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Embedding)}
+ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in get_args(Estimator)}
+_SAVED_TASKS: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Regression, Embedding)}
 
 
 def load(
     folder: str | os.PathLike[str], *, backbone: BackboneLike | None = None, revision: str | None = None
-) -> TextClassifier | SentenceEncoder:
+) -> Estimator:
     """Opens what `save` wrote, or by its hub name what `push_to_hub` sent.
 
     Pass `backbone` to share a loaded one, or to say where its folder has moved.

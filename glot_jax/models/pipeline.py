@@ -11,12 +11,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from glot_jax.adapting.design import Design
 from glot_jax.backbones.network import TokenRows
 from glot_jax.data.texts import Text
 from glot_jax.devices.meshes import copies, divide_rows, replicate
 from glot_jax.devices.overlap import one_ahead
 from glot_jax.errors import GlotWarning
-from glot_jax.features.backbone import Backbone
 from glot_jax.features.batches import RowStates, stored_states
 from glot_jax.features.calls import (
     Shape,
@@ -31,11 +31,10 @@ from glot_jax.features.corpus import Corpus, Entries, Reader
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.heads.head import Head
 from glot_jax.heads.model import Model, pool_states
-from glot_jax.poolers.base import Pooler, PoolerConfig
+from glot_jax.poolers.base import Pooler
 from glot_jax.progress import progress_bar
 from glot_jax.tasks.base import Task
 
-_DEFAULT_MAX_LENGTH = 512
 # This many texts' vectors are held at a time, and the output layer takes these numbers. All are even, for pairs.
 _TEXTS_AT_ONCE, _VECTORS_PER_CALL = 8192, (2, 32, 512)
 # Up to this size, launching each block by itself is a fair share of a request's time.
@@ -45,16 +44,16 @@ _WHOLE_PROGRAM_TOKENS = 64
 @dataclass(frozen=True)
 class Pipeline:
     reader: Reader
-    pooler: PoolerConfig
+    design: Design
     task: Task
     head: Head
 
     @cached_property
     def model(self) -> Model:
         """On the backbone's own network, so it is not for users to change."""
-        network = self.reader.backbone.frozen_network
         with jax.core.eval_context():  # Its first use may be under a user's `jit`.
-            return Model(network, replicate(self.head, network.mesh), self.reader.layers, self.reader.means)
+            network, head = self.head.for_prediction(self.reader.backbone.frozen_network)
+            return Model(network, replicate(head, network.mesh), self.reader.layers, self.reader.means)
 
     def outputs(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "rows outputs"]:
         """For the backbone's inputs. The store is read, but not written."""
@@ -64,14 +63,17 @@ class Pipeline:
             rows = replace(one_call(*corpus.sequences(corpus.entries), shape), slots=shape.slots)
             return np.array(self._whole_programs[shape](rows))[: len(texts) // self.task.inputs_per_output]
         found = [self._through_output_layer(vectors) for vectors in self._pooled(corpus, progress)]
-        return np.concatenate([np.zeros((0, self.head.output.output_width), np.float32), *found])
+        return np.concatenate([np.zeros((0, self.head.output_width), np.float32), *found])
 
     def vectors(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "texts width"]:
-        none = np.zeros((0, self.head.pooler.output_width), np.float32)
-        return np.concatenate([none, *self._pooled(self._tokenized(texts), progress)])
+        width = self.head.pooler.output_width
+        found = (vectors[:, :width] for vectors in self._pooled(self._tokenized(texts), progress))
+        return np.concatenate([np.zeros((0, width), np.float32), *found])
 
     def store(self, texts: Sequence[Text], progress: bool | None) -> int:
         """Keeps the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        if self.design.adapt is not None:
+            return 0
         corpus = Corpus(self.reader, texts, progress)
         corpus.store()
         return corpus.tokens_computed
@@ -84,13 +86,15 @@ class Pipeline:
             if mesh is None and shape.rows * shape.length <= _WHOLE_PROGRAM_TOKENS:
                 self._whole_programs[shape] = _whole_program(self.model, rows)
         for count in _VECTORS_PER_CALL:
-            self._through_output_layer(np.zeros((count, self.head.pooler.output_width), np.float32))
+            self._through_output_layer(np.zeros((count, self.head.vector_width), np.float32))
 
     def read(self, corpus: Corpus, entries: Entries) -> Iterator[tuple[Entries, Head, RowStates, int]]:
         """Call by call: the entries in its slots, the head where their states lie, the states, and the slots."""
         # Searching the store's index takes longer than one call of a backbone that is loaded already.
         is_small = self.reader.backbone.is_loaded and corpus.lengths.sum() <= tokens_per_call()
-        is_stored = np.zeros(len(entries), bool) if is_small else corpus.is_stored(entries)
+        # The store holds the frozen backbone's states, which an adapted network does not give.
+        computes_all = is_small or self.design.adapt is not None
+        is_stored = np.zeros(len(entries), bool) if computes_all else corpus.is_stored(entries)
         for in_slots, rows in _calls(corpus, entries[is_stored], None):
             yield in_slots, self.head, stored_states(corpus, in_slots, rows), rows.slots
         if not is_stored.all():
@@ -114,7 +118,7 @@ class Pipeline:
             for first in range(0, len(corpus.entries), _TEXTS_AT_ONCE):
                 wanted = corpus.entries[first : first + _TEXTS_AT_ONCE]
                 entries, entry_of_text = np.unique(wanted, return_inverse=True)
-                vectors = np.empty((len(entries), self.head.pooler.output_width), np.float32)
+                vectors = np.empty((len(entries), self.head.vector_width), np.float32)
                 launches = ((call[0], _launch(*call[1:])) for call in self.read(corpus, entries))
                 for in_slots, results in one_ahead(launches):
                     pooled, tallies = jax.device_get(results)
@@ -137,12 +141,6 @@ class Pipeline:
     def __getstate__(self) -> dict[str, Any]:
         # scikit-learn's worker processes must not be sent the model's network.
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
-def reader_for(backbone: Backbone, pooler: PoolerConfig, max_length: int | None) -> Reader:
-    limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length) if max_length is None else backbone.length_limit(max_length)
-    pooler.candidates(backbone.depth)  # Refuses a layer that the backbone lacks, before any long work.
-    return Reader(backbone, pooler.reads(backbone.depth), limit, pooler.reads_layer_means)
 
 
 def warn_of_capped_tokens(report: dict[str, float]) -> None:

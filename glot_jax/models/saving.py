@@ -8,10 +8,14 @@ import numpy as np
 import optax
 from flax import nnx
 
+from glot_jax.adapting.configs import ADAPTATIONS
+from glot_jax.adapting.design import Design
+from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone, BackboneLike
-from glot_jax.heads.head import Head, build_head
-from glot_jax.models.pipeline import Pipeline, reader_for
+from glot_jax.heads.floor import Floor
+from glot_jax.heads.head import Head
+from glot_jax.models.pipeline import Pipeline
 from glot_jax.poolers.base import PoolerConfig, config_class
 from glot_jax.tasks.base import Task
 from glot_jax.training.settings import Training
@@ -47,9 +51,10 @@ class Fitted:
     def restore(
         cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], task: Task, backbone: BackboneLike | None
     ) -> "Fitted":
-        pooler = _restore_pooler(saved["pooler"])
-        reader = reader_for(_restore_backbone(saved["backbone"], backbone), pooler, saved["max_length"])
-        pipeline = Pipeline(reader, pooler, task, restore_head(reader.backbone, pooler, task, arrays))
+        adapt = ADAPTATIONS[saved["adapt"]["name"]](**saved["adapt"]["settings"]) if "adapt" in saved else None
+        design = Design(_restore_pooler(saved["pooler"]), adapt)
+        reader = design.reader(_restore_backbone(saved["backbone"], backbone), saved["max_length"])
+        pipeline = Pipeline(reader, design, task, restore_head(reader.backbone, design, task, arrays))
         training = _restore_training(saved)
         return cls(pipeline, training, saved["random_state"], saved["report"], saved["history"], saved.get("shots"))
 
@@ -57,8 +62,9 @@ class Fitted:
 def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
     backbone = pipeline.reader.backbone
     pin = {"name": backbone.name, "revision": backbone.revision, "dtype": backbone.dtype, "digest": backbone.digest}
-    pooler = {"name": pipeline.pooler.name, "settings": asdict(pipeline.pooler)}
-    return {"backbone": pin, "pooler": pooler, "max_length": pipeline.reader.max_length}
+    configs = {"pooler": pipeline.design.pooler, "adapt": pipeline.design.adapt}
+    described = {role: {"name": config.name, "settings": asdict(config)} for role, config in configs.items() if config}
+    return {"backbone": pin, **described, "max_length": pipeline.reader.max_length}
 
 
 def named_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
@@ -66,8 +72,12 @@ def named_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
     return {_saved_name(path): np.asarray(value, order="C") for path, value in arrays}
 
 
-def restore_head(backbone: Backbone, pooler: PoolerConfig, task: Task, arrays: dict[str, np.ndarray]) -> Head:
-    structure, state = nnx.split(nnx.eval_shape(lambda: build_head(backbone, pooler, task, seed=0)))
+def restore_head(backbone: Backbone, design: Design, task: Task, arrays: dict[str, np.ndarray]) -> Head:
+    def build(network: Network) -> Head:
+        head = design.build(backbone, task, 0, network)
+        return head.with_floor(Floor(task, backbone.width)) if "floor.share" in arrays else head
+
+    structure, state = nnx.split(nnx.eval_shape(build, backbone.abstract_network))
     wanted = nnx.to_flat_state(nnx.as_pure(state))
     shapes = {(_saved_name(path), value.shape) for path, value in wanted}
     misfits = shapes ^ {(name, array.shape) for name, array in arrays.items()}
@@ -119,7 +129,8 @@ def _restore_training(saved: dict[str, Any]) -> Training:
     optimizer = None
     if "optimizer" in saved:
         optimizer = _optax_function(saved["optimizer"]) or _unsaved_optimizer
-    return Training(**saved["training"], optimizer=optimizer)
+    # Format 1 has no floor.
+    return Training(**{"floor": False} | saved["training"], optimizer=optimizer)
 
 
 def _optax_function(name: str) -> Any:

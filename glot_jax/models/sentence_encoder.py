@@ -1,5 +1,6 @@
 """Sentence vectors from a frozen backbone, for similarity and retrieval."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,17 +11,19 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from sklearn.exceptions import NotFittedError
 
+from glot_jax.adapting.configs import Adaptation
+from glot_jax.adapting.design import Design
 from glot_jax.data.beir import pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, scored_rows
 from glot_jax.data.texts import as_list, as_pairs, as_texts
-from glot_jax.errors import GlotError, check_integer
+from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.explaining.explanation import Explanation
 from glot_jax.features.backbone import BackboneLike, as_backbone
-from glot_jax.heads.head import build_head
+from glot_jax.models.auto import AUTO
 from glot_jax.models.estimator import Folder, HeadEstimator, task_settings
 from glot_jax.models.explanations import explain
-from glot_jax.models.pipeline import Pipeline, reader_for
+from glot_jax.models.pipeline import Pipeline
 from glot_jax.models.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.tasks.base import Rows
@@ -29,8 +32,14 @@ from glot_jax.tasks.embedding import Embedding, normalised, pair_cosines
 from glot_jax.tasks.metrics import similarity_metrics
 from glot_jax.tasks.retrieval import search
 from glot_jax.tasks.similarity import Similarity
+from glot_jax.training.floors import head_share
 from glot_jax.training.settings import Training
 from glot_jax.training.trainer import Callback
+
+_NO_GAIN = (
+    "the held-out rows do not show training to be clearly better than the untrained mean vectors, so the encoder "
+    "gives those; Training(floor=False) keeps the trained head"
+)
 
 Pairs = Iterable[Sequence[str]]
 Scores = Iterable[float] | None
@@ -41,7 +50,8 @@ class SentenceEncoder(HeadEstimator):
 
     Args:
         backbone: A `Backbone`, or the hub name or folder of one.
-        pooler: A pooler's name, or its config.
+        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows.
+        adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
         max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
         projection: Whether `fit` learns a linear map of the pooled vectors, as GLOT does and ILSE does not.
@@ -59,6 +69,7 @@ class SentenceEncoder(HeadEstimator):
         backbone: BackboneLike,
         pooler: str | PoolerConfig = "mean",
         *,
+        adapt: Adaptation | str | None = None,
         training: Training | None = None,
         max_length: int | None = None,
         projection: bool = True,
@@ -67,6 +78,7 @@ class SentenceEncoder(HeadEstimator):
     ) -> None:
         self.backbone = backbone
         self.pooler = pooler
+        self.adapt = adapt
         self.training = training
         self.max_length = max_length
         self.projection = projection
@@ -101,7 +113,10 @@ class SentenceEncoder(HeadEstimator):
             extra = task.checked(Rows(validation[0], validation[1]), "validation")
             if len(extra.inputs) < 2:
                 raise GlotError(f"validation needs at least two pairs; found {len(extra.inputs)}")
-        return self._adopt(self._train(task, task.checked(rows), extra, checkpoints, callback))
+        fitted = self._train(task, task.checked(rows), extra, checkpoints, callback)
+        if not head_share(fitted.report):
+            warnings.warn(_NO_GAIN, GlotWarning, stacklevel=2)
+        return self._adopt(fitted)
 
     def encode(
         self,
@@ -172,7 +187,7 @@ class SentenceEncoder(HeadEstimator):
         if hasattr(self, "report_"):
             return self._fitted
         # Kept, so that the backbone loads once; and built anew if the settings have changed since.
-        settings = (self.backbone, self.pooler, self.max_length)
+        settings = (self.backbone, self.pooler, self.adapt, self.max_length)
         if getattr(self, "_unfitted_settings", None) != settings:
             with jax.core.eval_context():  # Its first use may be under a user's `jit`.
                 self._unfitted = self._without_training()
@@ -180,14 +195,16 @@ class SentenceEncoder(HeadEstimator):
         return Fitted(self._unfitted, self.training or Training(), self.random_state, report={}, history=[])
 
     def _without_training(self) -> Pipeline:
-        pooler = as_config(self.pooler)
-        reader = reader_for(as_backbone(self.backbone), pooler, self.max_length)
-        first, *others = pooler.candidates(reader.backbone.depth)
+        if self.pooler == AUTO or self.adapt is not None:
+            raise NotFittedError('an encoder with adapt, or with the pooler "auto", needs fit first')
+        design, backbone = Design(as_config(self.pooler)), as_backbone(self.backbone)
+        first, *others = design.candidates(backbone)
         task = Embedding(projection=False)
-        head = build_head(reader.backbone, first, task, seed=0)
+        head = first.build(backbone, task, seed=0)
         if others or head.pooler_has_weights:
-            raise NotFittedError(f"the pooler {pooler.name} needs fit first; mean, max, cls and all-layers do not")
-        return Pipeline(reader, first, task, head)
+            name = design.pooler.name
+            raise NotFittedError(f"the pooler {name} needs fit first; mean, max, cls and all-layers do not")
+        return Pipeline(design.reader(backbone, self.max_length), first, task, head)
 
     @classmethod
     def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from statistics import fmean, median
 from typing import Any
 
+from glot_jax.adapting.configs import Adaptation, as_adaptation, spelling
+from glot_jax.adapting.design import Design
 from glot_jax.data.columns import Columns
 from glot_jax.data.labels import ClassWeight
 from glot_jax.data.reading import read_table
@@ -17,17 +18,16 @@ from glot_jax.features.corpus import Reader
 from glot_jax.models.estimator import Folder, checked_settings, task_settings
 from glot_jax.models.folder import check_destination
 from glot_jax.models.loading import ESTIMATORS
-from glot_jax.models.pipeline import reader_for
 from glot_jax.poolers import GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.reports.bootstrap import paired_intervals
 from glot_jax.reports.comparison import Comparison
-from glot_jax.reports.results import BASELINE, Entry
+from glot_jax.reports.entries import entries_of
+from glot_jax.reports.results import BASELINE
 from glot_jax.reports.trials import Part, Trials
-from glot_jax.reports.tuning import RATE_FACTORS, Budget, Tuned, tune
+from glot_jax.reports.tuning import RATE_FACTORS, Budget, tune
 from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table
-from glot_jax.training.problem import tokenize_parts
+from glot_jax.training.problem import Problem, tokenize_parts
 from glot_jax.training.settings import Training
 from glot_jax.training.trainer import checked_metric
 
@@ -38,6 +38,7 @@ POOLERS = (
 _REPORTED_SHARE = 0.2
 
 Poolers = Iterable[str] | Mapping[str, str | PoolerConfig]
+Adaptations = Adaptation | str | Iterable[Adaptation | str] | None
 
 
 def compare(
@@ -48,6 +49,7 @@ def compare(
     evaluation: Any = None,
     validation: Any = None,
     poolers: Poolers = POOLERS,
+    adapt: Adaptations = (),
     seeds: int = 3,
     rates: int = 2,
     drop_behind: bool | None = None,
@@ -68,12 +70,13 @@ def compare(
         evaluation: The (texts, labels) to report on; by default a fifth of the rows. Nothing is chosen on them.
         validation: Those that choose the epochs, the rates and the winner; by default rows held out of `texts`.
         poolers: Names; or, to compare configs, a name for each. `mean` is always among them.
+        adapt: Ways of adapting the backbone, such as `TopBlocks(4)` or "lora". Each is one more row, on `mean`.
         seeds: How many runs each pooler gets at its best rate.
         rates: How many learning rates each pooler tries, of 1, 0.3, 3, 0.1 and 10 times its usual one.
         drop_behind: Give no further run to a pooler whose first is clearly behind on the held-out rows. By default,
             only where `poolers` is not given.
-        metric: What is reported, and what the rates and the winner are chosen by; by default accuracy or Spearman.
-        objective: "classification", "similarity" or "contrastive"; by default what the rows imply.
+        metric: What is reported, and what the rates and the winner are chosen by; by default the task's first.
+        objective: "classification", "regression", "similarity" or "contrastive"; by default what the rows imply.
         random_state: Seeds the splits, and is the first of the seeds.
         out: A folder to save the winner in, with report.html.
 
@@ -83,7 +86,7 @@ def compare(
         check_destination(Path(out).expanduser())
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
-    configs = _configs(poolers)
+    designs = _designs(poolers, adapt)
     training, seed = checked_settings(training, random_state)
     kind, rows = _read(texts, labels, objective)
     is_set = {"class_weight": class_weight is not None, "pairs": pairs != "joint"}
@@ -98,26 +101,29 @@ def compare(
     backbone = as_backbone(backbone)
 
     started = time.perf_counter()
-    corpus, examples = tokenize_parts(_reader(backbone, configs.values(), max_length), task, parts, progress)
+    corpus, examples = tokenize_parts(_reader(backbone, designs.values(), max_length), task, parts, progress)
     corpus.warn_of_cut_texts()
     corpus.store()
     extraction_seconds = time.perf_counter() - started
 
-    trials = Trials(corpus, task, list(map(Part, parts, examples)), training, metric)
+    problem = Problem(corpus, task, examples[0], examples[1], is_validation_given=validation is not None)
+    trials = Trials(problem, parts[1], Part(parts[2], examples[2]), training, metric)
+    baseline = trials.baseline() if training.floor else None
     budget = Budget(seed, seeds, rates, poolers is POOLERS if drop_behind is None else drop_behind)
-    tuned = tune(trials, configs, backbone.depth, budget, progress)
-    entries = _entries(trials, tuned)
-    best = max(tuned.trials[entries[0].pooler], key=lambda trial: trial.held_out)
+    tuned = tune(trials, designs, backbone.depth, budget, progress)
+    entries, floor = entries_of(trials, tuned, baseline)
+    winner, answers = trials.refitted(max(tuned.trials[entries[0].pooler], key=lambda trial: trial.held_out))
     comparison = Comparison(
         entries=entries,
-        model=ESTIMATORS[task.estimator].from_fitted(trials.fitted(best)).set_params(progress=progress),
+        model=ESTIMATORS[task.estimator].from_fitted(winner).set_params(progress=progress),
         metric=metric,
-        metrics=task.reported_scores(best.answers, task.truth(trials.reported.rows)),
+        metrics=task.reported_scores(answers, task.truth(trials.reported.rows)),
         by_layer=tuned.by_layer,
         rows=dict(zip(("train", "held_out", "reported"), map(len, examples), strict=True)),
         rates=rates,
         extraction_seconds=extraction_seconds,
-        mistakes=task.mistakes(trials.reported.rows, best.answers),
+        mistakes=task.mistakes(trials.reported.rows, answers),
+        floor=floor,
     )
     if out is not None:
         comparison.save(out)
@@ -125,13 +131,15 @@ def compare(
     return comparison
 
 
-def _configs(poolers: Poolers) -> dict[str, PoolerConfig]:
+def _designs(poolers: Poolers, adapt: Adaptations) -> dict[str, Design]:
     named = poolers if isinstance(poolers, Mapping) else {str(name): name for name in as_list(poolers, "poolers")}
     configs = {
         name: GlotConfig(density=0.0) if pooler == "glot-no-edges" else as_config(pooler)
         for name, pooler in named.items()
     }
-    return {BASELINE: MeanConfig()} | configs
+    adaptations = map(as_adaptation, [adapt] if isinstance(adapt, Adaptation | str) else adapt or ())
+    frozen = {name: Design(config) for name, config in ({BASELINE: MeanConfig()} | configs).items()}
+    return frozen | {spelling(adaptation): Design(MeanConfig(), adaptation) for adaptation in adaptations}
 
 
 def _read(texts: Any, labels: Any, objective: str | None) -> tuple[type[Task], Rows]:
@@ -150,7 +158,7 @@ def _split(task: Task, rows: Rows, validation: Any, evaluation: Any, share: floa
     parts: list[Rows] = []
     for name, given, own_share in (("evaluation", evaluation, _REPORTED_SHARE), ("validation", validation, share)):
         if given is None:
-            rest, part = map(rest.take, task.split(rest, task.groups(rest, _spelling), own_share, seed))
+            rest, part = map(rest.take, task.split(rest, task.groups(rest, _plain_form), own_share, seed))
         elif is_table(given):
             part = task.checked(task.read(read_table(given, Columns(), may_be_empty=False)))
         elif isinstance(given, tuple | list) and len(given) == 2:
@@ -163,44 +171,13 @@ def _split(task: Task, rows: Rows, validation: Any, evaluation: Any, share: floa
     return [rest, *parts]
 
 
-def _spelling(text: str) -> str:
+def _plain_form(text: str) -> str:
     """Texts that differ only in letter case or spacing fall on one side of a split."""
     return " ".join(text.casefold().split())
 
 
-def _reader(backbone: Backbone, configs: Iterable[PoolerConfig], max_length: int | None) -> Reader:
+def _reader(backbone: Backbone, designs: Iterable[Design], max_length: int | None) -> Reader:
     """Of all that any of the poolers reads, and of the layer means, which every comparison probes."""
-    readers = [reader_for(backbone, config, max_length) for config in configs]
+    readers = [design.training_reader(backbone, max_length) for design in designs]
     layers = sorted({layer for reader in readers for layer in reader.layers})
     return Reader(backbone, tuple(layers), readers[0].max_length, means=True)
-
-
-def _entries(trials: Trials, tuned: Tuned) -> list[Entry]:
-    """In the order of their held-out scores, so the first is the winner."""
-
-    def score(truth: Any, answers: Any) -> float:
-        return trials.task.reported_scores(answers, truth)[trials.metric]
-
-    def held_out(name: str) -> tuple[float, ...]:
-        return tuple(map(fmean, zip(*(trial.held_out for trial in runs[name]), strict=True)))
-
-    runs = tuned.trials
-    truth = trials.task.truth(trials.reported.rows)
-    answers = {name: [trial.answers for trial in seeds] for name, seeds in runs.items()}
-    scores = {name: [score(truth, seed) for seed in seeds] for name, seeds in answers.items()}
-    intervals = paired_intervals(score, truth, answers, BASELINE)
-    return [
-        Entry(
-            pooler=name,
-            scores=scores[name],
-            difference=fmean(scores[name]) - fmean(scores[BASELINE]),
-            interval=intervals[name],
-            held_out=held_out(name)[0],
-            learning_rate=runs[name][0].report["learning_rate"],
-            parameters=runs[name][0].report["parameters"],
-            seconds=median(trial.seconds for trial in runs[name]),
-            histories=[trial.history for trial in runs[name]],
-            dropped=name in tuned.dropped,
-        )
-        for name in sorted(runs, key=lambda name: (name not in tuned.dropped, held_out(name)), reverse=True)
-    ]

@@ -21,6 +21,7 @@ class Entry:
         held_out: The mean over the seeds on the held-out rows.
         seconds: Of one training run, on stored states.
         dropped: It was clearly behind after its first run, and got no other rate or seed.
+        head_share: The head's share in its blend with the floor, as a mean over the seeds.
     """
 
     pooler: str
@@ -33,6 +34,7 @@ class Entry:
     seconds: float
     histories: list[History]
     dropped: bool = False
+    head_share: float = 1.0
 
     @property
     def score(self) -> float:
@@ -50,10 +52,11 @@ class Results:
 
     Attributes:
         entries: The best on the held-out rows first, and any that were dropped last.
-        model: The winner, fitted: its seed that did best on the held-out rows.
+        model: The winner's seed that did best on the held-out rows, trained again with those rows as well.
         metrics: That model's, on the reported rows.
         by_layer: A linear head's held-out score on each layer's mean, from the embedding output on.
         rows: How many are "train", "held_out" and "reported".
+        floor: The line of the floor by itself, such as logistic regression; None where training has no floor.
     """
 
     entries: list[Entry]
@@ -65,6 +68,7 @@ class Results:
     rates: int
     extraction_seconds: float
     mistakes: Mistakes
+    floor: Entry | None = None
 
     @property
     def winner(self) -> str:
@@ -89,6 +93,8 @@ def method(results: Results) -> str:
     )
     seeds = len(results.entries[0].scores)
     text += f"; ± is the standard deviation of {seeds} seeds." if seeds > 1 else "."
+    if results.floor is not None:
+        text += f" Each frozen head is blended with the {results.floor.pooler}, at the share that is shown."
     dropped = [entry.pooler for entry in results.entries if entry.dropped]
     if dropped:
         text += f" Dropped after one run, as clearly behind on the held-out rows: {', '.join(dropped)}."
@@ -103,9 +109,13 @@ def score_table(results: Results) -> list[tuple[str, ...]]:
             f"{entry.score:.3f}" + ("" if entry.spread is None else f" ± {entry.spread:.3f}"),
             "" if entry.pooler == BASELINE else "{:+.3f} to {:+.3f}".format(*entry.interval),
             f"{entry.held_out:.3f}",
+            f"{entry.head_share:.0%}",
             f"{entry.parameters:,}",
             f"{entry.seconds:.1f} s",
         )
-        for entry in results.entries
+        for entry in filter(None, [*results.entries, results.floor])
     ]
-    return [("pooler", results.metric, f"less {BASELINE} (95%)", "held out", "parameters", "time"), *rows]
+    return [
+        ("pooler", results.metric, f"less {BASELINE} (95%)", "held out", "head's share", "parameters", "time"),
+        *rows,
+    ]

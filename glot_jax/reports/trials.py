@@ -3,30 +3,32 @@
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import safetensors.numpy
 
+from glot_jax.adapting.design import Design
 from glot_jax.data.files import write_whole
 from glot_jax.devices.hosts import on_first_host
-from glot_jax.features.corpus import Corpus
 from glot_jax.features.store import cache_root
-from glot_jax.heads.head import build_head
-from glot_jax.models.estimator import as_fitted
-from glot_jax.models.pipeline import reader_for
+from glot_jax.models.fitting import as_fitted, refit
 from glot_jax.models.saving import Fitted, named_arrays, restore_head
-from glot_jax.poolers.base import PoolerConfig
-from glot_jax.tasks.base import Rows, Task
+from glot_jax.tasks.base import Outputs, Rows
+from glot_jax.training.floors import Baseline, blend, wants_floor
 from glot_jax.training.optimizers import optimizer_formula
 from glot_jax.training.problem import Examples, Problem
 from glot_jax.training.runs import Run
+from glot_jax.training.scoring import Scored
 from glot_jax.training.settings import Training
 from glot_jax.training.stacking import split_head
-from glot_jax.training.stopping import History
+from glot_jax.training.stopping import History, held_out_figures
 from glot_jax.training.trainer import Trained, Trainer
 from glot_jax.version import __version__
 
@@ -37,100 +39,153 @@ class Part(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """One pooler, learning rate and seed."""
+    """One design, learning rate and seed."""
 
     run: Run
-    # The metric on the held-out rows, then minus their loss: all that any choice is made on.
+    # The metric on the held-out rows, then minus their loss. The winner is chosen on this.
     held_out: tuple[float, float]
-    # Of each held-out row.
-    losses: np.ndarray
+    # The head by itself on those rows, which tells heads apart even where the floor holds them all up.
+    alone: Scored
     # On the reported rows.
     answers: np.ndarray
     history: History
     report: dict[str, Any]
     seconds: float
-    # Which of the pooler's candidates was kept.
+    # Which of the design's candidates was kept.
     candidate: int
+
+
+class BaselineTrial(NamedTuple):
+    held_out: float
+    answers: np.ndarray
+    parameters: int
+    seconds: float
 
 
 class Trials:
     """All share one corpus, so the texts are tokenized and the store is opened once."""
 
-    def __init__(self, corpus: Corpus, task: Task, parts: Sequence[Part], training: Training, metric: str) -> None:
-        self.task = task
-        self.train, self.held_out, self.reported = parts
+    def __init__(self, problem: Problem, held_out: Rows, reported: Part, training: Training, metric: str) -> None:
+        self.task = problem.task
+        self.held_out = Part(held_out, problem.held_out)
+        self.reported = reported
         self.metric = metric
         self._training = training
-        self._problem = Problem(corpus, task, self.train.examples, self.held_out.examples)
+        self._problem = problem
+        self._backbone = problem.corpus.reader.backbone
         self._trainer: Trainer | None = None
-        settings = (replace(training, optimizer=None), corpus.reader.max_length)
-        name = self._problem.fingerprint(__version__, settings, metric, self.reported.rows)
+        self._baselines: dict[int, Baseline] = {}
+        settings = (replace(training, optimizer=None), problem.corpus.reader.max_length)
+        name = problem.fingerprint(__version__, settings, metric, reported.rows)
         self._folder = cache_root() / "comparisons" / name
 
     def run(self, runs: Sequence[Run], advance: Callable[[int], None]) -> list[Trial]:
-        """One sweep, of runs whose poolers read the same states."""
-        waiting = [run for run in runs if not (self._folder / f"{self._key(run)}.json").exists()]
+        """One sweep, of runs whose designs read the same states."""
+        waiting = [run for run in runs if not self._file(run, ".json").exists()]
         advance(len(runs) - len(waiting))
         if waiting:
-            trainer = self._trainer_for(waiting[0].pooler)
-            every = [run._replace(pooler=config) for run in waiting for config in self._candidates(run)]
+            trainer = self._trainer_for(waiting[0].design)
+            every = [run._replace(design=design) for run in waiting for design in self._candidates(run)]
             results = trainer.fit(every, self._folder / "checkpoints", keep_finished=False)
             for run in waiting:
                 self._keep(trainer, run, list(islice(results, len(self._candidates(run)))))
                 advance(1)
         return [self._read(run) for run in runs]
 
-    def fitted(self, trial: Trial) -> Fitted:
-        config = self._candidates(trial.run)[trial.candidate]
-        arrays = safetensors.numpy.load_file(self._folder / f"{self._key(trial.run)}.safetensors")
-        head = restore_head(self._problem.corpus.reader.backbone, config, self.task, arrays)
-        trained = Trained(trial.run._replace(pooler=config), head, trial.history, trial.report, trial.seconds)
+    def baseline(self) -> BaselineTrial:
+        """The floor by itself, on the last layer."""
+        began = time.perf_counter()
+        floor = self._baseline_for(self._problem).on_training_rows
+        seconds = time.perf_counter() - began
+        held_out, reported = (
+            np.asarray(floor.alone(self._problem.corpus.mean_vectors(part.examples.entries)))
+            for part in (self.held_out, self.reported)
+        )
+        parameters = sum(array.size for array in jax.tree.leaves(floor.baseline))
+        return BaselineTrial(self._score(held_out), self._answers(reported), parameters, seconds)
+
+    def refitted(self, trial: Trial) -> tuple[Fitted, np.ndarray]:
+        """On all the rows that may be trained on; and its answers on the reported rows."""
+        design = self._candidates(trial.run)[trial.candidate]
+        arrays = safetensors.numpy.load_file(self._file(trial.run, ".safetensors"))
+        head = restore_head(self._backbone, design, self.task, arrays)
+        trainer = self._trainer_for(design)
+        trained = Trained(trial.run._replace(design=design), head, trial.history, trial.report, trial.seconds)
+        trained = refit(trainer, trained, self._folder / "checkpoints", progress=False)
+        if head.floor is not None:
+            trained = self._baseline_for(trainer.problem).refitted(trained)
         training = replace(self._training, learning_rate=trial.report["learning_rate"])
-        return as_fitted(self._trainer_for(config), trained, training)
+        outputs = trainer.reading(self.reported.examples).outputs(trained.head)
+        return as_fitted(trainer, trained, training), self._answers(outputs)
 
     def forget(self) -> None:
         on_first_host(shutil.rmtree, self._folder, ignore_errors=True)
 
     def _keep(self, trainer: Trainer, run: Run, candidates: list[Trained]) -> None:
         best = trainer.best_of(candidates)
-        on_held_out = self.task.reported_answers(self.held_out.rows, trainer.held_out.outputs(best.head))
-        score = self.task.reported_scores(on_held_out, self.task.truth(self.held_out.rows))[self.metric]
-        outputs = trainer.reading(self.reported.examples).outputs(best.head)
+        outputs = trainer.held_out.outputs(best.head)
+        alone = Scored(self._score(outputs), trainer.held_out.losses(best.head).tolist(), best.best_epoch)
+        reported = trainer.reading(self.reported.examples).outputs(best.head)
+        if wants_floor(trainer, best):
+            best = self._baseline_for(trainer.problem).under(trainer, best, self.metric).trained
+            # Blending on the host spares compiling the head a second time, with its floor.
+            outputs, reported = (
+                blend(best.head.floor, trainer.problem.corpus.mean_vectors(part.examples.entries), own)
+                for part, own in ((self.held_out, outputs), (self.reported, reported))
+            )
         outcome = {
-            "held_out": (score, -best.best_epoch["loss"]),
-            "losses": trainer.held_out.losses(best.head).tolist(),
-            "answers": self.task.reported_answers(self.reported.rows, outputs).tolist(),
+            "held_out": (self._score(outputs), -held_out_figures(best.report, best.history)["loss"]),
+            "alone": alone,
+            "answers": self._answers(reported).tolist(),
             "history": best.history,
             "report": best.report,
             "seconds": sum(trained.seconds for trained in candidates),
             "candidate": [trained.run for trained in candidates].index(best.run),
         }
-        on_first_host(self._write, self._key(run), named_arrays(best.head), outcome)
+        on_first_host(self._write, run, named_arrays(best.head), outcome)
 
-    def _write(self, key: str, arrays: dict[str, np.ndarray], outcome: dict[str, Any]) -> None:
-        write_whole(self._folder / f"{key}.safetensors", safetensors.numpy.save(arrays))
-        write_whole(self._folder / f"{key}.json", json.dumps(outcome).encode())
+    def _score(self, held_out_outputs: Outputs) -> float:
+        answers = self.task.reported_answers(self.held_out.rows, held_out_outputs)
+        return self.task.reported_scores(answers, self.task.truth(self.held_out.rows))[self.metric]
+
+    def _answers(self, reported_outputs: Outputs) -> np.ndarray:
+        return self.task.reported_answers(self.reported.rows, reported_outputs)
+
+    def _write(self, run: Run, arrays: dict[str, np.ndarray], outcome: dict[str, Any]) -> None:
+        write_whole(self._file(run, ".safetensors"), safetensors.numpy.save(arrays))
+        write_whole(self._file(run, ".json"), json.dumps(outcome).encode())
 
     def _read(self, run: Run) -> Trial:
-        found = json.loads((self._folder / f"{self._key(run)}.json").read_bytes())
-        held_out = tuple(found.pop("held_out"))
-        return Trial(run, held_out, np.array(found.pop("losses")), np.array(found.pop("answers")), **found)
+        found = json.loads(self._file(run, ".json").read_bytes())
+        score, losses, figures = found.pop("alone")
+        alone = Scored(score, np.array(losses), figures)
+        return Trial(run, tuple(found.pop("held_out")), alone, np.array(found.pop("answers")), **found)
 
-    def _candidates(self, run: Run) -> Sequence[PoolerConfig]:
-        return run.pooler.candidates(self._problem.corpus.reader.backbone.depth)
+    def _candidates(self, run: Run) -> Sequence[Design]:
+        return run.design.candidates(self._backbone)
 
-    def _trainer_for(self, pooler: PoolerConfig) -> Trainer:
+    def _trainer_for(self, design: Design) -> Trainer:
         """Only the latest is kept, so that the device holds one set of states at a time."""
         corpus = self._problem.corpus
-        reader = reader_for(corpus.reader.backbone, pooler, corpus.reader.max_length)
-        if self._trainer is None or self._trainer.problem.corpus.reader != reader:
+        reader = design.training_reader(self._backbone, corpus.reader.max_length)
+        wanted = reader, design.adapt
+        if self._trainer is None or (self._trainer.problem.corpus.reader, self._trainer.adapt) != wanted:
             self._trainer = None
-            self._trainer = Trainer(replace(self._problem, corpus=corpus.read_by(reader)), self._training, False)
+            problem = replace(self._problem, corpus=corpus.read_by(reader))
+            # A rate that suits a head would wreck pretrained weights.
+            training = self._training if design.adapt is None else replace(self._training, learning_rate=None)
+            self._trainer = Trainer(problem, training, False, design.adapt)
         return self._trainer
 
-    def _key(self, run: Run) -> str:
+    def _baseline_for(self, problem: Problem) -> Baseline:
+        reader = problem.corpus.reader
+        return self._baselines.setdefault(
+            self._backbone.depth if reader.means else reader.layers[-1], Baseline(problem)
+        )
+
+    def _file(self, run: Run, suffix: str) -> Path:
         formula = ""
         if self._training.optimizer is not None:
-            head = build_head(self._problem.corpus.reader.backbone, self._candidates(run)[0], self.task, run.seed)
+            head = self._candidates(run)[0].build(self._backbone, self.task, run.seed)
             formula = optimizer_formula(self._training, split_head(head).weights)
-        return hashlib.sha256(repr((run, formula)).encode()).hexdigest()[:32]
+        return self._folder / (hashlib.sha256(repr((run, formula)).encode()).hexdigest()[:32] + suffix)

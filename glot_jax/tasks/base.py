@@ -11,6 +11,7 @@ from glot_jax.data.labels import ClassWeight
 from glot_jax.data.tables import Table
 from glot_jax.data.texts import Text
 from glot_jax.tasks.output_layers import OutputLayer
+from glot_jax.tasks.probes import Recipe, Sample
 from glot_jax.tasks.split import RowNumbers, group_numbers, hold_out_groups
 
 MISTAKES_SHOWN = 10
@@ -63,6 +64,14 @@ class Task:
     rate_factor: ClassVar[float] = 1.0
     # The columns that `glot predict` adds.
     prediction_columns: ClassVar[tuple[str, ...]]
+    # What the floor under a head is called, and whether it has to be fitted.
+    baseline_name: ClassVar[str]
+    has_probe: ClassVar[bool] = False
+
+    @property
+    def usual_metric(self) -> str:
+        """What tells the better of two models, unless the user names a metric."""
+        return self.epoch_metrics[0]
 
     # Rows.
 
@@ -138,8 +147,25 @@ class Task:
         raise NotImplementedError
 
     def metrics(self, answers: np.ndarray, targets: Any) -> dict[str, float]:
-        """Higher is better in each."""
+        """Higher is better in each of `epoch_metrics`."""
         raise NotImplementedError
+
+    # The floor.
+
+    def baseline_layer(self, width: int) -> OutputLayer:
+        """What turns mean vectors into outputs. A probe is filled in later."""
+        raise NotImplementedError
+
+    def tune_probe(self, sample: Sample, groups: RowNumbers) -> Recipe:
+        raise NotImplementedError
+
+    def blend_scale(self, means: Float[np.ndarray, "texts width"], outputs: Outputs) -> float:
+        """Brings a head's outputs to the baseline's unit."""
+        return 1.0
+
+    def label_names(self) -> Rows | None:
+        """Each label as a text, where labels are words."""
+        return None
 
     # Comparing.
 

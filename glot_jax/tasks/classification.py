@@ -1,32 +1,29 @@
 """One class for each text or pair, by cross-entropy."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
 import numpy as np
 import optax
-from flax import nnx
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp, softmax
 
 from glot_jax.data.labels import ClassWeight, as_labels, class_numbers, class_weights, find_classes
 from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text, as_texts_or_pairs
-from glot_jax.errors import GlotError, check_choice
-from glot_jax.tasks.base import MISTAKES_SHOWN, Mistakes, Outputs, Rows, Task, TaskSettings, one_line
+from glot_jax.data.texts import as_texts_or_pairs
+from glot_jax.tasks.base import MISTAKES_SHOWN, Mistakes, Outputs, Rows, TaskSettings, one_line
+from glot_jax.tasks.labelled import Labelled, way_of_reading
 from glot_jax.tasks.metrics import classification_metrics
-from glot_jax.tasks.output_layers import PAIR_PARTS, LinearClassifier
+from glot_jax.tasks.probes import Recipe, Sample, tune_logistic_regression
 from glot_jax.tasks.split import RowNumbers, hold_out
 
 
 @dataclass(frozen=True)
-class Classification(Task):
-    count: int
-    # How an example's two texts are read; None where it has one.
-    pairs: str | None = None
+class Classification(Labelled):
     classes: np.ndarray = field(default_factory=lambda: np.zeros(0), compare=False)
     # As the user gave it, and for each class.
     class_weight: ClassWeight = field(default=None, compare=False)
@@ -37,6 +34,12 @@ class Classification(Task):
     options = ("class_weight", "pairs", "shots")
     epoch_metrics = reported_metrics = ("accuracy", "f1", "mcc")
     prediction_columns = ("prediction", "probability")
+    baseline_name = "logistic regression"
+
+    @property
+    def usual_metric(self) -> str:
+        """Whoever weighs the classes has said that accuracy misleads."""
+        return "accuracy" if self.class_weight is None else "mcc"
 
     @staticmethod
     def read(table: Table) -> Rows:
@@ -49,12 +52,10 @@ class Classification(Task):
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
-        check_choice("pairs", settings.pairs, ("joint", *PAIR_PARTS))
         inputs, labels = cls.listed(rows)
         classes = find_classes(labels)
         weights = class_weights(settings.class_weight, classes, class_numbers(labels, classes))
-        pairs = None if isinstance(inputs[0], str) else settings.pairs
-        return cls(len(classes), pairs, classes, settings.class_weight, weights)
+        return cls(len(classes), way_of_reading(inputs, settings), classes, settings.class_weight, weights)
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> Self:
@@ -77,37 +78,14 @@ class Classification(Task):
         self.truth(checked)  # Refuses a label that training lacks.
         return checked
 
-    def checked_inputs(self, inputs: Any) -> Sequence[Text]:
-        rows = as_texts_or_pairs(inputs)
-        if rows and isinstance(rows[0], str) == self.predicts_pairs:
-            kinds = ("single texts", "pairs of texts")
-            trained, given = kinds[::-1] if self.predicts_pairs else kinds
-            raise GlotError(f"the classifier is trained on {trained}, but these are {given}")
-        return rows
-
     def split(self, rows: Rows, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
         return hold_out(self.truth(rows), groups, share, seed)
-
-    @property
-    def predicts_pairs(self) -> bool:
-        return self.pairs is not None
-
-    @property
-    def joins_pairs(self) -> bool:
-        return self.pairs == "joint"
-
-    @property
-    def inputs_per_output(self) -> int:
-        return 2 if self.pairs in PAIR_PARTS else 1
 
     def targets(self, rows: Rows, entries: np.ndarray) -> Int[np.ndarray, " examples"]:
         return self.truth(rows)
 
     def weights(self, targets: Int[np.ndarray, " examples"]) -> Float[np.ndarray, " examples"]:
         return super().weights(targets) if self.weight_of_class is None else self.weight_of_class[targets]
-
-    def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearClassifier:
-        return LinearClassifier(width, self.count, self.pairs, rngs=rngs)
 
     def losses(self, outputs: Float[Array, "rows classes"], targets: Int[Array, " rows"]) -> Float[Array, " rows"]:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
@@ -117,6 +95,15 @@ class Classification(Task):
 
     def metrics(self, answers: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, float]:
         return classification_metrics(targets, answers, self.count)
+
+    def tune_probe(self, sample: Sample, groups: RowNumbers) -> Recipe:
+        return tune_logistic_regression(sample, groups)
+
+    def label_names(self) -> Rows | None:
+        labels = self.classes.tolist()
+        if self.predicts_pairs or not isinstance(labels[0], str):
+            return None
+        return Rows([re.sub(r"[\W_]+", " ", label).strip() or label for label in labels], labels)
 
     def truth(self, rows: Rows) -> Int[np.ndarray, " rows"]:
         return class_numbers(rows.targets, self.classes)

@@ -25,6 +25,7 @@ class Embedding(Task):
     # A square map that starts as the identity is soon lost at a classifier's rate.
     rate_factor = 0.2
     prediction_columns = ("similarity",)
+    baseline_name = "untrained mean"
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> Self:
@@ -47,6 +48,12 @@ class Embedding(Task):
 
     def output_layer(self, width: int, rngs: nnx.Rngs) -> Projection:
         return Projection(width, self.projection, rngs=rngs)
+
+    def baseline_layer(self, width: int) -> Projection:
+        return Projection(width, learned=False, rngs=nnx.Rngs(0))
+
+    def blend_scale(self, means: Float[np.ndarray, "texts width"], outputs: Outputs) -> float:
+        return float(np.linalg.norm(means) / np.maximum(np.linalg.norm(outputs), 1e-12))
 
     def predictions(self, outputs: Outputs) -> list[tuple[Any, ...]]:
         return [(cosine,) for cosine in pair_cosines(outputs).tolist()]

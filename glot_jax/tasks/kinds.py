@@ -12,9 +12,10 @@ from glot_jax.errors import GlotError, check_choice
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.contrastive import Contrastive
+from glot_jax.tasks.regression import Regression
 from glot_jax.tasks.similarity import Similarity
 
-KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Similarity, Contrastive)}
+KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Similarity, Contrastive)}
 
 
 def kind_named(objective: str) -> type[Task]:

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 # For each way of reading a pair's texts apart, how many vectors' width the classifier reads.
 PAIR_PARTS = {"concat": 2, "compare": 4}
@@ -17,20 +17,24 @@ class OutputLayer(nnx.Module):
         raise NotImplementedError
 
 
-class LinearClassifier(OutputLayer):
-    """Logits from z; or, for each two slots, from [z_a; z_b] or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b]."""
+class LinearOutput(OutputLayer):
+    """Logits, or a number, from z; or, for each two slots, from [z_a; z_b] or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b]."""
 
-    def __init__(self, width: int, classes: int, pairs: str | None, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, width: int, outputs: int, pairs: str | None, *, rngs: nnx.Rngs) -> None:
         self.pairs = pairs
-        self.output_width = classes
+        self.output_width = outputs
         inputs = width * PAIR_PARTS.get(pairs or "", 1)
-        self.linear = nnx.Linear(inputs, classes, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.linear = nnx.Linear(inputs, outputs, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
-    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "examples classes"]:
-        if self.pairs in PAIR_PARTS:
-            a, b = vectors[::2], vectors[1::2]
-            vectors = jnp.concatenate([a, b, jnp.abs(a - b), a * b][: PAIR_PARTS[self.pairs]], axis=1)
-        return self.linear(vectors)
+    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "examples outputs"]:
+        return self.linear(self.features(vectors))
+
+    def features(self, vectors: Float[ArrayLike, "slots width"]) -> Float[Array, "examples features"]:
+        vectors = jnp.asarray(vectors)
+        if self.pairs not in PAIR_PARTS:
+            return vectors
+        a, b = vectors[::2], vectors[1::2]
+        return jnp.concatenate([a, b, jnp.abs(a - b), a * b][: PAIR_PARTS[self.pairs]], axis=1)
 
 
 class Projection(OutputLayer):

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from glot_jax.features.corpus import Corpus, Reader
+from glot_jax.features.corpus import Corpus, Entries, Reader
 from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.split import RowNumbers
 
@@ -22,6 +22,14 @@ class Examples:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @property
+    def entries(self) -> Entries:
+        """Of all their texts, in order."""
+        return self.texts[self.texts >= 0]
+
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(*(np.concatenate(column) for column in zip(astuple(self), astuple(other), strict=True)))
+
     def __getitem__(self, rows: RowNumbers) -> "Examples":
         return Examples(self.texts[rows], self.targets[rows], self.weights[rows])
 
@@ -33,6 +41,13 @@ class Problem:
     train: Examples
     # With none, the epoch is chosen on the training examples.
     held_out: Examples
+    # The user's own validation rows are never trained on, but rows that we hold out may be in the end.
+    is_validation_given: bool = False
+
+    @property
+    def usable(self) -> Examples:
+        """All that may be trained on, with the training examples first."""
+        return self.train if self.is_validation_given else self.train + self.held_out
 
     @classmethod
     def from_rows(
@@ -48,7 +63,7 @@ class Problem:
         """Holds `share` of the checked rows out, unless there are validation rows."""
         if validation is not None:
             corpus, (train, held_out) = tokenize_parts(reader, task, [rows, validation], progress)
-            return cls(corpus, task, train, held_out)
+            return cls(corpus, task, train, held_out, is_validation_given=True)
         corpus, (examples,) = tokenize_parts(reader, task, [rows], progress)
         # Pairs are told apart by their texts, so that every way of reading them holds out the same rows.
         groups = task.groups(rows) if task.predicts_pairs else corpus.entries

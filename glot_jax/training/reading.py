@@ -15,17 +15,15 @@ from jaxtyping import Array, Float, Shaped
 
 from glot_jax.devices.meshes import constrain, global_mesh, replicate
 from glot_jax.devices.overlap import one_ahead
+from glot_jax.features.batches import Batch
 from glot_jax.features.plans import ENTRY, EXAMPLE, Layout, Planner
 from glot_jax.features.sources import Feed, ResidentSource, Source
 from glot_jax.features.tables import StateTable, gather_batch
 from glot_jax.heads.head import Head
-from glot_jax.poolers.base import Pooler
 from glot_jax.tasks.base import Task
 from glot_jax.training.problem import Examples
+from glot_jax.training.scoring import JUDGED_TOGETHER
 from glot_jax.training.stacking import Arrays, Structure, for_each_run, split_head, stack_runs
-
-# Examples are judged this many at a time, which bounds the square matrix of a contrastive loss.
-_JUDGED_TOGETHER = 1024
 
 
 class Judged(NamedTuple):
@@ -43,7 +41,7 @@ class Reading:
         self._plans = planner.one_pass(examples.texts)
         self._steps = np.concatenate([plan.indices[:, 0] for plan in self._plans])
         self._numbers = self._steps[:, EXAMPLE, :: examples.texts.shape[1]]
-        self._batches_judged = math.ceil(_JUDGED_TOGETHER / planner.batch_size)
+        self._batches_judged = math.ceil(JUDGED_TOGETHER / planner.batch_size)
 
     def launch(self, structure: Structure, weights: Arrays, untrained: Arrays, mesh: Mesh | None) -> list[Judged]:
         """Starts judging stacked heads, and waits for nothing. `collect` takes the result, once it is fetched."""
@@ -66,16 +64,28 @@ class Reading:
     def losses(self, head: Head) -> Float[np.ndarray, " examples"]:
         return self.collect(jax.device_get(self.launch(*_alone(head)))).losses[0]
 
-    def pooler_report(self, pooler: Pooler) -> dict[str, float]:
+    def batches(self, head: Head) -> list[Batch]:
+        """What the head's pooler reads, on the host. Empty slots have no layer means."""
+        mesh = global_mesh()
+        placed = replicate(head, mesh)
+        launches = (_read(layout, mesh, placed, table, indices) for layout, indices, table in self._feeds())
+        batches = []
+        for batch, entries in zip(map(jax.device_get, launches), self._steps[:, ENTRY], strict=True):
+            batches.append(
+                batch._replace(layer_means=None if batch.layer_means is None else batch.layer_means[entries >= 0])
+            )
+        return batches
+
+    def pooler_report(self, head: Head) -> dict[str, float]:
         totals: defaultdict[str, float] = defaultdict(float)
         mesh = global_mesh()
-        placed = replicate(pooler, mesh)
+        placed = replicate(head, mesh)
         launches = (_tally(layout, mesh, placed, table, indices) for layout, indices, table in self._feeds() if layout)
         for tallies in one_ahead(launches):
             for tally in jax.device_get(tallies):
                 for name, count in tally.items():
                     totals[name] += float(count)
-        return pooler.report(totals)
+        return head.pooler.report(totals)
 
     def _forward_one(self, head: Head) -> Iterator[tuple[Array, Array]]:
         return one_ahead(self._forward(*_alone(head)))
@@ -145,6 +155,11 @@ def _judge(task: Task, mesh: Mesh | None, batches: list[Array], targets: Array) 
 
 
 @partial(jax.jit, static_argnames=("layout", "mesh"))
-def _tally(layout: Layout, mesh: Mesh | None, pooler: Pooler, table: StateTable, indices: Array) -> list[dict]:
-    blocks = gather_batch(table, layout, indices[0, 0], mesh).blocks
-    return constrain([pooler.tally(*block) for block in blocks], mesh)
+def _read(layout: Layout, mesh: Mesh | None, head: Head, table: StateTable, indices: Array) -> Batch:
+    return constrain(head.read(gather_batch(table, layout, indices[0, 0], mesh), indices.shape[-1]), mesh)
+
+
+@partial(jax.jit, static_argnames=("layout", "mesh"))
+def _tally(layout: Layout, mesh: Mesh | None, head: Head, table: StateTable, indices: Array) -> list[dict]:
+    blocks = _read(layout, mesh, head, table, indices).blocks
+    return constrain([head.pooler.tally(*block) for block in blocks], mesh)

@@ -8,18 +8,18 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from glot_jax.adapting.design import Design
 from glot_jax.devices.meshes import global_mesh, replicate
 from glot_jax.features.sources import Feed
-from glot_jax.poolers.base import PoolerConfig
 from glot_jax.tasks.base import Task
-from glot_jax.training.optimizers import Optimizer
+from glot_jax.training.optimizers import Adapting, Optimizer
 from glot_jax.training.settings import Training
 from glot_jax.training.stacking import Arrays, SplitHead, stack_runs
 from glot_jax.training.step import Labels, Program, RunConstants, TrainState, start_optimizer, train_steps
 
 
 class Run(NamedTuple):
-    pooler: PoolerConfig
+    design: Design
     seed: int
     # Times the usual learning rate.
     rate_factor: float = 1.0
@@ -31,6 +31,7 @@ class Start(NamedTuple):
     run: Run
     head: SplitHead
     usual_rate: float
+    adapting: Adapting | None = None
 
     @property
     def learning_rate(self) -> float:
@@ -51,10 +52,11 @@ class Stepper:
         self.width = math.ceil(len(starts) / groups) * groups
         self._starts = self.padded(starts, starts[0])
         self._training = training
-        self.optimizer = Optimizer.of(training, starts[0].usual_rate)
+        self.optimizer = Optimizer.of(training, starts[0].usual_rate, starts[0].adapting)
         self.program = Program(starts[0].head.structure, task, self.optimizer, texts_each, self.mesh)
         first_weights = [start.head.weights for start in self._starts]
-        weights, average = (stack_runs(first_weights, self.mesh) for _ in range(2))
+        weights = stack_runs(first_weights, self.mesh)
+        average = stack_runs(first_weights, self.mesh) if training.average_weights else {}
         optimizer_state = start_optimizer(self.optimizer, self.mesh, weights) if weights else ()
         self.state = TrainState(weights, average, optimizer_state, self._numbers([0] * self.width, np.int32))
         self._rate_factors = [1.0] * self.width

@@ -1,10 +1,14 @@
 """How a head is trained."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from glot_jax.errors import GlotError, check_integer, check_number
+
+# Fine-tuning's usual epochs; and for few rows, more of them until there are this many steps.
+_ADAPTING_EPOCHS, _ADAPTING_STEPS, _MOST_ADAPTING_EPOCHS = 3, 200, 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +16,7 @@ class Training:
     """AdamW on shuffled batches, scored on held-out rows after each epoch. The best epoch's weights are kept.
 
     Args:
-        learning_rate: By default the pooler's own.
+        learning_rate: By default the pooler's own. With `adapt`, it is that of the adapted weights.
         optimizer: In place of AdamW, a function from the learning rate to an Optax optimizer, such as `optax.lion`.
             It brings its own decay, so `weight_decay` and `coupled_decay` then do not apply.
         weight_decay: Of the weight matrices.
@@ -28,6 +32,12 @@ class Training:
         standardise: Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
         lowest_cosine: For scored pairs, the cosine that the lowest score asks for. The highest asks for 1.
         temperature: For contrastive training.
+        floor: Blend the head with a baseline on the backbone's mean vectors: logistic regression, ridge regression, or
+            for a sentence encoder those vectors themselves. The head gets a share only where that is clearly better on
+            the held-out rows. With `held_out=0` and no validation rows there is no floor.
+
+    With `adapt` there is no floor and no running average, and three defaults read differently: `max_epochs=None` means
+    3, or more for few rows; `patience=3` means None; and `metric="loss"` means "score".
 
     >>> import optax
     >>> Training(optimizer=optax.lion, learning_rate=1e-4).batch_size
@@ -48,6 +58,7 @@ class Training:
     standardise: bool = True
     lowest_cosine: float = 0.0
     temperature: float = 0.07
+    floor: bool = True
 
     def __post_init__(self) -> None:
         if self.learning_rate is not None:
@@ -72,7 +83,13 @@ class Training:
     def glot_paper(cls) -> "Training":
         """The GLOT authors' optimiser and budget: Adam at 2e-4 with no decay, batches of 32, three epochs."""
         return cls(
-            learning_rate=2e-4, weight_decay=0.0, max_epochs=3, patience=None, average_weights=False, standardise=False
+            learning_rate=2e-4,
+            weight_decay=0.0,
+            max_epochs=3,
+            patience=None,
+            average_weights=False,
+            standardise=False,
+            floor=False,
         )
 
     @classmethod
@@ -91,4 +108,19 @@ class Training:
             average_weights=False,
             standardise=False,
             lowest_cosine=-1.0,
+            floor=False,
         )
+
+
+def for_adapting(training: Training, rows: int) -> Training:
+    """A schedule ends at a set step, and fine-tuning's held-out loss rises while its score still does."""
+    usual = Training()
+    enough_epochs = math.ceil(_ADAPTING_STEPS / math.ceil(rows / training.batch_size))
+    return replace(
+        training,
+        max_epochs=training.max_epochs or min(max(_ADAPTING_EPOCHS, enough_epochs), _MOST_ADAPTING_EPOCHS),
+        patience=None if training.patience == usual.patience else training.patience,
+        metric="score" if training.metric == usual.metric else training.metric,
+        average_weights=False,
+        floor=False,
+    )

@@ -34,6 +34,7 @@ class TrainState(NamedTuple):
     """What a step changes. Like `RunConstants`, each array has a leading axis of runs."""
 
     weights: Arrays
+    # Empty unless it is asked for.
     average: Arrays
     optimizer: Any
     steps: Int[Array, " runs"]
@@ -102,7 +103,8 @@ def _step(
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
     weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
     steps = state.steps + 1
-    average = optax.incremental_update(weights, state.average, (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER))
+    newest_share = (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER)
+    average = optax.incremental_update(weights, state.average, newest_share) if state.average else {}
     stepped = TrainState(weights, average, optimizer_state, steps)
     # An empty step fills up a call, or belongs to a run that has stopped.
     is_real = (examples >= 0).any()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from glot_jax.training.settings import Training
 
@@ -75,3 +76,8 @@ class Stopping:
 def selection_score(epoch: Epoch, metric: str) -> tuple[float, float]:
     """Higher is better. The loss breaks ties in any other metric."""
     return -epoch["loss"] if metric == "loss" else epoch[metric], -epoch["loss"]
+
+
+def held_out_figures(report: dict[str, Any], history: History) -> Epoch:
+    """Those of the epoch that was kept; with a floor, of the blend."""
+    return history[report["best_epoch"] - 1] | report.get("floor", {}).get("blend", {})

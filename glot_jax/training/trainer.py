@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from glot_jax.adapting.configs import Adaptation
 from glot_jax.devices.hosts import json_from_first_host
 from glot_jax.devices.meshes import global_mesh, replicate
 from glot_jax.errors import GlotError, check_choice
@@ -28,7 +29,8 @@ from glot_jax.training.optimizers import optimizer_formula
 from glot_jax.training.problem import Examples, Problem
 from glot_jax.training.reading import Reading
 from glot_jax.training.runs import Run, Start, Stepper, runs_at_once
-from glot_jax.training.settings import Training
+from glot_jax.training.scoring import figures_of
+from glot_jax.training.settings import Training, for_adapting
 from glot_jax.training.stacking import one_run
 from glot_jax.training.step import Labels
 from glot_jax.training.stopping import Epoch, History, Stopping, selection_score
@@ -52,16 +54,22 @@ class Trained(NamedTuple):
 
 
 class Trainer:
-    """Trains heads that read the same stored states. The states go to the device once, for all of its runs."""
+    """Trains heads that read the same states, and adapt alike. The states go to the device once for all its runs."""
 
-    def __init__(self, problem: Problem, training: Training, progress: bool | None = None) -> None:
+    def __init__(
+        self, problem: Problem, training: Training, progress: bool | None = None, adapt: Adaptation | None = None
+    ) -> None:
         self.problem = problem
+        self.adapt = adapt
+        if adapt is not None:
+            training = for_adapting(training, len(problem.train))
         self.training = checked_metric(training, problem.task.epoch_metrics)
         self._progress = progress
         corpus = problem.corpus
         self.source: Source = open_source(corpus)
-        self.planner = Planner(problem.train.texts, corpus.lengths, training.batch_size, bool(corpus.reader.layers))
-        self.calibration = Calibration(problem, self.training, self.source, self.planner)
+        reads_tokens = bool(corpus.reader.layers) or corpus.reader.is_live
+        self.planner = Planner(problem.train.texts, corpus.lengths, training.batch_size, reads_tokens)
+        self.calibration = Calibration(problem, self.training, self.source, self.planner, adapt is not None)
         # By the config's `repr`, since a user's own may not be hashable.
         self._graphs: dict[str, Array] = {}
 
@@ -74,7 +82,7 @@ class Trainer:
         keep_finished: bool = True,
     ) -> Iterator[Trained]:
         """In order, each as it would alone. With `keep_finished`, the first and last epochs are checkpointed."""
-        width = runs_at_once()
+        width = runs_at_once() if self.adapt is None else 1
         for first in range(0, len(runs), width):
             starts = map(self.calibration.start, runs[first : first + width])
             for _, alike in groupby(starts, self._program_key):
@@ -95,10 +103,10 @@ class Trainer:
 
     def neighbours(self, start: Start) -> Array | None:
         """The token graphs of this run's pooler, where they can be built once and kept on the device."""
-        config = repr(start.run.pooler)
+        config = repr(start.run.design)
         if config not in self._graphs:
             pooler = start.head.head().pooler
-            if not (pooler.has_frozen_graph and isinstance(self.source, ResidentSource)):
+            if self.adapt is not None or not (pooler.has_frozen_graph and isinstance(self.source, ResidentSource)):
                 return None
             self._graphs[config] = build_neighbours(
                 self.source, self.planner.one_pass(self.problem.train.texts), pooler
@@ -163,9 +171,8 @@ class Trainer:
         held_out_losses, answers = self.held_out.collect(judged)
         examples = self.held_out.examples
         for run in (run for run, seed in enumerate(seeds) if seed is not None):
-            loss = held_out_losses[run] @ examples.weights / max(examples.weights.sum(), 1e-12)
-            metrics = self.problem.task.metrics(answers[run], examples.targets)
-            figures = json_from_first_host({"train_loss": float(train_losses[run]), "loss": float(loss), **metrics})
+            held_out = figures_of(self.problem.task, examples, held_out_losses[run], answers[run])
+            figures = json_from_first_host({"train_loss": float(train_losses[run]), **held_out})
             if not all(map(math.isfinite, figures.values())):
                 raise GlotError(f"the loss is not finite in epoch {number}; try a lower learning rate")
             stoppings[run].add(figures)

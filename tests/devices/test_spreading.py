@@ -46,7 +46,7 @@ def two_hosts():
 
 
 def assert_same(found, expected):
-    for name in ("probabilities", "losses", "sweep", "logprobs"):
+    for name in ("probabilities", "adapted", "losses", "sweep", "logprobs"):
         np.testing.assert_allclose(found[name], expected[name], rtol=0, atol=1e-4, err_msg=name)
     assert found["generated"].tolist() == expected["generated"]
 

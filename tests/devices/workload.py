@@ -20,10 +20,12 @@ def run(encoder, decoder, folder):
     classifier = gj.TextClassifier(encoder, "fusion", training=training)
     classifier.fit(TEXTS, LABELS, checkpoints=f"{folder}/checkpoints").save(f"{folder}/model")
     comparison = gj.compare(encoder, TEXTS, LABELS, poolers=[], training=training, seeds=2)
+    adapted = gj.TextClassifier(encoder, "mean", adapt=gj.Lora(2), training=training).fit(TEXTS, LABELS)
     language_model = gj.LanguageModel(decoder, gj.Arach())
     weights = language_model.backbone.frozen_network.blocks[0].expand.kernel[...]
     return {
         "probabilities": gj.load(f"{folder}/model").predict_proba(TEXTS),
+        "adapted": adapted.predict_proba(TEXTS),
         "losses": [epoch["train_loss"] for epoch in classifier.history_],
         "sweep": [[epoch["loss"] for epoch in history] for history in comparison.entries[0].histories],
         "logprobs": language_model.token_logprobs(" ".join(TEXTS), window=40),

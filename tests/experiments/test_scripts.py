@@ -19,7 +19,8 @@ from tests.integrations import test_mteb
 
 TEXTS, LABELS = tiny.reviews(40)
 CLASSES = [
-    {"sentence": text, "text": text, "label": int(label == "good")} for text, label in zip(TEXTS, LABELS, strict=True)
+    {"sentence": text, "text": text, "label": int(label == "good"), "label_text": label}
+    for text, label in zip(TEXTS, LABELS, strict=True)
 ]
 PAIRS = [
     {"sentence1": a, "sentence2": b, "anchor": a, "positive": b, "label": score, "score": score}
@@ -49,6 +50,9 @@ SCRIPTS = {
     "ilse.few_shot": ("--task emotion --pooler mean --shots 20 --shots 21", "Few-shot"),
     "ilse.parameters": ("", "Trainable parameters"),
     "ilse.protocol": ("--task emotion --pooler mlp", "Classification by the paper's protocol"),
+    "floor": ("--task emotion --pooler auto --shots 8", "Beside logistic regression"),
+    "beside_setfit": ("--shots 3 --most-steps 2", "Beside SetFit"),
+    "adapting": ("--way probe --way lora", "Score against cost"),
     "arach.tasks": ("--model {llama} --task books --window 60 --stride 30", "Tasks"),
     "arach.offsets": ("--model {llama} --offset -1 --window 60", "The offset"),
     "arach.sink": ("--model {llama}", "Attention on the first token"),
@@ -70,10 +74,12 @@ def run(checkpoint, llama, tmp_path):
 
 
 def test_each_script_fills_its_section_and_then_skips_its_cells(run, short_default_budget, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.benchmarks.timing.in_own_process", lambda work, *given: work(*given))
     for script, (options, heading) in SCRIPTS.items():
         run(script, options)
         pages.main(tmp_path / "out")
-        page = (tmp_path / "out" / f"{script.partition('.')[0]}.md").read_text(encoding="utf-8")
+        name = script.partition(".")[0] if "." in script else "heads"
+        page = (tmp_path / "out" / f"{name}.md").read_text(encoding="utf-8")
         assert page.partition(f"## {heading}")[2].split("\n\n")[1].startswith(("|", "![")), script
     assert "a sample of 30 rows, scored on a sample of 40" in (tmp_path / "out/glot.md").read_text(encoding="utf-8")
     saved = {file: file.read_bytes() for file in (tmp_path / "out").rglob("*.json")}
@@ -128,5 +134,5 @@ def test_a_paired_change_has_the_t_tests_interval():
 def test_the_committed_pages_are_those_of_the_committed_json(tmp_path):
     committed = Path(__file__).parents[2] / "docs" / "results"
     pages.main(shutil.copytree(committed, tmp_path / "copy"))
-    for name in ("glot.md", "ilse.md", "arach.md"):
+    for name in ("glot.md", "ilse.md", "arach.md", "heads.md"):
         assert (tmp_path / "copy" / name).read_bytes() == (committed / name).read_bytes()

@@ -7,10 +7,11 @@ import glot_jax as gj
 from tests import tiny
 
 DATA, TEXT = tiny.reviews(96), "w1 w2 w1 w7 w2 good"
-BRIEF = gj.Training(max_epochs=2)
+BRIEF = gj.Training(max_epochs=2, floor=False)
 
 
-def test_glots_edges_are_the_pairs_above_tau(backbone, classifier):
+def test_glots_edges_are_the_pairs_above_tau(backbone):
+    classifier = gj.TextClassifier(backbone, training=gj.Training(max_epochs=20, floor=False)).fit(*DATA)
     found, states = classifier.explain(TEXT), backbone.hidden_states([TEXT])[0][-1]
     units = states / np.linalg.norm(states, axis=1, keepdims=True)
     expected = np.argwhere(np.triu(units @ units.T > classifier.report_["pooler"]["tau"], 1))

@@ -32,7 +32,7 @@ class LocalSimilarity(AbsTaskSTS):
 
 
 def test_mteb_scores_each_head_as_we_do_though_they_share_its_cache(backbone, tmp_path):
-    brief = gj.Training(max_epochs=3, learning_rate=0.01)
+    brief = gj.Training(max_epochs=3, learning_rate=0.01, floor=False)
     fitted = [gj.SentenceEncoder(backbone, training=brief).fit(*tiny.scored_pairs(96, seed=seed)) for seed in (2, 3)]
     encoders = [gj.SentenceEncoder(backbone), gj.SentenceEncoder(backbone, gj.poolers.MeanConfig(layer=1)), *fitted]
     results = [mteb.evaluate(MtebEncoder(one), LocalSimilarity(), cache=ResultCache(tmp_path)) for one in encoders]

@@ -26,7 +26,8 @@ def test_cross_validation(backbone):
 
 def test_a_grid_search_reaches_into_the_configs(checkpoint):
     grid = {"pooler__layer": [1], "training__learning_rate": [1e-9, 1e-2], "training__max_epochs": [10]}
-    search = GridSearchCV(gj.TextClassifier(str(checkpoint), "mean"), grid, cv=2, scoring="neg_log_loss")
+    model = gj.TextClassifier(str(checkpoint), "mean", training=gj.Training(floor=False))
+    search = GridSearchCV(model, grid, cv=2, scoring="neg_log_loss")
     best = search.fit(TEXTS, LABELS).best_estimator_
     assert (best.pooler, best.training.learning_rate) == (MeanConfig(layer=1), 1e-2)
 

@@ -45,18 +45,20 @@ def test_similarity_is_the_cosine():
 
 
 def test_training_on_scores_beats_no_training_and_is_saved(backbone, tmp_path):
-    encoder = gj.SentenceEncoder(backbone, training=gj.Training(max_epochs=30, learning_rate=0.01))
+    encoder = gj.SentenceEncoder(backbone, training=gj.Training(max_epochs=30, learning_rate=0.01, floor=False))
     pairs, scores = tiny.scored_pairs(200, seed=1)
     before, after = encoder.score(pairs, scores), encoder.fit(*tiny.scored_pairs(400)).score(pairs, scores)
     assert after > max(before, 0.8)
     first, second = (encoder.encode(side) for side in zip(*pairs, strict=True))
-    assert after == pytest.approx(spearmanr(scores, cosine_similarity(first, second).diagonal())[0], abs=1e-3)
+    # Rounded last, so that pairs of identical texts tie.
+    cosines = cosine_similarity(np.float64(first), np.float64(second)).diagonal().astype(np.float32)
+    assert after == pytest.approx(spearmanr(scores, cosines)[0], abs=1e-3)
     encoder.save(tmp_path / "run")
     np.testing.assert_array_equal(gj.load(tmp_path / "run").encode(TEXTS), encoder.encode(TEXTS))
 
 
 def test_the_scores_range_does_not_matter(backbone):
-    encoder = gj.SentenceEncoder(backbone, training=gj.Training(max_epochs=2))
+    encoder = gj.SentenceEncoder(backbone, training=gj.Training(max_epochs=2, floor=False))
     found = [clone(encoder).fit(PAIRS, scores).encode(TEXTS) for scores in (SCORES, jnp.array(SCORES) * 20 - 7)]
     assert tiny.relative_error(*found) < 1e-5
 

@@ -1,55 +1,44 @@
-"""Saves a tiny model of each kind, and its answers. At a release: `python -m tests.released.saved_models`."""
+"""Saves tiny models, and their answers. For a new format: `python -m tests.released.saved_models`."""
 
 import json
 from pathlib import Path
 
 import glot_jax as gj
-from glot_jax import poolers
+from glot_jax.models.folder import FORMAT
 from tests import tiny
 
-FOLDER = Path("tests/fixtures/format-1")
+FIXTURES = Path("tests/fixtures")
+BACKBONE = FIXTURES / "format-1/backbone"
 TEXTS = [*tiny.reviews(3, seed=1)[0], " ".join(tiny.WORDS[:28])]
 PAIRS = tiny.scored_pairs(3, seed=1)[0]
 
-NARROW = {"hidden_width": 4}
-POOLERS = [
-    *("mean", "max", "cls", "weighted", "best-layer", "all-layers"),
-    poolers.GlotConfig(density=0.0, gnn_width=4),
-    poolers.AdaPoolConfig(inner_width=4),
-    poolers.FullyConnectedConfig(convolution="gcn", **NARROW),
-    poolers.DeepSetConfig(**NARROW),
-    poolers.DWAttConfig(**NARROW),
-    poolers.MlpConfig(**NARROW),
-]
-
 
 def fitted(backbone):
+    """Those that this format holds and the one before it does not."""
     brief = {"training": gj.Training(max_epochs=2, learning_rate=0.02)}
-    pairs, scores = tiny.scored_pairs(48)
-    for pooler in POOLERS:
-        yield (
-            getattr(pooler, "name", pooler),
-            gj.TextClassifier(backbone, pooler, **brief).fit(*tiny.reviews(48)),
-            TEXTS,
-        )
-    for way in ("joint", "concat", "compare"):
-        classifier = gj.TextClassifier(backbone, "mean", pairs=way, **brief)
-        yield f"pairs-{way}", classifier.fit(pairs, [score > 2 for score in scores]), PAIRS
-    yield "contrastive", gj.SentenceEncoder(backbone, **brief).fit(pairs), TEXTS
-    yield "unfitted", gj.SentenceEncoder(backbone), TEXTS
+    reviews, (pairs, scores) = tiny.reviews(48), tiny.scored_pairs(48)
+    yield "floor", gj.TextClassifier(backbone, "max", **brief).fit(*reviews), TEXTS
+    yield "auto", gj.TextClassifier(backbone, "auto", **brief).fit(*reviews), TEXTS
+    yield "encoder", gj.SentenceEncoder(backbone, **brief).fit(*tiny.scored_pairs(200)), TEXTS
+    yield "regressor", gj.TextRegressor(backbone, "mean", pairs="compare", **brief).fit(pairs, scores), PAIRS
+    for adapt in ("top:1", "lora:2", "full"):
+        model = gj.TextClassifier(backbone, "mean", adapt=adapt, **brief)
+        yield adapt.partition(":")[0], model.fit(*reviews), TEXTS
 
 
 def answers(model, inputs):
-    return model.predict_proba(inputs) if isinstance(model, gj.TextClassifier) else model.encode(inputs)
+    if isinstance(model, gj.SentenceEncoder):
+        return model.encode(inputs)
+    return model.predict_proba(inputs) if isinstance(model, gj.TextClassifier) else model.predict(inputs)
 
 
 if __name__ == "__main__":
-    for name, model, inputs in fitted(gj.Backbone.from_pretrained(FOLDER / "backbone")):
-        model.save(folder := FOLDER / "kinds" / name)
+    for name, model, inputs in fitted(gj.Backbone.from_pretrained(BACKBONE)):
+        folder = FIXTURES / f"format-{FORMAT}/kinds" / name
+        model.save(folder)
         (folder / "README.md").unlink()
         description = json.loads((folder / "model.json").read_text())
-        description["backbone"]["name"] = str(FOLDER / "backbone")
+        description["backbone"]["name"] = str(BACKBONE)
         (folder / "model.json").write_text(json.dumps(description))
-        (folder / "expected.json").write_text(
-            json.dumps({"inputs": inputs, "answers": answers(model, inputs).tolist()})
-        )
+        expected = {"inputs": inputs, "answers": answers(model, inputs).tolist()}
+        (folder / "expected.json").write_text(json.dumps(expected))

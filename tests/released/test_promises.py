@@ -38,8 +38,10 @@ def test_a_break_is_seen(current):
     assert list(breaks(["a", "b=1"], current))
 
 
-@pytest.mark.parametrize("folder", sorted((FIXTURES / "kinds").iterdir()), ids=lambda folder: folder.name)
-def test_a_model_of_format_1_answers_as_it_did(folder):
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.parent.glob("*/kinds/*")), ids=lambda folder: f"{folder.parts[-3]} {folder.name}"
+)
+def test_a_saved_model_answers_as_it_did(folder):
     expected = json.loads((folder / "expected.json").read_text())
     model = gj.load(folder, backbone=FIXTURES / "backbone")
     assert tiny.relative_error(saved_models.answers(model, expected["inputs"]), expected["answers"]) < 1e-5

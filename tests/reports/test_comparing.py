@@ -81,7 +81,7 @@ def test_sentence_encoders(backbone, objective, metric):
     scores, their_scores = (scores, their_scores) if objective == "similarity" else (None, None)
     options = BRIEF | {"poolers": [], "seeds": 1, "rates": 1, "objective": objective}
     found = gj.compare(backbone, pairs, scores, evaluation=(others, their_scores), **options)
-    assert found.entries[0].score == pytest.approx(found.model.evaluate(others, their_scores)[metric])
+    assert found.metrics[metric] == pytest.approx(found.model.evaluate(others, their_scores)[metric])
     assert (found.metric, found.winner) == (metric, "mean") and metric in str(found) + found._repr_html_()
 
 
@@ -121,6 +121,15 @@ def test_a_pooler_that_is_clearly_behind_is_dropped_only_when_that_is_allowed(ba
     assert "clearly behind on the held-out rows: blind." in str(dropping)
     equal = gj.compare(backbone, TEXTS, LABELS, **options)
     assert [len(entry.scores) for entry in equal.entries] == [2, 2] and "Dropped" not in str(equal)
+
+
+def test_a_pooler_behind_its_floor_is_dropped_though_no_other_is_ahead(backbone):
+    # At this rate no head learns anything.
+    options = {"poolers": ["max"], "seeds": 2, "drop_behind": True}
+    for floor in (True, False):
+        training = gj.Training(max_epochs=1, learning_rate=1e-9, floor=floor)
+        found = gj.compare(backbone, TEXTS, LABELS, training=training, **options)
+        assert [entry.pooler for entry in found.entries if entry.dropped] == (["max"] if floor else [])
 
 
 def test_the_default_is_every_pooler():

@@ -7,7 +7,7 @@ from flax import nnx
 from scipy.special import logsumexp
 
 from glot_jax.tasks.contrastive import Contrastive
-from glot_jax.tasks.output_layers import LinearClassifier
+from glot_jax.tasks.output_layers import LinearOutput
 from glot_jax.tasks.retrieval import nearest, retrieval_metrics
 from glot_jax.tasks.similarity import Similarity
 
@@ -56,7 +56,7 @@ def test_empty_slots_have_finite_gradients(objective, targets):
 
 @pytest.mark.parametrize(("pairs", "parts"), [("concat", 2), ("compare", 4)])
 def test_what_a_classifier_of_pairs_reads(pairs, parts):
-    top, a, b = LinearClassifier(6, 6 * parts, pairs, rngs=nnx.Rngs(0)), VECTORS[::2], VECTORS[1::2]
+    top, a, b = LinearOutput(6, 6 * parts, pairs, rngs=nnx.Rngs(0)), VECTORS[::2], VECTORS[1::2]
     top.linear.kernel[...] = np.eye(6 * parts, dtype=np.float32)
     np.testing.assert_allclose(top(VECTORS), np.hstack([a, b, abs(a - b), a * b][:parts]), rtol=1e-6)
 

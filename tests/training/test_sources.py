@@ -10,8 +10,8 @@ import pytest
 from flax import nnx
 
 import glot_jax as gj
+from glot_jax.adapting.design import Design
 from glot_jax.features.sources import ResidentSource, StreamedSource
-from glot_jax.models.pipeline import reader_for
 from glot_jax.models.saving import named_arrays
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
@@ -27,7 +27,7 @@ SMALL_GLOT = gj.poolers.GlotConfig(gnn_width=8, density=0.3)
 def trainer_for(backbone, pooler, rows, **settings):
     rows = Rows(*rows)
     task = Classification.for_rows(rows, TaskSettings())
-    problem = Problem.from_rows(reader_for(backbone, pooler, backbone.max_length), task, rows, None, 0.1, 0, False)
+    problem = Problem.from_rows(Design(pooler).reader(backbone, backbone.max_length), task, rows, None, 0.1, 0, False)
     problem.corpus.store()
     return Trainer(problem, gj.Training(**settings))
 
@@ -54,9 +54,9 @@ def test_streaming_gives_the_weights_of_resident_states(pooler, tmp_path, monkey
     streamed = trainer_for(backbone, pooler, (texts, labels), **settings)
     assert (type(resident.source), type(streamed.source)) == (ResidentSource, StreamedSource)
     assert 1 < streamed.source.steps_per_call(8) < 7
-    start = resident.calibration.start(Run(pooler, 0))
+    start = resident.calibration.start(Run(Design(pooler), 0))
     assert resident.neighbours(start).any() and streamed.neighbours(start) is None
-    assert_same_run(*streamed.fit([Run(pooler, 0)]), *resident.fit([Run(pooler, 0)]))
+    assert_same_run(*streamed.fit([Run(Design(pooler), 0)]), *resident.fit([Run(Design(pooler), 0)]))
 
 
 def test_fifty_resident_steps_take_at_most_one_transfer_and_one_wait(backbone):
@@ -90,7 +90,7 @@ def test_fifty_resident_steps_take_at_most_one_transfer_and_one_wait(backbone):
         patch.object(jax, "block_until_ready", wraps=jax.block_until_ready) as waited,
         patch.object(array_type, "__array__", read_one),
     ):
-        list(trainer.fit([Run(SMALL_GLOT, 0)], callback=after_epoch))
+        list(trainer.fit([Run(Design(SMALL_GLOT), 0)], callback=after_epoch))
     transfers, waits = np.subtract(counts[2], counts[0])
     steps = 2 * trainer.planner.steps_per_epoch
     assert steps > 400 and 0 < transfers <= steps / 50 and 0 < waits <= steps / 50
@@ -100,7 +100,7 @@ def test_runs_side_by_side_share_one_program_and_end_as_they_would_alone(backbon
     monkeypatch.setattr("glot_jax.training.stopping._PATIENCE_STEPS", 1)
     settings = {"max_epochs": 5, "patience": 2, "halve_after": 1, "optimizer": optax.sgd, "learning_rate": 0.05}
     trainer = trainer_for(backbone, SMALL_GLOT, tiny.reviews(70), **settings)
-    runs = [Run(SMALL_GLOT, 0), Run(SMALL_GLOT, 0, rate_factor=1e-6), Run(SMALL_GLOT, 1)]
+    runs = [Run(Design(SMALL_GLOT), 0), Run(Design(SMALL_GLOT), 0, rate_factor=1e-6), Run(Design(SMALL_GLOT), 1)]
     with compilations() as one_by_one:
         alone = list(trainer.fit(runs))
     assert len({len(trained.history) for trained in alone}) > 1

@@ -1,0 +1,77 @@
+"""`auto` beside the SetFit package on the same few rows. Each run has a process of its own, and an empty store."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import typer
+
+import glot_jax as gj
+from experiments import heads
+from experiments.benchmarks import timing
+from experiments.floor import draw
+from experiments.options import MINILM, Setup, command
+from experiments.records import read_columns
+
+
+def main(setup: Setup, task: str = "emotion", shots: int = 8, classes: int = 15, most_steps: int = 200) -> None:
+    """A task with more classes keeps its first, by name."""
+    train, test = _with_named_labels(setup, task, "train"), _with_named_labels(setup, task, "test")
+    kept = sorted(set(train[1]))[:classes]
+    train, test = _of_classes(train, kept), _of_classes(test, kept)
+
+    def run(settings: dict[str, Any], seed: int) -> dict[str, Any]:
+        with timing.empty_store():
+            return timing.in_own_process(settings["fit"], setup, draw(train, shots, seed), test, seed, most_steps)
+
+    record = setup.record(f"setfit/{task}-{shots}", shots=shots, classes=len(kept), most_steps=most_steps)
+    heads.fill(record, {"auto": {"fit": _auto}, "SetFit": {"fit": _setfit}}, setup.seeds, run, ["accuracy", "seconds"])
+
+
+def _with_named_labels(setup: Setup, task: str, split: str) -> heads.Rows:
+    """As a user's own file has them."""
+    if setup.data_dir is None:
+        raise typer.BadParameter("give --data-dir, with the columns text and label_text")
+    texts, labels = read_columns(setup.data_dir / task / f"{split}.jsonl", "text", "label_text")
+    return texts, labels
+
+
+def _of_classes(rows: heads.Rows, classes: list[Any]) -> heads.Rows:
+    chosen = [row for row, label in enumerate(rows[1]) if label in classes]
+    return [rows[0][row] for row in chosen], [rows[1][row] for row in chosen]
+
+
+def _auto(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int, most_steps: int) -> dict[str, Any]:
+    started = time.perf_counter()
+    classifier = gj.TextClassifier(setup.model, "auto", random_state=seed).fit(*train)
+    return _outcome(time.perf_counter() - started, classifier.predict, test) | classifier.report_["auto"]
+
+
+def _setfit(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int, most_steps: int) -> dict[str, Any]:
+    """With its defaults: one epoch over all pairs of rows, in batches of 16, and then logistic regression."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+    from setfit.sampler import ContrastiveDataset
+
+    rows = Dataset.from_dict({"text": train[0], "label": train[1]})
+    whole_epoch = int(np.ceil(len(ContrastiveDataset(*train, multilabel=False)) / 16))
+    with tempfile.TemporaryDirectory() as folder:
+        limit = most_steps if whole_epoch > most_steps else -1
+        arguments = TrainingArguments(folder, seed=seed, max_steps=limit, save_strategy="no", report_to="none")
+        started = time.perf_counter()
+        model = SetFitModel.from_pretrained(setup.model)
+        Trainer(model, arguments, train_dataset=rows).train()
+        seconds = time.perf_counter() - started
+    steps = {"steps": min(whole_epoch, most_steps), "steps_of_its_epoch": whole_epoch}
+    return _outcome(seconds, model.predict, test) | steps
+
+
+def _outcome(seconds: float, predict: Callable[[list[str]], Any], test: heads.Rows) -> dict[str, Any]:
+    return {"accuracy": float(np.mean(np.asarray(predict(test[0])) == test[1])), "seconds": seconds}
+
+
+app = command(main, MINILM)
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,80 @@
+"""The page of our own defaults: the floor, and adapting the backbone."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments.adapting import WAYS
+from experiments.floor import POOLERS, REFERENCE
+from experiments.pages.results import Results, Run, Sections, table
+from experiments.tasks import TASKS
+from glot_jax.pictures import BLUE
+
+_COSTS = {"seconds": "Seconds for a whole fit", "peak_gigabytes": "Peak memory, GB"}
+
+
+def sections(results: Results) -> Sections:
+    return {
+        "Beside logistic regression": _floor(results),
+        "Beside SetFit": _setfit(results),
+        "Score against cost": _adapting(results),
+    }
+
+
+def _floor(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("floor").items():
+        columns = {}
+        for name in sorted(runs, key=lambda name: (name.partition("-")[0], runs[name].settings["shots"] or np.inf)):
+            task, _, shots = name.partition("-")
+            metric = TASKS[task].metrics[0]
+            columns[f"{task} ({metric}), {shots}"] = runs[name].column(metric)
+        yield table(model, columns, [REFERENCE, *POOLERS])
+
+
+def _setfit(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("setfit").items():
+        columns = {}
+        for name, run in runs.items():
+            title = f"{name.partition('-')[0]}, {run.settings['classes']} classes of {run.settings['shots']} rows"
+            seconds = _means(run, "seconds")
+            columns[title] = run.column("accuracy") | {f"{way}, seconds": f"{x:.0f}" for way, x in seconds.items()}
+            if "SetFit" in seconds:
+                columns[title]["SetFit's steps"] = "{steps:,} of {steps_of_its_epoch:,}".format(
+                    **run.cells["SetFit, seed 0"]
+                )
+        yield table(model, columns)
+
+
+def _adapting(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("adapting").items():
+        for task, run in runs.items():
+            metric = TASKS[task].metrics[0]
+            costs = {
+                title: {way: f"{x:,.1f}" for way, x in _means(run, cost).items()} for cost, title in _COSTS.items()
+            }
+            yield table(f"{model}, {task}", {metric: run.column(metric), **costs}, WAYS)
+            if len(run.by_variant(metric)) > 1:
+                yield _plot(results.folder / f"cost-{task}-{model}.png", run, metric, f"{task}, {model}")
+
+
+def _means(run: Run, figure: str) -> dict[str, float]:
+    return {way: float(np.mean(values)) / 100 for way, values in run.by_variant(figure).items()}
+
+
+def _plot(file: Path, run: Run, metric: str, title: str) -> str:
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    panels = figure.subplots(1, len(_COSTS), sharey=True)
+    for panel, (cost, label) in zip(panels, _COSTS.items(), strict=True):
+        for way, scores in run.by_variant(metric).items():
+            place = _means(run, cost)[way], float(np.mean(scores))
+            panel.plot([place[0]] * 2, [min(scores), max(scores)], color=BLUE, alpha=0.4)
+            panel.plot(*place, "o", color=BLUE)
+            panel.annotate(way, place, xytext=(5, 3), textcoords="offset points")
+        panel.margins(0.15)
+        panel.set(xlabel=label, xlim=(0, None))
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set(ylabel=f"{metric} × 100", title=title)
+    figure.savefig(file, dpi=110)
+    return f"![{metric} against time and memory]({file.name})"

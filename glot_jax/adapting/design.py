@@ -1,0 +1,62 @@
+"""A pooler and any adaptation, on one backbone: what they read, and how their head is built."""
+
+from dataclasses import dataclass, replace
+
+from flax import nnx
+
+from glot_jax.adapting.configs import Adaptation
+from glot_jax.adapting.head import AdaptedHead
+from glot_jax.backbones.network import Network
+from glot_jax.errors import GlotError
+from glot_jax.features.backbone import Backbone
+from glot_jax.features.corpus import Reader
+from glot_jax.heads.head import Head, build_head
+from glot_jax.poolers.base import BackboneFacts, PoolerConfig
+from glot_jax.tasks.base import Task
+
+_DEFAULT_MAX_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class Design:
+    pooler: PoolerConfig
+    adapt: Adaptation | None = None
+
+    def depth(self, backbone: Backbone) -> int:
+        """The number of blocks that the pooler sees."""
+        return backbone.depth if self.adapt is None else self.adapt.adapted_depth(backbone.depth)
+
+    def candidates(self, backbone: Backbone) -> list["Design"]:
+        return [replace(self, pooler=pooler) for pooler in self.pooler.candidates(self.depth(backbone))]
+
+    def reader(self, backbone: Backbone, max_length: int | None) -> Reader:
+        """What the pooler reads of the network, adapted or not."""
+        limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length)
+        if max_length is not None:
+            limit = backbone.length_limit(max_length)
+        self.candidates(backbone)  # Refuses a layer that the backbone lacks, before any long work.
+        return Reader(backbone, self.pooler.reads(self.depth(backbone)), limit, self.pooler.reads_layer_means)
+
+    def training_reader(self, backbone: Backbone, max_length: int | None) -> Reader:
+        """What training is fed: only such states as no step changes."""
+        reader = self.reader(backbone, max_length)
+        if self.adapt is None:
+            return reader
+        stored = self.adapt.stored_layer(backbone.depth)
+        if stored is None:
+            return replace(reader, layers=(), means=False)
+        if not reader.means and reader.layers[-1] <= stored:
+            raise GlotError(
+                f"the pooler reads layer {reader.layers[-1]}, and the blocks that would train lie above it; "
+                "leave the pooler's layer alone, and choose the blocks with TopBlocks(k, layer=)"
+            )
+        return replace(reader, layers=(*sorted(layer for layer in reader.layers if layer < stored), stored))
+
+    def build(self, backbone: Backbone, task: Task, seed: int, network: Network | None = None) -> Head:
+        """An adapter starts from `network`, by default the backbone's own."""
+        facts = BackboneFacts(backbone.width, self.depth(backbone), backbone.config.causal)
+        head = build_head(facts, self.pooler, task, seed)
+        if self.adapt is None:
+            return head
+        adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))
+        return AdaptedHead(head, adapter, self.training_reader(backbone, None), self.reader(backbone, None))

@@ -1,0 +1,75 @@
+"""From checked rows to a fitted model: train the candidates, keep the best, and put the floor under it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from glot_jax.adapting.design import Design
+from glot_jax.features.backbone import Backbone
+from glot_jax.models.pipeline import Pipeline, warn_of_capped_tokens
+from glot_jax.models.saving import Fitted
+from glot_jax.tasks.base import Rows, Task
+from glot_jax.training.floors import Baseline, head_share, wants_floor
+from glot_jax.training.problem import Problem
+from glot_jax.training.runs import Run
+from glot_jax.training.settings import Training
+from glot_jax.training.trainer import Callback, Trained, Trainer
+
+
+class Job(NamedTuple):
+    """All that `fit` was given, but for the design."""
+
+    backbone: Backbone
+    max_length: int | None
+    task: Task
+    rows: Rows
+    validation: Rows | None
+    training: Training
+    seed: int
+    progress: bool | None
+    checkpoints: Path | None
+    callback: Callback | None
+
+    def problem(self, design: Design) -> Problem:
+        reader = design.training_reader(self.backbone, self.max_length)
+        share = self.training.held_out
+        problem = Problem.from_rows(reader, self.task, self.rows, self.validation, share, self.seed, self.progress)
+        problem.corpus.warn_of_cut_texts()
+        return problem
+
+    def best_candidate(self, trainer: Trainer, design: Design) -> Trained:
+        """Of a design's candidates, such as one for each layer."""
+        runs = [Run(candidate, self.seed) for candidate in design.candidates(self.backbone)]
+        return trainer.best_of(trainer.fit(runs, self.checkpoints, self.callback))
+
+
+def fit_design(job: Job, design: Design) -> Fitted:
+    problem = job.problem(design)
+    problem.corpus.store()
+    trainer = Trainer(problem, job.training, job.progress, design.adapt)
+    trained = job.best_candidate(trainer, design)
+    if wants_floor(trainer, trained):
+        baseline = Baseline(problem)
+        trained = baseline.refitted(baseline.under(trainer, trained).trained)
+    return as_fitted(trainer, trained, job.training)
+
+
+def refit(trainer: Trainer, trained: Trained, checkpoints: Path | None, progress: bool | None) -> Trained:
+    """The same run on the held-out rows as well, for as many epochs. Its history and its floor stay the first run's."""
+    problem = trainer.problem
+    report = trained.report | {"train_rows": len(problem.usable)}
+    if len(problem.usable) == len(problem.train) or not head_share(report):
+        return trained._replace(report=report)
+    # The held-out rows are now trained on, so their loss falls to the end, and the last epoch is the one kept.
+    training = replace(trainer.training, max_epochs=trained.report["best_epoch"], patience=None, metric="loss")
+    again = Trainer(replace(problem, train=problem.usable), training, progress, trained.run.design.adapt)
+    (result,) = again.fit([trained.run], checkpoints)
+    return trained._replace(head=result.head.with_floor(trained.head.floor), report=report)
+
+
+def as_fitted(trainer: Trainer, trained: Trained, training: Training) -> Fitted:
+    report = trained.report | {"pooler": trainer.calibration.report(trained.head)}
+    warn_of_capped_tokens(report["pooler"])
+    fed, design = trainer.problem.corpus.reader, trained.run.design
+    pipeline = Pipeline(design.reader(fed.backbone, fed.max_length), design, trainer.problem.task, trained.head)
+    return Fitted(pipeline, training, trained.run.seed, report, trained.history)

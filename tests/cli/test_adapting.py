@@ -1,0 +1,42 @@
+"""`--adapt`, `--pooler auto` and `--objective regression`."""
+
+import pandas as pd
+import pytest
+
+import glot_jax as gj
+from tests import tiny
+
+TEXTS, LABELS = tiny.reviews(100)
+
+
+@pytest.fixture
+def options(glot, checkpoint):
+    pd.DataFrame({"text": TEXTS, "label": LABELS}).to_csv("classes.csv", index=False)
+    pd.DataFrame({"text": TEXTS, "score": [len(text) / 4 for text in TEXTS]}).to_csv("numbers.csv", index=False)
+    return "--model", checkpoint, "--out", "run", "--max-epochs", 2, "--json"
+
+
+def test_a_regressor_with_top_blocks(glot, options):
+    more = "--objective", "regression", "--adapt", "top:1", "--pooler", "mean", "--eval", "numbers.csv"
+    metrics = glot("train", *options, "--train", "numbers.csv", *more).json["metrics"]
+    assert metrics.keys() == {"pearson", "spearman", "mae"}
+    assert glot("evaluate", "run", "numbers.csv", "--json").json["metrics"] == pytest.approx(metrics)
+    predicted = [row["prediction"] for row in glot("predict", "run", "numbers.csv", "--json").json["predictions"]]
+    assert predicted == pytest.approx(gj.load("run").predict(TEXTS))
+
+
+def test_auto_says_what_it_chose(glot, options):
+    result = glot("train", *options, "--train", "classes.csv", "--pooler", "auto").json
+    assert result["pooler"]["chosen"] == "logistic regression" and result["training"]["train_rows"] == 100
+    assert (
+        "--layer does not apply"
+        in glot("train", *options, "--train", "classes.csv", "--pooler", "auto", "--layer", 1).err
+    )
+
+
+def test_a_comparison_has_rows_for_adaptations_and_for_the_floor(glot, options):
+    more = "--objective", "regression", "--poolers", "mean", "--adapt", "top:1", "--seeds", 1, "--rates", 1
+    result = glot("compare", *options, "--train", "numbers.csv", *more).json
+    assert {entry["pooler"] for entry in result["poolers"]} == {"mean", "top:1"}
+    assert result["floor"]["pooler"] == "ridge regression"
+    assert gj.load("run").report_["train_rows"] == result["rows"]["train"] + result["rows"]["held_out"]

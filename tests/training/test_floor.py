@@ -1,0 +1,133 @@
+"""The floor under a head, and `pooler="auto"`."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import glot_jax as gj
+from glot_jax.tasks import probes
+from glot_jax.tasks.probes import Sample
+from tests import tiny
+
+TEXTS = tiny.random_texts(40, seed=2)
+# At this rate a head learns nothing.
+STILL = gj.Training(max_epochs=1, learning_rate=1e-9)
+
+
+def mean_vectors(backbone, texts):
+    return np.array([states[-1].mean(0) for states in backbone.hidden_states(texts)])
+
+
+def hidden_keywords(count, seed=0):
+    """One decisive word among so many that the mean drowns it."""
+    labels = [("good", "bad")[row % 2] for row in range(count)]
+    noise = tiny.random_texts(count, shortest=25, longest=25, seed=seed)
+    return [f"{text} {label}" for text, label in zip(noise, labels, strict=True)], labels
+
+
+@pytest.fixture
+def one_penalty(monkeypatch):
+    monkeypatch.setattr(probes, "_INVERSE_PENALTIES", [0.1])
+    monkeypatch.setattr(probes, "_RIDGE_PENALTIES", [10.0])
+    monkeypatch.setattr(probes, "_scalings", lambda features: (np.ones(features.shape[1], np.float32),))
+
+
+@pytest.mark.parametrize(("pooler", "classes", "weight"), [("glot", 2, None), ("cayley", 3, "balanced")])
+def test_a_head_that_learns_nothing_leaves_logistic_regression_on_all_rows(
+    backbone, one_penalty, pooler, classes, weight
+):
+    texts, labels = tiny.random_texts(70), np.minimum(np.arange(70) % 4, classes - 1)
+    model = gj.TextClassifier(backbone, pooler, training=STILL, class_weight=weight).fit(texts, labels)
+    oracle = LogisticRegression(C=0.1, class_weight=weight, tol=1e-8).fit(mean_vectors(backbone, texts), labels)
+    assert model.report_["floor"]["head_share"] == 0
+    np.testing.assert_allclose(
+        model.predict_proba(TEXTS), oracle.predict_proba(mean_vectors(backbone, TEXTS)), atol=2e-3
+    )
+    np.testing.assert_allclose(
+        softmax(model.model_(model.tokenize(TEXTS)), axis=1), model.predict_proba(TEXTS), atol=1e-5
+    )
+
+
+def test_a_regressors_floor_is_ridge_regression_and_never_sees_validation_rows(backbone, one_penalty):
+    texts = tiny.random_texts(60)
+    numbers = 1e9 + mean_vectors(backbone, texts)[:, 0].astype(np.float64)
+    model = gj.TextRegressor(backbone, "max", training=STILL)
+    model.fit(texts[:50], numbers[:50], validation=(texts[50:], numbers[50:]))
+    oracle = Ridge(10.0).fit(mean_vectors(backbone, texts[:50]).astype(np.float64), numbers[:50])
+    np.testing.assert_allclose(model.predict(TEXTS), oracle.predict(mean_vectors(backbone, TEXTS)), atol=1e-4, rtol=0)
+
+
+def test_an_encoder_that_gains_nothing_keeps_the_untrained_vectors(backbone):
+    pairs = [(text, text) for text in tiny.random_texts(60, shortest=5)]
+    with pytest.warns(gj.GlotWarning, match="untrained mean"):
+        encoder = gj.SentenceEncoder(backbone, gj.poolers.CayleyConfig(hidden_width=8), training=STILL).fit(pairs)
+    assert tiny.relative_error(encoder.encode(TEXTS), mean_vectors(backbone, TEXTS)) < 1e-5
+
+
+def test_a_head_that_is_clearly_better_gets_its_share(backbone):
+    model = gj.TextClassifier(
+        backbone, "adapool", training=gj.Training(max_epochs=20, learning_rate=0.01, held_out=0.3)
+    )
+    floor = model.fit(*hidden_keywords(300)).report_["floor"]
+    assert floor["head_share"] >= 0.5 and floor["blend"]["accuracy"] > floor["baseline"]["accuracy"]
+    assert model.score(*hidden_keywords(100, seed=1)) > 0.95
+
+
+def test_rows_that_a_head_has_learned_by_heart_earn_it_no_share(backbone):
+    texts, numbers = tiny.random_texts(20), np.random.default_rng(0).normal(size=20)
+    model = gj.TextRegressor(backbone, "mean", training=gj.Training(learning_rate=0.05)).fit(texts, numbers)
+    assert model.report_["held_out_rows"] == 0
+    assert model.history_[-1]["loss"] < 0.5 * model.report_["floor"]["baseline"]["loss"]
+    assert model.report_["floor"]["head_share"] == 0
+
+
+def test_a_sample_for_the_probe_keeps_a_class_of_one_row(backbone, monkeypatch):
+    monkeypatch.setattr("glot_jax.training.floors._MOST_FEATURES", 20 * backbone.width)
+    sizes = []
+    fit = LogisticRegression.fit
+    monkeypatch.setattr(LogisticRegression, "fit", lambda model, x, *rest: sizes.append(len(x)) or fit(model, x, *rest))
+    texts, labels = tiny.reviews(200)
+    model = gj.TextClassifier(backbone, "mean", training=STILL).fit([*texts, "w1 w1 w1"], [*labels, "rare"])
+    assert max(sizes) <= 20 + 3 and model.predict_proba(TEXTS).shape == (40, 3)
+
+
+def test_the_floors_share_of_an_explanation_falls_on_all_tokens_alike(backbone):
+    model = gj.TextClassifier(backbone, "cls", training=STILL).fit(*tiny.reviews(40))
+    np.testing.assert_allclose(model.explain("w1 w2 good").weights, np.full(5, 0.2))
+
+
+def test_the_papers_presets_have_no_floor():
+    assert not gj.Training.glot_paper().floor and not gj.Training.ilse_paper().floor
+
+
+@pytest.mark.parametrize(("signal", "is_confident"), [(0.0, False), (5.0, True)])
+def test_the_penalty_follows_the_evidence_even_where_every_row_is_repeated(signal, is_confident):
+    generator, labels = np.random.default_rng(0), np.arange(40) % 2
+    features = generator.normal(size=(40, 60)).astype(np.float32) + np.float32(signal) * labels[:, None].astype("f")
+    twice = np.tile(np.arange(40), 2)
+    sample = Sample(features, labels, np.ones(40)).take(twice)
+    probe = probes.tune_logistic_regression(sample, groups=twice)(sample)
+    assert (softmax(features @ probe.kernel + probe.bias, axis=1).max(1).mean() > 0.9) == is_confident
+
+
+def test_one_row_of_each_class_is_enough(backbone):
+    model = gj.TextClassifier(backbone, "auto", training=STILL).fit(["w1 w2", "w3", "w4 w5"], ["a", "b", "c"])
+    assert model.predict(["w1 w2", "w3", "w4 w5"]).tolist() == ["a", "b", "c"]
+    assert model.report_["auto"] == {"chosen": "logistic regression", "trial_losses": {}, "label_names": False}
+
+
+def test_auto_finds_a_head_of_tokens_where_one_is_needed_and_refits_it(backbone, tmp_path):
+    model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=12, learning_rate=0.01, held_out=0.3))
+    report = model.fit(*hidden_keywords(300)).report_
+    losses = report["auto"]["trial_losses"]
+    assert report["auto"]["chosen"] == min(losses, key=losses.get) != "cayley" and report["train_rows"] == 300
+    model.save(tmp_path / "run")
+    assert gj.load(tmp_path / "run").score(*hidden_keywords(100, seed=1)) > 0.95
+
+
+@pytest.mark.parametrize(("names", "used"), [(("w1", "w2"), True), (("w2", "w1"), False)])
+def test_auto_adds_the_labels_names_only_where_they_describe_the_texts(backbone, names, used):
+    texts = [f"{word} {noise}" for noise in tiny.random_texts(12, longest=1) for word in ("w1", "w2")]
+    model = gj.TextClassifier(backbone, "auto", training=STILL).fit(texts, names * 12)
+    assert model.report_["auto"]["label_names"] == used

@@ -17,7 +17,7 @@ from experiments.benchmarks.timing import empty_store
 
 _RELEASE = "2a3a825"
 _CHECKOUT = Path(__file__).parents[2]
-_ROWS, _INTENTS = 800, 15
+_ROWS, _INTENTS = 600, 15
 _NAMED = ["adapool", "glot", "cayley", "fusion"]
 
 

@@ -1,5 +1,6 @@
 """Work for `beside_release`, in public names that both releases have. It reads its arguments from standard input."""
 
+import gc
 import json
 import math
 import sys
@@ -9,22 +10,27 @@ from typing import Any
 
 import glot_jax as gj
 
-_FEW_EPOCHS, _MORE_EPOCHS = 1, 5
+_FEW_EPOCHS, _MORE_EPOCHS = 1, 7
+_ROUNDS = 2
 
 
 def host_time(model: str, texts: list[str], labels: list[int]) -> dict[str, float]:
     """The difference of two fits leaves out all but the epochs. The embedding output has any layer's shape."""
     backbone = gj.Backbone.from_pretrained(model)
+    # Fitting the floor, or one full collection of garbage, takes longer than the host's part of many epochs.
+    no_floor: dict[str, Any] = {"floor": False} if hasattr(gj.Training, "floor") else {}
+    gc.disable()
 
     def fit(epochs: int) -> tuple[float, int]:
-        training = gj.Training(max_epochs=epochs, patience=None)
+        training = gj.Training(max_epochs=epochs, patience=None, **no_floor)
         classifier = gj.TextClassifier(backbone, gj.poolers.GlotConfig(layer=0), training=training, progress=False)
         started = time.thread_time()
         classifier.fit(texts, labels)
         return time.thread_time() - started, epochs * math.ceil(classifier.report_["train_rows"] / training.batch_size)
 
     fit(_MORE_EPOCHS)  # Extracts and compiles.
-    (short, few_steps), (long, more_steps) = fit(_FEW_EPOCHS), fit(_MORE_EPOCHS)
+    rounds = [(fit(_FEW_EPOCHS), fit(_MORE_EPOCHS)) for _ in range(_ROUNDS)]
+    (short, few_steps), (long, more_steps) = map(min, zip(*rounds, strict=True))
     return {"milliseconds": 1000 * (long - short) / (more_steps - few_steps)}
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
 from glot_jax.errors import GlotError
@@ -100,7 +100,9 @@ def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=files))
+        # The commit is the config's, as in transformers: a mirror's index may name a newer one than it holds.
+        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        return Path(snapshot_download(name, revision=commit, allow_patterns=files))
     except HFValidationError as error:
         raise GlotError("there is no such folder, and it is not a hub name") from error
     except (HfHubHTTPError, LocalEntryNotFoundError) as error:

@@ -39,9 +39,12 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply({"error": "Repository not found"}, 404)
         if "/resolve/" in path:
             return self.reply(files[path.rsplit("/", 1)[1]])
+        if "/tree/" in path and self.commit not in path and "/main" not in path:
+            return self.reply({"error": "Revision not found"}, 404)
         if "/tree/" in path:
             return self.reply([{"type": "file", "path": n, "size": len(x), "oid": sha(x)} for n, x in files.items()])
-        self.reply({"id": "owner/head", "sha": self.commit, "siblings": [{"rfilename": name} for name in files]})
+        newest = self.server.unmirrored_commit or self.commit
+        self.reply({"id": "owner/head", "sha": newest, "siblings": [{"rfilename": name} for name in files]})
 
     do_HEAD = do_GET
 
@@ -69,6 +72,7 @@ def sha(content):
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files, address = {}, f"http://127.0.0.1:{server.server_port}"
+    server.unmirrored_commit = None
     threading.Thread(target=server.serve_forever, args=[0.01]).start()
     monkeypatch.setenv("HF_TOKEN", "made-up")
     monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -79,6 +83,13 @@ def hub(monkeypatch, tmp_path):
     yield server
     server.shutdown()
     server.server_close()
+
+
+def test_a_backbone_loads_from_a_mirror_whose_index_is_ahead_of_its_files(hub, backbone):
+    hub.files |= {file.name: file.read_bytes() for file in backbone.checkpoint.folder.iterdir()}
+    hub.unmirrored_commit = sha(b"a later commit")
+    mirrored = gj.Backbone.from_pretrained("owner/head")
+    np.testing.assert_array_equal(mirrored.hidden_states(["w1 w2"])[0], backbone.hidden_states(["w1 w2"])[0])
 
 
 def test_a_pushed_model_loads_by_name_and_replaces_the_last(hub, backbone, classifier):

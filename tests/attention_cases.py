@@ -83,9 +83,10 @@ class Case(NamedTuple):
 
         segments = self.mask.segments
         visible = segments[:, :, None] == segments[:, None]
+        behind = np.subtract.outer(np.arange(self.length), np.arange(self.length))
+        visible &= np.abs(behind) < (self.window or np.inf)
         if self.causal:
-            behind = np.subtract.outer(np.arange(self.length), np.arange(self.length))
-            visible &= (behind >= 0) & (behind < (self.window or np.inf))
+            visible &= behind >= 0
         logits = capped(torch.einsum("srqhd,rkhd->srqhk", query, for_each_head(keys[0])))
         weights = logits.exp() * torch.tensor(visible)[:, :, None]
         sums = torch.einsum("srqhk,rkhd->srqhd", weights, for_each_head(values[0]))

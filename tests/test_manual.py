@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from contextlib import chdir
 from pathlib import Path
 
@@ -35,7 +36,10 @@ def folder(checkpoint, llama, tmp_path, short_default_budget):
         "scifact/test.jsonl": [{"query-id": "q", "corpus-id": "d0", "score": 1}],
     }
     with chdir(tmp_path):
-        for name, model in (models | {"openai-community/gpt2": llama.name}).items():
+        chat = shutil.copytree(llama.name, tmp_path / "chat")
+        (chat / "chat_template.jinja").write_text("{{ messages[0].content }}")
+        decoders = {"openai-community/gpt2": llama.name, "HuggingFaceTB/SmolLM2-135M-Instruct": chat}
+        for name, model in (models | decoders).items():
             Path(name).parent.mkdir()
             Path(name).symlink_to(model)
         for name, rows in tables.items():
@@ -65,7 +69,7 @@ def test_a_pages_python_runs(page, folder, backbone):
 
 @pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
-    designs = comparing._designs(poolers, ())
+    designs = comparing._designs(poolers, (), "")
     monkeypatch.setattr(comparing, "_designs", lambda *_: designs)
     lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
     for line in (line for line in lines if line.startswith("glot ")):

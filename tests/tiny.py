@@ -1,5 +1,6 @@
 """Tiny random checkpoints, saved by transformers, and texts for them to read."""
 
+import json
 import random
 from copy import deepcopy
 
@@ -22,6 +23,11 @@ ENCODERS = {
     "roberta": _BERT,
     "xlm-roberta": _BERT,
     "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48},
+    "mpnet": _BERT,
+    # Three kinds of block: the first, which has no norm before attention, a local one and a global one.
+    "modernbert": _BERT
+    | {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 8}
+    | {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2},
 }
 
 
@@ -35,12 +41,16 @@ _LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+_YARN_ROPE = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 3.0, "original_max_position_embeddings": 32}
 DECODERS = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
     "gpt_neox": _BERT | {"rotary_pct": 0.5},
     "llama": _LLAMA | {"rope_parameters": _LLAMA3_ROPE, "tie_word_embeddings": True},
     "mistral": _LLAMA | {"sliding_window": 5},
     "qwen2": _LLAMA | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3": _LLAMA | {"head_dim": 12, "rope_parameters": _YARN_ROPE},
+    "gemma3_text": _LLAMA
+    | {"head_dim": 12, "sliding_window": 5, "query_pre_attn_scalar": 3, "sliding_window_pattern": 2},
     "gemma2": _LLAMA
     | {
         "head_dim": 12,
@@ -86,6 +96,10 @@ def save_tokenizer(folder, words=WORDS, template="<s> $A </s>"):
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.post_processor = processors.TemplateProcessing(template, special_tokens=[("<s>", 0), ("</s>", 2)])
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>", unk_token="<unk>").save_pretrained(folder)
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 def random_texts(count, *, shortest=1, longest=20, seed=0):

@@ -1,4 +1,4 @@
-"""The page of our own defaults: the floor, and adapting the backbone."""
+"""The page of our own defaults: the floor, adapting the backbone, and prompts."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +20,7 @@ def sections(results: Results) -> Sections:
         "Beside logistic regression": _floor(results),
         "Beside SetFit": _setfit(results),
         "Score against cost": _adapting(results),
+        "Prompting a decoder": _prompting(results),
     }
 
 
@@ -57,6 +58,12 @@ def _adapting(results: Results) -> Iterator[str]:
             yield table(f"{model}, {task}", {metric: run.column(metric), **costs}, WAYS)
             if len(run.by_variant(metric)) > 1:
                 yield _plot(results.folder / f"cost-{task}-{model}.png", run, metric, f"{task}, {model}")
+
+
+def _prompting(results: Results) -> Iterator[str]:
+    by_model = results.by_model("prompting")
+    if by_model:
+        yield table("stsb (spearman)", {model: runs["stsb"].column("spearman") for model, runs in by_model.items()})
 
 
 def _means(run: Run, figure: str) -> dict[str, float]:

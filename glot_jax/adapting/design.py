@@ -1,4 +1,4 @@
-"""A pooler and any adaptation, on one backbone: what they read, and how their head is built."""
+"""A pooler, any adaptation and any prompt, on one backbone: what they read, and how their head is built."""
 
 from dataclasses import dataclass, replace
 
@@ -10,8 +10,10 @@ from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.corpus import Reader
+from glot_jax.features.tokenizing import TEXT_PLACE
 from glot_jax.heads.head import Head, build_head
 from glot_jax.poolers.base import BackboneFacts, PoolerConfig
+from glot_jax.poolers.recipe import RecipeConfig, RecipePooler
 from glot_jax.tasks.base import Task
 
 _DEFAULT_MAX_LENGTH = 512
@@ -21,6 +23,11 @@ _DEFAULT_MAX_LENGTH = 512
 class Design:
     pooler: PoolerConfig
     adapt: Adaptation | None = None
+    prompt: str = ""
+
+    @property
+    def follows_recipe(self) -> bool:
+        return isinstance(self.pooler, RecipeConfig)
 
     def depth(self, backbone: Backbone) -> int:
         """The number of blocks that the pooler sees."""
@@ -31,11 +38,21 @@ class Design:
 
     def reader(self, backbone: Backbone, max_length: int | None) -> Reader:
         """What the pooler reads of the network, adapted or not."""
-        limit = min(_DEFAULT_MAX_LENGTH, backbone.max_length)
+        limit = backbone.recipe.max_length if self.follows_recipe else min(_DEFAULT_MAX_LENGTH, backbone.max_length)
         if max_length is not None:
             limit = backbone.length_limit(max_length)
         self.candidates(backbone)  # Refuses a layer that the backbone lacks, before any long work.
-        return Reader(backbone, self.pooler.reads(self.depth(backbone)), limit, self.pooler.reads_layer_means)
+        layers = self.pooler.reads(self.depth(backbone))
+        lower_case = self.follows_recipe and backbone.recipe.lower_case
+        return Reader(backbone, layers, limit, self.pooler.reads_layer_means, self.prompt, lower_case)
+
+    def tokens_left_out(self, backbone: Backbone) -> int:
+        """How many of each text's first tokens a recipe does not pool: the prompt's, and any start token."""
+        before = self.prompt.partition(TEXT_PLACE)[0]
+        if not before or backbone.recipe.pools_prompt:
+            return 0
+        (ids,) = replace(self.reader(backbone, None), prompt="").tokenize([before]).sequences
+        return len(ids) - (len(ids) > 0 and int(ids[-1]) in backbone.tokenizer.all_special_ids)
 
     def training_reader(self, backbone: Backbone, max_length: int | None) -> Reader:
         """What training is fed: only such states as no step changes."""
@@ -55,7 +72,11 @@ class Design:
     def build(self, backbone: Backbone, task: Task, seed: int, network: Network | None = None) -> Head:
         """An adapter starts from `network`, by default the backbone's own."""
         facts = BackboneFacts(backbone.width, self.depth(backbone), backbone.config.causal)
-        head = build_head(facts, self.pooler, task, seed)
+        if self.follows_recipe:
+            pooler = RecipePooler(backbone.recipe, backbone.width, self.tokens_left_out(backbone))
+            head = Head(pooler, task.output_layer(pooler.output_width, nnx.Rngs(seed)))
+        else:
+            head = build_head(facts, self.pooler, task, seed)
         if self.adapt is None:
             return head
         adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))

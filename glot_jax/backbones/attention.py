@@ -74,7 +74,13 @@ def visible_keys(distances: Int[Array, "rows length keys"], window: int | None) 
 
 
 def attention_sums(
-    query: Queries, keys: ReadKeys, values: Array, visible: Visible, extra: ExtraKey | None, cap: float | None
+    query: Queries,
+    keys: ReadKeys,
+    values: Array,
+    visible: Visible,
+    extra: ExtraKey | None,
+    cap: float | None,
+    bias: Float[Array, "heads length keys"] | None = None,
 ) -> Sums:
     """From scaled queries, of which `heads / groups` read each group of keys. The offset comes after the soft cap."""
     streams, rows, length, _, size = query.shape
@@ -84,6 +90,8 @@ def attention_sums(
     flat = grouped.reshape(rows, groups, -1, size)
     logits = jnp.einsum("rgqd,rgkd->rgqk", flat, keys, precision=precision, preferred_element_type=jnp.float32)
     logits = soft_cap(logits.reshape(*grouped.shape[:-1], -1), cap)
+    if bias is not None:
+        logits += bias.reshape(1, groups, 1, *logits.shape[3:])
     logits = jnp.where(visible[:, None, None, None], logits, jnp.finfo(jnp.float32).min)
     peak = logits.max(-1, keepdims=True)
     if extra is not None:

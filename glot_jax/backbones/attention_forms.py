@@ -116,6 +116,8 @@ def _kernel_can_run(
     mask: AttentionMask,
     cap: float | None,
 ) -> bool:
+    if mask.bias is not None:  # Neither kernel takes one.
+        return False
     head_size = query.shape[-1]
     if query.dtype not in _KERNEL_DTYPES or values.dtype != query.dtype or values.shape[-1] != head_size:
         return False

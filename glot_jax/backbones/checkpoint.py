@@ -1,110 +1,179 @@
-"""A checkpoint's files: finding them on the hub or in a folder, and telling one checkpoint from another."""
+"""A checkpoint's files: which of them decide its results, and telling one checkpoint from another."""
 
-import hashlib
-import json
 import logging
 import os
-import re
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.peft_adapter import check_adapter, with_adapter
+from glot_jax.backbones.weights import Tensor, list_tensors
+from glot_jax.errors import GlotError, GlotWarning
 
-from glot_jax.errors import GlotError
-
-_WEIGHTS = "model.safetensors"
+_WEIGHTS, _ADAPTER_WEIGHTS = "model.safetensors", "adapter_model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _GENERATION = "generation_config.json"
+_TOKENIZER_CONFIG = "tokenizer_config.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "tokenizer.model")
-_TOKENIZER = (*_VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_TOKENIZER = (*_VOCABULARIES, "merges.txt", _TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json")
+_NEEDED = (CONFIG, _GENERATION, _SHARD_INDEX, *_TOKENIZER)
+_OPTIONAL = (ADAPTER_CONFIG, MODULES, "chat_template.jinja")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    # A hub name, or an absolute path.
-    name: str
-    # The hub's commit; a folder has none.
-    revision: str | None
-    folder: Path
+    """`base` holds the config and the weights. It is the folder that was `named`, unless that is an adapter alone.
+
+    Version 0.1.0 overlooked an adapter and `is_causal`. With `as_first_release` so does this, for the heads it trained.
+    """
+
+    named: ModelFolder
+    base: ModelFolder
+    adapter: ModelFolder | None = None
+    as_first_release: bool = False
 
     @classmethod
     def find(cls, name: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
         """Fetches no weights yet, so that an unsupported model is refused before a long download."""
-        if Path(name).expanduser().is_dir():
-            if revision is not None:
-                raise GlotError(f"{name} is a folder, which has no revision {revision!r}")
-            folder = Path(name).expanduser().resolve()
-            return cls(str(folder), None, folder)
-        folder = _download(str(name), revision, ["config.json", _GENERATION, _SHARD_INDEX, *_TOKENIZER])
-        return cls(str(name), folder.name, folder)
+        named = ModelFolder.find(name, revision)
+        own = _transformer_in(named)
+        if not own.has(ADAPTER_CONFIG):
+            return cls(named, own)
+        settings = own.read_json(ADAPTER_CONFIG)
+        check_adapter(settings)
+        return cls(named, own if own.has(CONFIG) else _base_of(settings), own)
 
-    def read_json(self, file: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.folder / file).read_bytes()))
-        except (OSError, TypeError, ValueError) as error:
-            raise GlotError(f"cannot read {file}: {error}") from error
+    @property
+    def folder(self) -> Path:
+        return self.base.path
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return self.base.read_json(CONFIG)
+
+    def generation_settings(self) -> dict[str, Any]:
+        return self.base.settings_in(_GENERATION)
 
     def end_tokens(self) -> list[int]:
         """The tokens that end a generated text."""
-        ids = self.read_json(_GENERATION if (self.folder / _GENERATION).exists() else "config.json").get("eos_token_id")
+        ids = (self.generation_settings() or self.settings).get("eos_token_id")
         return [ids] if isinstance(ids, int) else ids or []
 
     def open_config_and_tokenizer(self) -> tuple[Any, Any]:
         # Without a vocabulary, transformers quietly builds a tokenizer that knows no word.
-        if not any((self.folder / file).exists() for file in _VOCABULARIES):
+        if not any(map(self._tokenizer_folder.has, _VOCABULARIES)):
             raise GlotError(f"no tokenizer: it needs one of {', '.join(_VOCABULARIES)}")
         logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
         from transformers import AutoConfig, AutoTokenizer  # Late: this takes seconds.
 
         try:
             config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-            return config, AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False, truncation_side="right")
+            path = self._tokenizer_folder.path
+            tokenizer = AutoTokenizer.from_pretrained(
+                path, config=config, trust_remote_code=False, truncation_side="right"
+            )
         except Exception as error:  # The tokenizers library raises plain Exception.
             raise GlotError(f"its config or tokenizer is unusable: {error}") from error
+        if self.as_first_release:
+            config.is_causal = None
+        self._warn_of_what_is_not_followed()
+        return config, tokenizer
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        """From the files' headers. `prefix` is what a task head puts before the network's names."""
+        base = list_tensors(self.weight_files)
+        if self.adapter is None:
+            return base
+        return with_adapter(base, list_tensors(self._adapter_files[1:]), self.adapter.read_json(ADAPTER_CONFIG), prefix)
 
     @cached_property
     def weight_files(self) -> list[Path]:
-        names = [_WEIGHTS]
-        if (self.folder / _SHARD_INDEX).exists() and not (self.folder / _WEIGHTS).exists():
-            names = sorted(set(self.read_json(_SHARD_INDEX).get("weight_map", {}).values()))
-        missing = [name for name in names if not (self.folder / name).exists()]
-        if missing and self.revision is not None:
-            _download(self.name, self.revision, missing)
-        for name in names:
-            if not (self.folder / name).exists():
-                raise GlotError(f"no {name}; weights load from safetensors only, never from a pickle")
-        return [self.folder / name for name in names]
+        if self.base.has(_WEIGHTS) or not self.base.has(_SHARD_INDEX):
+            return self.base.fetch_weights([_WEIGHTS])
+        return self.base.fetch_weights(sorted(set(self.base.read_json(_SHARD_INDEX).get("weight_map", {}).values())))
+
+    @property
+    def digest(self) -> str:
+        """A hash of the config, the weights, the tokenizer and any adapter, as they were when it was first taken."""
+        return self._first_look[1]
+
+    def check_unchanged(self) -> None:
+        """The weights are read long after the hash is taken, and states are stored under that hash."""
+        stamps, digest = self._first_look
+        if self._stamps() != stamps and self._hash() != digest:
+            raise GlotError(f"the files of {self.named.name} have changed since it was opened; open it again")
 
     @cached_property
-    def digest(self) -> str:
-        """A hash of the config, the weights and the tokenizer, wherever they lie."""
-        files = [self.folder / "config.json", *self.weight_files, *(self.folder / name for name in _TOKENIZER)]
-        listing = "\n".join(f"{file.name} {self._sha256(file)}" for file in files if file.exists())
-        return hashlib.sha256(listing.encode()).hexdigest()
+    def _first_look(self) -> tuple[list[tuple[int, ...]], str]:
+        return self._stamps(), self._hash()
 
-    def _sha256(self, file: Path) -> str:
-        # The hub's cache names a large file by its SHA-256, which saves reading gigabytes.
-        if self.revision is not None and re.fullmatch("[0-9a-f]{64}", blob := file.resolve().name):
-            return blob
-        with file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+    def _stamps(self) -> list[tuple[int, ...]]:
+        return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, self._hashed_files())]
+
+    def _hash(self) -> str:
+        # Sets its states apart from those that version 0.1.0 stored for the same files.
+        is_read_anew = self.settings.get("is_causal") is False and not self.as_first_release
+        return files_digest(self._hashed_files(), *["both ways"] * is_read_anew)
+
+    def _hashed_files(self) -> list[Path]:
+        tokenizer = (self._tokenizer_folder.path / name for name in _TOKENIZER)
+        files = [self.folder / CONFIG, *self.weight_files, *tokenizer, *self._adapter_files]
+        return [file for file in files if file.exists()]
+
+    @cached_property
+    def _adapter_files(self) -> list[Path]:
+        if self.adapter is None:
+            return []
+        return [self.adapter.path / ADAPTER_CONFIG, *self.adapter.fetch_weights([_ADAPTER_WEIGHTS])]
+
+    @cached_property
+    def _tokenizer_folder(self) -> ModelFolder:
+        return self.adapter if self.adapter and any(map(self.adapter.has, _VOCABULARIES)) else self.base
+
+    def _warn_of_what_is_not_followed(self) -> None:
+        tokenizer = self._tokenizer_folder.settings_in(_TOKENIZER_CONFIG)
+        if self.settings.get("auto_map") or tokenizer.get("auto_map"):
+            _warn(
+                f"{self.named.name} names code of its own in auto_map, which is never run; it is read as a plain "
+                f"{self.settings['model_type']} model, so its results may differ from its maker's"
+            )
+        if tokenizer.get("truncation_side") == "left":
+            _warn(f"{self.named.name} has truncation_side left, but a text that is too long loses its end here")
+
+
+def _transformer_in(folder: ModelFolder) -> ModelFolder:
+    """With its small files fetched. An old sentence-transformers checkpoint keeps it in a subfolder."""
+    folder.fetch(_NEEDED)
+    try:
+        folder.fetch(_OPTIONAL)
+    except GlotError as error:  # An offline cache may hold the rest alone.
+        _warn(f"{folder.name} is read without any adapter, chat template or recipe that it has, since {error}")
+    if folder.has(CONFIG) or not folder.has(MODULES):
+        return folder
+    paths = folder.read_json(MODULES, lambda modules: [str(dict(module).get("path", "")) for module in modules])
+    return _transformer_in(folder.within(paths[0])) if paths and paths[0] != folder.subfolder else folder
+
+
+def _base_of(adapter: dict[str, Any]) -> ModelFolder:
+    name = adapter.get("base_model_name_or_path")
+    if not name:
+        raise GlotError(f"it holds an adapter alone, whose {ADAPTER_CONFIG} gives no base_model_name_or_path")
+    try:
+        base = _transformer_in(ModelFolder.find(name, adapter.get("revision")))
+    except GlotError as error:
+        raise GlotError(f"it holds an adapter of {name}, but {error}") from error
+    if base.has(ADAPTER_CONFIG):
+        raise GlotError(f"it holds an adapter of {name}, which has an adapter itself; merge that with PEFT first")
+    return base
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, GlotWarning, stacklevel=2)
 
 
 def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
     """transformers announces that no model can run without PyTorch, which is untrue of ours."""
     return not record.getMessage().startswith("PyTorch was not found")
-
-
-def _download(name: str, revision: str | None, files: list[str]) -> Path:
-    try:
-        # The commit is the config's, as in transformers: a mirror's index may name a newer one than it holds.
-        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-        return Path(snapshot_download(name, revision=commit, allow_patterns=files))
-    except HFValidationError as error:
-        raise GlotError("there is no such folder, and it is not a hub name") from error
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        reason = " ".join(str(error).split())
-        raise GlotError(f"there is no such folder, and the hub did not supply it: {reason}") from error

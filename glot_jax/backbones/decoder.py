@@ -1,4 +1,4 @@
-"""The one decoder: GPT-2, GPT-NeoX, Llama, Mistral, Qwen2 and Gemma2, under any attention strategy."""
+"""The one pre-norm network, under any attention strategy: every decoder and, attending both ways, ModernBERT."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -25,11 +25,14 @@ class DecoderEmbeddings(nnx.Module):
 
         self.scale = config.embedding_scale
         self.tokens = table(config.vocabulary)
-        self.positions = None if config.frequencies else table(config.max_length)
+        self.positions = None if config.rotations[0].frequencies else table(config.max_length)
+        self.norm = norm(config, dtype, rngs) if config.embedding_norm else None
 
     def __call__(self, rows: TokenRows, strategy: AttentionStrategy) -> tuple[Streams, Positions]:
         streams, positions = strategy.streams(self.tokens(jnp.asarray(rows.ids)), jnp.asarray(rows.positions))
         streams *= self.scale
+        if self.norm is not None:
+            streams = self.norm(streams)
         return (streams if self.positions is None else streams + self.positions(positions)), positions
 
 
@@ -60,7 +63,7 @@ class Decoder(Network):
     def __init__(self, config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.config = config
         self.embeddings = DecoderEmbeddings(config, dtype, rngs)
-        self.blocks = nnx.List(DecoderBlock(config, window, dtype, rngs) for window in config.windows)
+        self.blocks = nnx.List(DecoderBlock(config, number, dtype, rngs) for number in range(config.depth))
         self.final_norm = norm(config, dtype, rngs)
 
     def layers(self, rows: TokenRows, strategy: AttentionStrategy) -> Iterator[Layer]:
@@ -103,7 +106,7 @@ def _run_block(
     strategy: AttentionStrategy,
 ) -> Layer:
     query, keys, values = block.project(streams, positions)
-    mask = AttentionMask(rows.segments, causal=True, window=block.window)
+    mask = AttentionMask(rows.segments, causal=block.config.causal, window=block.window)
     extra = strategy.extra_key(number, keys, values)
     attended = attend_in_rows(query, keys, values, mask, extra, block.config.attention_cap)
     return Layer(block.finish(streams, attended), positions, keys[0], values[0])

@@ -1,7 +1,7 @@
-"""The pre-norm block that every decoder family shares, and the config that says how they differ."""
+"""The pre-norm block that ModernBERT and every decoder family share, and the config that says how they differ."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.attention import Keys, Queries
 from glot_jax.backbones.layers import ACTIVATIONS, Linear, layer_norm
-from glot_jax.backbones.rotary import rotate
+from glot_jax.backbones.rotary import Rotation
 
 Streams = Float[Array, "streams rows length width"]
 
@@ -29,9 +29,9 @@ class DecoderConfig:
     groups: int
     head_size: int
     query_scale: float
-    # Empty where positions are learned.
-    frequencies: tuple[float, ...]
-    # For each block, how many tokens a query sees, itself included; None for all.
+    causal: bool
+    # For each block, as is the window: a query sees keys that are fewer than that many tokens away, or None for all.
+    rotations: tuple[Rotation, ...]
     windows: tuple[int | None, ...]
     # Three projections; or one, whose output is [q, k, v] for all heads at once or head by head.
     qkv: Literal["apart", "joined", "joined by head"] = "apart"
@@ -40,11 +40,17 @@ class DecoderConfig:
 
     inner_width: int
     activation: str
-    gated: bool = False
+    # A map of its own; or the first half of the expansion's output.
+    gate: Literal["none", "apart", "joined"] = "none"
     mlp_bias: bool = True
 
     norm: Literal["layer", "rms", "rms around 1"]
     norm_epsilon: float
+    norm_bias: bool = True
+    # The embeddings are normalised, in place of the first block's input.
+    embedding_norm: bool = False
+    # Each head's queries and keys are normalised before they are rotated.
+    query_key_norms: bool = False
     # Attention and the MLP read the same input.
     parallel: bool = False
     # Their outputs are normalised too.
@@ -53,8 +59,6 @@ class DecoderConfig:
     embedding_scale: float = 1.0
     attention_cap: float | None = None
     logit_cap: float | None = None
-
-    causal: ClassVar[bool] = True
 
 
 class RmsNorm(nnx.Module):
@@ -68,19 +72,23 @@ class RmsNorm(nnx.Module):
         return (unit * jnp.broadcast_to(scale, x.shape)).astype(x.dtype)
 
 
-def norm(config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm | RmsNorm:
+def norm(config: DecoderConfig, dtype: DTypeLike, rngs: nnx.Rngs, width: int | None = None) -> nnx.LayerNorm | RmsNorm:
+    width = width or config.width
     if config.norm == "layer":
-        return layer_norm(config.width, config.norm_epsilon, dtype, rngs)
-    return RmsNorm(config.width, config.norm_epsilon, float(config.norm == "rms around 1"), dtype)
+        return layer_norm(width, config.norm_epsilon, dtype, rngs, bias=config.norm_bias)
+    return RmsNorm(width, config.norm_epsilon, float(config.norm == "rms around 1"), dtype)
 
 
 class DecoderBlock(nnx.Module):
     """In two halves, before and after attention, since scoring and decoding find their keys in different places."""
 
-    def __init__(self, config: DecoderConfig, window: int | None, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.config, self.window = config, window
+    def __init__(self, config: DecoderConfig, number: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.window = config.windows[number]
+        self.rotation = config.rotations[number]
         width, query_width, key_width = config.width, config.heads * config.head_size, config.groups * config.head_size
-        self.attention_norm, self.mlp_norm = norm(config, dtype, rngs), norm(config, dtype, rngs)
+        self.attention_norm = None if config.embedding_norm and number == 0 else norm(config, dtype, rngs)
+        self.mlp_norm = norm(config, dtype, rngs)
         if config.qkv == "apart":
             self.query = Linear(width, query_width, dtype, rngs, bias=config.qkv_bias)
             self.key = Linear(width, key_width, dtype, rngs, bias=config.qkv_bias)
@@ -88,9 +96,13 @@ class DecoderBlock(nnx.Module):
         else:
             self.qkv = Linear(width, 3 * query_width, dtype, rngs, bias=config.qkv_bias)
         self.output = Linear(query_width, width, dtype, rngs, bias=config.output_bias)
-        self.expand = Linear(width, config.inner_width, dtype, rngs, bias=config.mlp_bias)
+        if config.query_key_norms:
+            self.query_norm = norm(config, dtype, rngs, config.head_size)
+            self.key_norm = norm(config, dtype, rngs, config.head_size)
+        expanded_width = config.inner_width * (2 if config.gate == "joined" else 1)
+        self.expand = Linear(width, expanded_width, dtype, rngs, bias=config.mlp_bias)
         self.contract = Linear(config.inner_width, width, dtype, rngs, bias=config.mlp_bias)
-        if config.gated:
+        if config.gate == "apart":
             self.gate = Linear(width, config.inner_width, dtype, rngs, bias=config.mlp_bias)
         if config.output_norms:
             self.attention_output_norm, self.mlp_output_norm = norm(config, dtype, rngs), norm(config, dtype, rngs)
@@ -98,11 +110,14 @@ class DecoderBlock(nnx.Module):
     def project(self, states: Streams, positions: Int[Array, "streams rows length"]) -> tuple[Queries, Keys, Keys]:
         """The scaled queries, the keys and the values."""
         config = self.config
-        x = self.attention_norm(states.reshape(-1, config.width))
+        x = states.reshape(-1, config.width)
+        if self.attention_norm is not None:
+            x = self.attention_norm(x)
         parts = [self.query(x), self.key(x), self.value(x)] if config.qkv == "apart" else self._split_qkv(x)
         query, key, value = (part.reshape(*positions.shape, -1, config.head_size) for part in parts)
-        query, key = (rotate(part, positions, config.frequencies) for part in (query, key))
-        return query * config.query_scale, key, value
+        if config.query_key_norms:
+            query, key = self.query_norm(query), self.key_norm(key)
+        return self.rotation(query, positions) * config.query_scale, self.rotation(key, positions), value
 
     def _split_qkv(self, x: Float[Array, "tokens width"]) -> list[Array]:
         config = self.config
@@ -111,17 +126,24 @@ class DecoderBlock(nnx.Module):
         if self.qkv.bias is not None:
             # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
             # Pythia's makes them so large that rounding would swamp their differences.
-            joined += self.qkv.bias[...].reshape(1, *layout).at[:, :, 1, :, 2 * len(config.frequencies) :].set(0)
+            rotated = 2 * len(self.rotation.frequencies)
+            joined += self.qkv.bias[...].reshape(1, *layout).at[:, :, 1, :, rotated:].set(0)
         return [joined[:, :, part] for part in range(3)]
 
     def finish(self, states: Streams, attended: Queries) -> Streams:
         """The block's output, from its input and what attention gathered."""
-        config, activate = self.config, ACTIVATIONS[self.config.activation]
+        config = self.config
         x = states.reshape(-1, config.width)
         update = self.output(attended.reshape(len(x), -1))
         after_attention = x + (self.attention_output_norm(update) if config.output_norms else update)
         x = self.mlp_norm(x if config.parallel else after_attention)
-        update = self.contract(activate(self.gate(x)) * self.expand(x) if config.gated else activate(self.expand(x)))
-        return (after_attention + (self.mlp_output_norm(update) if config.output_norms else update)).reshape(
-            states.shape
-        )
+        update = self.contract(self._activated(x))
+        output = after_attention + (self.mlp_output_norm(update) if config.output_norms else update)
+        return output.reshape(states.shape)
+
+    def _activated(self, x: Float[Array, "tokens width"]) -> Float[Array, "tokens inner"]:
+        activate, expanded = ACTIVATIONS[self.config.activation], self.expand(x)
+        if self.config.gate == "none":
+            return activate(expanded)
+        gate, gated = (self.gate(x), expanded) if self.config.gate == "apart" else jnp.split(expanded, 2, axis=1)
+        return activate(gate) * gated

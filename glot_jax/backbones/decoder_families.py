@@ -1,4 +1,4 @@
-"""GPT-2, GPT-NeoX, Llama, Mistral, Qwen2 and Gemma2, by their `model_type`."""
+"""The families of the pre-norm network, by their `model_type`: the decoders, and ModernBERT."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,7 +7,7 @@ from glot_jax.backbones.decoder import Decoder
 from glot_jax.backbones.decoder_block import DecoderConfig
 from glot_jax.backbones.family import Family, require_setting
 from glot_jax.backbones.layers import ACTIVATIONS
-from glot_jax.backbones.rotary import rotary_frequencies
+from glot_jax.backbones.rotary import Rotation
 from glot_jax.errors import check_choice
 
 
@@ -23,6 +23,7 @@ def _shared(config: Any, activation_setting: str) -> dict[str, Any]:
         "heads": config.num_attention_heads,
         "head_size": head_size,
         "query_scale": head_size**-0.5,
+        "causal": _is_causal(config),
         "windows": (None,) * config.num_hidden_layers,
         "activation": getattr(config, activation_setting),
     }
@@ -35,7 +36,7 @@ def _gpt2(config: Any) -> DecoderConfig:
     return DecoderConfig(
         **_shared(config, "activation_function"),
         groups=config.n_head,
-        frequencies=(),
+        rotations=(Rotation(),) * config.n_layer,
         qkv="joined",
         inner_width=config.n_inner or 4 * config.n_embd,
         norm="layer",
@@ -48,7 +49,7 @@ def _gpt_neox(config: Any) -> DecoderConfig:
     return DecoderConfig(
         **shared,
         groups=config.num_attention_heads,
-        frequencies=rotary_frequencies(rope, int(shared["head_size"] * rope["partial_rotary_factor"])),
+        rotations=_rotations(config, int(shared["head_size"] * rope["partial_rotary_factor"])),
         qkv="joined by head",
         qkv_bias=config.attention_bias,
         output_bias=config.attention_bias,
@@ -64,11 +65,11 @@ def _like_llama(config: Any, activation_setting: str = "hidden_act") -> DecoderC
     return DecoderConfig(
         **shared,
         groups=config.num_key_value_heads,
-        frequencies=rotary_frequencies(config.rope_parameters, shared["head_size"]),
+        rotations=_rotations(config, shared["head_size"]),
         qkv_bias=False,
         output_bias=False,
         inner_width=config.intermediate_size,
-        gated=True,
+        gate="apart",
         mlp_bias=False,
         norm="rms",
         norm_epsilon=config.rms_norm_eps,
@@ -82,19 +83,39 @@ def _llama(config: Any) -> DecoderConfig:
 
 def _mistral(config: Any) -> DecoderConfig:
     require_setting(config, "layer_types", [])
-    return replace(_like_llama(config), windows=(config.sliding_window,) * config.num_hidden_layers)
+    return replace(_like_llama(config), windows=(_window(config),) * config.num_hidden_layers)
 
 
 def _qwen2(config: Any) -> DecoderConfig:
-    return replace(_like_llama(config), qkv_bias=True, windows=_windows(config))
+    return replace(_like_llama(config), qkv_bias=True, windows=_windows(config, _window(config)))
+
+
+def _qwen3(config: Any) -> DecoderConfig:
+    bias = config.attention_bias
+    return replace(_qwen2(config), qkv_bias=bias, output_bias=bias, query_key_norms=True)
 
 
 def _gemma2(config: Any) -> DecoderConfig:
     require_setting(config, "use_bidirectional_attention", [False])
+    return _like_gemma(config)
+
+
+def _gemma3(config: Any) -> DecoderConfig:
+    require_setting(config, "attn_logit_softcapping", [])  # transformers ignores it, against the config's word.
+    gemma = replace(_like_gemma(config), query_key_norms=True)
+    if not config.use_bidirectional_attention:
+        return gemma
+    # The file gives the window's whole width, which transformers rewrites on loading.
+    saved, _ = config.get_config_dict(config.name_or_path)
+    whole_width = saved.get("sliding_window", type(config)().sliding_window)
+    return replace(gemma, causal=False, windows=_windows(config, whole_width // 2 + 1))
+
+
+def _like_gemma(config: Any) -> DecoderConfig:
     return replace(
         _like_llama(config, "hidden_activation"),
         query_scale=config.query_pre_attn_scalar**-0.5,
-        windows=_windows(config),
+        windows=_windows(config, _window(config)),
         qkv_bias=config.attention_bias,
         output_bias=config.attention_bias,
         norm="rms around 1",
@@ -105,10 +126,47 @@ def _gemma2(config: Any) -> DecoderConfig:
     )
 
 
-def _windows(config: Any) -> tuple[int | None, ...]:
+def _modernbert(config: Any) -> DecoderConfig:
+    require_setting(config, "is_causal", [False])
+    shared = _shared(config, "hidden_activation")
+    shared.update(causal=False, windows=_windows(config, config.local_attention // 2 + 1))
+    return DecoderConfig(
+        **shared,
+        groups=config.num_attention_heads,
+        rotations=_rotations(config, shared["head_size"]),
+        qkv="joined",
+        qkv_bias=config.attention_bias,
+        output_bias=config.attention_bias,
+        inner_width=config.intermediate_size,
+        gate="joined",
+        mlp_bias=config.mlp_bias,
+        norm="layer",
+        norm_epsilon=config.norm_eps,
+        norm_bias=config.norm_bias,
+        embedding_norm=True,
+    )
+
+
+def _is_causal(config: Any) -> bool:
+    return getattr(config, "is_causal", True) is not False
+
+
+def _rotations(config: Any, size: int) -> tuple[Rotation, ...]:
+    """`rope_parameters` holds one set of settings, or one for each type of layer."""
+    rope = config.rope_parameters
+    kinds = getattr(config, "layer_types", None) or [None] * config.num_hidden_layers
+    return tuple(Rotation.of(rope.get(kind, rope), size, config.max_position_embeddings) for kind in kinds)
+
+
+def _window(config: Any) -> int | None:
+    """Where attention goes both ways, transformers does not count the query itself."""
+    return config.sliding_window and config.sliding_window + (not _is_causal(config))
+
+
+def _windows(config: Any, window: int | None) -> tuple[int | None, ...]:
     for kind in config.layer_types:
         check_choice("each of layer_types", kind, ("full_attention", "sliding_attention"))
-    return tuple(config.sliding_window if kind == "sliding_attention" else None for kind in config.layer_types)
+    return tuple(window if kind == "sliding_attention" else None for kind in config.layer_types)
 
 
 _GPT2 = {
@@ -153,6 +211,21 @@ _GEMMA2 = _LLAMA | {
     "blocks.{}.mlp_norm": "layers.{}.pre_feedforward_layernorm",
     "blocks.{}.mlp_output_norm": "layers.{}.post_feedforward_layernorm",
 }
+_QUERY_KEY_NORMS = {
+    "blocks.{}.query_norm": "layers.{}.self_attn.q_norm",
+    "blocks.{}.key_norm": "layers.{}.self_attn.k_norm",
+}
+_MODERNBERT = {
+    "embeddings.tokens": "embeddings.tok_embeddings",
+    "embeddings.norm": "embeddings.norm",
+    "blocks.{}.attention_norm": "layers.{}.attn_norm",
+    "blocks.{}.qkv": "layers.{}.attn.Wqkv",
+    "blocks.{}.output": "layers.{}.attn.Wo",
+    "blocks.{}.mlp_norm": "layers.{}.mlp_norm",
+    "blocks.{}.expand": "layers.{}.mlp.Wi",
+    "blocks.{}.contract": "layers.{}.mlp.Wo",
+    "final_norm": "final_norm",
+}
 
 DECODER_FAMILIES = {
     "gpt2": Family(Decoder, _gpt2, _GPT2, prefix="transformer.", kernels_outputs_first=False),
@@ -160,5 +233,8 @@ DECODER_FAMILIES = {
     "llama": Family(Decoder, _llama, _LLAMA, prefix="model."),
     "mistral": Family(Decoder, _mistral, _LLAMA, prefix="model."),
     "qwen2": Family(Decoder, _qwen2, _LLAMA, prefix="model."),
+    "qwen3": Family(Decoder, _qwen3, _LLAMA | _QUERY_KEY_NORMS, prefix="model."),
     "gemma2": Family(Decoder, _gemma2, _GEMMA2, prefix="model."),
+    "gemma3_text": Family(Decoder, _gemma3, _GEMMA2 | _QUERY_KEY_NORMS, prefix="model."),
+    "modernbert": Family(Decoder, _modernbert, _MODERNBERT, prefix="model."),
 }

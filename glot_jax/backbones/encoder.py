@@ -1,10 +1,11 @@
-"""The post-norm transformer encoder that BERT, RoBERTa, XLM-RoBERTa and DistilBERT share."""
+"""The post-norm transformer encoder that BERT, RoBERTa, XLM-RoBERTa, DistilBERT and MPNet share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
@@ -12,6 +13,9 @@ from jaxtyping import Array, Float, Int
 from glot_jax.backbones.layers import ACTIVATIONS, Linear, compiled_call, layer_norm
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
+
+# MPNet's buckets of relative positions: half for each direction, and the farthest from this distance on.
+BUCKETS, _FARTHEST = 32, 128
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class EncoderConfig:
     token_types: int
     # RoBERTa numbers positions from the pad token's id + 1, and does not count that token.
     uncounted_token: int | None = None
+    # Each head adds a learned bias to its logits, by the distance between query and key.
+    relative_bias: bool = False
 
     causal: ClassVar[bool] = False
 
@@ -64,6 +70,16 @@ def _count_in_text(counted: Array, positions: Int[Array, "rows length"]) -> Int[
     return counted * (running - jnp.take_along_axis(running - counted, text_start, axis=1))
 
 
+def _bucket_of_each_offset() -> Int[np.ndarray, " offsets"]:
+    """As in T5: near distances have a bucket each, and farther ones share buckets that widen geometrically."""
+    offsets = np.arange(-_FARTHEST, _FARTHEST + 1)
+    distances = np.abs(offsets)
+    each_way, exact = BUCKETS // 2, BUCKETS // 4
+    growth = np.log2(distances.clip(min=exact) / exact) / np.log2(_FARTHEST / exact)
+    shared = np.minimum(exact + (growth * (each_way - exact)).astype(int), each_way - 1)
+    return np.where(distances < exact, distances, shared) + each_way * (offsets > 0)
+
+
 class EncoderBlock(nnx.Module):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.config = config
@@ -76,6 +92,9 @@ class EncoderBlock(nnx.Module):
         self.expand = Linear(width, config.inner_width, dtype, rngs)
         self.contract = Linear(config.inner_width, width, dtype, rngs)
         self.final_norm = layer_norm(width, config.norm_epsilon, dtype, rngs)
+        if config.relative_bias:
+            # A checkpoint has one table for all blocks. With a copy in each, a block can run and train by itself.
+            self.relative_bias = nnx.Embed(BUCKETS, config.heads, param_dtype=dtype, rngs=rngs)
 
     def __call__(
         self, states: Float[Array, "rows length width"], segments: Int[Array, "rows length"]
@@ -83,7 +102,9 @@ class EncoderBlock(nnx.Module):
         x = states.reshape(-1, self.config.width)
         by_head = (1, *segments.shape, self.config.heads, -1)
         query, key, value = (project(x).reshape(by_head) for project in (self.query, self.key, self.value))
-        attended = attend_in_rows(query * query.shape[-1] ** -0.5, key, value, AttentionMask(segments, causal=False))
+        bias = self.relative_bias(jnp.asarray(_bucket_of_each_offset())).T if self.config.relative_bias else None
+        mask = AttentionMask(segments, causal=False, bias=bias)
+        attended = attend_in_rows(query * query.shape[-1] ** -0.5, key, value, mask)
         x = self.attention_norm(x + self.output(attended.reshape(x.shape)))
         x = self.final_norm(x + self.contract(ACTIVATIONS[self.config.activation](self.expand(x))))
         return x.reshape(states.shape)

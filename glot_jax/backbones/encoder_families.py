@@ -1,9 +1,9 @@
-"""BERT, RoBERTa, XLM-RoBERTa and DistilBERT, by their `model_type`."""
+"""BERT, RoBERTa, XLM-RoBERTa, DistilBERT and MPNet, by their `model_type`."""
 
 from dataclasses import replace
 from typing import Any
 
-from glot_jax.backbones.encoder import Encoder, EncoderConfig
+from glot_jax.backbones.encoder import BUCKETS, Encoder, EncoderConfig
 from glot_jax.backbones.family import Family, require_setting
 from glot_jax.backbones.layers import ACTIVATIONS
 
@@ -12,6 +12,7 @@ def _bert(config: Any) -> EncoderConfig:
     require_setting(config, "hidden_act", ACTIVATIONS)
     require_setting(config, "position_embedding_type", ["absolute"])
     require_setting(config, "is_decoder", [False])
+    require_setting(config, "is_causal", [False])
     require_setting(config, "add_cross_attention", [False])
     return EncoderConfig(
         vocabulary=config.vocab_size,
@@ -22,7 +23,7 @@ def _bert(config: Any) -> EncoderConfig:
         activation=config.hidden_act,
         norm_epsilon=config.layer_norm_eps,
         positions=config.max_position_embeddings,
-        token_types=config.type_vocab_size,
+        token_types=getattr(config, "type_vocab_size", 0),
     )
 
 
@@ -30,7 +31,14 @@ def _roberta(config: Any) -> EncoderConfig:
     return replace(_bert(config), uncounted_token=config.pad_token_id)
 
 
+def _mpnet(config: Any) -> EncoderConfig:
+    require_setting(config, "relative_attention_num_buckets", [BUCKETS])
+    # Whatever its config calls the pad token, the architecture takes 1.
+    return replace(_bert(config), token_types=0, uncounted_token=1, relative_bias=True)
+
+
 def _distilbert(config: Any) -> EncoderConfig:
+    require_setting(config, "is_causal", [False])
     require_setting(config, "activation", ACTIVATIONS)
     return EncoderConfig(
         vocabulary=config.vocab_size,
@@ -61,6 +69,14 @@ _BERT = _EMBEDDINGS | {
     "blocks.{}.contract": "encoder.layer.{}.output.dense",
     "blocks.{}.final_norm": "encoder.layer.{}.output.LayerNorm",
 }
+_MPNET = _BERT | {
+    "blocks.{}.query": "encoder.layer.{}.attention.attn.q",
+    "blocks.{}.key": "encoder.layer.{}.attention.attn.k",
+    "blocks.{}.value": "encoder.layer.{}.attention.attn.v",
+    "blocks.{}.output": "encoder.layer.{}.attention.attn.o",
+    "blocks.{}.attention_norm": "encoder.layer.{}.attention.LayerNorm",
+    "blocks.{}.relative_bias": "encoder.relative_attention_bias",
+}
 _DISTILBERT = _EMBEDDINGS | {
     "blocks.{}.query": "transformer.layer.{}.attention.q_lin",
     "blocks.{}.key": "transformer.layer.{}.attention.k_lin",
@@ -77,4 +93,5 @@ ENCODER_FAMILIES = {
     "roberta": Family(Encoder, _roberta, _BERT, prefix="roberta."),
     "xlm-roberta": Family(Encoder, _roberta, _BERT, prefix="roberta."),
     "distilbert": Family(Encoder, _distilbert, _DISTILBERT, prefix="distilbert."),
+    "mpnet": Family(Encoder, _mpnet, _MPNET, prefix="mpnet."),
 }

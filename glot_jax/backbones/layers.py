@@ -87,5 +87,5 @@ def _product_on_a_cpu(x: Array, kernel: Array) -> Array:
     return jax.lax.optimization_barrier(_product(kernel, x, jnp.float32)).T.astype(x.dtype)
 
 
-def layer_norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, param_dtype=dtype, rngs=rngs)
+def layer_norm(width: int, epsilon: float, dtype: DTypeLike, rngs: nnx.Rngs, *, bias: bool = True) -> nnx.LayerNorm:
+    return nnx.LayerNorm(width, epsilon=epsilon, use_bias=bias, use_fast_variance=False, param_dtype=dtype, rngs=rngs)

@@ -31,10 +31,11 @@ def attend_plainly(
     bands = []
     for start in range(0, length, band):
         end = min(start + band, length)
-        visible = mask.visible(jnp.arange(start, end), jnp.arange(end))
+        places = jnp.arange(start, end), jnp.arange(end)
         band_extra = _slice_extra(extra, start, end - start)
         band_query = query[:, :, start:end]
-        sums = attention_sums(band_query, read_keys[:, :, :end], read_values[:, :, :end], visible, band_extra, cap)
+        read = read_keys[:, :, :end], read_values[:, :, :end]
+        sums = attention_sums(band_query, *read, mask.visible(*places), band_extra, cap, mask.logit_bias(*places))
         bands.append(sums.mean)
     return jnp.concatenate(bands, axis=2).astype(values.dtype)
 
@@ -75,8 +76,9 @@ def _attend_from_block(
     places = jnp.arange(size)
 
     def sums_of(number: Array, block_keys: Array, block_values: Array, extra: ExtraKey | None = None) -> Sums:
-        visible = mask.visible(own * size + places, number * size + places)
-        return attention_sums(query, block_keys, block_values, visible, extra, cap)
+        between = own * size + places, number * size + places
+        visible = mask.visible(*between)
+        return attention_sums(query, block_keys, block_values, visible, extra, cap, mask.logit_bias(*between))
 
     # Reverse mode needs a loop of fixed length, so a step that has nothing to add is skipped by a condition.
     @partial(jax.checkpoint, prevent_cse=False)
@@ -87,9 +89,10 @@ def _attend_from_block(
 
     others = (jnp.arange(count), keys, values)
     if mask.window is not None:
-        reach = min(math.ceil((mask.window - 1) / size), count)
-        first = jnp.maximum(0, own - reach)
-        others = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, reach), others)
+        reach = math.ceil((mask.window - 1) / size)
+        span = min(reach if mask.causal else 2 * reach + 1, count)
+        first = jnp.clip(own - reach, 0, count - span)
+        others = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, span), others)
     diagonal = sums_of(own, keys[own], values[own], _slice_extra(extra, own * size, size))
     sums, _ = jax.lax.scan(add, diagonal, others)
     return sums.mean

@@ -65,7 +65,8 @@ def _splash_mask(mask: AttentionMask, length: int) -> Any:
 
     shape = (length, length)
     if mask.window is not None:
-        return splash.LocalMask(shape, window_size=(mask.window - 1, 0), offset=0)
+        reach = mask.window - 1
+        return splash.LocalMask(shape, window_size=(reach, 0 if mask.causal else reach), offset=0)
     return splash.CausalMask(shape) if mask.causal else splash.FullMask(shape)
 
 

@@ -1,6 +1,6 @@
 """Fills an abstract network from safetensors files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,11 +35,12 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     transposed: bool = False
+    # From a LoRA adapter: (scale, B, A), whose product is added on reading.
+    low_rank: "tuple[float, Tensor, Tensor] | None" = None
 
 
-def locate_weights(network: nnx.Module, family: Family, files: Iterable[Path]) -> dict[ParameterPath, Tensor]:
+def locate_weights(network: nnx.Module, family: Family, tensors: Mapping[str, Tensor]) -> dict[ParameterPath, Tensor]:
     """Finds each parameter's tensor from the files' headers alone, and reports all mismatches at once."""
-    tensors = _list_tensors(files)
     located, faults = {}, []
     for path, parameter in nnx.to_flat_state(nnx.state(network)):
         names = checkpoint_names(path, family)
@@ -71,11 +72,11 @@ def fill_weights(network: nnx.Module, located: dict[ParameterPath, Tensor], mesh
     for path, parameter in nnx.to_flat_state(state):
         tensor = located[path]
         if mesh is None:
-            value = jnp.asarray(_read(tensor, parameter.dtype, (slice(None),)))
+            value = jnp.asarray(read_tensor(tensor, parameter.dtype))
         else:
             axes = weight_axes(path, parameter.shape, mesh.shape["model"])
             sharding = NamedSharding(mesh, PartitionSpec(*(axes[::-1] if tensor.transposed else axes)))
-            value = jax.make_array_from_callback(tensor.shape, sharding, partial(_read, tensor, parameter.dtype))
+            value = jax.make_array_from_callback(tensor.shape, sharding, partial(read_tensor, tensor, parameter.dtype))
         filled.append((path, parameter.replace((value.T if tensor.transposed else value).block_until_ready())))
     return nnx.merge(structure, nnx.from_flat_state(filled))
 
@@ -88,12 +89,17 @@ def weight_axes(path: ParameterPath, shape: tuple[int, ...], shards: int) -> lis
     return ["model" if axis == chosen else None for axis in range(len(shape))]
 
 
-def _read(tensor: Tensor, dtype: DTypeLike, part: Any) -> np.ndarray:
+def read_tensor(tensor: Tensor, dtype: DTypeLike = np.float32, part: Any = (slice(None),)) -> np.ndarray:
     with safe_open(tensor.file, framework="numpy") as file:
-        return np.asarray(file.get_slice(tensor.name)[part], dtype)
+        values = file.get_slice(tensor.name)[part]
+    if tensor.low_rank is not None:
+        scale, b, a = tensor.low_rank
+        term = scale * read_tensor(b) @ read_tensor(a)
+        values = np.asarray(values, np.float32) + (term.T if tensor.transposed else term)[part]
+    return np.asarray(values, dtype)
 
 
-def _list_tensors(files: Iterable[Path]) -> dict[str, Tensor]:
+def list_tensors(files: Iterable[Path]) -> dict[str, Tensor]:
     tensors = {}
     for path in files:
         try:

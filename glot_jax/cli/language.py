@@ -31,6 +31,9 @@ def generate(
     temperature: Annotated[float | None, Option(help="Sample at this temperature; the default is greedy.")] = None,
     top_k: Annotated[int | None, Option(help="Sample among this many likeliest tokens.")] = None,
     top_p: Annotated[float | None, Option(help="Sample among the likeliest tokens that hold this share.")] = None,
+    repetition_penalty: Annotated[float | None, Option(help="Above 1, make repeated tokens less likely.")] = None,
+    chat: Annotated[bool, Option("--chat", help="Send the prompt as a user's message, by the chat template.")] = False,
+    system: Annotated[str | None, Option(help="A system message to come first; it implies --chat.")] = None,
     stop: Annotated[list[str] | None, Option(help="End before this string. May be repeated.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same sample.")] = 0,
     revision: Revision = None,
@@ -39,8 +42,16 @@ def generate(
 ) -> None:
     """Print a prompt's continuation."""
     language_model = _open(model, revision, dtype, plugin, offset)
+    messages = [] if system is None else [{"role": "system", "content": system}]
     text = language_model.generate(
-        prompt, max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, stop=stop or (), seed=seed
+        [*messages, {"role": "user", "content": prompt}] if chat or messages else prompt,
+        max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        repetition_penalty=repetition_penalty,
+        stop=stop or (),
+        seed=seed,
     )
     if as_json:
         show_result({"prompt": prompt, "text": text}, as_json)

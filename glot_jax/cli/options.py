@@ -36,6 +36,7 @@ BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
 Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
 Dtype = Annotated[str, option("Backbone", "float32 or bfloat16.")]
 MaxLength = Annotated[int | None, option("Backbone", "Cut texts to this many tokens; by default 512.")]
+Prompt = Annotated[str | None, option("Backbone", "Put this before each text; or around it, where it holds {text}.")]
 
 Objective = Annotated[
     str | None,

@@ -36,3 +36,12 @@ def load_model(folder: str, backbone: str | None) -> Any:
     from glot_jax import load
 
     return load(folder, backbone=backbone)
+
+
+def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
+    prepare_process()
+    from glot_jax import SentenceEncoder
+    from glot_jax.backbones.folders import is_checkpoint
+
+    is_saved = backbone is not None or not is_checkpoint(name)
+    return load_model(name, backbone) if is_saved else SentenceEncoder.from_pretrained(name)

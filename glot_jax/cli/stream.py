@@ -8,11 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from glot_jax.cli import options
 from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import load_model
+from glot_jax.cli.runtime import load_model, load_model_or_checkpoint
 from glot_jax.errors import GlotError
 
 if TYPE_CHECKING:
@@ -65,9 +65,13 @@ def predict(
 
 
 def embed(
-    folder: options.SavedModel,
+    folder: Annotated[
+        str, Argument(metavar="DIR", help="A saved model or a sentence-transformers checkpoint: a folder or hub name.")
+    ],
     file: options.DataFile,
     out: Annotated[Path, Option(help="The .npy file to write.")],
+    prompt: options.Prompt = None,
+    prompt_name: Annotated[str | None, Option(help="One of the checkpoint's own prompts, such as query.")] = None,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
     text_column: options.TextColumn = None,
@@ -84,12 +88,16 @@ def embed(
 
     _check_out(out, (".npy",))
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
-    model = load_model(folder, backbone).set_params(progress=False)
+    model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
+    prompting = options.given(prompt=prompt, prompt_name=prompt_name)
+    if prompting and not hasattr(model, "prompts"):
+        raise GlotError(f"{folder} keeps the prompt that it was trained with; only a sentence encoder takes another")
+    encode = partial(model.encode, **prompting)
     pairs = model.pipeline_.task.encodes_pairs
-    shape = (_count_rows(chunks, pairs), model.encode([]).shape[1])
+    shape = (_count_rows(chunks, pairs), encode([]).shape[1])
     with replacing(out) as draft, draft.open("wb") as stream:
         write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
-        for _, vectors in _through(model.encode, chunks, pairs, shape[0]):
+        for _, vectors in _through(encode, chunks, pairs, shape[0]):
             stream.write(vectors.astype("<f4").tobytes())
     show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
 

@@ -40,6 +40,7 @@ def train(
     revision: options.Revision = None,
     dtype: options.Dtype = "float32",
     max_length: options.MaxLength = None,
+    prompt: options.Prompt = None,
     pooler: Annotated[str, option("Pooler", _POOLERS)] = "glot",
     layer: Annotated[
         int | None, option("Pooler", "The layer to read; by default the last. 0 is the embeddings.")
@@ -90,7 +91,9 @@ def train(
     own |= {} if adapt is None else {"adapt": as_adaptation(adapt)}
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
     kind: Any = ESTIMATORS[rows.kind.estimator]
-    estimator = kind(backbone, config, training=training, max_length=max_length, random_state=seed, **own)
+    estimator = kind(
+        backbone, config, training=training, max_length=max_length, prompt=prompt, random_state=seed, **own
+    )
     checkpoints = cache_root() / "checkpoints" / hashlib.sha256(bytes(out)).hexdigest()[:16]
     estimator.fit(*rows.train, validation=rows.validation, checkpoints=checkpoints).save(out)
     result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, pooler, rows.reported)}

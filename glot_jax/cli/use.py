@@ -1,7 +1,6 @@
 """The commands that take a saved model and no stream of rows: `glot evaluate`, `explain`, `export` and `push`."""
 
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,10 +44,8 @@ def evaluate(
         model = load_model(folder, backbone)
         if not hasattr(model, "evaluate_retrieval"):
             raise GlotError(f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is not one")
-        from glot_jax.tasks.retrieval import search
-
         collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split)
-        metrics = search(collection, partial(model.encode, normalise=True))
+        metrics = model.search(collection)
         show_result({"split": split, "metrics": metrics}, as_json)
         return
     columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)

@@ -45,11 +45,12 @@ def dataset_sheet(dataset: Any, name: str = "the data set") -> Sheet:
     return Sheet(name, records, tuple(dataset.column_names or ()), "row")
 
 
-def hub_sheet(name: str, config: str | None, split: str) -> Sheet:
+def hub_sheet(name: str, config: str | None, split: str, **options: Any) -> Sheet:
+    """`options` are those of `datasets.load_dataset`."""
     import datasets
 
     try:
-        dataset = datasets.load_dataset(name, config, split=split)
+        dataset = datasets.load_dataset(name, config, split=split, **options)
     except Exception as error:  # Each stage of a download has errors of its own.
         raise GlotError(f"cannot load the {split} split of the data set {name}: {error}") from error
     return dataset_sheet(dataset, f"{name} ({split})")

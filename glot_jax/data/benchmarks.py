@@ -41,7 +41,10 @@ class Benchmark(NamedTuple):
             return Sheet(self.name, partial(_generated, split), unit="row")
         if data_dir is not None:
             return open_sheet(self.file(split, data_dir), self.columns)
-        return hub_sheet(self.hub, self.config, _HUB_SPLITS.get((self.name, split), split))
+        options: dict[str, Any] = {"revision": _REVISIONS[self.name]} if self.name in _REVISIONS else {}
+        if self.name == "books":  # `datasets` prepares every split, and PG-19's training text is 11 GB.
+            options = {"data_files": {split: f"data/{split}-*"}, "verification_mode": "no_checks"}
+        return hub_sheet(self.hub, self.config, _HUB_SPLITS.get((self.name, split), split), **options)
 
     def file(self, split: str, data_dir: str | os.PathLike[str]) -> Path:
         return Path(data_dir).expanduser() / self.name / f"{split}.jsonl"
@@ -81,6 +84,14 @@ def _contrastive(name: str, hub: str, config: str, anchor: str) -> Benchmark:
 
 
 _HUB_SPLITS = {("mnli", "validation"): "validation_matched", ("storycloze", "test"): "eval"}
+# As the mteb package pins its tasks' first versions. Later commits of some repositories hold a cleaned second version.
+_REVISIONS = {
+    "banking77": "0fd18e25b25c072e09e0d92ab615fda904d66300",
+    "emotion": "4f58c6b202a23cf9a4da393831edf4f9183cad37",
+    "mtop_domain": "a76d16fae880597b9c73047b50159220a441cb54",
+    "mtop_intent": "2992d820f31312593c49a4890430aadadb0f0039",
+    "poem_sentiment": "84af4753ebb04ca836fb54ce89a339839b03b748",
+}
 BENCHMARKS = {
     benchmark.name: benchmark
     for benchmark in (
@@ -102,7 +113,7 @@ BENCHMARKS = {
         Benchmark("emotion", "mteb/emotion"),
         Benchmark("mtop_domain", "mteb/MTOPDomainClassification", "en"),
         Benchmark("mtop_intent", "mteb/MTOPIntentClassification", "en"),
-        Benchmark("poem_sentiment", "mteb/poem_sentiment", columns=Columns(label="label")),
+        Benchmark("poem_sentiment", "mteb/PoemSentimentClassification", columns=Columns(label="label")),
         *map(_zero_shot, ("sts12", "sts13", "sts14", "sts15", "sts16", "biosses", "sickr")),
         _language("lambada", "EleutherAI/lambada_openai", "en", "accuracy"),
         _language("books", "emozilla/pg19", None, "perplexity"),

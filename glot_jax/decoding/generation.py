@@ -36,6 +36,8 @@ class _State(NamedTuple):
     places: Int[Array, " rows"]
     # How many more tokens each row may have; 0 once it has ended.
     remaining: Int[Array, " rows"]
+    # The tokens that each row has had; kept only for a repetition penalty.
+    seen: Bool[Array, "rows vocabulary"] | None
 
 
 def generate(
@@ -48,8 +50,12 @@ def generate(
     ids, places, remaining, numbers = np.array(
         [(row.prompt[-1], len(row.prompt) - 1, row.max_new_tokens, row.number) for row in batch], np.int32
     ).T
-    state = _State(prefill(model, [row.prompt[:-1] for row in batch], capacity), ids, places, remaining)
-    is_end = np.isin(np.arange(model.decoder.config.vocabulary), end_tokens)
+    vocabulary = np.arange(model.decoder.config.vocabulary)
+    is_end = np.isin(vocabulary, end_tokens)
+    seen = None
+    if sampler.repetition_penalty is not None:
+        seen = jnp.asarray(np.stack([np.isin(vocabulary, row.prompt) for row in batch]))
+    state = _State(prefill(model, [row.prompt[:-1] for row in batch], capacity), ids, places, remaining, seen)
     generated: list[list[int]] = [[] for _ in batch]
     while np.any(state.remaining):
         state, new = _run_steps(model, state, sampler, jax.random.key(seed), numbers, is_end)
@@ -78,11 +84,14 @@ def _run_steps(
         return (loop[0] < _STEPS_PER_CALL) & jnp.any(loop[1].remaining)
 
     def take_step(loop: tuple[Array, _State, Array]) -> tuple[Array, _State, Array]:
-        step, (cache, ids, places, remaining), new = loop
+        step, (cache, ids, places, remaining, seen), new = loop
         logits, cache = read_token(model, cache, ids, places)
+        if seen is not None:
+            seen = seen.at[jnp.arange(len(ids)), ids].set(True)
+            logits = sampler.penalised(logits, seen)
         ids = jax.vmap(choose)(logits, numbers, places).astype(ids.dtype)
         kept = (remaining > 0) & ~is_end[ids]
-        state = _State(cache, ids, places + kept, jnp.where(kept, remaining - 1, 0))
+        state = _State(cache, ids, places + kept, jnp.where(kept, remaining - 1, 0), seen)
         return step + 1, state, new.at[:, step].set(jnp.where(kept, ids, -1))
 
     none_yet = jnp.full((len(numbers), _STEPS_PER_CALL), -1, jnp.int32)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.errors import GlotError, check_integer, check_number
 
@@ -21,9 +21,12 @@ class Sampler:
     temperature: Float[ArrayLike, ""] | None
     top_p: Float[ArrayLike, ""] | None
     top_k: int | None = field(metadata={"static": True})
+    repetition_penalty: Float[ArrayLike, ""] | None = None
 
     @classmethod
-    def checked(cls, temperature: float | None, top_k: int | None, top_p: float | None) -> "Sampler":
+    def checked(
+        cls, temperature: float | None, top_k: int | None, top_p: float | None, repetition_penalty: float | None = None
+    ) -> "Sampler":
         """Asking for `top_k` or `top_p` means sampling, at temperature 1 unless another is given."""
         if top_k is not None:
             check_integer("top_k", top_k, 1)
@@ -31,12 +34,23 @@ class Sampler:
             check_number("top_p", top_p, 0, 1)
             if top_p == 0:
                 raise GlotError("top_p must be above 0")
+        if repetition_penalty is not None:
+            check_number("repetition_penalty", repetition_penalty, 1e-6)
+        penalty = None if repetition_penalty in (None, 1) else float(repetition_penalty)
         if temperature is None:
             temperature = 0 if top_k is None and top_p is None else 1
         check_number("temperature", temperature, 0)
         if jnp.float32(temperature) == 0:
-            return cls(None, None, None)
-        return cls(float(temperature), None if top_p in (None, 1) else float(top_p), top_k and int(top_k))
+            return cls(None, None, None, penalty)
+        return cls(float(temperature), None if top_p in (None, 1) else float(top_p), top_k and int(top_k), penalty)
+
+    def penalised(
+        self, logits: Float[Array, "rows vocabulary"], seen: Bool[Array, "rows vocabulary"]
+    ) -> Float[Array, "rows vocabulary"]:
+        """The repetition penalty of Keskar et al. (arXiv 1909.05858), as transformers applies it to either sign."""
+        assert self.repetition_penalty is not None
+        lowered = jnp.where(logits < 0, logits * self.repetition_penalty, logits / self.repetition_penalty)
+        return jnp.where(seen, lowered, logits)
 
     def __call__(self, logits: Float[Array, " vocabulary"], key: Array) -> Int[Array, ""]:
         """In transformers' order: the temperature, then top-k, then top-p."""

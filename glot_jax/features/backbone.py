@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Shaped
 
@@ -18,20 +19,31 @@ from glot_jax.backbones.decoder import OutputHead
 from glot_jax.backbones.decoder_block import DecoderConfig
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
-from glot_jax.backbones.family import Family, require_setting
+from glot_jax.backbones.family import Family
 from glot_jax.backbones.layers import lowered_precision
 from glot_jax.backbones.network import Network, NetworkConfig, TokenRows
-from glot_jax.backbones.weights import ParameterPath, Tensor, fill_weights, locate_weights, weight_bytes
+from glot_jax.backbones.recipe import Recipe, read_recipe
+from glot_jax.backbones.weights import Tensor, checkpoint_names, fill_weights, locate_weights, weight_bytes
 from glot_jax.data.texts import Text, as_texts, as_texts_or_pairs
 from glot_jax.devices.hosts import join_hosts
 from glot_jax.devices.meshes import backbone_mesh
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.features.calls import Shape, one_call
+from glot_jax.features.calls import checked_shape, one_call
 from glot_jax.features.extraction import extract
-from glot_jax.features.tokenizing import TokenIds, Tokenized, checked_ids, tokenize_texts, warn_of_cut_texts
+from glot_jax.features.tokenizing import (
+    TokenIds,
+    Tokenized,
+    checked_ids,
+    lower_casing,
+    start_tokens,
+    tokenize_texts,
+    warn_of_cut_texts,
+)
 
 _FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")
+# Any family's config may hold these, and each would change the result.
+_REFUSED_SETTINGS = ("quantization_config", "per_layer_config", "transformers_weights")
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +52,7 @@ class Backbone:
 
     Attributes:
         dtype: "float32" or "bfloat16".
-        digest: A hash of the weights, the config and the tokenizer.
+        digest: A hash of the weights, the config, the tokenizer and any adapter.
         tokenizer: The checkpoint's own, from transformers.
     """
 
@@ -51,13 +63,16 @@ class Backbone:
     config: NetworkConfig = field(compare=False)
     _family: Family = field(compare=False)
     abstract_network: nnx.Module = field(compare=False)
-    _tensors: dict[ParameterPath, Tensor] = field(compare=False)
+    _tensors: dict[str, Tensor] = field(compare=False)
 
     @classmethod
     def from_pretrained(
         cls, name: str | os.PathLike[str], *, revision: str | None = None, dtype: DTypeLike = "float32"
     ) -> "Backbone":
-        """Opens a model by its hub name or folder, to compute in `dtype`: float32 or bfloat16."""
+        """Opens a model by its hub name or folder, to compute in `dtype`: float32 or bfloat16.
+
+        A LoRA adapter that PEFT saved, beside its base or alone, is merged into the weights.
+        """
         dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
         check_choice("dtype", dtype, _DTYPES)
         join_hosts()
@@ -68,25 +83,28 @@ class Backbone:
 
     @classmethod
     def _open(cls, checkpoint: Checkpoint, dtype: str) -> "Backbone":
-        settings = checkpoint.read_json("config.json")
+        settings = checkpoint.settings
         check_choice("model_type", settings.get("model_type"), _FAMILIES)
+        for name in filter(settings.get, _REFUSED_SETTINGS):
+            raise GlotError(f"unsupported setting {name}={settings[name]!r:.200} in config.json")
         hub_config, tokenizer = checkpoint.open_config_and_tokenizer()
-        require_setting(hub_config, "quantization_config", [])
         family = _FAMILIES[settings["model_type"]]
         config = family.translate(hub_config)
         network = nnx.eval_shape(lambda: family.network(config, jnp.dtype(dtype), nnx.Rngs(0)))
-        tensors = locate_weights(network, family, checkpoint.weight_files)
-        return cls(checkpoint, dtype, checkpoint.digest, tokenizer, config, family, network, tensors)
+        digest = checkpoint.digest
+        tensors = checkpoint.tensors(family.prefix)
+        locate_weights(network, family, tensors)
+        return cls(checkpoint, dtype, digest, tokenizer, config, family, network, tensors)
 
     @property
     def name(self) -> str:
         """The hub name, or the folder's absolute path."""
-        return self.checkpoint.name
+        return self.checkpoint.named.name
 
     @property
     def revision(self) -> str | None:
         """The hub commit in use; None for a folder."""
-        return self.checkpoint.revision
+        return self.checkpoint.named.revision
 
     @property
     def width(self) -> int:
@@ -124,13 +142,8 @@ class Backbone:
             max_length: Longer texts are cut to this many tokens, with a warning; by default the backbone's limit.
             shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
         """
-        if shape is not None:
-            if not isinstance(shape, tuple | list) or len(shape) != 2:
-                raise GlotError(f"shape must be (rows, length); got {shape!r:.60}")
-            check_integer("the shape's rows", shape[0], 1)
-            check_integer("the shape's length", shape[1], 1)
         sequences, second_lengths, _ = self._tokenize_and_warn(as_texts_or_pairs(texts), max_length)
-        return one_call(sequences, second_lengths, None if shape is None else Shape(*shape))
+        return one_call(sequences, second_lengths, checked_shape(shape))
 
     def hidden_states(
         self, texts: Iterable[str], *, max_length: int | None = None
@@ -144,12 +157,44 @@ class Backbone:
 
     # The members below serve the rest of the library, and may change.
 
+    @property
+    def pin(self) -> dict[str, Any]:
+        """What a saved or pickled model keeps of its backbone."""
+        return {"name": self.name, "revision": self.revision, "dtype": self.dtype, "digest": self.digest}
+
+    @classmethod
+    def from_pin(cls, pin: dict[str, Any], given: "BackboneLike | None" = None) -> "Backbone":
+        """The backbone that a head was trained on, or a copy of it elsewhere; any other would give wrong answers."""
+        if given is not None:
+            backbone = given if isinstance(given, Backbone) else cls.from_pretrained(given, dtype=pin["dtype"])
+        else:
+            try:
+                backbone = cls.from_pretrained(pin["name"], revision=pin["revision"], dtype=pin["dtype"])
+            except GlotError as error:
+                advice = "if the backbone has moved, say where to with backbone= in gj.load, or with --model"
+                raise GlotError(f"{error}; {advice}") from error
+        if backbone.digest == pin["digest"]:
+            return backbone
+        first_reading = replace(backbone.checkpoint, adapter=None, as_first_release=True)
+        if backbone.checkpoint.base.name == backbone.name and first_reading.digest == pin["digest"]:
+            return cls._open(first_reading, backbone.dtype)
+        raise GlotError(
+            f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on"
+        )
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        try:
+            return read_recipe(self.checkpoint, self.tokenizer, self.max_length, self.config.causal)
+        except GlotError as error:
+            raise GlotError(f"cannot follow the sentence-transformers recipe of {self.name}: {error}") from error
+
     @cached_property
     def frozen_network(self) -> Any:
         """The one module that the library runs. It is never handed to users."""
         mesh = backbone_mesh(weight_bytes(self.abstract_network))
         with jax.core.eval_context():  # Its first use may be under a user's `jit`.
-            return fill_weights(self.abstract_network, self._tensors, mesh)
+            return self._filled(self.abstract_network, mesh)
 
     @property
     def is_loaded(self) -> bool:
@@ -159,14 +204,17 @@ class Backbone:
     def output_head(self) -> OutputHead:
         config = cast(DecoderConfig, self.config)
         head = nnx.eval_shape(lambda: OutputHead(config, jnp.dtype(self.dtype), nnx.Rngs(0)))
-        if config.tied_head:
-            head.head = self.frozen_network.embeddings.tokens
-            return head
-        try:
-            located = locate_weights(head, self._family, self.checkpoint.weight_files)
-        except GlotError as error:
-            raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
-        return fill_weights(head, located, self.frozen_network.mesh)
+        tokens = self.frozen_network.embeddings.tokens
+        # As in transformers, a head in the file counts for more than the config's word that it is tied.
+        is_saved = any(name in self._tensors for name in checkpoint_names(("head", "embedding"), self._family))
+        if is_saved or not config.tied_head:
+            try:
+                head = self._filled(head, self.frozen_network.mesh)
+            except GlotError as error:
+                raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
+        if config.tied_head and (not is_saved or jnp.array_equal(head.head.embedding[...], tokens.embedding[...])):
+            head.head = tokens
+        return head
 
     @property
     def numerics(self) -> str:
@@ -179,13 +227,31 @@ class Backbone:
         check_integer("max_length", max_length, self.tokenizer.num_special_tokens_to_add() + 1, self.max_length)
         return int(max_length)
 
-    def token_sequences(self, texts: Sequence[Text], limit: int) -> Tokenized:
-        return tokenize_texts(self.tokenizer, self.config, texts, limit)
+    def token_sequences(
+        self, texts: Sequence[Text], limit: int, prompt: str = "", lower_case: bool = False
+    ) -> Tokenized:
+        tokenizer = self._lower_casing_tokenizer if lower_case else self.tokenizer
+        return tokenize_texts(tokenizer, self.config, texts, limit, prompt)
 
     def token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
         """All of a text's token ids, however many."""
         ids = self.tokenizer(text, add_special_tokens=special_tokens, verbose=False)["input_ids"]
         return checked_ids(self.tokenizer, self.config, ids)
+
+    @cached_property
+    def start_tokens(self) -> TokenIds:
+        """Those that the tokenizer puts before a text."""
+        return start_tokens(self.tokenizer)
+
+    @cached_property
+    def _lower_casing_tokenizer(self) -> Any:
+        return lower_casing(self.tokenizer)
+
+    def _filled(self, abstract: nnx.Module, mesh: Mesh | None) -> Any:
+        self.checkpoint.check_unchanged()
+        module = fill_weights(abstract, locate_weights(abstract, self._family, self._tensors), mesh)
+        self.checkpoint.check_unchanged()
+        return module
 
     def _tokenize_and_warn(self, texts: Sequence[Text], max_length: int | None) -> Tokenized:
         limit = self.length_limit(max_length)
@@ -200,8 +266,8 @@ class Backbone:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # scikit-learn's worker processes get the location, not gigabytes of weights.
-        return Backbone._open, (self.checkpoint, self.dtype)
+        # A pickle holds the pin, and not gigabytes of weights or a path into this machine's hub cache.
+        return Backbone.from_pin, (self.pin,)
 
     def __repr__(self) -> str:
         return f"Backbone({self.name!r}, revision={self.revision!r}, dtype={self.dtype!r})"

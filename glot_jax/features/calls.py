@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from glot_jax.backbones.network import TokenRows
 from glot_jax.devices.meshes import copies, divide_rows
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.packing import SHORTEST_ROW, Row, place, round_up, row_cost, segment_ids
 from glot_jax.features.tokenizing import TokenIds
 from glot_jax.graphs.tokens import DENSE_LIMIT
@@ -41,6 +41,16 @@ class Call(NamedTuple):
     rows: TokenRows
     # Where each sequence lies once the rows are laid end to end, in the order of their slots.
     places: dict[int, slice]
+
+
+def checked_shape(shape: tuple[int, int] | None) -> Shape | None:
+    if shape is None:
+        return None
+    if not isinstance(shape, tuple | list) or len(shape) != 2:
+        raise GlotError(f"shape must be (rows, length); got {shape!r:.60}")
+    check_integer("the shape's rows", shape[0], 1)
+    check_integer("the shape's length", shape[1], 1)
+    return Shape(*shape)
 
 
 def tokens_per_call() -> int:

@@ -18,7 +18,7 @@ from glot_jax.features.calls import tokens_per_call
 from glot_jax.features.extraction import extract
 from glot_jax.features.inventory import check_room
 from glot_jax.features.store import KEY, MEANS, StateStore, StoreLabel
-from glot_jax.features.tokenizing import TokenIds, warn_of_cut_texts
+from glot_jax.features.tokenizing import TokenIds, Tokenized, warn_of_cut_texts
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
@@ -37,6 +37,11 @@ class Reader:
     max_length: int
     # Whether to take the mean of every layer as well.
     means: bool = False
+    prompt: str = ""
+    lower_case: bool = False
+
+    def tokenize(self, texts: Sequence[Text]) -> Tokenized:
+        return self.backbone.token_sequences(texts, self.max_length, self.prompt, self.lower_case)
 
     @property
     def is_live(self) -> bool:
@@ -51,7 +56,7 @@ class Reader:
 class Corpus:
     """Texts by their token ids, which is all that their states depend on besides the weights, dtype and layer.
 
-    Texts with the same ids, whatever the tokenizer or length limit that made them so, share one entry.
+    Texts with the same ids, whatever the tokenizer, prompt or length limit that made them so, share one entry.
 
     Attributes:
         entries: Each text's entry.
@@ -70,7 +75,7 @@ class Corpus:
         ids = [np.zeros(0, np.int32)]
         for first in range(0, len(texts), _TEXTS_PER_TOKENIZER_CALL):
             span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
-            tokenized = reader.backbone.token_sequences(texts[span], reader.max_length)
+            tokenized = reader.tokenize(texts[span])
             keys[span] = list(map(_key, tokenized.sequences, tokenized.second_lengths))
             lengths[span] = list(map(len, tokenized.sequences))
             second_lengths[span] = tokenized.second_lengths

@@ -2,16 +2,20 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
+from tokenizers import normalizers
 
 from glot_jax.backbones.network import NetworkConfig
-from glot_jax.data.texts import Text
+from glot_jax.data.texts import Text, checked_text
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 
 TokenIds = Int[np.ndarray, " tokens"]
+# In a prompt.
+TEXT_PLACE = "{text}"
 
 
 class Tokenized(NamedTuple):
@@ -34,29 +38,73 @@ def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
         warnings.warn(CutTexts(cut, total, limit), stacklevel=3)
 
 
-def tokenize_texts(tokenizer: Any, config: NetworkConfig, texts: Sequence[Text], limit: int) -> Tokenized:
-    """At most `limit` tokens of each text. A pair becomes one sequence, and its longer text is cut first."""
+def tokenize_texts(
+    tokenizer: Any, config: NetworkConfig, texts: Sequence[Text], limit: int, prompt: str = ""
+) -> Tokenized:
+    """At most `limit` tokens of each text. A pair becomes one sequence, and its longer text is cut first.
+
+    The `prompt` goes before each; or, where it has a place for the text, around it. Its end is never cut.
+    """
     if not texts:
         return Tokenized([], [], 0)
-    if not isinstance(texts[0], str):
+    are_pairs = not isinstance(texts[0], str)
+    if are_pairs:
         check_integer("max_length, for pairs,", limit, tokenizer.num_special_tokens_to_add(pair=True) + 2)
         if config.causal:  # Most decoders' tokenizers put nothing between the two.
             texts = [(pair[0], f"\n{pair[1]}") for pair in texts]
-
-    def encode(chosen: Sequence[Text], most: int) -> list[tuple[list[int], list[int]]]:
-        found = tokenizer(
-            list(chosen), truncation=True, max_length=most, return_token_type_ids=True, return_attention_mask=False
-        )
-        return list(zip(found["input_ids"], found["token_type_ids"], strict=True))
+    before, _, after = prompt.partition(TEXT_PLACE)
+    if prompt and len(tokenizer(before + after, verbose=False)["input_ids"]) + are_pairs >= limit:
+        raise GlotError(f"the prompt leaves no room for a text within {limit} tokens; shorten it, or raise max_length")
 
     # One token more than the limit tells a text that was cut from one that just fits.
-    encodings = encode(texts, limit + 1)
+    whole = [_between(before, text, after) for text in texts]
+    found = tokenizer(
+        whole, truncation=True, max_length=limit + 1, return_token_type_ids=True, return_attention_mask=False
+    )
+    encodings = list(zip(found["input_ids"], found["token_type_ids"], strict=True))
     over_long = [index for index, (ids, _) in enumerate(encodings) if len(ids) > limit]
     for index in over_long:
-        (encodings[index],) = encode([texts[index]], limit)
+        encodings[index] = _cut(tokenizer, _between(before, texts[index], ""), after, limit)
     sequences = [checked_ids(tokenizer, config, ids) for ids, _ in encodings]
     second_lengths = [sum(types) for _, types in encodings]
     return Tokenized(sequences, second_lengths, len(over_long))
+
+
+def checked_prompt(prompt: str | None) -> str:
+    if prompt is None:
+        return ""
+    if checked_text(prompt, "prompt").count(TEXT_PLACE) > 1:
+        raise GlotError(f"the prompt may hold {TEXT_PLACE} once at most; got {prompt!r:.60}")
+    return prompt
+
+
+def start_tokens(tokenizer: Any) -> TokenIds:
+    found = tokenizer("0 a", return_special_tokens_mask=True)
+    return np.array(found["input_ids"][: np.argmin(found["special_tokens_mask"])], np.int32)
+
+
+def lower_casing(tokenizer: Any) -> Any:
+    """A copy. `str.lower` would also change special tokens that a text spells out."""
+    copy = deepcopy(tokenizer)
+    own = copy.backend_tokenizer.normalizer
+    copy.backend_tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *([] if own is None else [own])])
+    return copy
+
+
+def _between(before: str, text: Text, after: str) -> Text:
+    return before + text + after if isinstance(text, str) else (before + text[0], text[1] + after)
+
+
+def _cut(tokenizer: Any, text: Text, ending: str, limit: int) -> tuple[list[int], list[int]]:
+    """The ids and types of as much of the text as leaves room for the ending."""
+    ending_ids = tokenizer(ending, add_special_tokens=False)["input_ids"]
+    room = limit - len(ending_ids)
+    found = tokenizer(
+        [text], truncation=True, max_length=room, return_token_type_ids=True, return_special_tokens_mask=True
+    )
+    (ids,), (types,), (is_added,) = found["input_ids"], found["token_type_ids"], found["special_tokens_mask"]
+    end = len(ids) - int(np.argmin(is_added[::-1]))
+    return [*ids[:end], *ending_ids, *ids[end:]], types + types[-1:] * len(ending_ids)
 
 
 def checked_ids(tokenizer: Any, config: NetworkConfig, ids: list[int]) -> TokenIds:

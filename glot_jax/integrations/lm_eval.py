@@ -17,13 +17,15 @@ from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.features.backbone import Backbone
-from glot_jax.language.prompts import start_token
+from glot_jax.language.chat import Messages, Prompt, chat_text
+from glot_jax.language.generation_config import warn_of_unfollowed_settings
+from glot_jax.language.prompts import open_ids, start_token
 from glot_jax.language.runner import DecoderRunner
 
 __all__ = ["HarnessModel"]
 
-_GENERATION_SETTINGS = ("until", "max_gen_toks", "do_sample", "temperature", "top_k", "top_p")
-_NEUTRAL_SETTINGS = [("num_beams", 1), ("repetition_penalty", 1), ("num_return_sequences", 1), ("min_p", 0)]
+_GENERATION_SETTINGS = ("until", "max_gen_toks", "do_sample", "temperature", "top_k", "top_p", "repetition_penalty")
+_NEUTRAL_SETTINGS = [("num_beams", 1), ("num_return_sequences", 1), ("min_p", 0)]
 
 
 @register_model("glot")
@@ -65,6 +67,7 @@ class HarnessModel(TemplateLM):
         if not isinstance(pretrained, Backbone):
             pretrained = Backbone.from_pretrained(pretrained, revision=revision, dtype=dtype)
         self._runner = DecoderRunner(pretrained, plugin)
+        self.tokenizer = pretrained.tokenizer
         self._seed = seed
         self.max_length = self._runner.window_length(max_length)
         self._batch_size = 8 if str(batch_size).startswith("auto") else int(batch_size)
@@ -81,11 +84,20 @@ class HarnessModel(TemplateLM):
         return start_token(self._runner.backbone)
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
-        """Tokenizes a text. By default special tokens are added unless it begins with the start token already."""
+        """Tokenizes a text. By default it gets the tokenizer's start token, unless it has one, and no end token."""
         backbone = self._runner.backbone
         if add_special_tokens is None:
-            add_special_tokens = not string.startswith(backbone.tokenizer.decode(self.prefix_token_id))
+            return open_ids(backbone, Prompt(string)).tolist()
         return backbone.token_ids(string, special_tokens=add_special_tokens).tolist()
+
+    @property
+    def tokenizer_name(self) -> str:
+        """Tells apart the harness's caches of requests that went through a chat template."""
+        return self._runner.backbone.name.replace("/", "__")
+
+    def apply_chat_template(self, chat_history: Messages, add_generation_prompt: bool = True) -> str:
+        """Serves the harness's `--apply_chat_template`."""
+        return chat_text(self._runner.backbone, chat_history, starts_answer=add_generation_prompt)
 
     def _loglikelihood_tokens(
         self, requests: Sequence[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False
@@ -134,7 +146,9 @@ class HarnessModel(TemplateLM):
         new_tokens = settings["max_gen_toks"]
         check_integer("max_gen_toks, within max_length,", new_tokens, 0, self.max_length - 1)
         temperature = settings.get("temperature", 1.0) if settings["do_sample"] else 0
-        sampler = Sampler.checked(temperature, settings.get("top_k") or None, settings.get("top_p"))
+        top_k = settings.get("top_k") or None
+        sampler = Sampler.checked(temperature, top_k, settings.get("top_p"), settings.get("repetition_penalty"))
+        warn_of_unfollowed_settings(self._runner.backbone, {*settings, "temperature"}, samples=settings["do_sample"])
         stops = list(filter(None, handle_stop_sequences(settings["until"], eos=None)))
         sequences = [self.tok_encode(context) or [self.prefix_token_id] for context in contexts]
         self._warn_of_cuts([len(ids) + new_tokens for ids in sequences])

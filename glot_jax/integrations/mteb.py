@@ -3,21 +3,30 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import torch
 from jaxtyping import Float
 from mteb.models.abs_encoder import AbsEncoder
 from mteb.models.model_meta import ModelMeta, ScoringFunction
+from mteb.types import PromptType
 
 from glot_jax.errors import GlotError
-from glot_jax.models.pipeline import Pipeline
 from glot_jax.models.saving import describe_pipeline, named_arrays
 from glot_jax.models.sentence_encoder import SentenceEncoder
 
 __all__ = ["MtebEncoder"]
+
+_SCORING = {
+    "cosine": ScoringFunction.COSINE,
+    "dot": ScoringFunction.DOT_PRODUCT,
+    "euclidean": ScoringFunction.EUCLIDEAN,
+    "manhattan": ScoringFunction.MANHATTAN,
+}
 
 
 class MtebEncoder(AbsEncoder):
@@ -29,23 +38,39 @@ class MtebEncoder(AbsEncoder):
     def __init__(self, encoder: SentenceEncoder) -> None:
         if not isinstance(encoder, SentenceEncoder):
             raise GlotError(f"MTEB needs a SentenceEncoder; got {encoder!r:.60}")
-        self._pipeline = pipeline = encoder.pipeline_
-        self._progress = encoder.progress
+        pipeline = encoder.pipeline_
+        self._encoder = copy(encoder)
         self.mteb_model_meta = ModelMeta.create_empty(
             {
                 "name": f"glot_jax/{Path(pipeline.reader.backbone.name).name}-{pipeline.design.pooler.name}",
-                "revision": _revision(pipeline),
-                "embed_dim": pipeline.head.output_width,
+                "revision": _revision(encoder),
+                "embed_dim": encoder.encode([]).shape[1],
                 "max_tokens": pipeline.reader.max_length,
-                "similarity_fn_name": ScoringFunction.COSINE,
+                "similarity_fn_name": _SCORING[encoder.similarity_fn_name],
             }
         )
 
-    def encode(self, inputs: Iterable[Mapping[str, Any]], **task: Any) -> Float[np.ndarray, "texts width"]:
-        """Every task and prompt type is encoded alike. MTEB's batches are joined, so that they can be packed."""
-        return self._pipeline.outputs([text for batch in inputs for text in batch["text"]], self._progress)
+    def encode(
+        self, inputs: Iterable[Mapping[str, Any]], *, prompt_type: PromptType | None = None, **task: Any
+    ) -> Float[np.ndarray, "texts width"]:
+        """Queries and documents get the checkpoint's prompts. MTEB's batches are joined, so that they can be packed."""
+        by_type = {PromptType.query: self._encoder.encode_query, PromptType.document: self._encoder.encode_document}
+        return by_type.get(prompt_type, self._encoder.encode)([text for batch in inputs for text in batch["text"]])
+
+    def similarity(self, a: Any, b: Any) -> Any:
+        """As the encoder's own."""
+        return torch.from_numpy(self._encoder.similarity(np.atleast_2d(a), np.atleast_2d(b)))
+
+    def similarity_pairwise(self, a: Any, b: Any) -> Any:
+        """Of each vector of `a` with the one at its place in `b`."""
+        pairs = zip(np.atleast_2d(a), np.atleast_2d(b), strict=True)
+        return torch.from_numpy(np.array([self._encoder.similarity(*pair) for pair in pairs]))
 
 
-def _revision(pipeline: Pipeline) -> str:
-    description = json.dumps(describe_pipeline(pipeline), sort_keys=True, default=str).encode()
+def _revision(encoder: SentenceEncoder) -> str:
+    pipeline = encoder.pipeline_
+    settings = describe_pipeline(pipeline)
+    if pipeline.design.follows_recipe:
+        settings["use"] = [encoder.prompts, encoder.similarity_fn_name, pipeline.reader.backbone.recipe.truncate_dim]
+    description = json.dumps(settings, sort_keys=True, default=str).encode()
     return hashlib.sha256(description + safetensors.numpy.save(named_arrays(pipeline.head))).hexdigest()[:40]

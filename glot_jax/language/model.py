@@ -15,6 +15,8 @@ from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.backbone import Backbone, BackboneLike
 from glot_jax.features.calls import packed_calls
 from glot_jax.language import tasks
+from glot_jax.language.chat import Messages, Prompts, is_one_prompt, read_prompts
+from glot_jax.language.generation_config import warn_of_unfollowed_settings
 from glot_jax.language.prompts import prompt_ids
 from glot_jax.language.runner import DecoderRunner, Likelihood, Texts, count_scored, text_list
 
@@ -135,32 +137,33 @@ class LanguageModel:
         return attention_mass(decoder, strategy, batches)
 
     @overload
-    def likelihood(self, prompts: str, continuations: str) -> Likelihood: ...  # type: ignore[overload-overlap]
+    def likelihood(self, prompts: str | Messages, continuations: str) -> Likelihood: ...  # type: ignore[overload-overlap]
     @overload
-    def likelihood(self, prompts: Iterable[str], continuations: Iterable[str]) -> list[Likelihood]: ...
-    def likelihood(self, prompts: Texts, continuations: Texts) -> Likelihood | list[Likelihood]:
+    def likelihood(self, prompts: Iterable[str | Messages], continuations: Iterable[str]) -> list[Likelihood]: ...
+    def likelihood(self, prompts: Prompts, continuations: Texts) -> Likelihood | list[Likelihood]:
         """Computes how likely each continuation is after its prompt.
 
         Args:
-            prompts: A prompt, or several. Each must fit in `max_length` together with its continuation.
+            prompts: As in `generate`. Each must fit in `max_length` together with its continuation.
             continuations: One for each prompt. It is joined on as it is, so a new word needs its space: " rose".
 
         Returns:
             For each prompt, `(logprob, greedy)`: the continuation's log-probability, and whether greedy decoding
-            gives it. Two strings give one result, and lists give a list.
+            gives it. One prompt gives one result, and lists give a list.
         """
         passages = self._runner.continuations(prompts, continuations)
         likelihoods = self._runner.likelihoods(passages)
-        return likelihoods[0] if isinstance(prompts, str) else likelihoods
+        return likelihoods[0] if is_one_prompt(prompts) else likelihoods
 
     def generate(
         self,
-        prompts: Texts,
+        prompts: Prompts,
         max_new_tokens: int = 40,
         *,
         temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
+        repetition_penalty: float | None = None,
         stop: Texts = (),
         seed: int = 0,
         batch_size: int = 8,
@@ -170,30 +173,35 @@ class LanguageModel:
         Decoding is greedy unless `temperature`, `top_k` or `top_p` is given. They apply in that order.
 
         Args:
-            prompts: A prompt, or several. Each must fit in `max_length` together with `max_new_tokens`.
+            prompts: A prompt, or several. Each is a text, or a list of messages such as {"role": "user", "content":
+                "Hello"} for the chat template, and must fit in `max_length` together with `max_new_tokens`.
             max_new_tokens: The most tokens to add to a prompt.
             temperature: Divides the logits; 0 is greedy. It is 1 if only `top_k` or `top_p` is given.
             top_k: Sample among this many likeliest tokens.
             top_p: Sample among the fewest likeliest tokens that hold this share of the probability.
+            repetition_penalty: Above 1, it makes every token that has appeared less likely, as in transformers.
             stop: A string, or several. The continuation ends before the first that appears.
             seed: A sample depends on this and on the prompt's place in the list, not on its batch.
             batch_size: How many prompts are continued together.
 
         Returns:
-            The continuations, without their prompts. A string gives a string, and a list gives a list.
+            The continuations, without their prompts. One prompt gives a string, and several give a list.
         """
-        sampler = Sampler.checked(temperature, top_k, top_p)
+        sampler = Sampler.checked(temperature, top_k, top_p, repetition_penalty)
         stops = text_list(stop)
         check_integer("max_new_tokens", max_new_tokens, 0)
         check_integer("seed", seed, 0, 2**32 - 1)
         check_integer("batch_size", batch_size, 1)
         if "" in stops:
             raise GlotError("a stop string is empty")
-        sequences = [prompt_ids(self.backbone, prompt) for prompt in text_list(prompts)]
+        sequences = [prompt_ids(self.backbone, prompt) for prompt in read_prompts(self.backbone, prompts)]
         for number, ids in enumerate(sequences):
             self._runner.check_fit(number, len(ids), max_new_tokens)
+        chosen = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}
+        given = [name for name, value in chosen.items() if value is not None]
+        warn_of_unfollowed_settings(self.backbone, given, samples=sampler.temperature is not None)
         texts = self._runner.generate(sequences, max_new_tokens, sampler, stops=stops, seed=seed, batch_size=batch_size)
-        return texts[0] if isinstance(prompts, str) else texts
+        return texts[0] if is_one_prompt(prompts) else texts
 
     def evaluate(
         self,

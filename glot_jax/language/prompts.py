@@ -9,11 +9,26 @@ from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.tokenizing import TokenIds
+from glot_jax.language.chat import Prompt
 
 
-def prompt_ids(backbone: Backbone, prompt: str) -> TokenIds:
+def open_ids(backbone: Backbone, prompt: Prompt) -> TokenIds:
+    """Of a text that goes on: with the tokenizer's start tokens once, and without the end token that it may add."""
+    ids, start = backbone.token_ids(prompt.text, special_tokens=False), backbone.start_tokens
+    is_started = prompt.is_chat or np.array_equal(ids[: len(start)], start)
+    return ids if is_started else np.concatenate([start, ids])
+
+
+def whole_text_ids(backbone: Backbone, text: str) -> TokenIds:
+    """The tokenizer's own, but with no second start token where the text spells one out."""
+    ids, start = backbone.token_ids(text), backbone.start_tokens
+    is_doubled = len(start) and text and np.array_equal(ids[len(start) : 2 * len(start)], start)
+    return ids[len(start) :] if is_doubled else ids
+
+
+def prompt_ids(backbone: Backbone, prompt: Prompt) -> TokenIds:
     """A prompt of no tokens is read as the start-of-text token, since something has to predict the first one."""
-    ids = backbone.token_ids(prompt)
+    ids = open_ids(backbone, prompt)
     return ids if len(ids) else np.array([start_token(backbone)], np.int32)
 
 
@@ -25,16 +40,16 @@ def start_token(backbone: Backbone) -> int:
     return int(start)
 
 
-def continued_prompt(backbone: Backbone, prompt: str, continuation: str) -> Passage:
+def continued_prompt(backbone: Backbone, prompt: Prompt, continuation: str) -> Passage:
     """The tokens that the two have as one text, unless one of those would span them both.
 
     Spaces that end the prompt count as the continuation's, because tokenizers join a space to the word after it.
     """
-    stripped = prompt.rstrip(" ") if continuation else prompt
-    context = prompt_ids(backbone, stripped)
-    whole = backbone.token_ids(prompt + continuation)
+    stripped = prompt.text.rstrip(" ") if continuation else prompt.text
+    context = prompt_ids(backbone, prompt._replace(text=stripped))
+    whole = open_ids(backbone, prompt._replace(text=prompt.text + continuation))
     if not np.array_equal(whole[: len(context)], context):
-        whole = np.concatenate([context, _ids_within_a_text(backbone, prompt[len(stripped) :] + continuation)])
+        whole = np.concatenate([context, _ids_within_a_text(backbone, prompt.text[len(stripped) :] + continuation)])
     return Passage(whole, len(context))
 
 

@@ -16,7 +16,8 @@ from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.features.tokenizing import TokenIds
-from glot_jax.language.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens
+from glot_jax.language.chat import Prompts, read_prompts
+from glot_jax.language.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, whole_text_ids
 from glot_jax.progress import progress_bar
 
 # Attention's time grows with the square of the window, so a longer one has to be asked for.
@@ -47,7 +48,7 @@ class DecoderRunner:
         self.plugin = plugin
         self._progress = progress
         if not self.backbone.config.causal:
-            raise GlotError(f"{self.backbone.name} is an encoder; only a decoder can score and generate text")
+            raise GlotError(f"{self.backbone.name} is an encoder; only a causal decoder can score and generate text")
 
     @cached_property
     def causal_lm(self) -> CausalLM:
@@ -80,7 +81,7 @@ class DecoderRunner:
     def tokenize(self, texts: Texts, max_tokens: int | None = None) -> list[TokenIds]:
         if max_tokens is not None:
             check_integer("max_tokens", max_tokens, 2)
-        return [self.backbone.token_ids(text)[:max_tokens] for text in text_list(texts)]
+        return [whole_text_ids(self.backbone, text)[:max_tokens] for text in text_list(texts)]
 
     def windows(
         self, texts: Texts, window: int | None, stride: int | None, max_tokens: int | None = None
@@ -94,13 +95,13 @@ class DecoderRunner:
         sequences = self.tokenize(texts, max_tokens)
         return [passage for ids in sequences for passage in sliding_windows(ids, window, stride)]
 
-    def continuations(self, prompts: Texts, continuations: Texts) -> list[Passage]:
+    def continuations(self, prompts: Prompts, continuations: Texts) -> list[Passage]:
         """For each prompt, a passage that scores its continuation."""
-        prompts = text_list(prompts)
+        contexts = read_prompts(self.backbone, prompts)
         continuations = text_list(continuations)
-        if len(prompts) != len(continuations):
-            raise GlotError(f"there are {len(prompts)} prompts but {len(continuations)} continuations")
-        passages = [continued_prompt(self.backbone, *pair) for pair in zip(prompts, continuations, strict=True)]
+        if len(contexts) != len(continuations):
+            raise GlotError(f"there are {len(contexts)} prompts but {len(continuations)} continuations")
+        passages = [continued_prompt(self.backbone, *pair) for pair in zip(contexts, continuations, strict=True)]
         for number, (ids, first_scored) in enumerate(passages):
             self.check_fit(number, first_scored, len(ids) - first_scored)
         return passages

@@ -21,22 +21,22 @@ from glot_jax.training.trainer import Trainer
 
 AUTO = "auto"
 
-_PLAIN = Design(MeanConfig())
 # One of tokens, one of layers, and one of both, which reads all that the others do.
-_CANDIDATES = (Design(AdaPoolConfig()), Design(CayleyConfig()), Design(FusionConfig()))
+_CANDIDATES = (AdaPoolConfig(), CayleyConfig(), FusionConfig())
 _TRIAL_STEPS = 100
 # Fewer cannot show that any head beats the baseline.
 _FEWEST_HELD_OUT_ROWS = 16
 _NAMES_BY_CHANCE = 0.01
 
 
-def fit_auto(job: Job, adapt: Adaptation | None) -> Fitted:
+def fit_auto(job: Job, adapt: Adaptation | None, prompt: str) -> Fitted:
+    plain, *candidates = (Design(pooler, prompt=prompt) for pooler in (MeanConfig(), *_CANDIDATES))
     if adapt is not None:  # Each trial would cost a fine-tuning, after which the pooler matters little.
-        fitted = fit_design(job, replace(_PLAIN, adapt=adapt))
+        fitted = fit_design(job, replace(plain, adapt=adapt))
         return _with_choice(fitted, {}, label_names=False)
-    problem = job.problem(_CANDIDATES[-1])
+    problem = job.problem(candidates[-1])
     may_compare = len(problem.held_out) >= _FEWEST_HELD_OUT_ROWS
-    problem = problem if may_compare else _read_for(job, problem, _PLAIN)
+    problem = problem if may_compare else _read_for(job, problem, plain)
     problem.corpus.store()
     names = _helpful_label_names(problem)
     baseline = Baseline(problem, names)
@@ -47,11 +47,11 @@ def fit_auto(job: Job, adapt: Adaptation | None) -> Fitted:
 
     trials: dict[Design, float] = {}
     if may_compare:
-        trials = {design: run(design, _trial_epochs(job, problem))[1].best_loss for design in _CANDIDATES}
+        trials = {design: run(design, _trial_epochs(job, problem))[1].best_loss for design in candidates}
         trainer, (trained, _) = run(min(trials, key=trials.__getitem__), job.training.max_epochs)
     if not may_compare or not head_share(trained.report):
         # The baseline alone, under the cheapest of heads.
-        trainer, (trained, _) = run(_PLAIN, epochs=1, shares=())
+        trainer, (trained, _) = run(plain, epochs=1, shares=())
     trained = baseline.refitted(refit(trainer, trained, job.checkpoints, job.progress))
     losses = {design.pooler.name: loss for design, loss in trials.items()}
     return _with_choice(as_fitted(trainer, trained, job.training), losses, label_names=names is not None)

@@ -36,6 +36,8 @@ def model_card(saved: dict[str, Any]) -> str:
     }
     if "adapt" in saved:
         facts["Adapts"] = _code(saved["adapt"]["name"])
+    if "prompt" in saved:
+        facts["Prompt"] = _code(saved["prompt"])
     if classes:
         more = len(classes) - _CLASSES_LISTED
         facts["Classes"] = ", ".join(map(_code, classes[:_CLASSES_LISTED])) + f" and {more} more" * (more > 0)

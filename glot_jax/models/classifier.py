@@ -33,6 +33,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
         max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
+        prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
         class_weight: None, "balanced", or a weight for each label.
         pairs: How a pair is read: "joint", as one input; "concat", as [z_a; z_b], which is the GLOT paper's way; or
             "compare", as [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b].
@@ -55,6 +56,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         adapt: Adaptation | str | None = None,
         training: Training | None = None,
         max_length: int | None = None,
+        prompt: str | None = None,
         class_weight: ClassWeight = None,
         pairs: str = "joint",
         shots: int | None = None,
@@ -66,6 +68,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         self.adapt = adapt
         self.training = training
         self.max_length = max_length
+        self.prompt = prompt
         self.class_weight = class_weight
         self.pairs = pairs
         self.shots = shots

@@ -17,7 +17,9 @@ from glot_jax.backbones.network import TokenRows
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import on_first_host
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.features.backbone import BackboneLike, as_backbone
+from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
+from glot_jax.features.calls import checked_shape
+from glot_jax.features.tokenizing import checked_prompt
 from glot_jax.heads.model import Model
 from glot_jax.models.auto import AUTO, fit_auto
 from glot_jax.models.exporting import export_model
@@ -40,6 +42,7 @@ class HeadEstimator(BaseEstimator):
     adapt: Adaptation | str | None
     training: Training | None
     max_length: int | None
+    prompt: str | None
     random_state: int
     progress: bool | None
 
@@ -52,13 +55,12 @@ class HeadEstimator(BaseEstimator):
         return nnx.clone(self.pipeline_.model)
 
     def tokenize(self, texts: Any, *, shape: tuple[int, int] | None = None) -> TokenRows:
-        """Packs texts or pairs for `model_`, cut as in `fit`. A pair that is read apart takes two slots.
+        """Packs texts or pairs for `model_`, prompted and cut as in `fit`. A pair that is read apart takes two slots.
 
         Args:
             shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
         """
-        reader = self.pipeline_.reader
-        return reader.backbone.tokenize(self._backbone_inputs(texts), max_length=reader.max_length, shape=shape)
+        return self.pipeline_.token_rows(self._backbone_inputs(texts), checked_shape(shape))
 
     def warm_up(self) -> Self:
         """Loads the backbone and compiles every shape that a request can need, so that none has to wait for that."""
@@ -69,7 +71,7 @@ class HeadEstimator(BaseEstimator):
         """Writes the backbone and the head as one StableHLO file, for `jax.export.deserialize`.
 
         It takes a tokenizer's padded `input_ids` and `attention_mask`, and for pairs read as one input its
-        `token_type_ids`. It returns probabilities, numbers or sentence vectors.
+        `token_type_ids`. It returns probabilities, numbers or sentence vectors. Any prompt is yours to add.
         """
         on_first_host(export_model, self.pipeline_, Path(file).expanduser())
 
@@ -115,6 +117,7 @@ class HeadEstimator(BaseEstimator):
     def from_fitted(cls, fitted: Fitted) -> Self:
         reader, design = fitted.pipeline.reader, fitted.pipeline.design
         shared = {"training": fitted.training, "max_length": reader.max_length, "random_state": fitted.random_state}
+        shared["prompt"] = design.prompt or ("" if design.follows_recipe else None)
         estimator: Self = cls(reader.backbone, design.pooler, adapt=design.adapt, **shared, **cls._own_settings(fitted))
         return estimator._adopt(fitted)
 
@@ -144,10 +147,16 @@ class HeadEstimator(BaseEstimator):
         if self.pooler != AUTO:
             as_config(self.pooler)
         self._adaptation()
+        checked_prompt(self.prompt)
         return checked_settings(self.training, self.random_state)
 
     def _adaptation(self) -> Adaptation | None:
         return None if self.adapt is None else as_adaptation(self.adapt)
+
+    def _design(self, backbone: Backbone) -> Design:
+        design = Design(as_config(self.pooler), self._adaptation(), checked_prompt(self.prompt))
+        takes_default = design.follows_recipe and self.prompt is None
+        return replace(design, prompt=backbone.recipe.default_prompt) if takes_default else design
 
     def _train(
         self, task: Task, rows: Rows, validation: Rows | None, checkpoints: Folder | None, callback: Callback | None
@@ -161,8 +170,8 @@ class HeadEstimator(BaseEstimator):
         backbone = as_backbone(self.backbone)
         job = Job(backbone, self.max_length, task, rows, validation, training, seed, self.progress, folder, callback)
         if self.pooler == AUTO:
-            return fit_auto(job, self._adaptation())
-        return fit_design(job, Design(as_config(self.pooler), self._adaptation()))
+            return fit_auto(job, self._adaptation(), checked_prompt(self.prompt))
+        return fit_design(job, self._design(backbone))
 
 
 def checked_settings(training: Training | None, random_state: int) -> tuple[Training, int]:

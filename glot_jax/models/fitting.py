@@ -48,7 +48,8 @@ def fit_design(job: Job, design: Design) -> Fitted:
     problem.corpus.store()
     trainer = Trainer(problem, job.training, job.progress, design.adapt)
     trained = job.best_candidate(trainer, design)
-    if wants_floor(trainer, trained):
+    # The untrained mean is no floor for an encoder whose maker pools in another way.
+    if wants_floor(trainer, trained) and (job.task.has_probe or not design.follows_recipe):
         baseline = Baseline(problem)
         trained = baseline.refitted(baseline.under(trainer, trained).trained)
     return as_fitted(trainer, trained, job.training)

@@ -4,11 +4,13 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Float
 
 from glot_jax.adapting.design import Design
@@ -32,6 +34,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.heads.head import Head
 from glot_jax.heads.model import Model, pool_states
 from glot_jax.poolers.base import Pooler
+from glot_jax.poolers.recipe import RecipePooler
 from glot_jax.progress import progress_bar
 from glot_jax.tasks.base import Task
 
@@ -39,6 +42,7 @@ from glot_jax.tasks.base import Task
 _TEXTS_AT_ONCE, _VECTORS_PER_CALL = 8192, (2, 32, 512)
 # Up to this size, launching each block by itself is a fair share of a request's time.
 _WHOLE_PROGRAM_TOKENS = 64
+_PROMPTS_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,10 @@ class Pipeline:
         with jax.core.eval_context():  # Its first use may be under a user's `jit`.
             network, head = self.head.for_prediction(self.reader.backbone.frozen_network)
             return Model(network, replicate(head, network.mesh), self.reader.layers, self.reader.means)
+
+    def token_rows(self, texts: Sequence[Text], shape: Shape | None) -> TokenRows:
+        corpus = self._tokenized(texts)
+        return one_call(*corpus.sequences(corpus.entries), shape)
 
     def outputs(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "rows outputs"]:
         """For the backbone's inputs. The store is read, but not written."""
@@ -77,6 +85,10 @@ class Pipeline:
         corpus = Corpus(self.reader, texts, progress)
         corpus.store()
         return corpus.tokens_computed
+
+    def with_prompt(self, prompt: str) -> "Pipeline":
+        """The same head, on texts under another prompt."""
+        return self if prompt == self.design.prompt else self._by_prompt(prompt)
 
     def warm_up(self) -> None:
         mesh = self.model.network.mesh
@@ -105,6 +117,18 @@ class Pipeline:
     def _whole_programs(self) -> dict[Shape, Callable[[TokenRows], Array]]:
         """Filled by `warm_up`. They take longer to compile than one block does, so no request waits for that."""
         return {}
+
+    @cached_property
+    def _by_prompt(self) -> Callable[[str], "Pipeline"]:
+        @lru_cache(_PROMPTS_KEPT)
+        def build(prompt: str) -> Pipeline:
+            design = replace(self.design, prompt=prompt)
+            head = nnx.clone(self.head)
+            if isinstance(head.pooler, RecipePooler):
+                head.pooler.left_out[...] = jnp.int32(design.tokens_left_out(self.reader.backbone))
+            return Pipeline(replace(self.reader, prompt=prompt), design, self.task, head)
+
+        return build
 
     def _tokenized(self, texts: Sequence[Text]) -> Corpus:
         corpus = Corpus(self.reader, texts)

@@ -40,6 +40,7 @@ class TextRegressor(RegressorMixin, Predictor):
         adapt: Adaptation | str | None = None,
         training: Training | None = None,
         max_length: int | None = None,
+        prompt: str | None = None,
         pairs: str = "joint",
         random_state: int = 0,
         progress: bool | None = None,
@@ -49,6 +50,7 @@ class TextRegressor(RegressorMixin, Predictor):
         self.adapt = adapt
         self.training = training
         self.max_length = max_length
+        self.prompt = prompt
         self.pairs = pairs
         self.random_state = random_state
         self.progress = progress

@@ -52,8 +52,11 @@ class Fitted:
         cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], task: Task, backbone: BackboneLike | None
     ) -> "Fitted":
         adapt = ADAPTATIONS[saved["adapt"]["name"]](**saved["adapt"]["settings"]) if "adapt" in saved else None
-        design = Design(_restore_pooler(saved["pooler"]), adapt)
-        reader = design.reader(_restore_backbone(saved["backbone"], backbone), saved["max_length"])
+        design = Design(_restore_pooler(saved["pooler"]), adapt, saved.get("prompt", ""))
+        backbone = Backbone.from_pin(saved["backbone"], backbone)
+        if design.follows_recipe and backbone.recipe.digest() != saved["recipe"]:
+            raise GlotError(f"{backbone.name} has another sentence-transformers recipe than this model was saved with")
+        reader = design.reader(backbone, saved["max_length"])
         pipeline = Pipeline(reader, design, task, restore_head(reader.backbone, design, task, arrays))
         training = _restore_training(saved)
         return cls(pipeline, training, saved["random_state"], saved["report"], saved["history"], saved.get("shots"))
@@ -61,10 +64,14 @@ class Fitted:
 
 def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
     backbone = pipeline.reader.backbone
-    pin = {"name": backbone.name, "revision": backbone.revision, "dtype": backbone.dtype, "digest": backbone.digest}
     configs = {"pooler": pipeline.design.pooler, "adapt": pipeline.design.adapt}
     described = {role: {"name": config.name, "settings": asdict(config)} for role, config in configs.items() if config}
-    return {"backbone": pin, **described, "max_length": pipeline.reader.max_length}
+    description = {"backbone": backbone.pin, **described, "max_length": pipeline.reader.max_length}
+    if pipeline.design.prompt:
+        description["prompt"] = pipeline.design.prompt
+    if pipeline.design.follows_recipe:
+        description["recipe"] = backbone.recipe.digest()
+    return description
 
 
 def named_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
@@ -90,19 +97,6 @@ def restore_head(backbone: Backbone, design: Design, task: Task, arrays: dict[st
 def _saved_name(path: tuple[Any, ...]) -> str:
     """The format calls the output layer "top"."""
     return path_name(("top", *path[1:]) if path[0] == "output" else path)
-
-
-def _restore_backbone(pin: dict[str, Any], given: BackboneLike | None) -> Backbone:
-    """The backbone that a head was trained on, or a copy of it elsewhere; any other would give wrong answers."""
-    if given is None:
-        backbone = Backbone.from_pretrained(pin["name"], revision=pin["revision"], dtype=pin["dtype"])
-    else:
-        backbone = given if isinstance(given, Backbone) else Backbone.from_pretrained(given, dtype=pin["dtype"])
-    if backbone.digest != pin["digest"]:
-        raise GlotError(
-            f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on"
-        )
-    return backbone
 
 
 def _restore_pooler(description: dict[str, Any]) -> PoolerConfig:

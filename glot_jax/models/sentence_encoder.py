@@ -1,36 +1,41 @@
 """Sentence vectors from a frozen backbone, for similarity and retrieval."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jax.typing import DTypeLike
+from jaxtyping import Float
 from sklearn.exceptions import NotFittedError
 
 from glot_jax.adapting.configs import Adaptation
-from glot_jax.adapting.design import Design
-from glot_jax.data.beir import pair_collection, read_beir
+from glot_jax.backbones.recipe import Recipe
+from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, scored_rows
 from glot_jax.data.texts import as_list, as_pairs, as_texts
-from glot_jax.errors import GlotError, GlotWarning, check_integer
+from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.explaining.explanation import Explanation
-from glot_jax.features.backbone import BackboneLike, as_backbone
+from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
+from glot_jax.features.tokenizing import checked_prompt
 from glot_jax.models.auto import AUTO
 from glot_jax.models.estimator import Folder, HeadEstimator, task_settings
 from glot_jax.models.explanations import explain
 from glot_jax.models.pipeline import Pipeline
+from glot_jax.models.recipe_check import departure_from_recipe
 from glot_jax.models.saving import Fitted
-from glot_jax.poolers.base import PoolerConfig, as_config
+from glot_jax.poolers.base import PoolerConfig
+from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.contrastive import Contrastive
 from glot_jax.tasks.embedding import Embedding, normalised, pair_cosines
 from glot_jax.tasks.metrics import similarity_metrics
 from glot_jax.tasks.retrieval import search
+from glot_jax.tasks.similarities import similarities
 from glot_jax.tasks.similarity import Similarity
 from glot_jax.training.floors import head_share
 from glot_jax.training.settings import Training
@@ -44,6 +49,15 @@ _NO_GAIN = (
 Pairs = Iterable[Sequence[str]]
 Scores = Iterable[float] | None
 
+_QUERY_PROMPTS, _DOCUMENT_PROMPTS = ("query",), ("document", "passage", "corpus")
+
+
+class _Similarity:
+    """An encoder's own similarity function; and, called on the class, the cosine."""
+
+    def __get__(self, encoder: "SentenceEncoder | None", kind: type) -> Callable[..., Float[np.ndarray, "..."]]:
+        return similarities if encoder is None else partial(similarities, function=encoder.similarity_fn_name)
+
 
 class SentenceEncoder(HeadEstimator):
     """Turns texts into vectors whose cosine says how alike they are. A pooler without weights needs no `fit`.
@@ -54,6 +68,7 @@ class SentenceEncoder(HeadEstimator):
         adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
         max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
+        prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
         projection: Whether `fit` learns a linear map of the pooled vectors, as GLOT does and ILSE does not.
         random_state: Seeds the held-out split, the first weights and the order of the batches.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
@@ -72,6 +87,7 @@ class SentenceEncoder(HeadEstimator):
         adapt: Adaptation | str | None = None,
         training: Training | None = None,
         max_length: int | None = None,
+        prompt: str | None = None,
         projection: bool = True,
         random_state: int = 0,
         progress: bool | None = None,
@@ -81,9 +97,24 @@ class SentenceEncoder(HeadEstimator):
         self.adapt = adapt
         self.training = training
         self.max_length = max_length
+        self.prompt = prompt
         self.projection = projection
         self.random_state = random_state
         self.progress = progress
+
+    @classmethod
+    def from_pretrained(
+        cls, name: Folder, *, revision: str | None = None, dtype: DTypeLike = "float32", progress: bool | None = None
+    ) -> Self:
+        """An encoder that gives the vectors of `SentenceTransformer(name).encode`, with no `fit`.
+
+        It follows the checkpoint's own recipe: the length limit, lower-casing, prompts, pooling, dense layers,
+        normalising and the similarity function. A part of it that is not supported is refused by name.
+        """
+        backbone = Backbone.from_pretrained(name, revision=revision, dtype=dtype)
+        encoder = cls(backbone, RecipeConfig.name, progress=progress)
+        encoder._ready()
+        return encoder
 
     def fit(
         self,
@@ -125,29 +156,54 @@ class SentenceEncoder(HeadEstimator):
         batch_size: int = 32,
         normalise: bool = False,
         progress: bool | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        normalize_embeddings: bool = False,
+        truncate_dim: int | None = None,
     ) -> Float[np.ndarray, "*texts width"]:
         """A vector for each text; a string gives one vector.
 
         Args:
             batch_size: Changes nothing, since texts are packed by their number of tokens.
-            normalise: Make each vector's length 1.
+            normalise, normalize_embeddings: Either makes each vector's length 1.
             progress: In place of the encoder's own setting.
+            prompt: In place of the encoder's own; "" for none.
+            prompt_name: One of the checkpoint's `prompts`, likewise.
+            truncate_dim: Keep only this many dimensions, before any `normalise`.
         """
         check_integer("batch_size", batch_size, 1)
+        if truncate_dim is not None:
+            check_integer("truncate_dim", truncate_dim, 1)
         checked = self._backbone_inputs([texts] if isinstance(texts, str) else texts)
-        vectors = self.pipeline_.outputs(checked, self.progress if progress is None else progress)
-        vectors = normalised(vectors) if normalise else vectors
+        pipeline = self.pipeline_.with_prompt(self._chosen_prompt(prompt, prompt_name))
+        self._warn_once_of_recipe(pipeline, checked)
+        vectors = pipeline.outputs(checked, self.progress if progress is None else progress)
+        recipe = self._untrained_recipe()
+        vectors = vectors[:, : truncate_dim or (recipe and recipe.truncate_dim)]
+        vectors = normalised(vectors) if normalise or normalize_embeddings else vectors
         return vectors[0] if isinstance(texts, str) else vectors
 
-    @staticmethod
-    def similarity(a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"]) -> Float[np.ndarray, "..."]:
-        """The cosine of each vector of `a` with each of `b`. A zero vector has cosine 0."""
-        a, b = np.asarray(a), np.asarray(b)
-        if not all(x.dtype.kind in "fiu" and x.ndim in (1, 2) for x in (a, b)) or a.shape[-1] != b.shape[-1]:
-            raise GlotError(
-                f"similarity takes vectors of one width, from encode; got {a.dtype} {a.shape} and {b.dtype} {b.shape}"
-            )
-        return normalised(a) @ normalised(b).T
+    def encode_query(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
+        """As `encode`, under the checkpoint's prompt for queries if it has one."""
+        return self.encode(texts, prompt_name=self._first_prompt_name(_QUERY_PROMPTS))
+
+    def encode_document(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
+        """As `encode`, under the checkpoint's prompt for documents if it has one."""
+        return self.encode(texts, prompt_name=self._first_prompt_name(_DOCUMENT_PROMPTS))
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """The named prompts of the recipe that it follows, if any."""
+        pipeline = self.pipeline_
+        return dict(pipeline.reader.backbone.recipe.prompts) if pipeline.design.follows_recipe else {}
+
+    @property
+    def similarity_fn_name(self) -> str:
+        """What `similarity` computes: "cosine", unless an untrained encoder follows a recipe that names another."""
+        recipe = self._untrained_recipe() if self.pooler in (RecipeConfig.name, RecipeConfig()) else None
+        return recipe.similarity if recipe else "cosine"
+
+    similarity = _Similarity()
 
     def evaluate(self, pairs: Pairs, scores: Scores = None) -> dict[str, float]:
         """Spearman's and Pearson's correlations of the cosines with the scores.
@@ -159,7 +215,7 @@ class SentenceEncoder(HeadEstimator):
         if not rows:
             raise GlotError("there are no pairs to evaluate on")
         if scores is None:
-            return search(pair_collection(rows), partial(self.encode, normalise=True))
+            return self.search(pair_collection(rows))
         return similarity_metrics(as_scores(scores, len(rows)), pair_cosines(self.encode(_flat(rows))))
 
     def score(self, pairs: Pairs, scores: Scores = None) -> float:
@@ -168,7 +224,7 @@ class SentenceEncoder(HeadEstimator):
 
     def evaluate_retrieval(self, folder: Folder, split: str = "test") -> dict[str, float]:
         """nDCG@10, and recall at 1, 10 and 100, on a collection in BEIR's layout."""
-        return search(read_beir(Path(folder).expanduser(), split), partial(self.encode, normalise=True))
+        return self.search(read_beir(Path(folder).expanduser(), split))
 
     def explain(self, text: str) -> Explanation:
         """What this text's vector is made of. Print it, plot it, or let a notebook show it."""
@@ -180,6 +236,36 @@ class SentenceEncoder(HeadEstimator):
         flat = as_texts(rows) if all(isinstance(row, str) for row in rows[:1]) else _flat(as_pairs(rows, longer=True))
         return self.pipeline_.store(flat, self.progress)
 
+    def search(self, collection: Collection) -> dict[str, float]:
+        """Serves the rest of the library, and may change."""
+        return search(collection, self.encode_query, self.encode_document, self.similarity)
+
+    def _chosen_prompt(self, prompt: str | None, name: str | None) -> str:
+        if name is None:
+            return self.pipeline_.design.prompt if prompt is None else checked_prompt(prompt)
+        if prompt is not None:
+            raise GlotError("give prompt or prompt_name, not both")
+        if not self.prompts:
+            raise GlotError("this encoder has no named prompts; those of a checkpoint come with from_pretrained")
+        check_choice("prompt_name", name, self.prompts)
+        return self.prompts[name]
+
+    def _first_prompt_name(self, names: Sequence[str]) -> str | None:
+        return next((name for name in names if name in self.prompts), None)
+
+    def _untrained_recipe(self) -> Recipe | None:
+        fitted = self._ready()
+        is_followed = fitted.pipeline.design.follows_recipe and not fitted.history
+        return fitted.pipeline.reader.backbone.recipe if is_followed else None
+
+    def _warn_once_of_recipe(self, pipeline: Pipeline, texts: Sequence[str]) -> None:
+        if self._ready().history or getattr(self, "_has_warned", False):
+            return
+        departure = departure_from_recipe(pipeline, texts)
+        if departure:
+            self._has_warned = True
+            warnings.warn(departure, GlotWarning, stacklevel=3)
+
     def _backbone_inputs(self, texts: Any) -> list[str]:
         return as_texts(inputs_of(texts, pairs=False))
 
@@ -187,7 +273,7 @@ class SentenceEncoder(HeadEstimator):
         if hasattr(self, "report_"):
             return self._fitted
         # Kept, so that the backbone loads once; and built anew if the settings have changed since.
-        settings = (self.backbone, self.pooler, self.adapt, self.max_length)
+        settings = (self.backbone, self.pooler, self.adapt, self.max_length, self.prompt)
         if getattr(self, "_unfitted_settings", None) != settings:
             with jax.core.eval_context():  # Its first use may be under a user's `jit`.
                 self._unfitted = self._without_training()
@@ -197,7 +283,8 @@ class SentenceEncoder(HeadEstimator):
     def _without_training(self) -> Pipeline:
         if self.pooler == AUTO or self.adapt is not None:
             raise NotFittedError('an encoder with adapt, or with the pooler "auto", needs fit first')
-        design, backbone = Design(as_config(self.pooler)), as_backbone(self.backbone)
+        backbone = as_backbone(self.backbone)
+        design = self._design(backbone)
         first, *others = design.candidates(backbone)
         task = Embedding(projection=False)
         head = first.build(backbone, task, seed=0)

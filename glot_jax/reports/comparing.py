@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from glot_jax.data.texts import as_list, as_rows
 from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.features.corpus import Reader
+from glot_jax.features.tokenizing import checked_prompt
 from glot_jax.models.estimator import Folder, checked_settings, task_settings
 from glot_jax.models.folder import check_destination
 from glot_jax.models.loading import ESTIMATORS
 from glot_jax.poolers import GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
+from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.reports.comparison import Comparison
 from glot_jax.reports.entries import entries_of
 from glot_jax.reports.results import BASELINE
@@ -57,6 +60,7 @@ def compare(
     objective: str | None = None,
     training: Training | None = None,
     max_length: int | None = None,
+    prompt: str | None = None,
     class_weight: ClassWeight = None,
     pairs: str = "joint",
     random_state: int = 0,
@@ -86,7 +90,7 @@ def compare(
         check_destination(Path(out).expanduser())
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
-    designs = _designs(poolers, adapt)
+    designs = _designs(poolers, adapt, checked_prompt(prompt))
     training, seed = checked_settings(training, random_state)
     kind, rows = _read(texts, labels, objective)
     is_set = {"class_weight": class_weight is not None, "pairs": pairs != "joint"}
@@ -131,15 +135,17 @@ def compare(
     return comparison
 
 
-def _designs(poolers: Poolers, adapt: Adaptations) -> dict[str, Design]:
+def _designs(poolers: Poolers, adapt: Adaptations, prompt: str) -> dict[str, Design]:
     named = poolers if isinstance(poolers, Mapping) else {str(name): name for name in as_list(poolers, "poolers")}
     configs = {
         name: GlotConfig(density=0.0) if pooler == "glot-no-edges" else as_config(pooler)
         for name, pooler in named.items()
     }
+    if RecipeConfig() in configs.values():
+        raise GlotError("the pooler recipe tokenizes in its own way, so it cannot share a comparison's states")
     adaptations = map(as_adaptation, [adapt] if isinstance(adapt, Adaptation | str) else adapt or ())
-    frozen = {name: Design(config) for name, config in ({BASELINE: MeanConfig()} | configs).items()}
-    return frozen | {spelling(adaptation): Design(MeanConfig(), adaptation) for adaptation in adaptations}
+    frozen = {name: Design(config, prompt=prompt) for name, config in ({BASELINE: MeanConfig()} | configs).items()}
+    return frozen | {spelling(adaptation): Design(MeanConfig(), adaptation, prompt) for adaptation in adaptations}
 
 
 def _read(texts: Any, labels: Any, objective: str | None) -> tuple[type[Task], Rows]:
@@ -180,4 +186,4 @@ def _reader(backbone: Backbone, designs: Iterable[Design], max_length: int | Non
     """Of all that any of the poolers reads, and of the layer means, which every comparison probes."""
     readers = [design.training_reader(backbone, max_length) for design in designs]
     layers = sorted({layer for reader in readers for layer in reader.layers})
-    return Reader(backbone, tuple(layers), readers[0].max_length, means=True)
+    return replace(readers[0], layers=tuple(layers), means=True)

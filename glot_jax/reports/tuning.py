@@ -1,6 +1,7 @@
 """Which runs a comparison makes: each pooler's rates and seeds, unless its first run is clearly behind."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from glot_jax.adapting.design import Design
@@ -31,13 +32,15 @@ class Tuned(NamedTuple):
 
 
 def tune(trials: Trials, designs: Mapping[str, Design], depth: int, budget: Budget, progress: bool | None) -> Tuned:
-    layers = [Run(Design(BestLayerConfig(layer=layer)), budget.first_seed) for layer in range(depth + 1)]
+    plain = designs[BASELINE]
+    layers = [Run(replace(plain, pooler=BestLayerConfig(layer=layer)), budget.first_seed) for layer in range(depth + 1)]
     runs_each = budget.rates + budget.seeds - 1
     with progress_bar("Training heads", len(layers) + len(designs) * runs_each, progress) as advance:
         by_layer = trials.run(layers, advance)
         best_layer = _best(by_layer).run.design
         designs = {
-            name: best_layer if design == Design(BestLayerConfig()) else design for name, design in designs.items()
+            name: best_layer if design == replace(plain, pooler=BestLayerConfig()) else design
+            for name, design in designs.items()
         }
         found: dict[str, list[Trial]] = {}
         dropped: set[str] = set()

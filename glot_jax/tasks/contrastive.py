@@ -76,7 +76,11 @@ class Contrastive(Embedding):
     def reported_answers(self, rows: Rows, outputs: Outputs) -> Float[np.ndarray, " anchors"]:
         units = dict(zip(self.backbone_inputs(rows.inputs), normalised(outputs), strict=True))
         collection = pair_collection(rows.inputs)
-        ranked = rankings(collection, lambda texts: np.stack([units[text] for text in texts]))
+
+        def encode(texts: list[str]) -> np.ndarray:
+            return np.stack([units[text] for text in texts])
+
+        ranked = rankings(collection, encode, encode)
         return np.array([query["ndcg@10"] for query in map(query_metrics, ranked, collection.grades.values())])
 
     def reported_scores(self, answers: np.ndarray, truth: np.ndarray) -> dict[str, float]:

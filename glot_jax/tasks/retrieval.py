@@ -1,4 +1,4 @@
-"""Ranks documents by cosine, and scores the ranking as trec_eval does."""
+"""Ranks documents by their similarity to a query, and scores the ranking as trec_eval does."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -10,32 +10,38 @@ from glot_jax.data.beir import Collection
 _NDCG_DEPTH, _RECALL_DEPTHS = 10, (1, 10, 100)
 _QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 1024, 8192
 
-Units = Float[np.ndarray, "texts width"]
+Vectors = Float[np.ndarray, "texts width"]
+Encode = Callable[[list[str]], Vectors]
+Similarity = Callable[[Vectors, Vectors], Float[np.ndarray, "queries documents"]]
 
 
-def search(collection: Collection, encode: Callable[[list[str]], Units]) -> dict[str, float]:
-    return retrieval_metrics(rankings(collection, encode), list(collection.grades.values()))
+def search(collection: Collection, encode_queries: Encode, encode: Encode, similarity: Similarity) -> dict[str, float]:
+    return retrieval_metrics(rankings(collection, encode_queries, encode, similarity), list(collection.grades.values()))
 
 
-def rankings(collection: Collection, encode: Callable[[list[str]], Units]) -> list[list[str]]:
+def rankings(
+    collection: Collection, encode_queries: Encode, encode: Encode, similarity: Similarity = np.inner
+) -> list[list[str]]:
     """For each judged query, the ids of its nearest documents."""
     ids = list(collection.documents)
     texts = list(collection.documents.values())
     chunks = (encode(texts[first : first + _DOCUMENTS_AT_ONCE]) for first in range(0, len(texts), _DOCUMENTS_AT_ONCE))
-    queries = encode([collection.queries[query] for query in collection.grades])
+    queries = encode_queries([collection.queries[query] for query in collection.grades])
     # One more than is scored, since a query may find itself.
-    found = nearest(queries, chunks, max(_RECALL_DEPTHS) + 1)
+    found = nearest(queries, chunks, max(_RECALL_DEPTHS) + 1, similarity)
     ranked = ([ids[number] for number in row] for row in found)
     return list(map(collection.without_itself, collection.grades, ranked))
 
 
-def nearest(queries: Units, document_chunks: Iterable[Units], count: int) -> Int[np.ndarray, "queries count"]:
+def nearest(
+    queries: Vectors, document_chunks: Iterable[Vectors], count: int, similarity: Similarity = np.inner
+) -> Int[np.ndarray, "queries count"]:
     """For each query, the numbers of its nearest documents in order. One chunk of them is in memory at a time."""
     scores, numbers, seen = np.full((len(queries), count), -np.inf), np.zeros((len(queries), count), int), 0
     for documents in document_chunks:
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
             rows = slice(first, first + _QUERIES_AT_ONCE)
-            merged = np.hstack([scores[rows], queries[rows] @ documents.T])
+            merged = np.hstack([scores[rows], similarity(queries[rows], documents)])
             best = np.argpartition(-merged, count - 1, axis=1)[:, :count]
             earlier = np.take_along_axis(numbers[rows], best.clip(max=count - 1), axis=1)
             numbers[rows] = np.where(best < count, earlier, seen + best - count)

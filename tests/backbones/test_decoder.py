@@ -9,6 +9,7 @@ from tests import oracles, tiny
 
 TEXTS = [*tiny.random_texts(4, shortest=8), "", " ".join(["w3", "w4"] * 30)]
 SENTENCES = ["The committee, which met on Tuesday, could not agree on a date.", "Yes", "Größe zählt — 大小 🙂" * 3]
+YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 1.5, "original_max_position_embeddings": 64}
 
 
 def our_layers_and_logits(backbone, texts):
@@ -42,6 +43,8 @@ def test_every_layer_and_the_logits_match_transformers(decoder):
         ("gpt_neox", {"use_parallel_residual": False, "attention_bias": False}),
         ("llama", {"shard_size": "20KB", "tie_word_embeddings": False, "attention_bias": True, "mlp_bias": True}),
         ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 4.0}, "head_dim": 16}),
+        ("llama", {"rope_parameters": YARN | {"attention_factor": 1.5, "beta_fast": 4, "truncate": False}}),
+        ("qwen3", {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}, "attention_bias": True}),
     ],
     ids=str,
 )
@@ -55,6 +58,8 @@ def test_other_settings_match_transformers(family, settings, tmp_path):
         ("mistral", {"sliding_window": None}),
         ("qwen2", {"use_sliding_window": False}),
         ("gemma2", {"sliding_window": 96}),
+        ("gemma3_text", {"sliding_window": 96}),
+        ("qwen3", {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0}}),
         ("gemma2", {"attn_logit_softcapping": None}),
         ("gemma2", {"final_logit_softcapping": None}),
         ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 100.0}}),
@@ -122,6 +127,12 @@ def test_a_text_of_no_tokens_gives_finite_results(tmp_path):
     assert np.isfinite(classifier.predict_proba([""])).all()
 
 
+def test_a_head_in_the_file_counts_though_the_config_says_that_it_is_tied(tmp_path):
+    tiny.save_decoder(tmp_path, "llama", tie_word_embeddings=False)
+    tiny.edit_json(tmp_path / "config.json", tie_word_embeddings=True)
+    assert_matches_transformers(gj.Backbone.from_pretrained(tmp_path))
+
+
 def test_a_checkpoint_without_a_head_pools_but_does_not_score(tmp_path):
     backbone = gj.Backbone.from_pretrained(tiny.save_decoder(tmp_path, "mistral", head="AutoModel"))
     assert backbone.hidden_states(["w1"])[0].shape == (3, 2, 32)
@@ -134,6 +145,8 @@ def test_a_checkpoint_without_a_head_pools_but_does_not_score(tmp_path):
     [
         ("gpt2", "scale_attn_by_inverse_layer_idx", True, "scale_attn_by_inverse_layer_idx"),
         ("llama", "rope_parameters", {"rope_type": "dynamic", "rope_theta": 100.0, "factor": 2.0}, "rope_type"),
+        ("gemma3_text", "attn_logit_softcapping", 1.0, "attn_logit_softcapping"),
+        ("llama", "transformers_weights", "other.safetensors", "transformers_weights"),
     ],
 )
 def test_an_unsupported_setting_is_named(family, setting, value, named, tmp_path):

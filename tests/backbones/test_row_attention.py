@@ -26,11 +26,13 @@ ON_THE_GPU_KERNEL = [
 ]
 ON_THE_TPU_KERNEL = [
     Case(96, cap=2.0, window=10, extra="hub"),
+    Case(140, causal=False, window=10, heads=2, rows=1),
     Case(1024, window=130, cap=2.0, heads=2, groups=1, rows=1),
 ]
 IN_BLOCKS = [
     Case(48, causal=False),
     Case(48, window=1),
+    Case(45, causal=False, window=10),
     Case(45, window=10, cap=2.0, extra="hub"),
     Case(45, window=44, extra="sink"),
 ]

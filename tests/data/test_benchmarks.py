@@ -14,8 +14,8 @@ def requests(monkeypatch):
     """Stands in for the hub, and lists what was asked of it."""
     asked = []
 
-    def load_dataset(name, config, split):
-        asked.append((name, config, split))
+    def load_dataset(name, config, split, **options):
+        asked.append((name, config, split, *options.values()))
         return datasets.Dataset.from_dict({"premise": ["a"], "hypothesis": ["b"], "label": [2]})
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
@@ -30,6 +30,24 @@ def test_tasks_and_hub_names_go_through_datasets(requests):
         ("owner/name", None, "train"),
         ("owner/name", "en", "test[:5]"),
     ]
+
+
+def test_a_task_with_a_second_version_is_pinned_as_mteb_pins_the_first(requests):
+    import mteb
+
+    names = {"banking77": "Banking77", "emotion": "Emotion", "poem_sentiment": "PoemSentiment"}
+    for ours, theirs in names.items():
+        BENCHMARKS[ours].sheet("test", None)
+        dataset = mteb.get_task(f"{theirs}Classification").metadata.dataset
+        assert requests[-1] == (dataset["path"], None, "test", dataset["revision"])
+
+
+def test_the_books_are_read_without_their_training_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    datasets.Dataset.from_dict({"text": ["A book."]}).to_parquet(tmp_path / "books/data/test-00000-of-00001.parquet")
+    (tmp_path / "books/data/train-00000-of-00001.parquet").write_text("It would fail to be read.")
+    sheet = BENCHMARKS["books"]._replace(hub=str(tmp_path / "books")).sheet("test", None)
+    assert list(sheet.records()) == [(1, {"text": "A book."})]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("colo", "task must be one of cola"), ("sts12", "no training rows")])

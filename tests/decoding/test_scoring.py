@@ -5,6 +5,7 @@ from transformers import LlamaTokenizer
 
 import glot_jax as gj
 from glot_jax.decoding import scoring
+from glot_jax.language.chat import Prompt
 from glot_jax.language.prompts import continued_prompt
 from tests import oracles, tiny
 
@@ -45,7 +46,7 @@ def test_a_continuation_within_a_word_gains_no_space(tmp_path):
     merges = [("▁", "a"), ("▁", "c"), ("▁a", "b")]
     tiny.save_decoder(tmp_path, "llama")
     LlamaTokenizer({piece: id for id, piece in enumerate(pieces)}, merges).save_pretrained(tmp_path)
-    ids, first_scored = continued_prompt(gj.Backbone.from_pretrained(tmp_path), "c a", "b")
+    ids, first_scored = continued_prompt(gj.Backbone.from_pretrained(tmp_path), Prompt("c a"), "b")
     assert [pieces[id] for id in ids[first_scored - 1 :]] == ["▁a", "b"]
 
 

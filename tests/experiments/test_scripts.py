@@ -30,7 +30,7 @@ DOCUMENTS = [{"_id": str(number), "title": "", "text": text} for number, text in
 FILES = {
     **{f"{task}/train": CLASSES for task in ("cola", "imdb", "emotion")},
     **dict.fromkeys(["cola/validation", "imdb/test", "emotion/test"], CLASSES),
-    **dict.fromkeys(["stsb/train", "sts12/test", "all_nli/train"], PAIRS),
+    **dict.fromkeys(["stsb/train", "stsb/validation", "sts12/test", "all_nli/train"], PAIRS),
     "scifact/corpus": DOCUMENTS,
     "scifact/queries": [{"_id": f"q{row['_id']}", "text": row["text"]} for row in DOCUMENTS],
     "scifact/test": [{"query-id": f"q{number}", "corpus-id": str(number), "score": 1} for number in range(5)],
@@ -53,6 +53,7 @@ SCRIPTS = {
     "floor": ("--task emotion --pooler auto --shots 8", "Beside logistic regression"),
     "beside_setfit": ("--shots 3 --most-steps 2", "Beside SetFit"),
     "adapting": ("--way probe --way lora", "Score against cost"),
+    "prompting": ("--model {llama}", "Prompting a decoder"),
     "arach.tasks": ("--model {llama} --task books --window 60 --stride 30", "Tasks"),
     "arach.offsets": ("--model {llama} --offset -1 --window 60", "The offset"),
     "arach.sink": ("--model {llama}", "Attention on the first token"),

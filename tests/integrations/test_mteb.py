@@ -1,12 +1,14 @@
 import mteb
+import numpy as np
 import pytest
 from datasets import Dataset, DatasetDict
 from mteb.abstasks import AbsTaskSTS
 from mteb.cache import ResultCache
+from mteb.types import PromptType
 
 import glot_jax as gj
 from glot_jax.integrations.mteb import MtebEncoder
-from tests import tiny
+from tests import recipes, tiny
 
 # Identical texts have cosines of 1, which rounding alone would rank.
 PAIRS, SCORES = zip(*(row for row in zip(*tiny.scored_pairs(60, seed=1), strict=True) if row[1] < 5), strict=True)
@@ -45,3 +47,14 @@ def test_a_saved_head_keeps_its_revision(backbone, tmp_path):
     (encoder := gj.SentenceEncoder(backbone)).save(tmp_path / "run")
     saved, loaded = (MtebEncoder(one).mteb_model_meta.revision for one in (encoder, gj.load(tmp_path / "run")))
     assert saved == loaded
+
+
+def test_queries_and_documents_get_the_checkpoints_prompts(checkpoint, tmp_path):
+    recipes.save_new_layout(checkpoint, tmp_path, prompts=recipes.PROMPTS, similarity_fn_name="dot")
+    model, plain = MtebEncoder(gj.SentenceEncoder.from_pretrained(tmp_path)), gj.SentenceEncoder(checkpoint)
+    found = [
+        model.encode([{"text": ["w1"]}], prompt_type=kind) for kind in (PromptType.query, PromptType.document, None)
+    ]
+    np.testing.assert_allclose(np.concatenate(found), plain.encode(["w7 w8 w1", "w9 w1", "w1"]), atol=1e-5)
+    np.testing.assert_allclose(model.similarity(*found[:2]), found[0] @ found[1].T, rtol=1e-5)
+    np.testing.assert_allclose(model.similarity_pairwise(*found[:2]), [np.sum(found[0] * found[1])], rtol=1e-5)

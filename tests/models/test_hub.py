@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import pickle
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ import pytest
 from huggingface_hub import constants
 
 import glot_jax as gj
-from tests import tiny
+from tests import recipes, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:the backbone is the local folder")
 
@@ -38,7 +39,8 @@ class Hub(BaseHTTPRequestHandler):
         if "/owner/head" not in path:
             return self.reply({"error": "Repository not found"}, 404)
         if "/resolve/" in path:
-            return self.reply(files[path.rsplit("/", 1)[1]])
+            name = path.split("/resolve/")[1].partition("/")[2]
+            return self.reply(files[name]) if name in files else self.reply({"error": "Entry not found"}, 404)
         if "/tree/" in path and self.commit not in path and "/main" not in path:
             return self.reply({"error": "Revision not found"}, 404)
         if "/tree/" in path:
@@ -57,8 +59,11 @@ class Hub(BaseHTTPRequestHandler):
         self.send_response(status)
         for header in {"Content-Length": len(body), "ETag": sha(body), "X-Repo-Commit": self.commit}.items():
             self.send_header(*header)
+        if status == 404 and "/owner/head/resolve/" in self.path:
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
+        is_cut = self.server.cuts_weights and self.path.endswith(".safetensors")
+        self.wfile.write(b"" if self.command == "HEAD" or is_cut else body)
 
     def log_message(self, *details):
         pass
@@ -72,7 +77,7 @@ def sha(content):
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files, address = {}, f"http://127.0.0.1:{server.server_port}"
-    server.unmirrored_commit = None
+    server.unmirrored_commit, server.cuts_weights = None, False
     threading.Thread(target=server.serve_forever, args=[0.01]).start()
     monkeypatch.setenv("HF_TOKEN", "made-up")
     monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -92,6 +97,32 @@ def test_a_backbone_loads_from_a_mirror_whose_index_is_ahead_of_its_files(hub, b
     np.testing.assert_array_equal(mirrored.hidden_states(["w1 w2"])[0], backbone.hidden_states(["w1 w2"])[0])
 
 
+def test_a_pickle_holds_no_path_into_the_cache(hub, backbone):
+    hub.files |= {file.name: file.read_bytes() for file in backbone.checkpoint.folder.iterdir()}
+    pickled = pickle.dumps(gj.Backbone.from_pretrained("owner/head"))
+    assert constants.HF_HUB_CACHE.encode() not in pickled
+    assert pickle.loads(pickled).digest == backbone.digest
+
+
+def test_a_download_that_is_cut_ends_in_one_line(hub, backbone, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    hub.files |= {file.name: file.read_bytes() for file in backbone.checkpoint.folder.iterdir()}
+    hub.cuts_weights = True
+    with pytest.raises(gj.GlotError, match=r"^cannot load the model owner/head: the hub did not supply it in full.*$"):
+        gj.Backbone.from_pretrained("owner/head")
+    hub.cuts_weights = False
+    assert gj.Backbone.from_pretrained("owner/head").digest == backbone.digest
+
+
+def test_a_recipe_comes_from_the_hub_with_its_network_in_a_subfolder(hub, checkpoint, tmp_path):
+    folder = recipes.save_old_layout(checkpoint, tmp_path / "model", subfolder="0_Transformer")
+    hub.files |= {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*.*")}
+    ours, expected = (
+        gj.SentenceEncoder.from_pretrained(name).encode(recipes.TEXTS[:2]) for name in ("owner/head", folder)
+    )
+    np.testing.assert_array_equal(ours, expected)
+
+
 def test_a_pushed_model_loads_by_name_and_replaces_the_last(hub, backbone, classifier):
     gj.SentenceEncoder(backbone).push_to_hub("owner/head")
     assert classifier.push_to_hub("owner/head").endswith("/owner/head")
@@ -101,7 +132,8 @@ def test_a_pushed_model_loads_by_name_and_replaces_the_last(hub, backbone, class
 
 
 @pytest.mark.parametrize("reachable", [True, False])
-def test_a_name_that_the_hub_cannot_supply(hub, reachable):
+def test_a_name_that_the_hub_cannot_supply(hub, reachable, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # The hub's client waits between its tries.
     if not reachable:
         hub.shutdown()
         hub.server_close()

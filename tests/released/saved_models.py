@@ -21,6 +21,7 @@ def fitted(backbone):
     yield "auto", gj.TextClassifier(backbone, "auto", **brief).fit(*reviews), TEXTS
     yield "encoder", gj.SentenceEncoder(backbone, **brief).fit(*tiny.scored_pairs(200)), TEXTS
     yield "regressor", gj.TextRegressor(backbone, "mean", pairs="compare", **brief).fit(pairs, scores), PAIRS
+    yield "recipe", gj.SentenceEncoder(backbone, "recipe", prompt="w7 {text} w8"), TEXTS[:3]
     for adapt in ("top:1", "lora:2", "full"):
         model = gj.TextClassifier(backbone, "mean", adapt=adapt, **brief)
         yield adapt.partition(":")[0], model.fit(*reviews), TEXTS

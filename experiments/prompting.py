@@ -1,0 +1,25 @@
+"""Whether a prompt lifts a decoder's untrained vectors on STS-B. The template is PromptEOL's (arXiv 2307.16645)."""
+
+import glot_jax as gj
+from experiments.options import Setup, command
+from experiments.tasks import TASKS
+
+_IN_ONE_WORD = 'This sentence : "{text}" means in one word:"'
+VARIANTS = {
+    "mean": ("mean", None),
+    "last token": ("cls", None),
+    'last token, "in one word"': ("cls", _IN_ONE_WORD),
+}
+
+
+def main(setup: Setup) -> None:
+    """Nothing is trained or drawn, so there is one run."""
+    record, rows = setup.record("prompting/stsb"), setup.read("stsb", TASKS["stsb"].split)
+    for name, (pooler, prompt) in VARIANTS.items():
+        encoder = gj.SentenceEncoder(setup.backbone, pooler, prompt=prompt)
+        print(f"{name}:", record.cell(f"{name}, seed 0", encoder.evaluate, *rows), flush=True)
+
+
+app = command(main, "HuggingFaceTB/SmolLM2-135M")
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,25 @@
+"""How alike each of some vectors is to each of others, by sentence-transformers' names. Higher is more alike."""
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from scipy.spatial.distance import cdist
+
+from glot_jax.errors import GlotError
+from glot_jax.tasks.embedding import normalised
+
+_DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock"}
+
+
+def similarities(
+    a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"], function: str = "cosine"
+) -> Float[np.ndarray, "..."]:
+    """The cosine of each vector of `a` with each of `b`, or the checkpoint's own `function`. Zeros have cosine 0."""
+    a, b = np.asarray(a), np.asarray(b)
+    if not all(x.dtype.kind in "fiu" and x.ndim in (1, 2) for x in (a, b)) or a.shape[-1] != b.shape[-1]:
+        raise GlotError(
+            f"similarity takes vectors of one width, from encode; got {a.dtype} {a.shape} and {b.dtype} {b.shape}"
+        )
+    if function in _DISTANCES:
+        distances = cdist(np.atleast_2d(a), np.atleast_2d(b), _DISTANCES[function])
+        return -distances.reshape(a.shape[:-1] + b.shape[:-1]).astype(np.float32)
+    return a @ b.T if function == "dot" else normalised(a) @ normalised(b).T

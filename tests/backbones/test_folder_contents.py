@@ -1,0 +1,120 @@
+"""Whatever a checkpoint's folder says about its result is honoured, or named in a refusal or a warning."""
+
+import pickle
+import shutil
+
+import numpy as np
+import peft
+import pytest
+import torch
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
+
+import glot_jax as gj
+from glot_jax.backbones.checkpoint import Checkpoint
+from glot_jax.backbones.folders import files_digest
+from tests import tiny
+
+TEXT = "w1 w2 w3 good w4"
+
+
+def save_adapter(base, folder, kind=AutoModel, **settings):
+    """Gives PEFT's own model."""
+    torch.manual_seed(0)
+    config = peft.LoraConfig(r=2, lora_alpha=3, target_modules="all-linear", **settings)
+    model = peft.get_peft_model(kind.from_pretrained(base), config).eval()
+    with torch.no_grad():
+        for weights in filter(lambda weights: weights.requires_grad, model.parameters()):
+            weights += 0.2 * torch.randn_like(weights)
+    model.save_pretrained(folder)
+    return model.requires_grad_(False)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "beside", "settings"),
+    [
+        ("bert", AutoModel, True, {"use_rslora": True, "rank_pattern": {"key": 4}, "alpha_pattern": {"0.*query": 9}}),
+        ("bert", AutoModelForSequenceClassification, False, {"bias": "all", "modules_to_save": ["word_embeddings"]}),
+        ("gpt2", AutoModelForCausalLM, False, {"fan_in_fan_out": True}),
+        ("llama", AutoModel, True, {}),
+    ],
+)
+def test_a_lora_adapter_is_merged(family, kind, beside, settings, tmp_path):
+    base = (tiny.save_decoder if family in tiny.DECODERS else tiny.save_checkpoint)(tmp_path / "base", family)
+    plain = gj.Backbone.from_pretrained(base)
+    folder = base if beside else tmp_path / "adapter"
+    theirs = save_adapter(base, folder, kind, **settings)
+    merged = gj.Backbone.from_pretrained(folder)
+    ids = torch.tensor([merged.tokenizer(TEXT).input_ids])
+    expected = torch.cat(theirs(input_ids=ids, output_hidden_states=True).hidden_states)
+    assert tiny.relative_error(merged.hidden_states([TEXT])[0], expected) < 1e-5
+    assert tiny.relative_error(plain.hidden_states([TEXT])[0], expected) > 0.05
+    assert merged.digest != plain.digest
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"peft_type": "IA3"}, "kind IA3"),
+        ({"use_dora": True}, "use_dora"),
+        ({"init_lora_weights": "pissa"}, "pissa"),
+        ({"base_model_name_or_path": None}, "gives no base_model_name_or_path"),
+    ],
+)
+def test_another_adapter_is_refused_by_name(settings, cause, checkpoint, tmp_path):
+    save_adapter(checkpoint, tmp_path)
+    tiny.edit_json(tmp_path / "adapter_config.json", **settings)
+    with pytest.raises(gj.GlotError, match=cause):
+        gj.Backbone.from_pretrained(tmp_path)
+
+
+def test_an_adapter_of_another_base_is_refused(checkpoint, tmp_path):
+    save_adapter(checkpoint, tiny.save_checkpoint(tmp_path, num_hidden_layers=1))
+    with pytest.raises(gj.GlotError, match=r"layer\.1.* fits none"):
+        gj.Backbone.from_pretrained(tmp_path)
+
+
+def test_a_head_of_the_first_release_keeps_the_states_that_it_was_trained_on(decoder_of, tmp_path):
+    plain = decoder_of("llama")
+    folder = shutil.copytree(plain.name, tmp_path / "model")
+    save_adapter(folder, folder)
+    tiny.edit_json(folder / "config.json", is_causal=False)
+    hashed = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    pin = plain.pin | {"name": str(folder), "digest": files_digest([folder / name for name in hashed])}
+    np.testing.assert_array_equal(gj.Backbone.from_pin(pin).hidden_states([TEXT]), plain.hidden_states([TEXT]))
+    (folder / "adapter_config.json").unlink()
+    assert Checkpoint.find(folder).digest != pin["digest"]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config.json", {"auto_map": {"AutoModel": "own.Model"}}),
+        ("tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}),
+        ("tokenizer_config.json", {"truncation_side": "left"}),
+    ],
+)
+def test_what_is_not_followed_is_named(file, settings, checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint, tmp_path / "model")
+    tiny.edit_json(folder / file, **settings)
+    with pytest.warns(gj.GlotWarning, match=next(iter(settings))):
+        gj.Backbone.from_pretrained(folder)
+
+
+def test_weights_that_changed_since_opening_are_not_read(tmp_path):
+    rewritten, changed = (gj.Backbone.from_pretrained(tiny.save_checkpoint(tmp_path)) for _ in range(2))
+    assert rewritten.hidden_states([TEXT])[0].shape == (3, 7, 32)
+    tiny.save_checkpoint(tmp_path, seed=1)
+    with pytest.raises(gj.GlotError, match="changed since it was opened"):
+        gj.SentenceEncoder(changed).keep_states([TEXT])
+
+
+def test_a_pickle_pins_its_backbone(tmp_path):
+    encoder = gj.SentenceEncoder(tiny.save_checkpoint(tmp_path / "model"))
+    encoder.encode(TEXT)
+    pickled = pickle.dumps(encoder)
+    tiny.save_checkpoint(tmp_path / "model", seed=1)
+    with pytest.raises(gj.GlotError, match="differs in weights"):
+        pickle.loads(pickled)
+    shutil.rmtree(tmp_path / "model")
+    with pytest.raises(gj.GlotError, match=r"backbone= .*--model"):
+        pickle.loads(pickled)

@@ -16,6 +16,11 @@ from glot_jax.errors import GlotError, GlotWarning
 _WEIGHTS, _ADAPTER_WEIGHTS = "model.safetensors", "adapter_model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _GENERATION = "generation_config.json"
+_GENERATION_IN_CONFIG = (
+    *("do_sample", "temperature", "top_k", "top_p", "typical_p", "num_beams", "min_length", "eos_token_id"),
+    *("repetition_penalty", "no_repeat_ngram_size", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens"),
+    *("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"),
+)
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "tokenizer.model")
 _TOKENIZER = (*_VOCABULARIES, "merges.txt", _TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json")
@@ -36,15 +41,26 @@ class Checkpoint:
     as_first_release: bool = False
 
     @classmethod
-    def find(cls, name: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
-        """Fetches no weights yet, so that an unsupported model is refused before a long download."""
+    def find(
+        cls, name: str | os.PathLike[str], revision: str | None = None, base: ModelFolder | None = None
+    ) -> "Checkpoint":
+        """Fetches no weights yet, so that an unsupported model is refused before a long download.
+
+        `base` takes the place of the one that a lone adapter names.
+        """
         named = ModelFolder.find(name, revision)
         own = _transformer_in(named)
         if not own.has(ADAPTER_CONFIG):
             return cls(named, own)
         settings = own.read_json(ADAPTER_CONFIG)
         check_adapter(settings)
-        return cls(named, own if own.has(CONFIG) else _base_of(settings), own)
+        return cls(named, own if own.has(CONFIG) else _base_of(settings, base), own)
+
+    @classmethod
+    def find_as_first_release(cls, name: str | os.PathLike[str], revision: str | None) -> "Checkpoint":
+        folder = ModelFolder.find(name, revision)
+        folder.fetch(_NEEDED)
+        return cls(folder, folder, as_first_release=True)
 
     @property
     def folder(self) -> Path:
@@ -55,7 +71,10 @@ class Checkpoint:
         return self.base.read_json(CONFIG)
 
     def generation_settings(self) -> dict[str, Any]:
-        return self.base.settings_in(_GENERATION)
+        """As in transformers, an old checkpoint has them in its config."""
+        if self.base.has(_GENERATION):
+            return self.base.read_json(_GENERATION)
+        return {name: value for name, value in self.settings.items() if name in _GENERATION_IN_CONFIG}
 
     def end_tokens(self) -> list[int]:
         """The tokens that end a generated text."""
@@ -151,18 +170,18 @@ def _transformer_in(folder: ModelFolder) -> ModelFolder:
         folder.fetch(_OPTIONAL)
     except GlotError as error:  # An offline cache may hold the rest alone.
         _warn(f"{folder.name} is read without any adapter, chat template or recipe that it has, since {error}")
-    if folder.has(CONFIG) or not folder.has(MODULES):
+    if not folder.has(MODULES) or "model_type" in folder.settings_in(CONFIG):
         return folder
     paths = folder.read_json(MODULES, lambda modules: [str(dict(module).get("path", "")) for module in modules])
     return _transformer_in(folder.within(paths[0])) if paths and paths[0] != folder.subfolder else folder
 
 
-def _base_of(adapter: dict[str, Any]) -> ModelFolder:
+def _base_of(adapter: dict[str, Any], given: ModelFolder | None) -> ModelFolder:
     name = adapter.get("base_model_name_or_path")
     if not name:
         raise GlotError(f"it holds an adapter alone, whose {ADAPTER_CONFIG} gives no base_model_name_or_path")
     try:
-        base = _transformer_in(ModelFolder.find(name, adapter.get("revision")))
+        base = _transformer_in(given or ModelFolder.find(name, adapter.get("revision")))
     except GlotError as error:
         raise GlotError(f"it holds an adapter of {name}, but {error}") from error
     if base.has(ADAPTER_CONFIG):

@@ -1,6 +1,7 @@
 """The families of the pre-norm network, by their `model_type`: the decoders, and ModernBERT."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from glot_jax.backbones.decoder import Decoder
@@ -227,14 +228,15 @@ _MODERNBERT = {
     "final_norm": "final_norm",
 }
 
+_decoder = partial(Family, Decoder, pair_separator="\n")
 DECODER_FAMILIES = {
-    "gpt2": Family(Decoder, _gpt2, _GPT2, prefix="transformer.", kernels_outputs_first=False),
-    "gpt_neox": Family(Decoder, _gpt_neox, _GPT_NEOX, prefix="gpt_neox."),
-    "llama": Family(Decoder, _llama, _LLAMA, prefix="model."),
-    "mistral": Family(Decoder, _mistral, _LLAMA, prefix="model."),
-    "qwen2": Family(Decoder, _qwen2, _LLAMA, prefix="model."),
-    "qwen3": Family(Decoder, _qwen3, _LLAMA | _QUERY_KEY_NORMS, prefix="model."),
-    "gemma2": Family(Decoder, _gemma2, _GEMMA2, prefix="model."),
-    "gemma3_text": Family(Decoder, _gemma3, _GEMMA2 | _QUERY_KEY_NORMS, prefix="model."),
+    "gpt2": _decoder(_gpt2, _GPT2, prefix="transformer.", kernels_outputs_first=False),
+    "gpt_neox": _decoder(_gpt_neox, _GPT_NEOX, prefix="gpt_neox."),
+    "llama": _decoder(_llama, _LLAMA, prefix="model."),
+    "mistral": _decoder(_mistral, _LLAMA, prefix="model."),
+    "qwen2": _decoder(_qwen2, _LLAMA, prefix="model."),
+    "qwen3": _decoder(_qwen3, _LLAMA | _QUERY_KEY_NORMS, prefix="model."),
+    "gemma2": _decoder(_gemma2, _GEMMA2, prefix="model."),
+    "gemma3_text": _decoder(_gemma3, _GEMMA2 | _QUERY_KEY_NORMS, prefix="model."),
     "modernbert": Family(Decoder, _modernbert, _MODERNBERT, prefix="model."),
 }

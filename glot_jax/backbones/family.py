@@ -19,6 +19,8 @@ class Family:
     prefix: str
     # PyTorch's linear layers keep [outputs, inputs]; GPT-2's do not.
     kernels_outputs_first: bool = True
+    # Goes between a pair's texts, where the family's tokenizers put nothing there.
+    pair_separator: str = ""
 
 
 def require_setting(config: Any, name: str, supported: Collection[object]) -> None:

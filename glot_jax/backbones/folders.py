@@ -10,8 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, snapshot_download
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub import get_cached_repo_tree, hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+)
 
 from glot_jax.errors import GlotError
 
@@ -56,6 +61,16 @@ class ModelFolder:
         if missing and self.revision is not None:
             with _from_the_hub("the hub did not supply it in full; run this again to go on"):
                 snapshot_download(self.name, revision=self.revision, allow_patterns=missing)
+
+    def holds(self, file: str) -> bool:
+        """Fetches it. Unlike `has`, this refuses to take a gap in an offline cache for the file's absence."""
+        self.fetch([file])
+        path = Path(self.subfolder, file).as_posix()
+        is_local = self.revision is None or self.has(file)
+        if not is_local and try_to_load_from_cache(self.name, path, revision=self.revision) is None:
+            with _from_the_hub(f"the hub did not say whether it has {path}"):
+                get_cached_repo_tree(self.name, revision=self.revision)
+        return self.has(file)
 
     def fetch_weights(self, files: Sequence[str]) -> list[Path]:
         self.fetch(files)

@@ -27,6 +27,7 @@ _STEP_SETTINGS = {
     "Normalize": (),
     "Dropout": ("dropout",),
 }
+_USUAL_PROMPTS = {"query": "", "document": ""}
 _SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 # Settings that the new layout spells out, with the one value of each that is supported.
 _PLAIN_TRANSFORMER = {
@@ -60,7 +61,7 @@ class Recipe:
     pools_prompt: bool = True
     steps: tuple[Step, ...] = ()
     lower_case: bool = False
-    prompts: Mapping[str, str] = field(default_factory=dict)
+    prompts: Mapping[str, str] = field(default_factory=_USUAL_PROMPTS.copy)
     default_prompt: str = ""
     similarity: str = "cosine"
     truncate_dim: int | None = None
@@ -68,7 +69,8 @@ class Recipe:
     def digest(self) -> str:
         """Of what a saved model follows without holding it."""
         steps = [(step.kind, sorted(step.settings.items())) for step in self.steps]
-        return files_digest([], repr((self.modes, self.pools_prompt, self.lower_case, steps)))
+        uses = sorted(self.prompts.items()), self.default_prompt, self.similarity, self.truncate_dim
+        return files_digest([], repr((self.modes, self.pools_prompt, self.lower_case, steps, uses)))
 
 
 def has_recipe(checkpoint: Checkpoint) -> bool:
@@ -78,18 +80,17 @@ def has_recipe(checkpoint: Checkpoint) -> bool:
 def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bool) -> Recipe:
     """`longest` is the most tokens that the network can read."""
     limit = min(tokenizer.model_max_length, longest)
-    if not has_recipe(checkpoint):
+    if not checkpoint.named.holds(MODULES):
         return _usual_recipe(checkpoint, tokenizer, limit, causal)
     root = checkpoint.named
     kinds, folders = _modules(root)
-    root.fetch([_MODEL_CONFIG, *(Path(folder.subfolder, CONFIG).as_posix() for folder in folders[1:])])
-    folders[0].fetch(_TRANSFORMER_CONFIGS)
-    model = root.settings_in(_MODEL_CONFIG)
-    transformer = next(filter(None, map(folders[0].settings_in, _TRANSFORMER_CONFIGS)), {})
+    if folders[0].path != (checkpoint.adapter or checkpoint.base).path:
+        raise GlotError(f"its Transformer lies in {folders[0].subfolder}, and another model lies beside {MODULES}")
+    model = _settings(root, _MODEL_CONFIG)
+    transformer = _settings(folders[0], *_TRANSFORMER_CONFIGS)
+    folders[1].fetch([CONFIG])
     pooling = folders[1].read_json(CONFIG)
-    steps = [
-        Step(kind, folder.settings_in(CONFIG), folder) for kind, folder in zip(kinds[2:], folders[2:], strict=True)
-    ]
+    steps = [Step(kind, _settings(folder, CONFIG), folder) for kind, folder in zip(kinds[2:], folders[2:], strict=True)]
 
     check_choice("its model_type", model.get("model_type", "SentenceTransformer"), ["SentenceTransformer"])
     _check_settings("Transformer", transformer, ("max_seq_length", "do_lower_case", "unpad_inputs"), _PLAIN_TRANSFORMER)
@@ -100,7 +101,7 @@ def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bo
     check_integer("max_seq_length", limit, 1)
     similarity = model.get("similarity_fn_name") or "cosine"
     check_choice("similarity_fn_name", similarity, _SIMILARITIES)
-    prompts = {name: prompt or "" for name, prompt in (model.get("prompts") or {}).items()}
+    prompts = _USUAL_PROMPTS | {name: prompt or "" for name, prompt in (model.get("prompts") or {}).items()}
     default = model.get("default_prompt_name")
     if default is not None:
         check_choice("default_prompt_name", default, prompts)
@@ -115,6 +116,11 @@ def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bo
         similarity=similarity,
         truncate_dim=model.get("truncate_dim"),
     )
+
+
+def _settings(folder: ModelFolder, *files: str) -> dict[str, Any]:
+    """Of the first of these files that it holds, if any."""
+    return next((folder.read_json(file) for file in files if folder.holds(file)), {})
 
 
 def _usual_recipe(checkpoint: Checkpoint, tokenizer: Any, limit: int, causal: bool) -> Recipe:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -22,8 +22,16 @@ from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.family import Family
 from glot_jax.backbones.layers import lowered_precision
 from glot_jax.backbones.network import Network, NetworkConfig, TokenRows
+from glot_jax.backbones.pins import Pin, find_pinned, pin_of
 from glot_jax.backbones.recipe import Recipe, read_recipe
-from glot_jax.backbones.weights import Tensor, checkpoint_names, fill_weights, locate_weights, weight_bytes
+from glot_jax.backbones.weights import (
+    Tensor,
+    checkpoint_names,
+    fill_weights,
+    list_tensors,
+    locate_weights,
+    weight_bytes,
+)
 from glot_jax.data.texts import Text, as_texts, as_texts_or_pairs
 from glot_jax.devices.hosts import join_hosts
 from glot_jax.devices.meshes import backbone_mesh
@@ -158,29 +166,18 @@ class Backbone:
     # The members below serve the rest of the library, and may change.
 
     @property
-    def pin(self) -> dict[str, Any]:
-        """What a saved or pickled model keeps of its backbone."""
-        return {"name": self.name, "revision": self.revision, "dtype": self.dtype, "digest": self.digest}
+    def pin(self) -> Pin:
+        return pin_of(self.checkpoint, self.dtype)
 
     @classmethod
-    def from_pin(cls, pin: dict[str, Any], given: "BackboneLike | None" = None) -> "Backbone":
-        """The backbone that a head was trained on, or a copy of it elsewhere; any other would give wrong answers."""
-        if given is not None:
-            backbone = given if isinstance(given, Backbone) else cls.from_pretrained(given, dtype=pin["dtype"])
-        else:
-            try:
-                backbone = cls.from_pretrained(pin["name"], revision=pin["revision"], dtype=pin["dtype"])
-            except GlotError as error:
-                advice = "if the backbone has moved, say where to with backbone= in gj.load, or with --model"
-                raise GlotError(f"{error}; {advice}") from error
-        if backbone.digest == pin["digest"]:
-            return backbone
-        first_reading = replace(backbone.checkpoint, adapter=None, as_first_release=True)
-        if backbone.checkpoint.base.name == backbone.name and first_reading.digest == pin["digest"]:
-            return cls._open(first_reading, backbone.dtype)
-        raise GlotError(
-            f"{backbone.name} differs in weights, config or tokenizer from the model this head was trained on"
-        )
+    def from_pin(cls, pin: Pin, given: "BackboneLike | None" = None) -> "Backbone":
+        """The backbone that a head was trained on, or the copy of it that is `given`."""
+        join_hosts()
+        if isinstance(given, Backbone):
+            is_same = given.digest == pin["digest"]
+            return given if is_same else cls._open(find_pinned(pin, given.name, given.revision), given.dtype)
+        place = (pin["name"], pin["revision"]) if given is None else (given, None)
+        return cls._open(find_pinned(pin, *place), pin["dtype"])
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -194,7 +191,7 @@ class Backbone:
         """The one module that the library runs. It is never handed to users."""
         mesh = backbone_mesh(weight_bytes(self.abstract_network))
         with jax.core.eval_context():  # Its first use may be under a user's `jit`.
-            return self._filled(self.abstract_network, mesh)
+            return self._filled(self.abstract_network, self._tensors, mesh)
 
     @property
     def is_loaded(self) -> bool:
@@ -206,10 +203,12 @@ class Backbone:
         head = nnx.eval_shape(lambda: OutputHead(config, jnp.dtype(self.dtype), nnx.Rngs(0)))
         tokens = self.frozen_network.embeddings.tokens
         # As in transformers, a head in the file counts for more than the config's word that it is tied.
-        is_saved = any(name in self._tensors for name in checkpoint_names(("head", "embedding"), self._family))
+        names = checkpoint_names(("head", "embedding"), self._family)
+        tensors = self._untied_head(names[0]) | self._tensors
+        is_saved = any(name in tensors for name in names)
         if is_saved or not config.tied_head:
             try:
-                head = self._filled(head, self.frozen_network.mesh)
+                head = self._filled(head, tensors, self.frozen_network.mesh)
             except GlotError as error:
                 raise GlotError(f"{self.name} has no output head to predict tokens with: {error}") from error
         if config.tied_head and (not is_saved or jnp.array_equal(head.head.embedding[...], tokens.embedding[...])):
@@ -231,7 +230,7 @@ class Backbone:
         self, texts: Sequence[Text], limit: int, prompt: str = "", lower_case: bool = False
     ) -> Tokenized:
         tokenizer = self._lower_casing_tokenizer if lower_case else self.tokenizer
-        return tokenize_texts(tokenizer, self.config, texts, limit, prompt)
+        return tokenize_texts(tokenizer, self.config, texts, limit, prompt, self._family.pair_separator)
 
     def token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
         """All of a text's token ids, however many."""
@@ -247,9 +246,17 @@ class Backbone:
     def _lower_casing_tokenizer(self) -> Any:
         return lower_casing(self.tokenizer)
 
-    def _filled(self, abstract: nnx.Module, mesh: Mesh | None) -> Any:
+    def _untied_head(self, name: str) -> dict[str, Tensor]:
+        """Where an adapter brings its own embeddings, PEFT leaves a tied head with the base's."""
+        if self.checkpoint.adapter is None or not cast(DecoderConfig, self.config).tied_head:
+            return {}
+        base = list_tensors(self.checkpoint.weight_files)
+        own_names = checkpoint_names(("embeddings", "tokens", "embedding"), self._family)
+        return {name: next(base[own] for own in own_names if own in base)}
+
+    def _filled(self, abstract: nnx.Module, tensors: dict[str, Tensor], mesh: Mesh | None) -> Any:
         self.checkpoint.check_unchanged()
-        module = fill_weights(abstract, locate_weights(abstract, self._family, self._tensors), mesh)
+        module = fill_weights(abstract, locate_weights(abstract, self._family, tensors), mesh)
         self.checkpoint.check_unchanged()
         return module
 

@@ -39,7 +39,7 @@ def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
 
 
 def tokenize_texts(
-    tokenizer: Any, config: NetworkConfig, texts: Sequence[Text], limit: int, prompt: str = ""
+    tokenizer: Any, config: NetworkConfig, texts: Sequence[Text], limit: int, prompt: str, pair_separator: str
 ) -> Tokenized:
     """At most `limit` tokens of each text. A pair becomes one sequence, and its longer text is cut first.
 
@@ -50,8 +50,7 @@ def tokenize_texts(
     are_pairs = not isinstance(texts[0], str)
     if are_pairs:
         check_integer("max_length, for pairs,", limit, tokenizer.num_special_tokens_to_add(pair=True) + 2)
-        if config.causal:  # Most decoders' tokenizers put nothing between the two.
-            texts = [(pair[0], f"\n{pair[1]}") for pair in texts]
+        texts = [(pair[0], pair_separator + pair[1]) for pair in texts]
     before, _, after = prompt.partition(TEXT_PLACE)
     if prompt and len(tokenizer(before + after, verbose=False)["input_ids"]) + are_pairs >= limit:
         raise GlotError(f"the prompt leaves no room for a text within {limit} tokens; shorten it, or raise max_length")

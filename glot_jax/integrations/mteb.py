@@ -70,7 +70,5 @@ class MtebEncoder(AbsEncoder):
 def _revision(encoder: SentenceEncoder) -> str:
     pipeline = encoder.pipeline_
     settings = describe_pipeline(pipeline)
-    if pipeline.design.follows_recipe:
-        settings["use"] = [encoder.prompts, encoder.similarity_fn_name, pipeline.reader.backbone.recipe.truncate_dim]
     description = json.dumps(settings, sort_keys=True, default=str).encode()
     return hashlib.sha256(description + safetensors.numpy.save(named_arrays(pipeline.head))).hexdigest()[:40]

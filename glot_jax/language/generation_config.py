@@ -35,7 +35,7 @@ def warn_of_unfollowed_settings(backbone: Backbone, given: Collection[str], *, s
     ]
     if unfollowed:
         message = (
-            f"the generation_config.json of {backbone.name} has {', '.join(unfollowed)}, which this text does not "
+            f"the generation config of {backbone.name} has {', '.join(unfollowed)}, which this text does not "
             "follow; temperature, top_k, top_p and repetition_penalty can be given as arguments"
         )
         warnings.warn(message, GlotWarning, stacklevel=3)

@@ -251,7 +251,11 @@ class SentenceEncoder(HeadEstimator):
         return self.prompts[name]
 
     def _first_prompt_name(self, names: Sequence[str]) -> str | None:
-        return next((name for name in names if name in self.prompts), None)
+        """None where the encoder has a prompt of the user's, or was trained under one prompt for all texts."""
+        recipe = self._untrained_recipe()
+        if recipe is None or self.pipeline_.design.prompt != recipe.default_prompt:
+            return None
+        return next((name for name in names if recipe.prompts.get(name)), names[0])
 
     def _untrained_recipe(self) -> Recipe | None:
         fitted = self._ready()

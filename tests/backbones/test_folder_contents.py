@@ -67,6 +67,36 @@ def test_another_adapter_is_refused_by_name(settings, cause, checkpoint, tmp_pat
         gj.Backbone.from_pretrained(tmp_path)
 
 
+def test_a_tied_head_stays_the_base_s_when_an_adapter_brings_its_own_embeddings(llama, tmp_path):
+    theirs = save_adapter(llama.name, tmp_path, AutoModelForCausalLM, modules_to_save=["embed_tokens"])
+    ids = torch.tensor(llama.tokenizer(TEXT).input_ids)
+    expected = theirs(input_ids=ids[None]).logits[0].log_softmax(1)[range(len(ids) - 1), ids[1:]]
+    np.testing.assert_allclose(gj.LanguageModel(tmp_path).token_logprobs(TEXT), expected, atol=1e-4)
+
+
+def test_a_lone_adapter_pins_its_base(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(checkpoint.parent)
+    save_adapter(checkpoint.name, tmp_path)
+    merged = gj.Backbone.from_pretrained(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert pickle.loads(pickle.dumps(merged)).digest == merged.digest
+
+
+def test_generation_settings_in_an_old_config_are_named(llama, tmp_path):
+    folder = shutil.copytree(llama.name, tmp_path / "model")
+    (folder / "generation_config.json").unlink()
+    tiny.edit_json(folder / "config.json", no_repeat_ngram_size=1)
+    with pytest.warns(gj.GlotWarning, match="no_repeat_ngram_size=1"):
+        gj.LanguageModel(folder).generate(TEXT, 1)
+
+
+def test_a_decoder_that_attends_both_ways_keeps_a_pair_s_texts_apart(tmp_path):
+    backbone = gj.Backbone.from_pretrained(tiny.save_decoder(tmp_path, "qwen2", is_causal=False))
+    backbone.tokenizer.add_tokens(["\n"])
+    with pytest.raises(gj.GlotError, match=r"gives the token '\\n'"):
+        backbone.tokenize([("1", "2")])
+
+
 def test_an_adapter_of_another_base_is_refused(checkpoint, tmp_path):
     save_adapter(checkpoint, tiny.save_checkpoint(tmp_path, num_hidden_layers=1))
     with pytest.raises(gj.GlotError, match=r"layer\.1.* fits none"):
@@ -80,7 +110,9 @@ def test_a_head_of_the_first_release_keeps_the_states_that_it_was_trained_on(dec
     tiny.edit_json(folder / "config.json", is_causal=False)
     hashed = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     pin = plain.pin | {"name": str(folder), "digest": files_digest([folder / name for name in hashed])}
-    np.testing.assert_array_equal(gj.Backbone.from_pin(pin).hidden_states([TEXT]), plain.hidden_states([TEXT]))
+    for use_dora in (False, True):
+        tiny.edit_json(folder / "adapter_config.json", use_dora=use_dora)
+        np.testing.assert_array_equal(gj.Backbone.from_pin(pin).hidden_states([TEXT]), plain.hidden_states([TEXT]))
     (folder / "adapter_config.json").unlink()
     assert Checkpoint.find(folder).digest != pin["digest"]
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import pickle
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -121,6 +122,18 @@ def test_a_recipe_comes_from_the_hub_with_its_network_in_a_subfolder(hub, checkp
         gj.SentenceEncoder.from_pretrained(name).encode(recipes.TEXTS[:2]) for name in ("owner/head", folder)
     )
     np.testing.assert_array_equal(ours, expected)
+
+
+def test_a_recipe_that_an_offline_cache_holds_in_part_is_refused(hub, checkpoint, tmp_path, monkeypatch):
+    folder = recipes.save_old_layout(checkpoint, tmp_path / "model")
+    hub.files |= {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*.*")}
+    cached = gj.SentenceEncoder.from_pretrained("owner/head").backbone.checkpoint.folder
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert gj.SentenceEncoder.from_pretrained("owner/head").backbone.recipe.max_length == 12
+    (cached / "sentence_bert_config.json").unlink()
+    shutil.rmtree(cached.parents[1] / "trees")
+    with pytest.raises(gj.GlotError, match="did not say whether it has"):
+        gj.SentenceEncoder.from_pretrained("owner/head")
 
 
 def test_a_pushed_model_loads_by_name_and_replaces_the_last(hub, backbone, classifier):

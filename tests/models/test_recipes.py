@@ -94,6 +94,22 @@ def test_retrieval_takes_the_prompts_and_the_similarity_function(prompted):
     assert ours.score(list(zip(anchors, positives, strict=True))) == pytest.approx(np.mean(1 / np.log2(ranks + 1)))
 
 
+def test_queries_and_documents_take_no_default_prompt_but_keep_the_user_s(checkpoint, tmp_path):
+    ours, theirs = both(save_new_layout(checkpoint, tmp_path, prompts={"cls": "w3 "}, default_prompt_name="cls"))
+    np.testing.assert_allclose(ours.encode_query(TEXTS), theirs.encode_query(TEXTS), atol=1e-5)
+    ours.set_params(prompt="w7 ")
+    np.testing.assert_allclose(ours.encode_document(TEXTS), theirs.encode(TEXTS, prompt="w7 "), atol=1e-5)
+
+
+def test_the_network_is_the_one_that_the_recipe_names(checkpoint, tmp_path):
+    folder = save_old_layout(checkpoint, tmp_path / "model", "0_Transformer")
+    (folder / "config.json").write_text('{"__version__": "1.2.0"}')
+    assert gj.SentenceEncoder.from_pretrained(folder).backbone.checkpoint.folder.name == "0_Transformer"
+    tiny.save_checkpoint(folder, seed=1)
+    with pytest.raises(gj.GlotError, match="another model lies beside"):
+        gj.SentenceEncoder.from_pretrained(folder)
+
+
 def test_it_is_saved_explained_and_trained_like_any_other(checkpoint, tmp_path):
     folder = save_old_layout(checkpoint, tmp_path / "model")
     encoder = gj.SentenceEncoder.from_pretrained(folder)
@@ -104,7 +120,7 @@ def test_it_is_saved_explained_and_trained_like_any_other(checkpoint, tmp_path):
     np.testing.assert_array_equal(gj.load(tmp_path / "run").encode(TEXTS), expected)
     encoder.set_params(training__max_epochs=1).fit(*tiny.scored_pairs(24))
     assert encoder.report_["parameters"] == 8 * 8 + 8
-    tiny.edit_json(folder / "1_Pooling/config.json", pooling_mode_max_tokens=True, pooling_mode_cls_token=False)
+    (folder / "config_sentence_transformers.json").write_text('{"truncate_dim": 4}')
     with pytest.raises(gj.GlotError, match="another sentence-transformers recipe"):
         gj.load(tmp_path / "run")
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from huggingface_hub import get_cached_repo_tree, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import (
+    CachedRepoTreeNotFoundError,
     EntryNotFoundError,
     HFValidationError,
     LocalEntryNotFoundError,
@@ -57,19 +58,16 @@ class ModelFolder:
 
     def fetch(self, files: Sequence[str]) -> None:
         """Those of them that the repository holds."""
-        missing = [Path(self.subfolder, file).as_posix() for file in files if not self.has(file)]
-        if missing and self.revision is not None:
+        missing = self._missing(files)
+        if missing:
             with _from_the_hub("the hub did not supply it in full; run this again to go on"):
                 snapshot_download(self.name, revision=self.revision, allow_patterns=missing)
 
     def holds(self, file: str) -> bool:
         """Fetches it. Unlike `has`, this refuses to take a gap in an offline cache for the file's absence."""
         self.fetch([file])
-        path = Path(self.subfolder, file).as_posix()
-        is_local = self.revision is None or self.has(file)
-        if not is_local and try_to_load_from_cache(self.name, path, revision=self.revision) is None:
-            with _from_the_hub(f"the hub did not say whether it has {path}"):
-                get_cached_repo_tree(self.name, revision=self.revision)
+        for path in self._missing([file]):
+            raise GlotError(f"the hub did not say whether it has {path}, and the cache lacks it")
         return self.has(file)
 
     def fetch_weights(self, files: Sequence[str]) -> list[Path]:
@@ -89,6 +87,17 @@ class ModelFolder:
     def settings_in(self, file: str) -> dict[str, Any]:
         """Of a file that may be absent."""
         return self.read_json(file) if self.has(file) else {}
+
+    def _missing(self, files: Sequence[str]) -> list[str]:
+        """The paths of those that the cache lacks, and that the hub is not known to lack."""
+        if self.revision is None:
+            return []
+        paths = [Path(self.subfolder, file).as_posix() for file in files if not self.has(file)]
+        try:
+            listed = {file.path for file in get_cached_repo_tree(self.name, revision=self.revision)}
+        except CachedRepoTreeNotFoundError:
+            return [path for path in paths if try_to_load_from_cache(self.name, path, revision=self.revision) is None]
+        return [path for path in paths if path in listed]
 
 
 def is_checkpoint(name: str) -> bool:

@@ -19,7 +19,7 @@ from glot_jax.tasks.split import few_shot
 
 REFERENCE = "logistic regression"
 POOLERS = ["mean", "adapool", "glot", "cayley", "fusion", "auto"]
-_INVERSE_PENALTIES = [1e-3, 1e-2, 1e-1, 1.0, 10.0]
+INVERSE_PENALTIES = [1e-3, 1e-2, 1e-1, 1.0, 10.0]
 
 
 def main(
@@ -55,13 +55,17 @@ def _head(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int, pooler: 
     return heads.evaluate(classifier, test) | outcome | report.get("auto", {})
 
 
-def _reference(setup: Setup, train: heads.Rows, test: heads.Rows) -> dict[str, float]:
+def fit_reference(setup: Setup, train: heads.Rows, test_texts: list[str]) -> Any:
+    """A scikit-learn pipeline from texts to labels."""
     encoder = gj.SentenceEncoder(setup.backbone)
-    encoder.keep_states(train[0] + test[0])
-    search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": _INVERSE_PENALTIES}, cv=3)
+    encoder.keep_states(train[0] + test_texts)
+    search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": INVERSE_PENALTIES}, cv=3)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Some intents have fewer rows than folds.
-        model = make_pipeline(StandardScaler(), search).fit(encoder.encode(train[0]), train[1])
-    predicted = model.predict(encoder.encode(test[0]))
+        return make_pipeline(encoder, StandardScaler(), search).fit(*train)
+
+
+def _reference(setup: Setup, train: heads.Rows, test: heads.Rows) -> dict[str, float]:
+    predicted = fit_reference(setup, train, test[0]).predict(test[0])
     return {"accuracy": float(np.mean(predicted == test[1])), "mcc": matthews_corrcoef(test[1], predicted)}
 
 

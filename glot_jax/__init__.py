@@ -8,9 +8,9 @@ from glot_jax.version import __version__ as __version__
 if TYPE_CHECKING:
     from glot_jax import arach, graphs, poolers
     from glot_jax.adapting.configs import FullFineTuning, Lora, TopBlocks
-    from glot_jax.arach.plugins import Arach, SinkOffset
+    from glot_jax.arach.built_in import Arach, SinkOffset
     from glot_jax.backbones.network import TokenRows
-    from glot_jax.data.noise import signal_in_noise
+    from glot_jax.benchmarks.noise import signal_in_noise
     from glot_jax.errors import GlotError, GlotWarning
     from glot_jax.features.backbone import Backbone
     from glot_jax.heads.model import Model
@@ -52,7 +52,7 @@ __all__ = [
 # Exports are lazy because importing JAX takes seconds, and `glot --help` should not.
 _SUBPACKAGES = ("arach", "graphs", "poolers")
 _HOMES = {
-    "Arach": "arach.plugins",
+    "Arach": "arach.built_in",
     "Backbone": "features.backbone",
     "FullFineTuning": "adapting.configs",
     "GlotError": "errors",
@@ -61,7 +61,7 @@ _HOMES = {
     "Lora": "adapting.configs",
     "Model": "heads.model",
     "SentenceEncoder": "models.sentence_encoder",
-    "SinkOffset": "arach.plugins",
+    "SinkOffset": "arach.built_in",
     "TextClassifier": "models.classifier",
     "TextRegressor": "models.regressor",
     "TokenRows": "backbones.network",
@@ -71,7 +71,7 @@ _HOMES = {
     "load": "models.loading",
     "read_examples": "tasks.kinds",
     "read_task": "tasks.kinds",
-    "signal_in_noise": "data.noise",
+    "signal_in_noise": "benchmarks.noise",
 }
 
 

@@ -1,7 +1,8 @@
 """What the library raises and warns of, and the checks on settings that all its parts share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -11,6 +12,15 @@ class GlotError(ValueError):
 
 class GlotWarning(UserWarning):
     """The work went on, but not quite as asked: a text was cut, a neighbourhood capped, or a training set aside."""
+
+
+@contextmanager
+def writing_to(folder: object) -> Iterator[None]:
+    """The system's own error for a full disk names no path."""
+    try:
+        yield
+    except OSError as error:
+        raise GlotError(f"cannot write to {folder}: {error.strerror or error}") from error
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

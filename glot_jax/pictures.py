@@ -4,10 +4,13 @@ import base64
 import html
 import io
 import os
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, GlotWarning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,6 +24,28 @@ def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def drawable(texts: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The texts, with a box for any character that no font here has; and the font families that draw them."""
+    from matplotlib import font_manager
+
+    families: list[str] = []
+    missing = set("".join(texts))
+    usual = font_manager.findfont(font_manager.FontProperties())
+    for file in [usual, *sorted(font_manager.findSystemFonts(), key=lambda file: ("Regular" not in file, file))]:
+        with suppress(OSError, RuntimeError):  # A font that cannot be read, or that has fixed sizes only.
+            font = font_manager.get_font(file)
+            found = {mark for mark in missing if font.get_char_index(ord(mark))}
+            if font.scalable and (found or not families):
+                font_manager.fontManager.addfont(file)
+                families.append(font.family_name)
+                missing -= found
+        if not missing:
+            return list(texts), families
+    message = "no font on this machine has some of the picture's characters, which are drawn as boxes; install Noto"
+    warnings.warn(message, GlotWarning, stacklevel=1)
+    return [text.translate(dict.fromkeys(map(ord, missing), "□")) for text in texts], families
 
 
 def check_picture_file(file: str | os.PathLike[str]) -> None:

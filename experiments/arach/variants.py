@@ -8,12 +8,12 @@ PLUGINS = {"plain": None, "arach": gj.Arach(-0.5), "sink": gj.SinkOffset(-0.5)}
 _BOOKS = 4
 
 
-def read_books(setup: Setup) -> list[str]:
-    """The second halves of four of PG-19's test books, so that a short sample is prose and no title page."""
+def read_books(setup: Setup, start: float = 0.5) -> list[str]:
+    """Four of PG-19's test books from a share of the way through, so that a short sample is prose and no title page."""
     if setup.data_dir is None:
         from datasets import load_dataset
 
         books = [row["text"] for row in load_dataset("emozilla/pg19", split="test", streaming=True).take(_BOOKS)]
     else:
         (books,) = read_columns(setup.data_dir / "books/test.jsonl", "text", rows=_BOOKS)
-    return [book[len(book) // 2 :].partition(" ")[2] for book in books]
+    return [book[int(start * len(book)) :].partition(" ")[2] for book in books]

@@ -40,7 +40,7 @@ def measure(inputs: Inputs) -> dict[str, Any]:
 
     config, training = gj.poolers.GlotConfig(tau=_TAU, standardise=False), gj.Training.glot_paper()
     classifier = gj.TextClassifier(model, config, training=training, progress=False)
-    ours = seconds(lambda: classifier.fit(texts, labels, validation=test))  # type: ignore[arg-type]
+    ours = seconds(lambda: classifier.fit(texts, labels, validation=test))
     return {
         "model": inputs.encoder,
         "seconds": ours,

@@ -1,6 +1,7 @@
 """ARACH's page."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -18,6 +19,8 @@ def sections(results: Results) -> Sections:
         "Tasks, with an offset of −0.5": _tasks(results),
         "The offset": _offsets(results),
         "Attention on the first token": _sink(results),
+        "The hub as a vector": results.scores("hub-vectors", ["cola", "emotion"]),
+        "Other rules for a rotary model's hub": _rotary(results),
     }
 
 
@@ -52,10 +55,26 @@ def _offsets(results: Results) -> Iterator[str]:
         columns = {}
         for name, sweep in runs["books"].cells.items():
             columns[name] = {"plain": f"{sweep['plain_perplexity']:.2f}"} | {
-                f"{trial['offset']:g}": "{:+.1%} ({:+.1%} to {:+.1%})".format(trial["change"], *trial["interval"])
-                for trial in sweep["trials"]
+                f"{trial['offset']:g}": _change(trial) for trial in sweep["trials"]
             }
         yield table(f"{model}, perplexity on a sample of {sweep['tokens']:,} tokens of the books", columns)
+
+
+def _rotary(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("rotary").items():
+        sweep = runs["books"].cells.get("reported")
+        if sweep is None:
+            continue
+        offsets, changes = {}, {"plain": f"{sweep['plain_perplexity']:.2f}"}
+        for (name, thirds), trial in zip(sweep["rules"].items(), sweep["trials"], strict=True):
+            offsets[name] = ", ".join(f"{offset:g}" for offset in thirds)
+            changes[name] = _change(trial)
+        columns = {f"perplexity on {sweep['tokens']:,} tokens": changes, "offsets, by third of the layers": offsets}
+        yield table(model, columns)
+
+
+def _change(trial: dict[str, Any]) -> str:
+    return "{:+.1%} ({:+.1%} to {:+.1%})".format(trial["change"], *trial["interval"])
 
 
 def _sink(results: Results) -> Iterator[str]:

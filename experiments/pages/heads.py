@@ -1,4 +1,4 @@
-"""The page of our own defaults: the floor, adapting the backbone, and prompts."""
+"""The page of our own defaults: the floor, adapting, prompts, tags, long texts and calibration."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 from experiments.adapting import WAYS
 from experiments.floor import POOLERS, REFERENCE
 from experiments.pages.results import Results, Run, Sections, table
+from experiments.tags import METRICS
 from experiments.tasks import TASKS
+from experiments.unfamiliar import FIGURES
 from glot_jax.pictures import BLUE
 
 _COSTS = {"seconds": "Seconds for a whole fit", "peak_gigabytes": "Peak memory, GB"}
@@ -21,6 +23,9 @@ def sections(results: Results) -> Sections:
         "Beside SetFit": _setfit(results),
         "Score against cost": _adapting(results),
         "Prompting a decoder": _prompting(results),
+        "Several tags to a text": _tags(results),
+        "Long texts": _long_texts(results),
+        "Calibration, and classes left out of training": _unfamiliar(results),
     }
 
 
@@ -64,6 +69,28 @@ def _prompting(results: Results) -> Iterator[str]:
     by_model = results.by_model("prompting")
     if by_model:
         yield table("stsb (spearman)", {model: runs["stsb"].column("spearman") for model, runs in by_model.items()})
+
+
+def _tags(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("tags").items():
+        for task, run in runs.items():
+            corner = f"{model}, {task}, {run.settings['train_rows']:,} training rows"
+            yield table(corner, {metric: run.column(metric) for metric in METRICS})
+
+
+def _long_texts(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("long-texts").items():
+        for task, run in runs.items():
+            groups = run.settings["test_rows"]
+            columns = {f"{group} ({rows:,} rows)": run.column(group) for group, rows in groups.items()}
+            yield table(f"{model}, {task}, accuracy", columns)
+
+
+def _unfamiliar(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("unfamiliar").items():
+        for name, run in sorted(runs.items(), key=lambda item: item[1].settings["shots"]):
+            corner = "{}, {}, {classes} classes of {shots} rows".format(model, name.partition("-")[0], **run.settings)
+            yield table(corner, {title: run.column(figure) for figure, title in FIGURES.items()})
 
 
 def _means(run: Run, figure: str) -> dict[str, float]:

@@ -14,6 +14,8 @@ from glot_jax.backbones.network import Network
 
 class Adapter(nnx.Module):
     dropout: float
+    # The blocks below it stay frozen.
+    first_block: int = 0
 
     def trained_part(self, frozen: Any) -> Network:
         """The blocks that a step runs. Only an adapter that starts from token ids is given the `frozen` network."""

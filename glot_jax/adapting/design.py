@@ -1,4 +1,4 @@
-"""A pooler, any adaptation and any prompt, on one backbone: what they read, and how their head is built."""
+"""A pooler, any adaptation and a way of reading, on one backbone: what they read, and how their head is built."""
 
 from dataclasses import dataclass, replace
 
@@ -6,10 +6,11 @@ from flax import nnx
 
 from glot_jax.adapting.configs import Adaptation
 from glot_jax.adapting.head import AdaptedHead
+from glot_jax.arach.plugins import Plugin, check_plugin, warn_of_rotary_model
 from glot_jax.backbones.network import Network
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, check_choice
 from glot_jax.features.backbone import Backbone
-from glot_jax.features.corpus import Reader
+from glot_jax.features.reader import Reader
 from glot_jax.features.tokenizing import TEXT_PLACE
 from glot_jax.heads.head import Head, build_head
 from glot_jax.poolers.base import BackboneFacts, PoolerConfig
@@ -24,10 +25,24 @@ class Design:
     pooler: PoolerConfig
     adapt: Adaptation | None = None
     prompt: str = ""
+    long_texts: str = "cut"
+    plugin: Plugin | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("long_texts", self.long_texts, ("cut", "windows"))
+        check_plugin(self.plugin, for_estimator=True)
+
+    @property
+    def reads_whole(self) -> bool:
+        return self.long_texts == "windows"
 
     @property
     def follows_recipe(self) -> bool:
         return isinstance(self.pooler, RecipeConfig)
+
+    def warn_of_plugin(self, backbone: Backbone) -> None:
+        if backbone.config.causal:
+            warn_of_rotary_model(self.plugin, backbone.config)
 
     def depth(self, backbone: Backbone) -> int:
         """The number of blocks that the pooler sees."""
@@ -41,10 +56,15 @@ class Design:
         limit = backbone.recipe.max_length if self.follows_recipe else min(_DEFAULT_MAX_LENGTH, backbone.max_length)
         if max_length is not None:
             limit = backbone.length_limit(max_length)
+        if self.plugin is not None:
+            if not backbone.config.causal:
+                raise GlotError(f"{backbone.name} is an encoder; only a causal decoder takes a plug-in")
+            limit = min(limit, backbone.max_length - 1)  # It takes up one position.
         self.candidates(backbone)  # Refuses a layer that the backbone lacks, before any long work.
         layers = self.pooler.reads(self.depth(backbone))
         lower_case = self.follows_recipe and backbone.recipe.lower_case
-        return Reader(backbone, layers, limit, self.pooler.reads_layer_means, self.prompt, lower_case)
+        means = self.pooler.reads_layer_means
+        return Reader(backbone, layers, limit, means, self.prompt, lower_case, self.reads_whole, self.plugin)
 
     def tokens_left_out(self, backbone: Backbone) -> int:
         """How many of each text's first tokens a recipe does not pool: the prompt's, and any start token."""
@@ -60,13 +80,14 @@ class Design:
         if self.adapt is None:
             return reader
         stored = self.adapt.stored_layer(backbone.depth)
-        if stored is None:
-            return replace(reader, layers=(), means=False)
-        if not reader.means and reader.layers[-1] <= stored:
+        if stored is not None and not reader.means and reader.layers[-1] <= stored:
             raise GlotError(
                 f"the pooler reads layer {reader.layers[-1]}, and the blocks that would train lie above it; "
                 "leave the pooler's layer alone, and choose the blocks with TopBlocks(k, layer=)"
             )
+        # The store holds neither a token's state in its other windows, nor a plug-in's other streams.
+        if stored is None or self.reads_whole or self.plugin is not None:
+            return replace(reader, layers=(), means=False)
         return replace(reader, layers=(*sorted(layer for layer in reader.layers if layer < stored), stored))
 
     def build(self, backbone: Backbone, task: Task, seed: int, network: Network | None = None) -> Head:
@@ -77,6 +98,8 @@ class Design:
             head = Head(pooler, task.output_layer(pooler.output_width, nnx.Rngs(seed)))
         else:
             head = build_head(facts, self.pooler, task, seed)
+        if self.reads_whole:
+            head.pooler.keep_time_linear()
         if self.adapt is None:
             return head
         adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))

@@ -1,153 +1,112 @@
-"""`Arach` and `SinkOffset`, and the attention strategies that they hand to a decoder."""
+"""What a plug-in is: settings, and the attention strategy that they hand to a decoder."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import hashlib
+import warnings
+from dataclasses import is_dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
 
-from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys, Plain
+from glot_jax.backbones.attention import AttentionStrategy, Plain
 from glot_jax.backbones.decoder import Decoder
-from glot_jax.backbones.network import TokenRows
-from glot_jax.errors import GlotError, check_choice, check_integer, check_number
+from glot_jax.errors import GlotError, GlotWarning
 
-# Past this an offset shuts out the hub, or all else, in any model; far past it, float32 overflows.
-_LARGEST_OFFSET = 1e4
+_PLUGINS: dict[str, type["Plugin"]] = {}
 
 
-@dataclass(frozen=True)
-class Arach:
-    """Runs a stream of hubs beside the tokens, and adds `offset` to every attention logit that points at a hub.
+class Plugin:
+    """The base of a change to a decoder's attention. Make yours a frozen dataclass, and give it a `strategy`.
 
-    Hub i and token i each attend to hub i and to tokens 1 to i. Hubs take position 0, and tokens count from 1. Nothing
-    is trained. The method is that of arXiv 2603.11067.
-
-    Attributes:
-        offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts.
-        hub: What every hub starts from: "mean", the mean embedding; or "gaussian", one draw with the embeddings' mean
-            and covariance.
-        seed: Decides the Gaussian draw.
-
-    Example::
-
-        gj.LanguageModel("openai-community/gpt2", plugin=gj.Arach(offset=-0.5))
+    To be saved with an estimator, its fields must be JSON values. It is saved under its `name`, which by default is its
+    class's, and loads once the code that defines it has been imported.
     """
 
-    offset: float = -0.5
-    hub: str = "mean"
-    seed: int = 0
+    name: ClassVar[str]
 
-    def __post_init__(self) -> None:
-        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
-        check_choice("hub", self.hub, ("mean", "gaussian"))
-        check_integer("seed", self.seed, 0)
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.name = vars(cls).get("name", cls.__name__)
+        taken = _PLUGINS.get(cls.name, cls)
+        # The same class again is a notebook cell that was run twice.
+        if (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise GlotError(f"the plug-in name {cls.name!r} is taken by {taken.__module__}.{taken.__qualname__}")
+        _PLUGINS[cls.name] = cls
+
+    def strategy(self, decoder: Decoder) -> AttentionStrategy:
+        """The arrays with which this decoder is to attend. It is called once, outside `jit`.
+
+        Args:
+            decoder: The frozen network, as `Backbone.network` gives it. Do not change it.
+
+        Returns:
+            An `AttentionStrategy`. It may move the tokens up by one position at most.
+        """
+        raise NotImplementedError
+
+    @property
+    def pooled_stream(self) -> int:
+        """The stream whose states an estimator pools. The tokens' own is 0."""
+        return 0
+
+    @property
+    def harms_rotary_models(self) -> bool:
+        """Whether these settings call for a warning on a decoder with rotary positions."""
+        return False
 
 
-@dataclass(frozen=True)
-class SinkOffset:
-    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` added to its logits.
-
-    It has no second stream, so a comparison with `Arach` shows what the hubs add to a mere place for attention to go.
-
-    Attributes:
-        offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away.
-
-    Example::
-
-        gj.LanguageModel("openai-community/gpt2", plugin=gj.SinkOffset(offset=-0.5))
-    """
-
-    offset: float = -0.5
-
-    def __post_init__(self) -> None:
-        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+def plugin_class(name: str) -> type[Plugin]:
+    if name not in _PLUGINS:
+        raise GlotError(f"plugin must be one of {', '.join(_PLUGINS)}, or of code that is imported first; got {name!r}")
+    return _PLUGINS[name]
 
 
-Plugin = Arach | SinkOffset
-_BY_NAME: dict[str, type[Plugin]] = {"arach": Arach, "sink": SinkOffset}
+def check_plugin(plugin: object, *, for_estimator: bool = False) -> None:
+    if not isinstance(plugin, Plugin | None):
+        raise GlotError(f"plugin must be Arach(...), SinkOffset(...), your own Plugin or None; got {plugin!r:.60}")
+    if plugin is not None and for_estimator:
+        try:
+            is_frozen = is_dataclass(plugin) and hash(plugin) is not None
+        except TypeError:
+            is_frozen = False
+        if not is_frozen:
+            raise GlotError(f"for an estimator, {plugin.name} must be a frozen dataclass, with tuples for its lists")
 
 
-def named_plugin(name: str | None, offset: float | None) -> Plugin | None:
-    """The plug-in that a command line asks for."""
-    if name is None:
-        if offset is not None:
-            raise GlotError(f"an offset needs a plugin: {' or '.join(_BY_NAME)}")
-        return None
-    check_choice("plugin", name, _BY_NAME)
-    return _BY_NAME[name]() if offset is None else _BY_NAME[name](offset)
+def warn_of_rotary_model(plugin: Plugin | None, config: Any) -> None:
+    if plugin is not None and plugin.harms_rotary_models and config.rotations[0].frequencies:
+        message = (
+            f"{plugin!r} has the defaults for GPT-2, and this model's positions are rotary; on those that we measured "
+            "it raises the perplexity, so check with LanguageModel.sweep that it helps"
+        )
+        warnings.warn(message, GlotWarning, stacklevel=3)
 
 
 def attention_strategy(plugin: Plugin | None, decoder: Decoder) -> AttentionStrategy:
-    """The arrays with which this decoder attends as the plug-in says."""
     if plugin is None:
         return Plain()
-    if isinstance(plugin, Arach):
-        return _hub_strategy(plugin, decoder)
-    return _sink_strategy(plugin, decoder)
+    strategy = plugin.strategy(decoder)
+    are_arrays = (
+        isinstance(leaf, jax.Array | np.ndarray | np.number | int | float) for leaf in jax.tree.leaves(strategy)
+    )
+    if not (hasattr(strategy, "streams") and hasattr(strategy, "extra_key") and all(are_arrays)):
+        raise GlotError(
+            f"the strategy of {plugin.name} must be a pytree of arrays, such as a NamedTuple, with the methods streams "
+            f"and extra_key; got {strategy!r:.60}"
+        )
+    return strategy
 
 
-def _hub_strategy(plugin: Arach, decoder: Decoder) -> AttentionStrategy:
-    table = decoder.embeddings.tokens.embedding[...]
-    # A random mix of the centred rows has exactly their covariance, which is then never formed.
-    mix = np.zeros(len(table))
-    if plugin.hub == "gaussian":
-        mix = np.random.default_rng(plugin.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
-    hub = _mix_rows(table, mix - mix.mean() + 1 / len(table))
-    return _HubStream(hub, jnp.float32(plugin.offset))
+def strategy_digest(strategy: AttentionStrategy, decoder: Decoder) -> bytes:
+    """Of its numbers and of what it computes, so that stored states go stale when a plug-in's code changes."""
+    config = decoder.config
 
+    def use(strategy: AttentionStrategy, block: jax.Array) -> Any:
+        streams, positions = strategy.streams(jnp.zeros((1, 2, config.width)), jnp.zeros((1, 2), jnp.int32))
+        keys = jnp.zeros((*positions.shape, config.groups, config.head_size))
+        return streams, positions, strategy.extra_key(block, keys, keys)
 
-def _sink_strategy(plugin: SinkOffset, decoder: Decoder) -> AttentionStrategy:
-    table = decoder.embeddings.tokens.embedding[...]
-    mean_embedding = _mix_rows(table, np.full(len(table), 1 / len(table)))
-    # The sink sees only itself, so its keys and values are the same for every text, and are computed once.
-    one_token = TokenRows(*np.zeros((3, 1, 1), np.int32))
-    _, *blocks = decoder.layers(one_token, _LoneVector(mean_embedding))
-    keys = jnp.array([block.keys for block in blocks])
-    values = jnp.array([block.values for block in blocks])
-    return _Sink(keys, values, jnp.float32(plugin.offset))
-
-
-class _HubStream(NamedTuple):
-    hub: Float[Array, " width"]
-    offset: Float[Array, ""]
-
-    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
-        hubs = jnp.broadcast_to(self.hub, embeddings.shape)
-        return jnp.stack([embeddings, hubs]), jnp.stack([positions + 1, jnp.zeros_like(positions)])
-
-    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
-        return ExtraKey(keys[1], values[1], self.offset)
-
-
-class _Sink(NamedTuple):
-    keys: Float[Array, "blocks 1 1 groups size"]
-    values: Float[Array, "blocks 1 1 groups size"]
-    offset: Float[Array, ""]
-
-    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
-        return embeddings[None], positions[None] + 1
-
-    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
-        return ExtraKey(self.keys[block], self.values[block], self.offset)
-
-
-class _LoneVector(NamedTuple):
-    """The plain model, reading this vector in place of a token's embedding."""
-
-    vector: Float[Array, " width"]
-
-    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
-        return jnp.broadcast_to(self.vector, (1, *embeddings.shape)), positions[None]
-
-    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> None:
-        return None
-
-
-@jax.jit
-def _mix_rows(
-    table: Float[Array, "vocabulary width"], shares: Float[ArrayLike, " vocabulary"]
-) -> Float[Array, " width"]:
-    # Computed once and kept, so it must not depend on the precision in effect at that moment.
-    return jnp.matmul(shares, table.astype(jnp.float32), precision="highest").astype(table.dtype)
+    formula = jax.make_jaxpr(use)(strategy, 0)
+    arrays = (np.asarray(array).tobytes() for array in (*jax.tree.leaves(strategy), *formula.consts))
+    return hashlib.sha256(str(formula).encode() + b"".join(arrays)).digest()

@@ -1,8 +1,4 @@
-"""Attention, and the protocol through which a plug-in changes a decoder's.
-
-A strategy may run further streams beside the tokens' own, which is stream 0. Every stream's queries read the token
-stream's keys, and one extra key that the strategy supplies. So only the token stream is ever cached.
-"""
+"""Attention, and the protocol through which a plug-in changes a decoder's."""
 
 from typing import NamedTuple, Protocol
 
@@ -21,7 +17,12 @@ Visible = Bool[Array, "rows length keys"]
 
 
 class ExtraKey(NamedTuple):
-    """One more key for each position, always visible, whose logit gets an offset."""
+    """One more key for each position, which every stream's query there sees.
+
+    Attributes:
+        key, value: [rows, length, groups, size]. The first two axes may have size 1, to serve all positions.
+        offset: A number that is added to the key's logit.
+    """
 
     key: Float[Array, "#rows #length groups size"]
     value: Float[Array, "#rows #length groups size"]
@@ -29,14 +30,20 @@ class ExtraKey(NamedTuple):
 
 
 class AttentionStrategy(Protocol):
-    """A pytree, so that its numbers change without a new compilation."""
+    """How a decoder attends. It is a pytree, such as a `NamedTuple`, so its numbers change with no new compilation.
+
+    It may run further streams through the blocks beside the tokens' own, which is stream 0. Every stream's queries read
+    the token stream's keys, and one extra key. Both methods run under `jit`, and in generation see one position at a
+    time, so neither may mix positions.
+    """
 
     def streams(
         self, embeddings: Float[Array, "rows length width"], positions: Int[Array, "rows length"]
     ) -> tuple[Float[Array, "streams rows length width"], Int[Array, "streams rows length"]]:
         """Each stream's embeddings and positions, given the tokens' embeddings and their positions from 0."""
 
-    def extra_key(self, block: Int[ArrayLike, ""], keys: Keys, values: Keys) -> ExtraKey | None: ...
+    def extra_key(self, block: Int[ArrayLike, ""], keys: Keys, values: Keys) -> ExtraKey | None:
+        """For the block of this number, from 0, given its keys and values [streams, rows, length, groups, size]."""
 
 
 class Plain(NamedTuple):

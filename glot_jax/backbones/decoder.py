@@ -1,7 +1,7 @@
 """The one pre-norm network, under any attention strategy: every decoder and, attending both ways, ModernBERT."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain, soft_cap
-from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, Streams, norm
+from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, norm
 from glot_jax.backbones.layers import compiled_call, matmul_precision
-from glot_jax.backbones.network import LayerStates, Network, TokenRows
+from glot_jax.backbones.network import LayerStates, Network, Streams, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 Positions = Int[Array, "streams rows length"]
@@ -73,24 +73,23 @@ class Decoder(Network):
             yield (layer := _run_block(block, number, layer.streams, layer.positions, rows, strategy))
 
     def states(
-        self, rows: TokenRows, layers: Sequence[int], strategy: AttentionStrategy = Plain()
+        self, rows: TokenRows, layers: Sequence[int], strategy: AttentionStrategy = Plain(), stream: int = 0
     ) -> list[Float[Array, "rows length width"]]:
-        """The token stream's states. As in transformers, the last layer's have passed the final norm."""
+        """One stream's states. As in transformers, the last layer's have passed the final norm."""
         wanted = zip(range(max(layers) + 1), self.layers(rows, strategy), strict=False)
-        found = {number: layer.streams[0] for number, layer in wanted if number in layers}
+        found = {number: layer.streams[stream] for number, layer in wanted if number in layers}
         last = len(self.blocks)
         if last in found:
             found[last] = self.finish(found[last])
         return [found[number] for number in layers]
 
-    def embed(self, rows: TokenRows) -> LayerStates:
-        streams, _ = compiled_call(self.embeddings, rows, Plain())
-        return streams[0]
+    def embed(self, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
+        return compiled_call(self.embeddings, rows, strategy)[0]
 
     @staticmethod
-    def run_block(block: DecoderBlock, states: LayerStates, rows: TokenRows) -> LayerStates:
-        streams, positions = Plain().streams(states, jnp.asarray(rows.positions))
-        return _run_block(block, 0, streams, positions, rows, Plain()).streams[0]
+    def run_block(block: Any, number: int, streams: Streams, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
+        _, positions = strategy.streams(streams[0], jnp.asarray(rows.positions))
+        return _run_block(block, number, streams, positions, rows, strategy).streams
 
     def finish(self, states: LayerStates) -> LayerStates:
         return compiled_call(self.final_norm, states)

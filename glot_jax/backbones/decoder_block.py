@@ -11,9 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.attention import Keys, Queries
 from glot_jax.backbones.layers import ACTIVATIONS, Linear, layer_norm
+from glot_jax.backbones.network import Streams
 from glot_jax.backbones.rotary import Rotation
-
-Streams = Float[Array, "streams rows length width"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +10,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.backbones.layers import ACTIVATIONS, Linear, compiled_call, layer_norm
-from glot_jax.backbones.network import LayerStates, Network, TokenRows
+from glot_jax.backbones.network import Network, Streams, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 # MPNet's buckets of relative positions: half for each direction, and the farthest from this distance on.
@@ -117,17 +118,17 @@ class Encoder(Network):
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:
         # One compiled block serves every depth and every choice of layers; blocks past the last wanted never run.
-        x = self.embed(rows)
+        x = compiled_call(self.embeddings, rows)
         found = {0: x}
         for layer in range(1, max(layers) + 1):
-            x = self.run_block(self.blocks[layer - 1], x, rows)
+            x = compiled_call(self.blocks[layer - 1], x, rows.segments)
             if layer in layers:
                 found[layer] = x
         return [found[layer] for layer in layers]
 
-    def embed(self, rows: TokenRows) -> LayerStates:
-        return compiled_call(self.embeddings, rows)
+    def embed(self, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
+        return compiled_call(self.embeddings, rows)[None]
 
     @staticmethod
-    def run_block(block: EncoderBlock, states: LayerStates, rows: TokenRows) -> LayerStates:
-        return compiled_call(block, states, rows.segments)
+    def run_block(block: Any, number: int, streams: Streams, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
+        return compiled_call(block, streams[0], rows.segments)[None]

@@ -16,7 +16,6 @@ from huggingface_hub.errors import (
     EntryNotFoundError,
     HFValidationError,
     LocalEntryNotFoundError,
-    RemoteEntryNotFoundError,
 )
 
 from glot_jax.errors import GlotError

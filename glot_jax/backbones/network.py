@@ -10,10 +10,13 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.devices.meshes import mesh_of
 from glot_jax.errors import layer_number
 
 LayerStates = Float[Array, "rows length width"]
+# The tokens' own states first, and then those of any streams that a plug-in adds.
+Streams = Float[Array, "streams rows length width"]
 
 
 @jax.tree_util.register_dataclass
@@ -96,11 +99,11 @@ class Network(nnx.Module):
 
     # The same in three parts, for training that starts at some block.
 
-    def embed(self, rows: TokenRows) -> LayerStates:
+    def embed(self, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
         raise NotImplementedError
 
     @staticmethod
-    def run_block(block: Any, states: LayerStates, rows: TokenRows) -> LayerStates:
+    def run_block(block: Any, number: int, streams: Streams, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
         raise NotImplementedError
 
     def finish(self, states: LayerStates) -> LayerStates:

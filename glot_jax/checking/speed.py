@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from glot_jax.arach.plugins import Arach
+from glot_jax.arach.built_in import Arach
 from glot_jax.checking.random_models import random_texts
 from glot_jax.checking.timing import matrix_products, take_turns
 from glot_jax.features.backbone import Backbone

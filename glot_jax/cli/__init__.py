@@ -1,6 +1,7 @@
 """The `glot` command: parse, call, print. Commands import the library late, so that `--help` is quick."""
 
 import io
+import logging
 import sys
 import warnings
 
@@ -9,6 +10,7 @@ import typer
 from glot_jax.cli import cache, check, compare, demo, language, stream, train, use
 from glot_jax.cli.output import show_warning
 from glot_jax.errors import GlotError
+from glot_jax.progress import LOG, LinesNowAndThen
 
 app = typer.Typer(
     help="Train a small head on a frozen language model, or change how it attends.",
@@ -38,6 +40,11 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Users' texts are printed, whatever the locale can spell.
+    lines = LinesNowAndThen()
+    if not sys.stderr.isatty():
+        LOG.addHandler(lines)
+        LOG.setLevel(logging.INFO)
+        LOG.propagate = False
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:
@@ -45,3 +52,5 @@ def main(arguments: list[str] | None = None) -> None:
         except (GlotError, OSError) as error:
             print("error:", *str(error).split(), file=sys.stderr)
             sys.exit(1)
+        finally:
+            LOG.removeHandler(lines)

@@ -1,5 +1,6 @@
 """`glot cache`."""
 
+import shutil
 from dataclasses import asdict
 from typing import Annotated
 
@@ -12,7 +13,9 @@ from glot_jax.cli.output import show_result
 
 def cache(
     model: Annotated[str | None, Option(help="Only this backbone's states, by the name that the list shows.")] = None,
-    clear: Annotated[bool, Option("--clear", help="Delete the states. Saved models do not need them.")] = False,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete the states and unfinished runs. Saved models do not need them.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List or delete the stored states. GLOT_CACHE sets where they are kept."""
@@ -22,6 +25,8 @@ def cache(
     layers = [stored for stored in stored_layers() if model in (None, stored.model)]
     for stored in layers if clear else ():
         stored.remove()
+    for folder in ("checkpoints", "comparisons") if clear and model is None else ():
+        shutil.rmtree(cache_root() / folder, ignore_errors=True)
     size = sum(stored.bytes for stored in layers)
     if as_json:
         listed = [asdict(stored) for stored in layers]

@@ -21,7 +21,10 @@ def compare(
     data_dir: options.DataDir = None,
     out: Annotated[Path, Option(help="The folder for the winner and report.html.")] = Path("glot-compare"),
     as_json: options.AsJson = False,
-    poolers: Annotated[str | None, option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.")] = None,
+    poolers: Annotated[
+        list[str] | None,
+        option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.", "--poolers", "--pooler"),
+    ] = None,
     adapt: Annotated[str, option("Comparison", "More rows that adapt the backbone, such as top:4,lora,full.")] = "",
     seeds: Annotated[int, option("Comparison", "How many runs each pooler gets.")] = 3,
     rates: Annotated[int, option("Comparison", "How many learning rates each pooler tries, up to 5.")] = 2,
@@ -34,7 +37,8 @@ def compare(
         ),
     ] = None,
     metric: Annotated[
-        str | None, option("Comparison", "accuracy, f1 or mcc; for scores, spearman or pearson. By default the first.")
+        str | None,
+        option("Comparison", "accuracy, f1 or mcc; micro_f1 or macro_f1; spearman or pearson. By default the first."),
     ] = None,
     seed: Annotated[int, option("Comparison", "Seeds the splits, and is the first of the seeds.")] = 0,
     text_column: options.TextColumn = None,
@@ -43,10 +47,17 @@ def compare(
     negative_column: options.NegativeColumn = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
+    exact_labels: options.ExactLabels = False,
+    weight_column: options.WeightColumn = None,
     revision: options.Revision = None,
     dtype: options.Dtype = "float32",
     max_length: options.MaxLength = None,
     prompt: options.Prompt = None,
+    long_texts: options.LongTexts = "cut",
+    plugin: options.Plugin = None,
+    offset: options.Offset = None,
+    pooled: options.Pooled = None,
     objective: options.Objective = None,
     pairs: options.Pairs = None,
     batch_size: options.BatchSize = None,
@@ -59,12 +70,24 @@ def compare(
     from glot_jax.models.folder import check_destination
 
     check_destination(out := out.expanduser())
-    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
-    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, objective)
+    columns = Columns(
+        text_column,
+        pair_column,
+        label_column,
+        negative_column,
+        not no_header,
+        sheet,
+        encoding,
+        exact_labels,
+        objective,
+        weight_column,
+    )
+    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     settings = rows.task_options(class_weight=class_weight, pairs=pairs)
 
     prepare_process()
     from glot_jax import Backbone, Training, compare
+    from glot_jax.arach.built_in import named_plugin
     from glot_jax.reports.comparison import REPORT_FILE
 
     comparison = compare(
@@ -82,10 +105,13 @@ def compare(
         training=Training(**given(batch_size=batch_size, max_epochs=max_epochs)),
         max_length=max_length,
         prompt=prompt,
+        long_texts=long_texts,
+        plugin=named_plugin(plugin, offset, pooled),
+        sample_weight=rows.weights,
         random_state=seed,
         out=out,
         **settings,
-        **given(poolers=poolers and poolers.replace(",", " ").split()),
+        **given(poolers=" ".join(poolers).replace(",", " ").split() if poolers else None),
     )
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
@@ -93,7 +119,16 @@ def compare(
     shown = ("winner", "verdict", "metric", "metrics", "rows", "by_layer", "extraction_seconds")
     result = {name: getattr(comparison, name) for name in shown} | {"poolers": list(map(_line, comparison.entries))}
     result["floor"] = comparison.floor and _line(comparison.floor)
+    if comparison.diagnosis is not None:
+        by_class, confidence, suspects = comparison.diagnosis
+        result |= {"by_class": _records(by_class), "suspects": _records(suspects)}
+        result["calibration_error"] = confidence.calibration_error
     show_result(result | {"out": str(out), "report": str(out / REPORT_FILE)}, as_json)
+
+
+def _records(listing: Any) -> list[dict[str, Any]]:
+    names = [column.lower().replace(" ", "_") for column in listing.columns]
+    return [dict(zip(names, row, strict=True)) for row in listing.rows]
 
 
 def _line(entry: Any) -> dict[str, Any]:

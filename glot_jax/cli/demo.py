@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from glot_jax.benchmarks.noise import signal_in_noise
 from glot_jax.cli.options import AsJson, Seed
 from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import prepare_process
-from glot_jax.data.noise import signal_in_noise
+from glot_jax.cli.runtime import find_backbone, prepare_process
 
 if TYPE_CHECKING:
     from glot_jax import TextClassifier
@@ -27,6 +27,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Find a short phrase among random words, with the mean and with GLOT."""
+    find_backbone(model)
     prepare_process()
     from glot_jax import Backbone, TextClassifier
     from glot_jax.models.folder import check_destination

@@ -3,10 +3,13 @@
 import json
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from glot_jax.data.benchmarks import Benchmark, find_benchmark
+from glot_jax.benchmarks.catalogue import Benchmark, find_benchmark
+from glot_jax.cli.output import show_columns
+from glot_jax.cli.runtime import find_backbone
 from glot_jax.data.cells import label_key
 from glot_jax.data.columns import Columns
 from glot_jax.data.reading import read_table
@@ -24,6 +27,7 @@ class Inputs(NamedTuple):
     reported: "Rows | None"
     # A benchmark's usual metric.
     metric: str | None
+    weights: list[Any] | None
 
     def task_options(self, **settings: Any) -> dict[str, Any]:
         """Those that were given, of the options that only some tasks have."""
@@ -51,9 +55,9 @@ def read_inputs(
     task: str | None,
     data_dir: Path | None,
     columns: Columns,
-    objective: str | None,
+    backbone: tuple[str, str | None],
 ) -> Inputs:
-    """`files` are those of --train, --validation and --eval."""
+    """`files` are those of --train, --validation and --eval. `backbone` is a name and a revision."""
     benchmark = chosen_task(files[0], task, data_dir, ("head",))
     table = benchmark.table("train", data_dir) if benchmark else read_table(files[0], columns, may_be_empty=False)
     validation_table, reported_table = (
@@ -62,24 +66,30 @@ def read_inputs(
     )
     if benchmark and not reported_table:
         reported_table = _reported_table(benchmark, data_dir)
+    find_backbone(*backbone)
 
-    # Late, so that a file that cannot be read is reported before JAX is imported.
+    # Late, so that a missing file or backbone is reported before JAX is imported.
     from glot_jax.tasks.base import TaskSettings
     from glot_jax.tasks.kinds import kind_named, kind_of_table
 
-    objective = objective or (benchmark.objective if benchmark else None)
+    objective = columns.objective or (benchmark.objective if benchmark else None)
     kind = kind_named(objective) if objective else kind_of_table(table)
     train = kind.read(table)
-    posed = kind.for_rows(train, TaskSettings())
+    weights = replace(table, named=columns).weights()
+    show_columns(table)
+    with warnings.catch_warnings(action="ignore"):  # Training will give them.
+        posed = kind.for_rows(train, TaskSettings())
     _warn_of_empty_texts(table, train.inputs)
     validation, reported = (
         None if more is None else posed.read_more(more) for more in (validation_table, reported_table)
     )
+    for more in filter(None, (validation_table, reported_table)):
+        show_columns(more)
     if validation and (validation.targets is None) != (train.targets is None):
         scores = "scores" if train.targets is None else "no scores"
         raise GlotError(f"{files[1]} has {scores}, so it cannot validate {kind.name} training")
     metric = benchmark.metric if benchmark and benchmark.objective == kind.name else None
-    return Inputs(kind, train, validation, reported, metric)
+    return Inputs(kind, train, validation, reported, metric, weights)
 
 
 def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from glot_jax.cli.options import AsJson, DataDir, Dtype, Revision, TextColumn
+from glot_jax.cli.options import AsJson, DataDir, Dtype, Encoding, Revision, TextColumn
 from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import prepare_process
+from glot_jax.cli.runtime import find_backbone, prepare_process
+from glot_jax.data.columns import Columns
 from glot_jax.errors import GlotError
 
 if TYPE_CHECKING:
@@ -73,14 +74,15 @@ def perplexity(
     stride: Stride = None,
     max_tokens: MaxTokens = None,
     text_column: TextColumn = None,
+    encoding: Encoding = None,
     revision: Revision = None,
     dtype: Dtype = "float32",
     as_json: AsJson = False,
 ) -> None:
     """Measure a decoder's perplexity on texts of any length, or choose a plug-in's offset on them."""
-    texts = _documents(file, task, data_dir, text_column)
+    texts = _documents(file, task, data_dir, Columns(text_column, encoding=encoding))
     if sweep:
-        language_model = _open(model, revision, dtype, plugin, None)
+        language_model = _open(model, revision, dtype, plugin, 0.0 if plugin else None)  # The sweep sets the offset.
         offsets = [offset] if offset else []
         found = language_model.sweep(texts, *offsets, window=window, stride=stride, max_tokens=max_tokens)
         if as_json:
@@ -120,13 +122,13 @@ def score(
     show_result({"task": task, "metrics": outcomes.metrics}, as_json)
 
 
-def _documents(file: str | None, task: str | None, data_dir: Path | None, text_column: str | None) -> list[str]:
+def _documents(file: str | None, task: str | None, data_dir: Path | None, columns: Columns) -> list[str]:
     from glot_jax.cli.inputs import chosen_task
     from glot_jax.data.reading import read_documents
 
     benchmark = chosen_task(file, task, data_dir, ("language",))
     if benchmark is None:
-        return read_documents(str(file), text_column)
+        return read_documents(str(file), columns)
     from glot_jax.language.tasks import checked_rows, running_texts
 
     if benchmark.name in ("storycloze", "squad"):
@@ -135,9 +137,10 @@ def _documents(file: str | None, task: str | None, data_dir: Path | None, text_c
 
 
 def _open(model: str, revision: str | None, dtype: str, plugin: str | None, offset: float | None) -> "LanguageModel":
+    find_backbone(model, revision)
     prepare_process()
     from glot_jax import Backbone, LanguageModel
-    from glot_jax.arach.plugins import named_plugin
+    from glot_jax.arach.built_in import named_plugin
 
     chosen = named_plugin(plugin, offset)
     return LanguageModel(Backbone.from_pretrained(model, revision=revision, dtype=dtype), chosen)

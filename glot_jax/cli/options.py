@@ -28,19 +28,32 @@ DataDir = Annotated[Path | None, Option(help="Read the task from DATA_DIR/TASK/S
 TextColumn = Annotated[str | None, option("Columns", "The texts' column, if its name is not an obvious one.")]
 PairColumn = Annotated[str | None, option("Columns", "The column of a pair's second text, likewise.")]
 NegativeColumn = Annotated[str | None, option("Columns", "The hard negatives' column, likewise.")]
-LabelColumn = Annotated[str | None, option("Columns", "The column of the labels or scores, likewise.")]
+LabelColumn = Annotated[
+    str | None, option("Columns", "The column of the labels or scores, likewise; or 0/1 tags as a,b,c.")
+]
 NoHeader = Annotated[bool, option("Columns", "The first row is data, and the columns are 1, 2, 3…", "--no-header")]
 SheetName = Annotated[str | None, option("Columns", "Which sheet of a workbook to read.")]
+Encoding = Annotated[str | None, option("Columns", "Of a text file, such as cp1252 or utf-16; by default UTF-8.")]
+ExactLabels = Annotated[
+    bool, option("Columns", "Keep labels apart that differ only in letter case, or as 1 and 1.0 do.", "--exact-labels")
+]
+WeightColumn = Annotated[str | None, option("Columns", "A column with each training row's weight.")]
 
 BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
 Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
 Dtype = Annotated[str, option("Backbone", "float32 or bfloat16.")]
 MaxLength = Annotated[int | None, option("Backbone", "Cut texts to this many tokens; by default 512.")]
 Prompt = Annotated[str | None, option("Backbone", "Put this before each text; or around it, where it holds {text}.")]
+LongTexts = Annotated[str, option("Backbone", "cut; or windows, which reads all of a text, max-length at a time.")]
+Plugin = Annotated[str | None, option("Backbone", "Read a decoder's states under a plug-in: arach or sink.")]
+Offset = Annotated[float | None, option("Backbone", "The plug-in's offset; by default -0.5.")]
+Pooled = Annotated[str | None, option("Backbone", "arach: the stream to pool, tokens (the default) or hubs.")]
 
 Objective = Annotated[
     str | None,
-    option("Training", "classification, regression, similarity or contrastive; by default what the columns imply."),
+    option(
+        "Training", "classification, tags, regression, similarity or contrastive; by default what the columns imply."
+    ),
 ]
 Pairs = Annotated[
     str | None,

@@ -14,6 +14,13 @@ def show_result(result: Mapping[str, Any], as_json: bool) -> None:
         print(f"{name.replace('_', ' '):<22} {value}")
 
 
+def show_columns(table: Any) -> None:
+    """A file of plain lines has none to speak of."""
+    if table.columns_read and table.sheet.has_columns:
+        listed = ", ".join(f"{role} from {column!r:.200}" for role, column in table.columns_read.items())
+        print(f"{table.sheet.name}: {listed}", file=sys.stderr)
+
+
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
 

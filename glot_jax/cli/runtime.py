@@ -5,21 +5,40 @@ import sys
 from functools import cache
 from typing import Any
 
+from glot_jax.errors import GlotError
+
 
 def prepare_process() -> None:
     import jax
-    from huggingface_hub.utils import disable_progress_bars
-    from rich.console import Console
 
     from glot_jax.devices.hosts import is_first_host, join_hosts
-    from glot_jax.features.store import cache_root
+    from glot_jax.features.store import work_folder
 
     join_hosts()
     if jax.distributed.is_initialized():
         _keep_stdout_for_results(is_first_host())
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_root() / "compiled"))
+    compiled = work_folder("compiled")
+    if compiled is not None and not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(compiled))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _quieten_downloads()
+
+
+def find_backbone(name: str, revision: str | None = None) -> None:
+    """Refuses one that is not there, before the seconds that importing JAX takes."""
+    from glot_jax.backbones.folders import ModelFolder
+
+    _quieten_downloads()
+    try:
+        ModelFolder.find(name, revision)
+    except GlotError as error:
+        raise GlotError(f"cannot load the model {name}: {error}") from error
+
+
+def _quieten_downloads() -> None:
+    from huggingface_hub.utils import disable_progress_bars
+    from rich.console import Console
+
     if not Console(stderr=True).is_terminal:
         disable_progress_bars()
 
@@ -32,16 +51,27 @@ def _keep_stdout_for_results(prints: bool) -> None:
 
 
 def load_model(folder: str, backbone: str | None) -> Any:
+    from glot_jax.models.folder import read_folder
+    from glot_jax.models.hub import find_saved_model
+
+    _quieten_downloads()
+    path = find_saved_model(folder, None)
+    read_folder(path)  # Before the seconds that importing JAX takes.
+    if backbone is not None:
+        find_backbone(backbone)
     prepare_process()
     from glot_jax import load
 
-    return load(folder, backbone=backbone)
+    return load(path, backbone=backbone)
 
 
 def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
-    prepare_process()
-    from glot_jax import SentenceEncoder
     from glot_jax.backbones.folders import is_checkpoint
 
-    is_saved = backbone is not None or not is_checkpoint(name)
-    return load_model(name, backbone) if is_saved else SentenceEncoder.from_pretrained(name)
+    _quieten_downloads()
+    if backbone is not None or not is_checkpoint(name):
+        return load_model(name, backbone)
+    prepare_process()
+    from glot_jax import SentenceEncoder
+
+    return SentenceEncoder.from_pretrained(name)

@@ -4,14 +4,14 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from glot_jax.cli import options
-from glot_jax.cli.output import show_result
+from glot_jax.cli.answers import Answerer
+from glot_jax.cli.output import show_columns, show_result
 from glot_jax.cli.runtime import load_model, load_model_or_checkpoint
 from glot_jax.errors import GlotError
 
@@ -26,14 +26,22 @@ def predict(
     out: Annotated[
         Path | None, Option(help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file, in place of printing.")
     ] = None,
+    top: Annotated[int | None, Option(metavar="K", help="Give the K likeliest labels or tags.")] = None,
+    abstain: Annotated[
+        float | None, Option(metavar="P", help="Leave the prediction empty where its probability is below P.")
+    ] = None,
+    unfamiliarity: Annotated[
+        bool, Option("--unfamiliarity", help="Add a score that is high far from the training texts.")
+    ] = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
 ) -> None:
-    """Add to each row its predicted label and that label's probability, its number, or its pair's cosine.
+    """Add to each row its predicted label or tags and their probability, its number, or its pair's cosine.
 
     CSV and TSV are printed as they came, and all else as JSON Lines.
     """
@@ -43,23 +51,21 @@ def predict(
 
     if out is not None:
         _check_out(out, writing.SUFFIXES)
-    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
+    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     model = load_model(folder, backbone).set_params(progress=False)
-    task = model.pipeline_.task
-    pairs = task.predicts_pairs
+    has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
+    answerer = Answerer(model, top, abstain, unfamiliarity, chunks.columns, has_cells)
+    pairs = model.pipeline_.task.predicts_pairs
     total = _count_rows(chunks, pairs)
-    names = [_free_name(name, chunks.columns) for name in task.prediction_columns]
-    runs = (
-        [row | dict(zip(names, added, strict=True)) for row, added in zip(table.rows.values(), answers, strict=True)]
-        for table, answers in _through(partial(_answers, model), chunks, pairs, total)
-    )
+    columns = [*chunks.columns, *answerer.names]
+    runs = (answerer.rows(table, added) for table, added in _through(answerer.columns, chunks, pairs, total))
     if out is not None:
-        writing.write_file(out, chunks.sheet, [*chunks.columns, *names], runs)
+        writing.write_file(out, chunks.sheet, columns, runs)
         show_result({"rows": total, "out": str(out)}, as_json)
     elif as_json:
         writing.write_json_list(sys.stdout, runs, before='{"predictions": ', after="}")
     elif chunks.sheet.separator:
-        writing.write_delimited(sys.stdout, chunks.sheet.separator, [*chunks.columns, *names], runs)
+        writing.write_delimited(sys.stdout, chunks.sheet.separator, columns, runs, chunks.sheet.wants_mark)
     else:
         writing.write_json_lines(sys.stdout, runs)
 
@@ -78,6 +84,7 @@ def embed(
     pair_column: options.PairColumn = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Write each row's vector, in order, as a NumPy array."""
     from numpy.lib.format import write_array_header_1_0
@@ -87,7 +94,7 @@ def embed(
     from glot_jax.data.reading import Chunks
 
     _check_out(out, (".npy",))
-    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet))
+    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
     prompting = options.given(prompt=prompt, prompt_name=prompt_name)
     if prompting and not hasattr(model, "prompts"):
@@ -105,11 +112,21 @@ def embed(
 def _check_out(out: Path, suffixes: tuple[str, ...]) -> None:
     if out.suffix.lower() not in suffixes or out.is_dir() or not out.parent.is_dir():
         raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
+    if out.suffix.lower() == ".xlsx":
+        from glot_jax.data.workbooks import check_replaceable
+
+        check_replaceable(out)
 
 
 def _count_rows(chunks: "Chunks", pairs: bool) -> int:
     """This also checks each of them, so that a bad row near the end stops the command before the long work."""
-    return sum(len(table.inputs(pairs)) for table in chunks)
+    total = 0
+    for table in chunks:
+        rows = len(table.inputs(pairs))
+        if not total:
+            show_columns(table)
+        total += rows
+    return total
 
 
 def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
@@ -131,13 +148,3 @@ def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: i
             advance(len(table.rows))
             yield table, result
     warn_of_cut_texts(cut, max(cut, total), limit)
-
-
-def _answers(model: Any, inputs: list[Any]) -> list[tuple[Any, ...]]:
-    task = model.pipeline_.task
-    return task.predictions(model.pipeline_.outputs(task.backbone_inputs(inputs), progress=False))
-
-
-def _free_name(name: str, taken: list[str]) -> str:
-    """A column of the user's is never overwritten."""
-    return name if name not in taken else next(new for n in count(2) if (new := f"{name}_{n}") not in taken)

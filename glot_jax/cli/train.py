@@ -37,10 +37,17 @@ def train(
     negative_column: options.NegativeColumn = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
+    exact_labels: options.ExactLabels = False,
+    weight_column: options.WeightColumn = None,
     revision: options.Revision = None,
     dtype: options.Dtype = "float32",
     max_length: options.MaxLength = None,
     prompt: options.Prompt = None,
+    long_texts: options.LongTexts = "cut",
+    plugin: options.Plugin = None,
+    offset: options.Offset = None,
+    pooled: options.Pooled = None,
     pooler: Annotated[str, option("Pooler", _POOLERS)] = "glot",
     layer: Annotated[
         int | None, option("Pooler", "The layer to read; by default the last. 0 is the embeddings.")
@@ -62,7 +69,7 @@ def train(
     batch_size: options.BatchSize = None,
     max_epochs: options.MaxEpochs = None,
     metric: Annotated[
-        str | None, option("Training", "What to stop on: loss (the default), accuracy, f1, mcc, spearman or pearson.")
+        str | None, option("Training", "What to stop on: loss (the default), or one of the task's metrics, such as f1.")
     ] = None,
     class_weight: options.ClassWeight = None,
 ) -> None:
@@ -73,32 +80,57 @@ def train(
     from glot_jax.models.folder import check_destination
 
     check_destination(out := out.expanduser().resolve())
-    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
-    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, objective)
+    columns = Columns(
+        text_column,
+        pair_column,
+        label_column,
+        negative_column,
+        not no_header,
+        sheet,
+        encoding,
+        exact_labels,
+        objective,
+        weight_column,
+    )
+    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     own = rows.task_options(class_weight=class_weight, pairs=pairs, shots=shots)
 
     prepare_process()
     from glot_jax import Backbone, Training
     from glot_jax.adapting.configs import as_adaptation
-    from glot_jax.devices.hosts import on_first_host
-    from glot_jax.features.store import cache_root
+    from glot_jax.arach.built_in import named_plugin
+    from glot_jax.features.store import work_folder
     from glot_jax.models.loading import ESTIMATORS
+    from glot_jax.training.checkpoints import DivergedError
 
     config = _pooler_config(pooler, given(layer=layer, density=density, tau=tau, convolution=convolution))
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
     own |= {} if adapt is None else {"adapt": as_adaptation(adapt)}
+    own |= {"long_texts": long_texts, "plugin": named_plugin(plugin, offset, pooled)}
     backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
     kind: Any = ESTIMATORS[rows.kind.estimator]
     estimator = kind(
         backbone, config, training=training, max_length=max_length, prompt=prompt, random_state=seed, **own
     )
-    checkpoints = cache_root() / "checkpoints" / hashlib.sha256(bytes(out)).hexdigest()[:16]
-    estimator.fit(*rows.train, validation=rows.validation, checkpoints=checkpoints).save(out)
+    checkpoints = work_folder("checkpoints", hashlib.sha256(bytes(out)).hexdigest()[:16])
+    try:
+        estimator.fit(*rows.train, validation=rows.validation, sample_weight=rows.weights, checkpoints=checkpoints)
+    except DivergedError:
+        _forget(checkpoints)
+        raise
+    estimator.save(out)
     result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, pooler, rows.reported)}
-    on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
+    _forget(checkpoints)
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
+
+
+def _forget(checkpoints: Path | None) -> None:
+    from glot_jax.devices.hosts import on_first_host
+
+    if checkpoints is not None:
+        on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
 
 
 def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:
@@ -108,6 +140,7 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
     result = {"pooler": {"name": pooler, **report.pop("auto", {}), **report.pop("pooler")}, "training": report}
     if report["held_out_rows"]:
         result["held_out"] = held_out_figures(report, estimator.history_)
+    report.pop("calibration", None)
     if "floor" in report:
         floor = report.pop("floor")
         result["floor"] = {"head_share": floor["head_share"], **floor["baseline"]}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli import options
-from glot_jax.cli.output import show_result
+from glot_jax.cli.output import show_columns, show_result
 from glot_jax.cli.runtime import load_model
 from glot_jax.errors import GlotError
 
@@ -30,6 +30,7 @@ def evaluate(
     negative_column: options.NegativeColumn = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
     from glot_jax.cli.inputs import chosen_task
@@ -44,16 +45,17 @@ def evaluate(
         model = load_model(folder, backbone)
         if not hasattr(model, "evaluate_retrieval"):
             raise GlotError(f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is not one")
-        collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split)
+        collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split, encoding)
         metrics = model.search(collection)
         show_result({"split": split, "metrics": metrics}, as_json)
         return
-    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet)
+    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet, encoding)
     table = (
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
     )
     model = load_model(folder, backbone)
     examples = model.pipeline_.task.read_more(table)
+    show_columns(table)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
 

@@ -32,13 +32,13 @@ def pair_collection(rows: Sequence[Sequence[str]]) -> Collection:
     return Collection({anchor: anchor for anchor in grades}, {text: text for row in rows for text in row[1:]}, grades)
 
 
-def read_beir(folder: Path, split: str) -> Collection:
+def read_beir(folder: Path, split: str, encoding: str | None = None) -> Collection:
     """corpus.jsonl, queries.jsonl, and the judgements in qrels/SPLIT.tsv or SPLIT.jsonl."""
     files = [folder / "qrels" / f"{split}.tsv", folder / f"{split}.jsonl"]
     if (judgements := next(filter(Path.is_file, files), None)) is None:
         raise GlotError(f"{folder} is not in BEIR's layout: it has neither qrels/{split}.tsv nor {split}.jsonl")
     parts = (folder / "queries.jsonl", folder / "corpus.jsonl", judgements)
-    return build_collection(*(open_sheet(part, Columns("query-id", "corpus-id")) for part in parts))
+    return build_collection(*(open_sheet(part, Columns("query-id", "corpus-id", encoding=encoding)) for part in parts))
 
 
 def build_collection(query_rows: Sheet, corpus: Sheet, judgements: Sheet) -> Collection:

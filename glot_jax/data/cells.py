@@ -1,14 +1,21 @@
-"""What the cells of a spreadsheet mean as labels and as scores."""
+"""What the cells of a spreadsheet mean as labels, as tags and as scores."""
 
+import ast
 import json
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import date, time
+from typing import Any
 
-from glot_jax.data.labels import Label
+import numpy as np
 
-_WHOLE = re.compile(r"(0|[-+]?[1-9]\d{0,17})(\.0+)?")
+# A spreadsheet runs a cell that begins with one of these as a formula.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+is_whole = re.compile(r"(0|[-+]?[1-9]\d{0,17})(\.0+)?").fullmatch
+# The first that any cell of a column holds is its separator.
+_TAG_SEPARATORS = ";|\n,"
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
@@ -34,20 +41,44 @@ def spelled(cell: object) -> str:
     return str(cell).upper() if isinstance(cell, bool) else "" if cell is None else str(cell)
 
 
+def word_key(word: str) -> str:
+    """The same for `Spam ` and `spam`."""
+    return " ".join(word.casefold().split())
+
+
 def label_key(label: object) -> str:
-    """The same for all the ways of typing one label: `Spam ` and `spam`; `1`, `1.0` and the number 1."""
-    words = " ".join((label if isinstance(label, str) else json.dumps(label, default=str)).casefold().split())
-    return str(int(whole[1])) if (whole := _WHOLE.fullmatch(words)) else words
+    """As `word_key`; and the same for `1`, `1.0` and the number 1."""
+    words = word_key(label if isinstance(label, str) else json.dumps(label, default=str))
+    return str(int(whole[1])) if (whole := is_whole(words)) else words
 
 
-def as_typed_labels(cells: Collection[object]) -> list[Label]:
-    """Whole numbers or booleans if all cells are; else words, each in its commonest spelling. "007" is a word."""
-    words = [spelled(cell).strip() for cell in cells]
-    keys = list(map(label_key, words))
-    if all(map(_WHOLE.fullmatch, keys)) or set(keys) <= {"true", "false"}:
-        return list(map(json.loads, keys))
-    commonest = {label_key(word): word for word, _ in reversed(Counter(words).most_common())}
-    return [commonest[key] for key in keys]
+def split_tags(cells: Collection[object]) -> list[list[Any]]:
+    """Each cell is a list, a list as JSON or Python writes it, or tags with a separator between them."""
+    parsed = list(map(written_list, cells))
+    joined = "".join(cell for cell in parsed if isinstance(cell, str))
+    separator = next((mark for mark in _TAG_SEPARATORS if mark in joined), _TAG_SEPARATORS[0])
+
+    def split(cell: object) -> list[Any]:
+        if isinstance(cell, list):
+            return cell
+        if not isinstance(cell, str):
+            return [] if cell is None else [cell]
+        return [tag.strip() for tag in cell.split(separator) if tag.strip()]
+
+    return list(map(split, parsed))
+
+
+def written_list(cell: object) -> object:
+    """What is no list comes back as it is."""
+    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+        with suppress(ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
+            cell = ast.literal_eval(cell)
+    return list(cell) if isinstance(cell, list | tuple | np.ndarray) else cell
+
+
+def as_flag(cell: object) -> bool | None:
+    """An empty cell is a 0, and None stands for what is neither 0 nor 1."""
+    return _FLAGS.get(label_key(spelled(cell)) or "0")
 
 
 def as_number(cell: object) -> object:

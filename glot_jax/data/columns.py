@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 # Each role has first names, and further ones that count only where no column has one of the first.
 TEXT_NAMES = (
@@ -43,11 +44,22 @@ class Columns:
     header: bool = True
     # Of a workbook.
     sheet: str | None = None
+    encoding: str | None = None
+    # Labels that are spelled differently are different classes.
+    exact_labels: bool = False
+    # What is to be trained, where the user has said.
+    objective: str | None = None
+    weight: str | None = None
+    # A blank line of a file with one column is a row, so that results line up with the file.
+    keeps_blanks: bool = False
 
     def recognises(self, cell: object) -> bool:
         """Whether this cell could be the name of a column that has a role."""
-        named = {plain(name) for name in (self.text, self.pair, self.label, self.negative) if name}
-        return isinstance(cell, str) and plain(cell) in _USUAL_NAMES | named
+        return isinstance(cell, str) and bool(cell) and plain(cell) in self._names
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return _USUAL_NAMES | {plain(name) for name in (self.text, self.pair, self.label, self.negative) if name}
 
 
 def plain(column: str) -> str:

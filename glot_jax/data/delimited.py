@@ -11,7 +11,7 @@ from glot_jax.data.columns import Columns
 from glot_jax.data.files import File
 from glot_jax.data.grids import SAMPLE_ROWS, GridRow, find_header, grid_sheet, sample_of
 from glot_jax.data.limits import LONGEST_ROW
-from glot_jax.data.sheet import Sheet
+from glot_jax.data.sheet import Record, Sheet
 from glot_jax.errors import GlotError
 
 _SEPARATORS = "\t,;|"
@@ -27,7 +27,7 @@ def delimited_sheet(file: File, named: Columns, suffix: str) -> Sheet:
     is_table = suffix in (".csv", ".tsv")
     separator = _find_separator(lines, named, is_table)
     if separator is None and not is_table:
-        return Sheet(file.name, partial(_plain_lines, file), ("text",))
+        return Sheet(file.name, partial(_plain_lines, file, named.keeps_blanks), ("text",), has_columns=False)
     if separator == "\t" and _quotes_are_text(file, named):
         return grid_sheet(file.name, partial(_split_lines, file), named, separator)
     spaced = separator in (",", ";") and _has_spaces_after(separator, lines, named)
@@ -111,5 +111,6 @@ def _quoted_rows(file: File, separator: str, spaced: bool) -> Iterator[GridRow]:
         ) from error
 
 
-def _plain_lines(file: File) -> Iterator[tuple[int, dict[str, str]]]:
-    return ((number, {"text": line.rstrip("\r\n")}) for number, line in enumerate(file.lines(), 1) if line.strip())
+def _plain_lines(file: File, keeps_blanks: bool) -> Iterator[Record]:
+    lines = enumerate(file.lines(), 1)
+    return ((number, {"text": line.rstrip("\r\n")}) for number, line in lines if keeps_blanks or line.strip())

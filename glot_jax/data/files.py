@@ -1,44 +1,53 @@
-"""Opens users' files."""
+"""Opens users' files, and writes ours whole."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
+
+from fsspec.implementations.local import LocalFileSystem
 
 from glot_jax.data.limits import LONGEST_ROW, row_too_long
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, writing_to
+
+COMPRESSED = (".gz", ".bz2", ".xz")
+BYTE_ORDER_MARK = "\ufeff"
+_CURE = "give its encoding with --encoding, or encoding= in Python, such as cp1252 or utf-16; or save it as UTF-8"
 
 
 class File(NamedTuple):
     path: Path
     # What messages call it, which differs from the path for the copy of a pipe.
     name: str
+    encoding: str = "UTF-8"
 
-    @classmethod
-    def at(cls, path: Path) -> "File":
-        return cls(path, str(path))
-
-    @contextmanager
-    def text(self, newline: str | None = None) -> Iterator[TextIO]:
+    def pieces(self, longest: int) -> Iterator[str]:
+        """Its lines as they are, any long one in parts."""
+        number = 1
         try:
-            with self.path.open(encoding="utf-8-sig", newline=newline) as stream:
-                yield stream
-        except OSError as error:
-            raise GlotError(f"cannot read {self.name}: {error.strerror}") from error
+            opener = partial(LocalFileSystem().open, compression="infer")
+            with opener(self.path.absolute(), "rt", encoding=self.encoding, newline="") as stream:
+                for piece in iter(partial(stream.readline, longest), ""):
+                    if number == 1 and "\0" in piece:
+                        raise GlotError(f"{self.name} is not {self.encoding} text: line 1 holds zero bytes; {_CURE}")
+                    yield piece
+                    number += piece.endswith(("\n", "\r"))
         except UnicodeDecodeError as error:
-            raise GlotError(f"{self.name} is not UTF-8 text; save it as UTF-8 (in Excel, as CSV UTF-8)") from error
+            number += error.object[: error.start].count(b"\n")
+            raise GlotError(f"{self.name}, line {number}, is not {self.encoding} text; {_CURE}") from error
+        except GlotError:
+            raise
+        except Exception as error:  # Each kind of compression has errors of its own.
+            raise GlotError(f"cannot read {self.name}: {error}") from error
 
     def lines(self) -> Iterator[str]:
-        """With their line ends as they are. An over-long line is refused before it is read whole."""
-        with self.text(newline="") as stream:
-            for number, line in enumerate(iter(partial(stream.readline, LONGEST_ROW + 1), ""), 1):
-                if len(line) > LONGEST_ROW:
-                    raise row_too_long(f"{self.name}, line {number},")
-                if number == 1 and "\0" in line:
-                    raise GlotError(f"{self.name} is not UTF-8 text: it holds zero bytes; save it as UTF-8")
-                yield line
+        """An over-long line is refused before it is read whole."""
+        for number, line in enumerate(self.pieces(LONGEST_ROW + 1), 1):
+            if len(line) > LONGEST_ROW:
+                raise row_too_long(f"{self.name}, line {number},")
+            yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
 
 @contextmanager
@@ -46,10 +55,11 @@ def replacing(file: Path) -> Iterator[Path]:
     """Yields a draft to write, which takes the file's place only once it is whole."""
     draft = file.with_name(f".draft-{os.urandom(8).hex()}")
     try:
-        yield draft
-        with draft.open("rb+") as stream:
-            os.fsync(stream.fileno())
-        draft.replace(file)
+        with writing_to(file.parent):
+            yield draft
+            with draft.open("rb+") as stream:
+                os.fsync(stream.fileno())
+            draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
 

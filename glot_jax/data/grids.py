@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import compress, count, islice
 from typing import Any
 
 from glot_jax.data.columns import Columns
@@ -17,22 +17,28 @@ SAMPLE_ROWS = 50
 
 def grid_sheet(name: str, rows: Callable[[], Iterator[GridRow]], named: Columns, separator: str | None) -> Sheet:
     """`separator` is None for a workbook, whose rows end at their last cell."""
-    unit, empty = ("line", "") if separator else ("row", None)
+    unit = "line" if separator else "row"
     if not (sample := sample_of(rows())):
         return Sheet(name, lambda: iter(()))
     start, titles = find_header(sample, named) if named.header else (0, [])
     width = len(titles) if named.header and separator else max(len(cells) for _, cells in sample)
-    titles = _padded(titles, width, empty)
+    if separator and width > 1 and not any(_filled(cells[width - 1 :]) for _, cells in sample):
+        # Excel can leave thousands of empty columns.
+        width = max(max(compress(count(1), cells[:width]), default=1) for _, cells in rows())
+    titles = _padded(titles, width)
     header = _distinct(titles) if named.header else tuple(str(column + 1) for column in range(width))
 
     def records() -> Iterator[Record]:
-        for number, cells in rows():
-            if _filled(cells[width:]) and number > start:
+        for number, cells in (row for row in rows() if row[0] > start):
+            if _filled(cells[width:]):
                 cure = f"put quotes around a text that holds {separator!r}" if separator else "give each column a name"
                 raise GlotError(f"{name}, {unit} {number}, has {len(cells)} cells for {width} columns; {cure}")
+            cells = _padded(cells, width)
             # Files that were joined end to end repeat their header.
-            if number > start and _filled(cells) and ((cells := _padded(cells, width, empty)) != titles or width == 1):
+            if _filled(cells) and (cells != titles or width == 1):
                 yield number, dict(zip(header, cells, strict=True))
+            elif width == 1 and named.keeps_blanks:
+                yield number, {header[0]: cells[0] or ""}
 
     return Sheet(name, records, header, unit, typed_by_hand=True, separator=separator)
 
@@ -53,18 +59,20 @@ def find_header(sample: Sequence[GridRow], named: Columns) -> GridRow:
 
 
 def _filled(cells: Sequence[Any]) -> int:
-    return sum(cell is not None and str(cell).strip() != "" for cell in cells)
+    return sum(str(cell).strip() != "" for cell in cells if cell != "" and cell is not None)
 
 
-def _padded(cells: Sequence[Any], width: int, empty: object) -> list[Any]:
-    return [*cells[:width], *[empty] * (width - len(cells))]
+def _padded(cells: Sequence[Any], width: int) -> list[Any]:
+    return [*cells[:width], *[None] * (width - len(cells))]
 
 
 def _distinct(titles: Sequence[Any]) -> tuple[str, ...]:
     names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
     for title in ("" if title is None else str(title) for title in titles):
-        name, repeats = title, 1
+        name = title
         while name in names:
-            name = f"{title} ({(repeats := repeats + 1)})"
+            repeats[title] += 1
+            name = f"{title} ({repeats[title] + 1})"
         names[name] = None
     return tuple(names)

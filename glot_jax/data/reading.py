@@ -1,14 +1,15 @@
 """Reads a source whole, or a run of rows at a time."""
 
+import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from glot_jax.data.columns import Columns
-from glot_jax.data.files import File
 from glot_jax.data.limits import LONGEST_TEXT, check_text_size
 from glot_jax.data.sheet import Sheet
-from glot_jax.data.sources import JSON_SUFFIXES, is_table, open_sheet
+from glot_jax.data.sources import JSON_SUFFIXES, format_suffix, is_table, open_file, open_sheet
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError
 
@@ -22,12 +23,12 @@ def read_table(source: Any, named: Columns, *, may_be_empty: bool = True, split:
     return Table(sheet, _columns(sheet, rows.values()), rows, named)
 
 
-def labelled_rows(texts: Any, labels: Any, pairs: bool | None = None) -> tuple[Any, Any]:
+def labelled_rows(texts: Any, labels: Any) -> tuple[Any, Any]:
     """A classifier's two arguments, from a `Dataset` or `DataFrame` where that is all that was given."""
     if labels is not None or not is_table(texts):
-        return inputs_of(texts, pairs), labels
+        return inputs_of(texts, None), labels
     table = read_table(texts, Columns())
-    return table.inputs(table.holds_pairs if pairs is None else pairs), table.labels()
+    return table.inputs(table.holds_pairs), table.tags() if table.holds_tags else table.labels()
 
 
 def numbered_rows(texts: Any, numbers: Any, pairs: bool | None = None) -> tuple[Any, Any]:
@@ -39,27 +40,53 @@ def numbered_rows(texts: Any, numbers: Any, pairs: bool | None = None) -> tuple[
 
 
 def scored_rows(pairs: Any, scores: Any) -> tuple[Any, Any]:
-    """Likewise a sentence encoder's, from a `Dataset`. A `DataFrame` is all texts, unless it has scores."""
-    if scores is None and is_table(pairs):
-        table = read_table(pairs, Columns())
-        if not hasattr(pairs, "ndim") or table.holds_scores:
-            return table.encoder_rows()
-    return inputs_of(pairs, pairs=True), scores
+    """Likewise a sentence encoder's. Without usual names, a `DataFrame`'s columns are its texts in order."""
+    if not is_table(pairs):
+        return pairs, scores
+    table = read_table(pairs, Columns())
+    if not table.holds_pairs and table.holds_texts and not _may_be_a_pair(pairs, table):
+        return table.texts(), scores
+    if scores is not None:
+        return inputs_of(pairs, pairs=True), scores
+    is_named = table.holds_scores or (table.holds_pairs and (table.holds_negatives or len(table.columns) == 2))
+    if is_named or not _is_frame(pairs):
+        return table.encoder_rows()
+    return pairs if len(table.columns) > 1 else inputs_of(pairs, None), None
 
 
 def inputs_of(texts: Any, pairs: bool | None) -> Any:
-    """A `Dataset`'s texts or pairs. A `DataFrame` is taken column by column, like an array."""
-    if not is_table(texts) or hasattr(texts, "ndim"):
+    """A table's texts or pairs, by its columns' names. `pairs` says which are wanted, if that is known.
+
+    A `DataFrame` whose names do not settle it is taken column by column, like an array.
+    """
+    if not is_table(texts):
         return texts
+    if _is_frame(texts) and texts.shape[1] == 1:
+        return texts.iloc[:, 0]
     table = read_table(texts, Columns())
-    return table.inputs(table.holds_pairs if pairs is None else pairs)
+    if not _is_frame(texts):
+        return table.inputs(table.holds_pairs if pairs is None else pairs)
+    if table.holds_pairs:
+        return table.pairs()
+    is_single = pairs is False or (pairs is None and not (len(table.columns) == 2 and _may_be_a_pair(texts, table)))
+    return table.texts() if table.holds_texts and is_single else texts
+
+
+def _is_frame(table: Any) -> bool:
+    return hasattr(table, "iloc")
+
+
+def _may_be_a_pair(source: Any, table: Table) -> bool:
+    """As a frame of a title and a text is; and one of a text and its label, or its number, is not."""
+    are_texts = all(isinstance(cell, str) for row in table.rows.values() for cell in row.values())
+    return _is_frame(source) and len(table.columns) > 1 and are_texts and not table.holds_labels
 
 
 class Chunks:
     """A source of any size as tables of a few thousand rows. It is read anew each time that it is iterated."""
 
     def __init__(self, source: Any, named: Columns) -> None:
-        self.sheet, self._named = open_sheet(source, named, "test"), named
+        self.sheet, self._named = open_sheet(source, replace(named, keeps_blanks=True), "test"), named
         self.columns = _columns(self.sheet, (row for _, row in self.sheet.records()))
 
     def __iter__(self) -> Iterator[Table]:
@@ -74,14 +101,18 @@ class Chunks:
             yield Table(self.sheet, self.columns, rows, self._named)
 
 
-def read_documents(source: str, text_column: str | None) -> list[str]:
+def read_documents(source: str, named: Columns) -> list[str]:
     """The texts of JSON, of a format that is not text, or of a named column; else all of the file, as one text."""
-    suffixes = (*JSON_SUFFIXES, ".xlsx", ".parquet")
-    if text_column is not None or source.startswith("hf:") or source.lower().endswith(suffixes):
-        return read_table(source, Columns(text_column), split="test").texts()
-    with File.at(Path(source)).text() as stream:
-        check_text_size(text := stream.read(LONGEST_TEXT + 1), source)
-    return [text]
+    has_rows = format_suffix(Path(source)) in (*JSON_SUFFIXES, ".xlsx", ".parquet")
+    if named.text is not None or source.startswith("hf:") or has_rows:
+        return read_table(source, named, split="test").texts()
+    text = io.StringIO(newline=None)
+    for line in open_file(source, named).lines():
+        text.write(line)
+        if text.tell() > LONGEST_TEXT:
+            break
+    check_text_size(text.getvalue(), source)
+    return [text.getvalue()]
 
 
 def _columns(sheet: Sheet, rows: Iterable[dict[str, Any]]) -> list[str]:

@@ -23,6 +23,10 @@ class Sheet:
     separator: str | None = None
     # Of Parquet or a data set: the Arrow schema.
     schema: Any = None
+    # Whether text that is written from it should begin with a byte-order mark, by which Excel knows UTF-8.
+    wants_mark: bool = False
+    # Plain lines have none.
+    has_columns: bool = True
 
     def where(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

@@ -1,24 +1,26 @@
 """Tells what kind of source some rows come from, and opens it."""
 
 import atexit
+import codecs
 import os
 import re
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from glot_jax.data.arrow import dataset_sheet, frame_sheet, hub_sheet, parquet_sheet
 from glot_jax.data.columns import Columns
 from glot_jax.data.delimited import delimited_sheet
-from glot_jax.data.files import File
+from glot_jax.data.files import BYTE_ORDER_MARK, COMPRESSED, File
 from glot_jax.data.json_rows import json_sheet, starts_as_json_lines
 from glot_jax.data.sheet import Sheet
 from glot_jax.errors import GlotError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _HUB_NAME = re.compile(r"hf:/*(?P<name>[^/:]+/[^/:]+)(?:/(?P<config>[^:]+))?(?::(?P<split>.+))?")
-_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".gz", ".zip", ".bz2", ".xz", ".zst", ".pkl", ".pickle", ".docx", ".pdf")
+_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".zip", ".tar", ".zst", ".pkl", ".pickle", ".docx", ".pdf")
 
 
 def is_table(value: object) -> bool:
@@ -47,7 +49,11 @@ def open_sheet(source: Any, named: Columns, split: str = "train") -> Sheet:
         from datasets import load_from_disk
 
         return dataset_sheet(load_from_disk(path), str(source))
-    return _file_sheet(_rereadable(path, str(source)), path.suffix.lower(), named)
+    return _file_sheet(open_file(str(source), named), format_suffix(path), named)
+
+
+def format_suffix(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
 def _file_sheet(file: File, suffix: str, named: Columns) -> Sheet:
@@ -61,20 +67,21 @@ def _file_sheet(file: File, suffix: str, named: Columns) -> Sheet:
         raise GlotError(f"--sheet does not apply, since {file.name} is not an xlsx workbook")
     if suffix in (".parquet", ".pq"):
         return parquet_sheet(file)
-    if suffix in JSON_SUFFIXES or starts_as_json_lines(file):
-        return json_sheet(file, named, suffix)
-    return delimited_sheet(file, named, suffix)
+    read = json_sheet if suffix in JSON_SUFFIXES or starts_as_json_lines(file) else delimited_sheet
+    wants_mark = next(file.pieces(1), "") == BYTE_ORDER_MARK or codecs.lookup(file.encoding).name != "utf-8"
+    return replace(read(file, named, suffix), wants_mark=wants_mark)
 
 
-def _rereadable(path: Path, name: str) -> File:
+def open_file(name: str, named: Columns) -> File:
     """A file is checked before it is used, so a pipe is first copied to disk."""
+    path, encoding = Path(name).expanduser(), named.encoding or "UTF-8"
     try:
         with path.open("rb") as stream:
             if path.is_file():
-                return File(path, name)
+                return File(path, name, encoding)
             with tempfile.NamedTemporaryFile(delete=False) as copy:
                 atexit.register(os.unlink, copy.name)
                 shutil.copyfileobj(stream, copy)
     except OSError as error:
         raise GlotError(f"cannot read {name}: {error.strerror}") from error
-    return File(Path(copy.name), name)
+    return File(Path(copy.name), name, encoding)

@@ -1,15 +1,15 @@
 """Finds the texts, pairs, labels and scores among a sheet's columns."""
 
 import json
-import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from glot_jax.data import cells
 from glot_jax.data.columns import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, plain
+from glot_jax.data.label_cells import as_typed_labels, class_finder, warn_of_lookalikes
 from glot_jax.data.labels import is_score, label_fault
 from glot_jax.data.sheet import Sheet
 from glot_jax.data.texts import checked_text
@@ -26,6 +26,28 @@ class Table:
     # All of the sheet's rows or a run of them, each by its number there.
     rows: dict[int, dict[str, Any]]
     named: Columns
+    # By their roles, as they are found.
+    columns_read: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def holds_texts(self) -> bool:
+        return bool(self._matching(TEXT_NAMES))
+
+    @property
+    def holds_labels(self) -> bool:
+        return self.named.label is not None or bool(self._matching(LABEL_NAMES))
+
+    @property
+    def holds_negatives(self) -> bool:
+        return bool(self._negative_columns)
+
+    @property
+    def holds_tags(self) -> bool:
+        if self._tag_columns or not self.holds_labels:
+            return bool(self._tag_columns) and not self.holds_positives
+        columns = [self.named.label] if self.named.label in self.columns else self._matching(LABEL_NAMES)
+        values = (row.get(column) for row in self.rows.values() for column in columns[:1])
+        return all(isinstance(cells.written_list(value), list) for value in values) and bool(columns and self.rows)
 
     @property
     def holds_pairs(self) -> bool:
@@ -78,15 +100,40 @@ class Table:
         """With `classes`, each label is the one of those that it spells."""
         given = self._labels_as_given()
         if classes is not None:
-            return self._among(list(classes), given)
-        labels = cells.as_typed_labels(given.values()) if self.sheet.typed_by_hand else list(given.values())
+            return self._among(list(classes), given.items())
         numbers = self._numbers(given)
-        for (number, value), label in zip(numbers.items(), labels, strict=True):
-            is_scored = isinstance(value, float) and not value.is_integer() and all(map(is_score, numbers.values()))
-            if fault := label_fault(value if is_scored else label, labels[0]):
-                raise GlotError(f"{self.sheet.where(number)}: the label {_shown(given[number])} {fault}")
-        self._warn_of_lookalikes(labels)
-        return labels
+        fractions = [number for number, value in numbers.items() if isinstance(value, float) and value % 1 > 0]
+        if not fractions or not all(map(is_score, numbers.values())):
+            return self._classes(given.items())
+        if self.named.objective is None:
+            raise GlotError(
+                f"{self.sheet.where(fractions[0])}: the label {_shown(given[fractions[0]])} is not a class unless "
+                "you say so with --objective classification; for a number to predict, say --objective regression"
+            )
+        return self._classes((number, cells.spelled(label)) for number, label in given.items())
+
+    def tags(self, classes: Iterable[Any] | None = None) -> Any:
+        """A list for each row; or, from a 0/1 column for each tag, a `DataFrame`."""
+        if self._tag_columns:
+            from pandas import DataFrame
+
+            self.columns_read["tags"] = ", ".join(self._tag_columns)
+            flags = [[cells.as_flag(row.get(name)) for name in self._tag_columns] for row in self.rows.values()]
+            names = self._tag_columns
+            return DataFrame(
+                flags, columns=names if classes is None else self._among(list(classes), ((1, x) for x in names))
+            )
+        column = self._label_column
+        lists = cells.split_tags([row.get(column) for row in self.rows.values()])
+        each = [(number, tag) for number, tags in zip(self.rows, lists, strict=True) for tag in tags]
+        found = iter(self._classes(each) if classes is None else self._among(list(classes), each))
+        return [[next(found) for _ in tags] for tags in lists]
+
+    def weights(self) -> list[Any] | None:
+        if self.named.weight is None:
+            return None
+        column = self._find_column("weight", self.named.weight, ())
+        return list(self._numbers({number: row.get(column) for number, row in self.rows.items()}).values())
 
     def scores(self) -> list[Any]:
         scores = self._numbers(given := self._labels_as_given())
@@ -102,26 +149,28 @@ class Table:
             )
         return list(scores.values())
 
-    def _among(self, classes: list[Any], given: dict[int, Any]) -> list[Any]:
-        exact, alike = {label: label for label in classes}, {cells.label_key(label): label for label in classes}
-        found = []
-        for number, label in given.items():
-            known = exact.get(label) if isinstance(label, str | int | float) else None
-            if known is None and (known := alike.get(cells.label_key(label))) is None:
+    def _classes(self, numbered: Iterable[tuple[int, Any]]) -> list[Any]:
+        given = list(numbered)
+        labels = [label for _, label in given]
+        if self.sheet.typed_by_hand:
+            labels = as_typed_labels(labels, self.sheet.name, self.named.exact_labels)
+        for (number, cell), label in zip(given, labels, strict=True):
+            if fault := label_fault(label, labels[0]):
+                raise GlotError(f"{self.sheet.where(number)}: the label {_shown(cell)} {fault}")
+        if not self.named.exact_labels:
+            warn_of_lookalikes(labels, self.sheet.name)
+        return labels
+
+    def _among(self, classes: list[Any], numbered: Iterable[tuple[int, Any]]) -> list[Any]:
+        find, found = class_finder(classes), []
+        for number, label in numbered:
+            found.append(find(label))
+            if found[-1] is None:
                 raise GlotError(
                     f"{self.sheet.where(number)}: the label {label!r:.60} is not among the training labels "
                     f"{classes!r:.200}; correct it, or train on rows that have it"
                 )
-            found.append(known)
         return found
-
-    def _warn_of_lookalikes(self, labels: list[Any]) -> None:
-        seen: dict[str, Any] = {}
-        for label in dict.fromkeys(labels):
-            look = unicodedata.normalize("NFKC", cells.label_key(label)).rstrip(".")
-            if (twin := seen.setdefault(look, label)) != label:
-                message = f"{self.sheet.name} has the labels {twin!r} and {label!r}, which are taken as two classes"
-                warnings.warn(message, GlotWarning, stacklevel=3)
 
     def _labels_as_given(self) -> dict[int, Any]:
         if not self.rows:
@@ -141,6 +190,22 @@ class Table:
         return self._find_column("label", self.named.label, LABEL_NAMES)
 
     @cached_property
+    def _tag_columns(self) -> list[str]:
+        """Those that are named with commas between them; or else all of 0s and 1s, unless one column holds the tags."""
+        if self.named.label is not None:
+            names = [] if self.named.label in self.columns else self.named.label.split(",")
+            return [self._find_column("label", name.strip(), ()) for name in names] if len(names) > 1 else []
+        labels = self._matching(LABEL_NAMES)
+        if labels and self.named.objective != "tags":
+            return []
+        found = []
+        for column in self.columns:
+            values = [row.get(column) for row in self.rows.values()]
+            if not all(map(cells.is_blank, values)) and all(cells.as_flag(value) is not None for value in values):
+                found.append(column)
+        return found if len(found) > 1 and set(labels) <= set(found) else []
+
+    @cached_property
     def _negative_columns(self) -> list[str]:
         if self.named.negative is not None:
             return [self._find_column("negative", self.named.negative, ())]
@@ -156,7 +221,7 @@ class Table:
             return []
         column = self._find_column(role, named, usual)
         for number, row in self.rows.items():
-            if row.get(column) is None and not self.sheet.typed_by_hand:
+            if row.get(column) is None and (self.sheet.separator or not self.sheet.typed_by_hand):
                 raise self._missing(number, role, column)
         return [self._text(number, row[column]) for number, row in self.rows.items()]
 
@@ -175,6 +240,8 @@ class Table:
 
     def _missing(self, number: int, role: str, column: str) -> GlotError:
         cure = "fill it in or delete the row"
+        if self.sheet.separator and self.rows[number][column] is None:
+            cure = "the line has too few cells; if it belongs to the text above, put quotes around all of that text"
         return GlotError(f"{self.sheet.where(number)}: the {role} is missing (column {column!r}); {cure}")
 
     def _has(self, *names: str) -> bool:
@@ -184,8 +251,20 @@ class Table:
         return next(filter(None, ([name for name in self.columns if plain(name) in group] for group in usual)), [])
 
     def _find_column(self, role: str, named: str | None, usual: Names) -> str:
-        if named in self.columns:
-            return named
+        column = named if named in self.columns else self._column_like(role, named, usual)
+        self.columns_read[role] = column
+        # MTEB's files spell each label out beside its number.
+        others = [name for group in usual for name in self._matching([group]) if name != column]
+        others = [name for name in others if (plain(column), plain(name)) != ("label", "label_text")]
+        if others and named is None:
+            message = (
+                f"{self.sheet.name}: the {role} is read from the column {column!r}, and not from "
+                f"{' or '.join(map(repr, others)):.200}; --{role}-column chooses"
+            )
+            warnings.warn(message, GlotWarning, stacklevel=1)
+        return column
+
+    def _column_like(self, role: str, named: str | None, usual: Names) -> str:
         matches = self._matching(usual if named is None else [[plain(named)]])
         # A column named for the role itself settles it: "label" beside "category".
         matches = [column for column in matches if plain(column) == role] or matches

@@ -4,14 +4,18 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import openpyxl
+from openpyxl.utils.escape import unescape
 
 from glot_jax.data.cells import Uncalculated
 from glot_jax.data.columns import Columns
 from glot_jax.data.files import File
 from glot_jax.data.grids import GridRow, grid_sheet
+from glot_jax.data.limits import LARGEST_WORKBOOK
 from glot_jax.data.sheet import Sheet
 from glot_jax.errors import GlotError
 
@@ -32,6 +36,15 @@ def workbook_sheet(file: File, named: Columns) -> Sheet:
     return sheets[(best or chosen)[0]]
 
 
+def check_replaceable(path: Path) -> None:
+    if not is_zipfile(path):
+        return
+    with _opened(File(path, str(path))) as workbook:
+        titles = workbook.sheetnames
+    if len(titles) > 1:
+        raise GlotError(f"writing {path} would delete its sheets {', '.join(titles)}; give --out a new file")
+
+
 def _rows(file: File, title: str) -> Iterator[GridRow]:
     with _opened(file) as values, _opened(file, formulas=True) as formulas:
         pages = (values[title], formulas[title])
@@ -44,15 +57,26 @@ def _rows(file: File, title: str) -> Iterator[GridRow]:
 def _value(shown: Any, written: Any) -> Any:
     # A formula whose result is an empty text has no value either, but it has that type.
     is_uncalculated = written.data_type == "f" and shown.value is None and shown.data_type == "n"
-    return Uncalculated(getattr(written.value, "text", written.value)) if is_uncalculated else shown.value
+    return Uncalculated(getattr(written.value, "text", written.value)) if is_uncalculated else _unescaped(shown.value)
+
+
+def _unescaped(value: Any) -> Any:
+    """A workbook writes a carriage return as _x000D_."""
+    return unescape(value) if isinstance(value, str) else value
 
 
 @contextmanager
 def _opened(file: File, *, formulas: bool = False) -> Iterator[Any]:
     with file.path.open("rb") as stream:
         try:
+            if sum(part.file_size for part in ZipFile(stream).infolist()) > LARGEST_WORKBOOK:
+                raise GlotError(
+                    f"{file.name} unpacks to more than the limit of {LARGEST_WORKBOOK // 10**6} MB; save it as CSV"
+                )
             with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not read.
                 workbook = openpyxl.load_workbook(stream, read_only=True, data_only=not formulas)
             yield workbook
+        except GlotError:
+            raise
         except Exception as error:  # A damaged file raises whatever the zip or XML reader does.
             raise GlotError(f"{file.name} is not a readable xlsx workbook ({error}); save it again as xlsx") from error

@@ -2,22 +2,23 @@
 
 import csv
 import json
+import tempfile
 from collections.abc import Iterable
 from datetime import date, time
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from glot_jax.data.cells import as_number, spelled
-from glot_jax.data.files import replacing
+from glot_jax.data.cells import FORMULA_STARTS, as_number, spelled
+from glot_jax.data.files import BYTE_ORDER_MARK, replacing
 from glot_jax.data.sheet import Sheet
 from glot_jax.errors import GlotError
 
 Row = dict[str, Any]
 Runs = Iterable[list[Row]]
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
-# A spreadsheet runs a cell that begins with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+GRID_SUFFIXES = (".csv", ".tsv", ".xlsx")
+SUFFIXES = (*GRID_SUFFIXES, ".jsonl", ".json", ".parquet")
 _XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
 
 
@@ -35,7 +36,7 @@ def write_file(file: Path, source: Sheet, columns: list[str], runs: Runs) -> Non
                 write_json_lines(stream, runs)
             else:
                 separator = "\t" if suffix == ".tsv" else ";" if source.separator == ";" else ","
-                write_delimited(stream, separator, columns, runs)
+                write_delimited(stream, separator, columns, runs, source.wants_mark)
 
 
 def write_json_lines(stream: TextIO, runs: Runs) -> None:
@@ -50,7 +51,8 @@ def write_json_list(stream: TextIO, runs: Runs, before: str = "", after: str = "
     stream.write(f"]{after}\n")
 
 
-def write_delimited(stream: TextIO, separator: str, columns: list[str], runs: Runs) -> None:
+def write_delimited(stream: TextIO, separator: str, columns: list[str], runs: Runs, marked: bool) -> None:
+    stream.write(BYTE_ORDER_MARK * marked)
     writer = csv.writer(stream, delimiter=separator)
     writer.writerow(map(_inert, columns))
     for rows in runs:
@@ -59,7 +61,7 @@ def write_delimited(stream: TextIO, separator: str, columns: list[str], runs: Ru
 
 def _inert(value: object) -> str:
     text = _json(value) if isinstance(value, list | dict) else spelled(value)
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) and isinstance(as_number(text), str) else text
+    return f"'{text}" if text.startswith(FORMULA_STARTS) and isinstance(as_number(text), str) else text
 
 
 def _write_workbook(file: Path, columns: list[str], runs: Runs) -> None:
@@ -94,19 +96,24 @@ def _write_workbook(file: Path, columns: list[str], runs: Runs) -> None:
 
 def _write_parquet(file: Path, source: Sheet, columns: list[str], runs: Runs) -> None:
     import pyarrow as pa
-    import pyarrow.parquet
+    import pyarrow.parquet as pq
 
     known = {field.name: field.type for field in source.schema or ()}
 
     def arrow(rows: list[Row]) -> Any:
         return pa.table({name: pa.array([row.get(name) for row in rows], known.get(name)) for name in columns})
 
+    # A column's type may show only in a late run, so the runs wait on disk until all are known.
     try:
-        first = next(tables := map(arrow, runs), arrow([]))
-        with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-            writer.write_table(first)
-            for table in tables:
-                writer.write_table(table.cast(first.schema))
+        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+            parts: list[Path] = []
+            for rows in chain([[]], runs):
+                parts.append(Path(folder, str(len(parts))))
+                pq.write_table(arrow(rows), parts[-1])
+            schema = pa.unify_schemas(list(map(pq.read_schema, parts)), promote_options="permissive")
+            with pq.ParquetWriter(file, schema) as writer:
+                for part in parts:
+                    writer.write_table(pq.read_table(part).cast(schema))
     except (pa.ArrowException, OverflowError) as error:
         raise GlotError(f"Parquet needs one type in each column ({error}); write .csv or .jsonl") from error
 

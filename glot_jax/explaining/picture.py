@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from glot_jax.pictures import BLUE, GREY, ORANGE, new_figure
+from glot_jax.pictures import BLUE, GREY, ORANGE, drawable, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,13 +32,14 @@ def draw(
     heights = {name: height for name, height in heights.items() if height} or {"empty": 1}
     figure = new_figure(max(6.5, 1 + 0.2 * len(shown)), 1.3 + 1.2 * sum(heights.values()))
     panels = figure.subplot_mosaic([[name] for name in heights], height_ratios=list(heights.values()))
-    figure.suptitle(title, parse_math=False)
+    (title, *names), fonts = drawable([title, *(tokens[token][:_LONGEST_NAME] for token in shown)])
+    figure.suptitle(title, parse_math=False, family=fonts)
     for panel in panels.values():
         panel.spines[["top", "right"]].set_visible(False)
     if "graph" in panels:
         _draw_graph(panels["graph"], np.asarray(edges), shown)
     if "weights" in panels:
-        _draw_weights(panels["weights"], tokens, np.asarray(weights), shown)
+        _draw_weights(panels["weights"], names, fonts, np.asarray(weights), shown)
     if "layers" in panels:
         _draw_layers(panels["layers"], np.asarray(layer_contributions), layer_measure)
     return figure
@@ -57,14 +58,15 @@ def _draw_graph(panel: Any, edges: np.ndarray, shown: np.ndarray) -> None:
     panel.spines[:].set_visible(False)
 
 
-def _draw_weights(panel: Any, tokens: list[str], weights: np.ndarray, shown: np.ndarray) -> None:
+def _draw_weights(panel: Any, names: list[str], fonts: list[str], weights: np.ndarray, shown: np.ndarray) -> None:
     panel.bar(np.arange(len(shown)), weights[shown], color=BLUE)
-    names = [tokens[token][:_LONGEST_NAME] for token in shown]
-    panel.set_xticks(range(len(shown)), names, rotation=55, ha="right", rotation_mode="anchor", parse_math=False)
+    panel.set_xticks(
+        range(len(shown)), names, rotation=55, ha="right", rotation_mode="anchor", parse_math=False, family=fonts
+    )
     panel.set(xlim=(-0.6, len(shown) - 0.4), ylabel="Weight")
     panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
-    if len(shown) < len(tokens):
-        panel.set_xlabel(f"The heaviest {len(shown)} of {len(tokens):,} tokens, in order")
+    if len(shown) < len(weights):
+        panel.set_xlabel(f"The heaviest {len(shown)} of {len(weights):,} tokens, in order")
 
 
 def _draw_layers(panel: Any, values: np.ndarray, measure: str) -> None:

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.features.calls import one_call
 from glot_jax.features.corpus import Corpus, Entries
+from glot_jax.features.passes import ForwardPass
 from glot_jax.features.store import MEANS
 from glot_jax.graphs.tokens import DENSE_LIMIT
 
@@ -32,6 +33,7 @@ class Batch(NamedTuple):
     graph: Bool[Array, "rows length length"] | None = None
     # From the live source, whose blocks hold each token's id and type in place of its states.
     network: Network | None = None
+    forward: ForwardPass | None = None
 
 
 class RowStates(NamedTuple):

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +12,12 @@ from jaxtyping import Bool, Float, Int, Shaped
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
-from glot_jax.features.backbone import Backbone
 from glot_jax.features.calls import tokens_per_call
 from glot_jax.features.extraction import extract
 from glot_jax.features.inventory import check_room
+from glot_jax.features.reader import Reader
 from glot_jax.features.store import KEY, MEANS, StateStore, StoreLabel
-from glot_jax.features.tokenizing import TokenIds, Tokenized, warn_of_cut_texts
+from glot_jax.features.tokenizing import TokenIds, warn_of_cut_texts
 from glot_jax.progress import progress_bar
 
 _TEXTS_PER_TOKENIZER_CALL = 512
@@ -28,33 +27,8 @@ _TOKENS_PER_CHUNK, _CALLS_PER_CHUNK = 32768, 4
 Entries = Int[np.ndarray, " entries"]
 
 
-@dataclass(frozen=True)
-class Reader:
-    """What to take from a backbone. Where there are several layers, a token's states are joined end to end."""
-
-    backbone: Backbone
-    layers: tuple[int, ...]
-    max_length: int
-    # Whether to take the mean of every layer as well.
-    means: bool = False
-    prompt: str = ""
-    lower_case: bool = False
-
-    def tokenize(self, texts: Sequence[Text]) -> Tokenized:
-        return self.backbone.token_sequences(texts, self.max_length, self.prompt, self.lower_case)
-
-    @property
-    def is_live(self) -> bool:
-        """It takes no states at all, since training computes them from the token ids."""
-        return not self.stored
-
-    @property
-    def stored(self) -> list[int | str]:
-        return [*self.layers, MEANS] if self.means else [*self.layers]
-
-
 class Corpus:
-    """Texts by their token ids, which is all that their states depend on besides the weights, dtype and layer.
+    """Texts by their token ids, which decide their states together with the weights, dtype, layer and way of reading.
 
     Texts with the same ids, whatever the tokenizer, prompt or length limit that made them so, share one entry.
 
@@ -76,7 +50,7 @@ class Corpus:
         for first in range(0, len(texts), _TEXTS_PER_TOKENIZER_CALL):
             span = slice(first, first + _TEXTS_PER_TOKENIZER_CALL)
             tokenized = reader.tokenize(texts[span])
-            keys[span] = list(map(_key, tokenized.sequences, tokenized.second_lengths))
+            keys[span] = list(map(self._key, tokenized.sequences, tokenized.second_lengths))
             lengths[span] = list(map(len, tokenized.sequences))
             second_lengths[span] = tokenized.second_lengths
             ids.append(np.concatenate(tokenized.sequences))
@@ -157,9 +131,8 @@ class Corpus:
                 self.tokens_computed += sum(map(len, sequences))
                 backbone = self.reader.backbone
                 averaged = range(backbone.depth + 1) if self.reader.means else ()
-                for finished in extract(
-                    backbone.frozen_network, sequences, self.reader.layers, averaged, second_lengths
-                ):
+                network, layers = backbone.frozen_network, self.reader.layers
+                for finished in extract(network, sequences, layers, averaged, second_lengths, self.reader.forward):
                     for number, layer in enumerate(self.reader.stored):
                         self._store(layer).add({missing[text]: arrays[number] for text, arrays in finished.items()})
                     advance(len(finished))
@@ -178,8 +151,7 @@ class Corpus:
     def _missing(self, entries: Entries) -> Entries:
         return entries[~self.is_stored(entries)]
 
-
-def _key(ids: TokenIds, second_length: int) -> bytes:
-    # No token has a negative id, so a pair never has the key of a single text.
-    marked = np.append(ids, np.int32(-second_length)) if second_length else ids
-    return hashlib.blake2b(marked.tobytes(), digest_size=KEY.itemsize).digest()
+    def _key(self, ids: TokenIds, second_length: int) -> bytes:
+        # No token has a negative id, so a pair never has the key of a single text.
+        marked = np.append(ids, np.int32(-second_length)) if second_length else ids
+        return hashlib.blake2b(marked.tobytes() + self.reader.store_salt(len(ids)), digest_size=KEY.itemsize).digest()

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 from glot_jax.backbones.network import Network
 from glot_jax.devices.overlap import one_ahead
 from glot_jax.features.calls import Call, packed_calls
+from glot_jax.features.passes import ForwardPass
 from glot_jax.features.tokenizing import TokenIds
 
 States = Shaped[np.ndarray, "tokens width"]
@@ -22,6 +23,7 @@ def extract(
     layers: Sequence[int],
     averaged: Sequence[int] = (),
     second_lengths: Sequence[int] = (),
+    forward: ForwardPass = ForwardPass(),
 ) -> Iterator[dict[int, list[States]]]:
     """Yields, call by call, the sequences finished, by their index.
 
@@ -30,7 +32,7 @@ def extract(
     wanted = sorted({*layers, *averaged})
 
     def launch(call: Call) -> tuple[dict[int, slice], list[Array], Array | None]:
-        states = dict(zip(wanted, network.states(call.rows, wanted), strict=True))
+        states = dict(zip(wanted, forward.states(network, call.rows, wanted), strict=True))
         to_average = [states[layer] for layer in averaged]
         means = layer_means(to_average, call.rows.segments, call.rows.slots) if averaged else None
         return call.places, [states[layer] for layer in layers], means

@@ -83,7 +83,7 @@ class LiveSource(ResidentSource):
         tokens = np.stack([np.concatenate(sequences), np.concatenate(types)], axis=1, dtype=np.int32)
         starts = np.cumsum(lengths, dtype=np.int32) - lengths
         network = self.corpus.reader.backbone.frozen_network
-        on_host: Any = ((tokens,), starts, lengths, None, None, network)
+        on_host: Any = ((tokens,), starts, lengths, None, None, network, self.corpus.reader.forward)
         return StateTable(*replicate(on_host, global_mesh()))
 
 

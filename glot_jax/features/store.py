@@ -7,6 +7,7 @@ is on disk. So a writer may die at any point, and readers need no lock.
 
 import json
 import os
+import tempfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -15,6 +16,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 from jaxtyping import Bool, Shaped
+
+from glot_jax.errors import writing_to
 
 # A new format, or a change in how states are computed, takes a new number; old folders are then never read.
 _FORMAT = 1
@@ -34,6 +37,16 @@ def cache_root() -> Path:
 
         folder = user_cache_dir("glot_jax")
     return Path(folder).expanduser().resolve()
+
+
+def work_folder(*parts: str) -> Path | None:
+    """For what lets an interrupted run go on. None where the store can only be read."""
+    folder = cache_root().joinpath(*parts)
+    try:
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, (folder, *folder.parents)))).close()
+    except OSError:
+        return None
+    return folder
 
 
 def store_root() -> Path:
@@ -97,14 +110,14 @@ class StateStore:
 
     def create(self) -> None:
         """Makes the folder, with a label by which `glot cache` can say whose states these are."""
-        with self._lock():
+        with writing_to(self._folder), self._lock():
             draft = self._folder / f"{LABEL_FILE}.draft"
             draft.write_text(json.dumps(asdict(self._label)))
             draft.replace(self._folder / LABEL_FILE)
 
     def add(self, arrays: Mapping[int, Shaped[np.ndarray, "tokens width"]]) -> None:
         """Stores these entries, except any that another process stored first."""
-        with self._lock():
+        with writing_to(self._folder), self._lock():
             self.refresh()
             new = {entry: array for entry, array in arrays.items() if self._starts[entry] < 0}
             states = b"".join(array.tobytes() for array in new.values())

@@ -11,6 +11,7 @@ from glot_jax.backbones.network import Network
 from glot_jax.devices.meshes import constrain, copies
 from glot_jax.features.batches import Batch, Block
 from glot_jax.features.calls import Shape
+from glot_jax.features.passes import ForwardPass
 from glot_jax.features.plans import ENTRY, PLACE, Layout
 from glot_jax.graphs.tokens import DENSE_LIMIT
 
@@ -25,6 +26,7 @@ class StateTable(NamedTuple):
     neighbours: Bool[Array, "tokens positions"] | None = None
     # The live source's only layer holds each token's id and type, from which this computes the states.
     network: Network | None = None
+    forward: ForwardPass | None = None
 
 
 class Tokens(NamedTuple):
@@ -43,7 +45,7 @@ def gather_batch(table: StateTable, layout: Layout, step: Int[Array, "3 slots"],
     if means is not None and len(means) % copies(mesh) == 0:
         means = constrain(means, mesh, "data")
     graph = None if table.neighbours is None else _gather_graph(table.neighbours, located[0])
-    return Batch(blocks, means, graph, table.network)
+    return Batch(blocks, means, graph, table.network, table.forward)
 
 
 def locate_tokens(table: StateTable, shape: Shape, step: Int[Array, "3 slots"], mesh: Mesh | None) -> Tokens:

@@ -16,6 +16,8 @@ from glot_jax.errors import GlotError, GlotWarning, check_integer
 TokenIds = Int[np.ndarray, " tokens"]
 # In a prompt.
 TEXT_PLACE = "{text}"
+# In characters; and how far past the limit a cut can no longer change a token that is kept.
+_ALWAYS_READ_WHOLE, _SPARE_TOKENS = 100_000, 1000
 
 
 class Tokenized(NamedTuple):
@@ -51,6 +53,7 @@ def tokenize_texts(
     if are_pairs:
         check_integer("max_length, for pairs,", limit, tokenizer.num_special_tokens_to_add(pair=True) + 2)
         texts = [(pair[0], pair_separator + pair[1]) for pair in texts]
+    texts = [_enough_of(tokenizer, text, limit) for text in texts]
     before, _, after = prompt.partition(TEXT_PLACE)
     if prompt and len(tokenizer(before + after, verbose=False)["input_ids"]) + are_pairs >= limit:
         raise GlotError(f"the prompt leaves no room for a text within {limit} tokens; shorten it, or raise max_length")
@@ -82,12 +85,32 @@ def start_tokens(tokenizer: Any) -> TokenIds:
     return np.array(found["input_ids"][: np.argmin(found["special_tokens_mask"])], np.int32)
 
 
+def surrounding_tokens(tokenizer: Any, prompt: str) -> tuple[int, int]:
+    """How many tokens come before any text, and how many after it: special ones, and the prompt's."""
+    before, _, after = prompt.partition(TEXT_PLACE)
+    starts = len(start_tokens(tokenizer))
+    ends = tokenizer.num_special_tokens_to_add() - starts
+    # A space at the prompt's end joins the text's first token.
+    opening, closing = tokenizer([before.rstrip(" "), after], add_special_tokens=False)["input_ids"]
+    return starts + len(opening), ends + len(closing)
+
+
 def lower_casing(tokenizer: Any) -> Any:
     """A copy. `str.lower` would also change special tokens that a text spells out."""
     copy = deepcopy(tokenizer)
     own = copy.backend_tokenizer.normalizer
     copy.backend_tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *([] if own is None else [own])])
     return copy
+
+
+def _enough_of(tokenizer: Any, text: Text, limit: int) -> Any:
+    """A start of a very long text that has tokens to spare, since a tokenizer reads all before it cuts."""
+    if not isinstance(text, str):
+        return tuple(_enough_of(tokenizer, part, limit) for part in text)
+    size = max(_ALWAYS_READ_WHOLE, limit)
+    while size < len(text) and len(tokenizer(text[:size], verbose=False)["input_ids"]) < 2 * limit + _SPARE_TOKENS:
+        size *= 8
+    return text[:size]
 
 
 def _between(before: str, text: Text, after: str) -> Text:

@@ -44,6 +44,15 @@ class Head(nnx.Module):
         head.floor = nnx.data(floor)
         return head
 
+    def with_temperature(self, temperature: float) -> "Head":
+        """A classifier whose logits are this one's, divided by the temperature."""
+        if temperature == 1:
+            return self
+        head = nnx.clone(self)
+        for layer in [head.output] if head.floor is None else [head.output, head.floor.baseline]:
+            nnx.update(layer, jax.tree.map(lambda weight: weight / temperature, nnx.state(layer)))
+        return head
+
     @property
     def vector_width(self) -> int:
         """Of what `pool` gives."""

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.features.batches import RowStates
 from glot_jax.features.extraction import layer_means
+from glot_jax.features.passes import ForwardPass
 from glot_jax.heads.head import Head
 
 
@@ -25,8 +26,16 @@ class Model(nnx.Module):
         head: All that was trained: `head.pooler`, the output layer `head.output`, and any `head.floor`.
     """
 
-    def __init__(self, network: Network, head: Head, layers: Sequence[int], reads_layer_means: bool) -> None:
+    def __init__(
+        self,
+        network: Network,
+        head: Head,
+        layers: Sequence[int],
+        reads_layer_means: bool,
+        forward: ForwardPass = ForwardPass(),
+    ) -> None:
         self.network = network
+        self.forward = nnx.data(forward)
         self.head = head
         self.layers = tuple(layers)
         self.reads_layer_means = reads_layer_means
@@ -52,9 +61,10 @@ class Model(nnx.Module):
 
     def read(self, rows: TokenRows) -> RowStates:
         """What the head takes from the network."""
+        rows.check_shapes()
         if not self.reads_layer_means:
-            return RowStates(self.network(rows, self.layers), None, rows.segments)
-        every = self.network(rows, range(len(self.network.blocks) + 1))
+            return RowStates(tuple(self.forward.states(self.network, rows, self.layers)), None, rows.segments)
+        every = self.forward.states(self.network, rows, range(len(self.network.blocks) + 1))
         layers = tuple(every[layer] for layer in self.layers)
         return RowStates(layers, layer_means(every, rows.segments, rows.slots), rows.segments)
 

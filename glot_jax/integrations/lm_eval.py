@@ -12,7 +12,8 @@ from lm_eval.api.registry import register_model
 from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
-from glot_jax.arach.plugins import Plugin, named_plugin
+from glot_jax.arach.built_in import named_plugin
+from glot_jax.arach.plugins import Plugin, warn_of_rotary_model
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
@@ -67,6 +68,7 @@ class HarnessModel(TemplateLM):
         if not isinstance(pretrained, Backbone):
             pretrained = Backbone.from_pretrained(pretrained, revision=revision, dtype=dtype)
         self._runner = DecoderRunner(pretrained, plugin)
+        warn_of_rotary_model(plugin, self._runner.backbone.config)
         self.tokenizer = pretrained.tokenizer
         self._seed = seed
         self.max_length = self._runner.window_length(max_length)

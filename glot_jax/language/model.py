@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import overload
+from typing import Any, overload
 
 from glot_jax.arach.analysis import attention_mass
+from glot_jax.arach.built_in import Arach
 from glot_jax.arach.mass import AttentionMass
-from glot_jax.arach.plugins import Arach, Plugin
+from glot_jax.arach.plugins import Plugin, warn_of_rotary_model
 from glot_jax.arach.sweep import FEWEST_TOKENS, Logprobs, Sweep, compare_offsets, perplexity
-from glot_jax.data.benchmarks import DataDir, find_benchmark
+from glot_jax.benchmarks.catalogue import DataDir, find_benchmark
 from glot_jax.data.texts import as_list
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.errors import GlotError, check_integer
@@ -26,7 +27,7 @@ class LanguageModel:
 
     Args:
         backbone: A `Backbone`, or the hub name or folder of one. Models made from one `Backbone` share its weights.
-        plugin: `Arach(...)`, `SinkOffset(...)`, or None for the plain model.
+        plugin: `Arach(...)`, `SinkOffset(...)`, an `arach.Plugin` of your own, or None for the plain model.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Example::
@@ -38,6 +39,7 @@ class LanguageModel:
 
     def __init__(self, backbone: BackboneLike, plugin: Plugin | None = None, *, progress: bool | None = None) -> None:
         self._runner = DecoderRunner(backbone, plugin, progress)
+        warn_of_rotary_model(plugin, self.backbone.config)
 
     @property
     def backbone(self) -> Backbone:
@@ -104,7 +106,10 @@ class LanguageModel:
         Returns:
             A `Sweep`. Print it for a table; its `best_offset` is None if no offset clearly helps.
         """
-        plugins = [replace(self.plugin or Arach(), offset=offset) for offset in as_list(offsets, "offsets")]
+        plugin: Any = self.plugin or Arach()
+        if "offset" not in getattr(plugin, "__dataclass_fields__", ()):
+            raise GlotError(f"a sweep sets a dataclass's field offset, which {self.plugin!r:.60} lacks")
+        plugins: list[Any] = [replace(plugin, offset=offset) for offset in as_list(offsets, "offsets")]
         if not plugins:
             raise GlotError("offsets is empty")
         runners = {float(plugin.offset): self._runner.with_plugin(plugin) for plugin in plugins}

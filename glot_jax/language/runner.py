@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glot_jax.arach.plugins import Plugin, attention_strategy
+from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin
 from glot_jax.arach.sweep import Logprobs
 from glot_jax.data.texts import as_texts
 from glot_jax.decoding.causal_lm import CausalLM
@@ -42,8 +42,7 @@ class DecoderRunner:
     """A decoder and a plug-in: the lengths that they allow, and scoring and generation with progress bars."""
 
     def __init__(self, backbone: BackboneLike, plugin: Plugin | None = None, progress: bool | None = None) -> None:
-        if not isinstance(plugin, Plugin | None):
-            raise GlotError(f"plugin must be Arach(...), SinkOffset(...) or None; got {plugin!r:.60}")
+        check_plugin(plugin)
         self.backbone = as_backbone(backbone)
         self.plugin = plugin
         self._progress = progress

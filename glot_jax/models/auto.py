@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
-from glot_jax.adapting.configs import Adaptation
 from glot_jax.adapting.design import Design
 from glot_jax.features.corpus import Corpus
 from glot_jax.models.fitting import Job, as_fitted, fit_design, refit
 from glot_jax.models.saving import Fitted
-from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig, MeanConfig
+from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.tasks.embedding import normalised
 from glot_jax.training.floors import SHARES, Baseline, Floored, head_share
+from glot_jax.training.post_hoc import with_calibration
 from glot_jax.training.problem import Examples, Problem, tokenize_parts
 from glot_jax.training.trainer import Trainer
 
@@ -29,10 +29,11 @@ _FEWEST_HELD_OUT_ROWS = 16
 _NAMES_BY_CHANCE = 0.01
 
 
-def fit_auto(job: Job, adapt: Adaptation | None, prompt: str) -> Fitted:
-    plain, *candidates = (Design(pooler, prompt=prompt) for pooler in (MeanConfig(), *_CANDIDATES))
-    if adapt is not None:  # Each trial would cost a fine-tuning, after which the pooler matters little.
-        fitted = fit_design(job, replace(plain, adapt=adapt))
+def fit_auto(job: Job, plain: Design) -> Fitted:
+    """`plain` pools by the mean."""
+    candidates = [replace(plain, pooler=pooler) for pooler in _CANDIDATES]
+    if plain.adapt is not None:  # Each trial would cost a fine-tuning, after which the pooler matters little.
+        fitted = fit_design(job, plain)
         return _with_choice(fitted, {}, label_names=False)
     problem = job.problem(candidates[-1])
     may_compare = len(problem.held_out) >= _FEWEST_HELD_OUT_ROWS
@@ -52,6 +53,7 @@ def fit_auto(job: Job, adapt: Adaptation | None, prompt: str) -> Fitted:
     if not may_compare or not head_share(trained.report):
         # The baseline alone, under the cheapest of heads.
         trainer, (trained, _) = run(plain, epochs=1, shares=())
+    trained = with_calibration(trainer, trained, baseline)
     trained = baseline.refitted(refit(trainer, trained, job.checkpoints, job.progress))
     losses = {design.pooler.name: loss for design, loss in trials.items()}
     return _with_choice(as_fitted(trainer, trained, job.training), losses, label_names=names is not None)

@@ -36,11 +36,17 @@ def model_card(saved: dict[str, Any]) -> str:
     }
     if "adapt" in saved:
         facts["Adapts"] = _code(saved["adapt"]["name"])
+    if "long_texts" in saved:
+        facts["Reads"] += " at a time, in windows"
+    if "plugin" in saved:
+        facts["Plug-in"] = _code(saved["plugin"]["name"])
     if "prompt" in saved:
         facts["Prompt"] = _code(saved["prompt"])
     if classes:
         more = len(classes) - _CLASSES_LISTED
-        facts["Classes"] = ", ".join(map(_code, classes[:_CLASSES_LISTED])) + f" and {more} more" * (more > 0)
+        facts["Tags" if "thresholds" in saved else "Classes"] = ", ".join(
+            map(_code, classes[:_CLASSES_LISTED])
+        ) + f" and {more} more" * (more > 0)
     if report:
         facts["Trained"] = f"{report['parameters']:,} parameters on {report['train_rows']:,} rows"
     if report.get("held_out_rows"):

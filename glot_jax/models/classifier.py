@@ -7,19 +7,28 @@ from typing import Any, Self, cast
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import f1_score
 
 from glot_jax.adapting.configs import Adaptation
-from glot_jax.data.labels import ClassWeight
-from glot_jax.data.reading import labelled_rows
+from glot_jax.arach.plugins import Plugin
+from glot_jax.data.columns import Columns
+from glot_jax.data.reading import inputs_of, labelled_rows, read_table
+from glot_jax.data.sources import is_table
+from glot_jax.data.texts import as_texts_or_pairs
 from glot_jax.errors import check_integer
 from glot_jax.features.backbone import BackboneLike
+from glot_jax.models.arguments import RandomState, WeightedRows, further_rows
 from glot_jax.models.estimator import Folder
-from glot_jax.models.predictor import Inputs, Predictor, Validation, checked_validation
+from glot_jax.models.predictor import Inputs, Predictor, Validation
 from glot_jax.models.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
-from glot_jax.tasks.base import Rows, TaskSettings
+from glot_jax.tasks.base import Rows, Task, TaskSettings
+from glot_jax.tasks.classes import ClassWeight
 from glot_jax.tasks.classification import Classification
+from glot_jax.tasks.kinds import check_options
 from glot_jax.tasks.split import few_shot
+from glot_jax.tasks.tag_forms import are_tags, listed_labels
+from glot_jax.tasks.tags import Tags
 from glot_jax.training.settings import Training
 from glot_jax.training.trainer import Callback
 
@@ -34,18 +43,20 @@ class TextClassifier(ClassifierMixin, Predictor):
         training: How to train; by default `Training()`.
         max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
         prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
+        long_texts: "cut"; or "windows", which reads all of a text in overlapping windows of `max_length` tokens.
+        plugin: A decoder's states are read under this plug-in, such as `Arach()`.
         class_weight: None, "balanced", or a weight for each label.
         pairs: How a pair is read: "joint", as one input; "concat", as [z_a; z_b], which is the GLOT paper's way; or
             "compare", as [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b].
         shots: Use only this many rows of each class, drawn at random. Held-out rows come out of those.
-        random_state: Seeds the shots, the held-out split, the first weights and the order of the batches.
+        random_state: Seeds the shots, the held-out split, the first weights and the batches. None draws a seed.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Attributes:
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
-        report_: The rows and epochs used, the floor's figures, what "auto" chose, and what the pooler reports.
+        report_: Rows and epochs used, figures of the floor, the calibration and the pooler, and what "auto" chose.
     """
 
     def __init__(
@@ -57,10 +68,12 @@ class TextClassifier(ClassifierMixin, Predictor):
         training: Training | None = None,
         max_length: int | None = None,
         prompt: str | None = None,
+        long_texts: str = "cut",
+        plugin: Plugin | None = None,
         class_weight: ClassWeight = None,
         pairs: str = "joint",
         shots: int | None = None,
-        random_state: int = 0,
+        random_state: RandomState = 0,
         progress: bool | None = None,
     ) -> None:
         self.backbone = backbone
@@ -69,6 +82,8 @@ class TextClassifier(ClassifierMixin, Predictor):
         self.training = training
         self.max_length = max_length
         self.prompt = prompt
+        self.long_texts = long_texts
+        self.plugin = plugin
         self.class_weight = class_weight
         self.pairs = pairs
         self.shots = shots
@@ -81,6 +96,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         labels: Iterable[Any] | None = None,
         *,
         validation: Validation | None = None,
+        sample_weight: Iterable[float] | None = None,
         checkpoints: Folder | None = None,
         callback: Callback | None = None,
     ) -> Self:
@@ -88,41 +104,72 @@ class TextClassifier(ClassifierMixin, Predictor):
 
         Args:
             texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
-            labels: One for each: strings, whole numbers or booleans.
-            validation: (texts, labels) to choose the epoch on; by default rows are held out of `texts`.
+            labels: One for each: strings, whole numbers or booleans. For several tags to a text, a list of those for
+                each, or a 0/1 matrix or `DataFrame` with a column for each tag.
+            validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the share of
+                `texts` to hold out for that, by default a tenth.
+            sample_weight: Each row's weight in the loss. A row of weight 0 is left out.
             checkpoints: A folder, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`. Where
                 several heads are tried, as by `best-layer`, each one's epochs start from 1 again.
         """
-        _, seed = self._checked_settings()
-        rows = Classification.listed(Rows(*labelled_rows(texts, labels)))
-        if self.shots is not None:
-            check_integer("shots", self.shots, 1)
-            rows = rows.take(few_shot(np.array(rows.targets), self.shots, seed))
-        task = Classification.for_rows(rows, TaskSettings(pairs=self.pairs, class_weight=self.class_weight))
-        extra = checked_validation(task, validation)
-        return self._adopt(replace(self._train(task, rows, extra, checkpoints, callback), shots=self.shots))
+        settings = self._checked_settings(validation)
+        inputs, targets = labelled_rows(texts, labels)
+        given = Rows(inputs, listed_labels(targets))
+        task, rows = self._posed(given, sample_weight, settings.seed)
+        extra = further_rows(task, validation, "validation")
+        return self._adopt(replace(self._train(settings, task, rows, extra, checkpoints, callback), shots=self.shots))
 
-    def predict(self, texts: Inputs) -> np.ndarray:
-        best = self._outputs(texts).argmax(1)
-        return self.classes_[best]
+    def predict(self, texts: Inputs) -> Any:
+        """An array of each text's label; or its tags, in the form that `fit` was given."""
+        return self._task.predicted(self._outputs(texts))
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
+        """An array [texts, classes], in the order of `classes_`. A row sums to 1, unless the classes are tags."""
         return self._task.probabilities(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
-        """Accuracy, F1 (of the second class where there are two, else macro-averaged) and MCC."""
-        return self._evaluate(Rows(*labelled_rows(texts, labels, self._task.predicts_pairs)))
+        """Accuracy, F1 (of the second class where there are two, else macro) and MCC; for tags, micro and macro F1."""
+        if labels is None and is_table(texts):
+            return self._evaluate(self._task.read_more(read_table(texts, Columns())))
+        return self._evaluate(Rows(inputs_of(texts, self._task.predicts_pairs), labels))
+
+    def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy; or, for tags, micro F1."""
+        task = self._task
+        if not isinstance(task, Tags):
+            return super().score(X, y, sample_weight)
+        rows = task.checked(Rows(inputs_of(X, task.predicts_pairs), y))
+        answers = task.reported_answers(rows, self._outputs(rows.inputs))
+        average = "micro" if task.count > 1 else "binary"
+        return float(f1_score(task.truth(rows), answers, average=average, sample_weight=sample_weight))
+
+    def _posed(self, given: Rows, sample_weight: Any, seed: int) -> tuple[Task, WeightedRows]:
+        settings = TaskSettings(pairs=self.pairs, class_weight=self.class_weight)
+        if are_tags(given.targets):
+            check_options(Tags, {name: name for name in ("class_weight", "shots") if getattr(self, name) is not None})
+            given = Rows(as_texts_or_pairs(given.inputs), given.targets)
+            task = Tags.for_rows(given, settings)
+            return task, WeightedRows.of(task.checked(given), sample_weight)
+        rows = WeightedRows.of(Classification.listed(given), sample_weight)
+        if self.shots is not None:
+            check_integer("shots", self.shots, 1)
+            rows = rows.take(few_shot(np.array(rows.rows.targets), self.shots, seed))
+        return Classification.for_rows(rows.rows, settings), rows
 
     @property
-    def _task(self) -> Classification:
-        return cast(Classification, self.pipeline_.task)
+    def _task(self) -> Classification | Tags:
+        return cast(Classification | Tags, self.pipeline_.task)
 
     def _adopt(self, fitted: Fitted) -> Self:
-        self.classes_ = cast(Classification, fitted.pipeline.task).classes
+        self.classes_ = cast(Classification | Tags, fitted.pipeline.task).classes
         return super()._adopt(fitted)
 
     @classmethod
     def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
-        task = cast(Classification, fitted.pipeline.task)
-        return {"class_weight": task.class_weight, "pairs": task.pairs or "joint", "shots": fitted.shots}
+        task = cast(Classification | Tags, fitted.pipeline.task)
+        return {
+            "class_weight": getattr(task, "class_weight", None),
+            "pairs": task.pairs or "joint",
+            "shots": fitted.shots,
+        }

@@ -13,23 +13,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from glot_jax.adapting.configs import Adaptation, as_adaptation
 from glot_jax.adapting.design import Design
+from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.network import TokenRows
 from glot_jax.data.texts import Text
 from glot_jax.devices.hosts import on_first_host
-from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.errors import GlotError, check_choice
 from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.features.calls import checked_shape
 from glot_jax.features.tokenizing import checked_prompt
 from glot_jax.heads.model import Model
+from glot_jax.models.arguments import RandomState, Settings, WeightedRows, checked_settings, with_held_out_share
 from glot_jax.models.auto import AUTO, fit_auto
 from glot_jax.models.exporting import export_model
 from glot_jax.models.fitting import Job, fit_design
 from glot_jax.models.folder import write_folder
 from glot_jax.models.hub import push_folder
 from glot_jax.models.pipeline import Pipeline
-from glot_jax.models.saving import Fitted, named_arrays
+from glot_jax.models.saving import Fitted
+from glot_jax.poolers import MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.tasks.base import Rows, Task, TaskSettings
+from glot_jax.tasks.base import Rows, Task
 from glot_jax.training.settings import Training
 from glot_jax.training.trainer import Callback, checked_metric
 
@@ -43,7 +46,9 @@ class HeadEstimator(BaseEstimator):
     training: Training | None
     max_length: int | None
     prompt: str | None
-    random_state: int
+    long_texts: str
+    plugin: Plugin | None
+    random_state: RandomState
     progress: bool | None
 
     @property
@@ -86,8 +91,8 @@ class HeadEstimator(BaseEstimator):
             return push_folder(Path(folder), name, private)
 
     def set_params(self, **params: Any) -> Self:
-        """Also reaches into the configs, as in `pooler__layer`, `adapt__rank` and `training__learning_rate`."""
-        nested: dict[str, dict[str, Any]] = {"pooler": {}, "adapt": {}, "training": {}}
+        """Also reaches into the configs, as in `pooler__layer`, `adapt__rank` and `plugin__offset`."""
+        nested: dict[str, dict[str, Any]] = {"pooler": {}, "adapt": {}, "plugin": {}, "training": {}}
         for name in list(params):
             owner, _, setting = name.partition("__")
             if owner in nested and setting:
@@ -97,6 +102,8 @@ class HeadEstimator(BaseEstimator):
             self.pooler = _with_settings(as_config(self.pooler), nested["pooler"])
         if nested["adapt"]:
             self.adapt = _with_settings(as_adaptation(self.adapt), nested["adapt"])
+        if nested["plugin"]:
+            self.plugin = _with_settings(self.plugin, nested["plugin"])
         if nested["training"]:
             self.training = _with_settings(self.training or Training(), nested["training"])
         return self
@@ -116,8 +123,13 @@ class HeadEstimator(BaseEstimator):
     @classmethod
     def from_fitted(cls, fitted: Fitted) -> Self:
         reader, design = fitted.pipeline.reader, fitted.pipeline.design
-        shared = {"training": fitted.training, "max_length": reader.max_length, "random_state": fitted.random_state}
+        shared: dict[str, Any] = {
+            "training": fitted.training,
+            "max_length": reader.max_length,
+            "random_state": fitted.random_state,
+        }
         shared["prompt"] = design.prompt or ("" if design.follows_recipe else None)
+        shared |= {"long_texts": design.long_texts, "plugin": design.plugin}
         estimator: Self = cls(reader.backbone, design.pooler, adapt=design.adapt, **shared, **cls._own_settings(fitted))
         return estimator._adopt(fitted)
 
@@ -141,53 +153,57 @@ class HeadEstimator(BaseEstimator):
     def _write(self, folder: Path) -> None:
         fitted = self._ready()
         checked_settings(fitted.training, fitted.random_state)  # An encoder may be saved without a fit.
-        write_folder(folder, fitted.describe(), named_arrays(fitted.pipeline.head))
+        write_folder(folder, fitted.describe(), fitted.arrays())
 
-    def _checked_settings(self) -> tuple[Training, int]:
-        if self.pooler != AUTO:
-            as_config(self.pooler)
-        self._adaptation()
-        checked_prompt(self.prompt)
-        return checked_settings(self.training, self.random_state)
+    def _checked_settings(self, validation: object = None) -> Settings:
+        """A `validation` that is a number is the share of the rows to hold out."""
+        self._design_with(MeanConfig() if self.pooler == AUTO else self.pooler)
+        training, seed = checked_settings(self.training, self.random_state)
+        return Settings(with_held_out_share(training, validation), seed)
 
-    def _adaptation(self) -> Adaptation | None:
-        return None if self.adapt is None else as_adaptation(self.adapt)
+    def _design_with(self, pooler: str | PoolerConfig) -> Design:
+        adapt = None if self.adapt is None else as_adaptation(self.adapt)
+        return Design(as_config(pooler), adapt, checked_prompt(self.prompt), self.long_texts, self.plugin)
 
     def _design(self, backbone: Backbone) -> Design:
-        design = Design(as_config(self.pooler), self._adaptation(), checked_prompt(self.prompt))
+        design = self._design_with(MeanConfig() if self.pooler == AUTO else self.pooler)
+        design.warn_of_plugin(backbone)
         takes_default = design.follows_recipe and self.prompt is None
         return replace(design, prompt=backbone.recipe.default_prompt) if takes_default else design
 
     def _train(
-        self, task: Task, rows: Rows, validation: Rows | None, checkpoints: Folder | None, callback: Callback | None
+        self,
+        settings: Settings,
+        task: Task,
+        rows: WeightedRows,
+        validation: Rows | None,
+        checkpoints: Folder | None,
+        callback: Callback | None,
     ) -> Fitted:
         """From checked rows."""
-        training, seed = self._checked_settings()
-        checked_metric(training, task.epoch_metrics)
+        checked_metric(settings.training, task.epoch_metrics)
         if callback is not None and not callable(callback):
             raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
         folder = None if checkpoints is None else Path(checkpoints)
         backbone = as_backbone(self.backbone)
-        job = Job(backbone, self.max_length, task, rows, validation, training, seed, self.progress, folder, callback)
-        if self.pooler == AUTO:
-            return fit_auto(job, self._adaptation(), checked_prompt(self.prompt))
-        return fit_design(job, self._design(backbone))
-
-
-def checked_settings(training: Training | None, random_state: int) -> tuple[Training, int]:
-    training = training or Training()
-    if not isinstance(training, Training):
-        raise GlotError(f"training must be a Training; got {training!r:.60}")
-    check_integer("random_state", random_state, 0, 2**32 - 1)
-    return training, int(random_state)
-
-
-def task_settings(training: Training, **own: Any) -> TaskSettings:
-    shared = {name: getattr(training, name) for name in ("lowest_cosine", "temperature", "batch_size")}
-    return TaskSettings(**shared, **own)
+        job = Job(
+            backbone,
+            self.max_length,
+            task,
+            rows.rows,
+            validation,
+            *settings,
+            self.progress,
+            folder,
+            callback,
+            rows.weights,
+        )
+        return (fit_auto if self.pooler == AUTO else fit_design)(job, self._design(backbone))
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:
     for name in settings:
-        check_choice(f"a setting of {type(config).__name__}", name, [field.name for field in fields(config)])
+        check_choice(
+            f"a setting of {type(config).__name__}", name, [field.name for field in fields(config)] if config else []
+        )
     return replace(config, **settings)

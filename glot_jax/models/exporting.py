@@ -1,10 +1,13 @@
 """Writes a model, backbone included, as one StableHLO file that runs with JAX and the tokenizer alone."""
 
+import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, Float, Int
 from rich.filesize import decimal
 
@@ -12,7 +15,7 @@ from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.row_attention import attention_form
 from glot_jax.backbones.weights import weight_bytes
 from glot_jax.data.files import write_whole
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.heads.model import Model
 from glot_jax.models.pipeline import Pipeline
 
@@ -33,8 +36,12 @@ def export_model(pipeline: Pipeline, file: Path) -> None:
     size = weight_bytes(reader.backbone.abstract_network) + weight_bytes(pipeline.head.pooler)
     if size > _MOST_BYTES:
         raise GlotError(f"the weights take {decimal(size)}, and an exported file holds {decimal(_MOST_BYTES)} at most")
+    if reader.reads_whole:
+        message = f"an exported model reads one window, so it takes texts of up to {reader.max_length} tokens only"
+        warnings.warn(message, GlotWarning, stacklevel=1)
     # From the host, so that the file does not ask for this machine's devices.
     model = jax.device_get(pipeline.model)
+    model.forward = nnx.data(replace(model.forward, windows=None))
     texts_each = task.inputs_per_output
 
     def answers(*padded: Int[Array, "texts length"]) -> Float[Array, "rows outputs"]:

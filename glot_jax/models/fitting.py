@@ -1,19 +1,29 @@
 """From checked rows to a fitted model: train the candidates, keep the best, and put the floor under it."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from glot_jax.adapting.design import Design
+from glot_jax.errors import GlotWarning
 from glot_jax.features.backbone import Backbone
+from glot_jax.models.familiarity import Familiar
 from glot_jax.models.pipeline import Pipeline, warn_of_capped_tokens
 from glot_jax.models.saving import Fitted
 from glot_jax.tasks.base import Rows, Task
 from glot_jax.training.floors import Baseline, head_share, wants_floor
+from glot_jax.training.post_hoc import with_calibration
 from glot_jax.training.problem import Problem
 from glot_jax.training.runs import Run
 from glot_jax.training.settings import Training
 from glot_jax.training.trainer import Callback, Trained, Trainer
+
+# A kept epoch whose loss is this many times that of guessing has diverged.
+_DIVERGED = 10
 
 
 class Job(NamedTuple):
@@ -29,11 +39,14 @@ class Job(NamedTuple):
     progress: bool | None
     checkpoints: Path | None
     callback: Callback | None
+    weights: Float[np.ndarray, " rows"] | None = None
 
     def problem(self, design: Design) -> Problem:
         reader = design.training_reader(self.backbone, self.max_length)
         share = self.training.held_out
-        problem = Problem.from_rows(reader, self.task, self.rows, self.validation, share, self.seed, self.progress)
+        problem = Problem.from_rows(
+            reader, self.task, self.rows, self.validation, share, self.seed, self.progress, self.weights
+        )
         problem.corpus.warn_of_cut_texts()
         return problem
 
@@ -51,7 +64,9 @@ def fit_design(job: Job, design: Design) -> Fitted:
     # The untrained mean is no floor for an encoder whose maker pools in another way.
     if wants_floor(trainer, trained) and (job.task.has_probe or not design.follows_recipe):
         baseline = Baseline(problem)
-        trained = baseline.refitted(baseline.under(trainer, trained).trained)
+        trained = baseline.refitted(with_calibration(trainer, baseline.under(trainer, trained).trained, baseline))
+    else:
+        trained = with_calibration(trainer, trained, None)
     return as_fitted(trainer, trained, job.training)
 
 
@@ -71,6 +86,21 @@ def refit(trainer: Trainer, trained: Trained, checkpoints: Path | None, progress
 def as_fitted(trainer: Trainer, trained: Trained, training: Training) -> Fitted:
     report = trained.report | {"pooler": trainer.calibration.report(trained.head)}
     warn_of_capped_tokens(report["pooler"])
+    _warn_of_divergence(trained, trainer.problem.task)
     fed, design = trainer.problem.corpus.reader, trained.run.design
-    pipeline = Pipeline(design.reader(fed.backbone, fed.max_length), design, trainer.problem.task, trained.head)
-    return Fitted(pipeline, training, trained.run.seed, report, trained.history)
+    calibration = report.get("calibration", {})
+    task = trainer.problem.task.calibrated(calibration)
+    head = trained.head.with_temperature(calibration.get("temperature", 1))
+    pipeline = Pipeline(design.reader(fed.backbone, fed.max_length), design, task, head)
+    familiar = Familiar.of(trainer, head) if task.has_probe else None
+    return Fitted(pipeline, training, trained.run.seed, report, trained.history, familiar=familiar)
+
+
+def _warn_of_divergence(trained: Trained, task: Task) -> None:
+    loss = max(trained.best_epoch["loss"], trained.best_epoch["train_loss"])
+    if loss > _DIVERGED * task.guessing_loss:
+        message = (
+            f"training ended at a loss of {loss:.3g}, where guessing has {task.guessing_loss:.3g}; "
+            f"the learning rate of {trained.report['learning_rate']:.3g} is probably too high"
+        )
+        warnings.warn(message, GlotWarning, stacklevel=1)

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from glot_jax.data.files import write_whole
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, writing_to
 from glot_jax.models.card import MARK, model_card
 from glot_jax.version import __version__
 
@@ -47,7 +47,8 @@ def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np
     # A model that was loaded and is saved again brings its old header with it.
     header = {"library": "glot_jax", "format": FORMAT, "written_by": __version__, "weights_sha256": checksum}
     text = json.dumps(header | description | header, indent=2, default=_plain_value)
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     write_whole(folder / _weights_name(checksum), weights)
     write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
     if not (card := folder / _CARD).exists() or MARK.encode() in card.read_bytes():
@@ -84,8 +85,10 @@ def damaged(folder: Path, cause: object) -> GlotError:
 def _holds_model(folder: Path) -> bool:
     try:
         return json.loads((folder / _DESCRIPTION).read_bytes())["library"] == "glot_jax"
-    except (OSError, KeyError, TypeError, ValueError):
+    except (OSError, KeyError, TypeError):
         return False
+    except ValueError:  # It is damaged, and only the weights beside it tell whose it is.
+        return any(_OWN_FILE.fullmatch(path.name) for path in folder.glob("head-*"))
 
 
 def _weights_name(checksum: str) -> str:

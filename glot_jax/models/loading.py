@@ -14,6 +14,7 @@ from glot_jax.models.sentence_encoder import SentenceEncoder
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Embedding
+from glot_jax.tasks.kinds import KINDS
 from glot_jax.tasks.regression import Regression
 
 Estimator = TextClassifier | TextRegressor | SentenceEncoder
@@ -35,7 +36,8 @@ def load(
     try:
         if description["kind"] not in ESTIMATORS:
             raise GlotError(f"{path} holds a {description['kind']}, which this release does not know; upgrade glot_jax")
-        task = _SAVED_TASKS[description["kind"]].restore(description)
+        kind = KINDS[description["objective"]] if "objective" in description else _SAVED_TASKS[description["kind"]]
+        task = kind.restore(description)
         return ESTIMATORS[task.estimator].from_fitted(Fitted.restore(description, arrays, task, backbone))
     except GlotError:
         raise

@@ -29,7 +29,8 @@ from glot_jax.features.calls import (
     token_rows,
     tokens_per_call,
 )
-from glot_jax.features.corpus import Corpus, Entries, Reader
+from glot_jax.features.corpus import Corpus, Entries
+from glot_jax.features.reader import Reader
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.heads.head import Head
 from glot_jax.heads.model import Model, pool_states
@@ -57,7 +58,9 @@ class Pipeline:
         """On the backbone's own network, so it is not for users to change."""
         with jax.core.eval_context():  # Its first use may be under a user's `jit`.
             network, head = self.head.for_prediction(self.reader.backbone.frozen_network)
-            return Model(network, replicate(head, network.mesh), self.reader.layers, self.reader.means)
+            return Model(
+                network, replicate(head, network.mesh), self.reader.layers, self.reader.means, self.reader.forward
+            )
 
     def token_rows(self, texts: Sequence[Text], shape: Shape | None) -> TokenRows:
         corpus = self._tokenized(texts)
@@ -78,6 +81,12 @@ class Pipeline:
         found = (vectors[:, :width] for vectors in self._pooled(self._tokenized(texts), progress))
         return np.concatenate([np.zeros((0, width), np.float32), *found])
 
+    def telling_vectors(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "texts width"]:
+        """The floor's mean vectors; or, with no floor, the pooler's."""
+        width = self.head.pooler.output_width if self.head.floor is None else self.head.floor.width
+        found = (vectors[:, -width:] for vectors in self._pooled(self._tokenized(texts), progress))
+        return np.concatenate([np.zeros((0, width), np.float32), *found])
+
     def store(self, texts: Sequence[Text], progress: bool | None) -> int:
         """Keeps the states of texts that will be read again. Returns how many tokens went through the backbone."""
         if self.design.adapt is not None:
@@ -92,10 +101,11 @@ class Pipeline:
 
     def warm_up(self) -> None:
         mesh = self.model.network.mesh
+        one_window = self.reader.max_length if self.reader.reads_whole else _WHOLE_PROGRAM_TOKENS
         for shape in call_shapes(self.reader.max_length, copies(mesh)):
             rows = divide_rows(token_rows([], [], {}, shape, shape.slots), mesh)
             jax.block_until_ready(_launch(self.model.head, self.model.read(rows), rows.slots))
-            if mesh is None and shape.rows * shape.length <= _WHOLE_PROGRAM_TOKENS:
+            if mesh is None and shape.rows * shape.length <= min(_WHOLE_PROGRAM_TOKENS, one_window):
                 self._whole_programs[shape] = _whole_program(self.model, rows)
         for count in _VECTORS_PER_CALL:
             self._through_output_layer(np.zeros((count, self.head.vector_width), np.float32))

@@ -12,11 +12,12 @@ from glot_jax.errors import GlotError
 from glot_jax.explaining.explanation import Explanation
 from glot_jax.models.estimator import HeadEstimator
 from glot_jax.models.explanations import explain
-from glot_jax.tasks.base import Outputs, Rows, Task
+from glot_jax.tasks.base import Outputs, Rows
 from glot_jax.tasks.labelled import Labelled
 
 Inputs = Iterable[str] | Iterable[Sequence[str]]
-Validation = tuple[Inputs, Iterable[Any]]
+# (texts, labels), a table that holds both, or the share of the training rows to hold out.
+Validation = Any
 
 
 class Predictor(HeadEstimator):
@@ -28,6 +29,20 @@ class Predictor(HeadEstimator):
     def explain(self, text: str | Sequence[str]) -> Explanation:
         """Why this text, or pair, gets its answer. Print it, plot it, or let a notebook show it."""
         return explain(self.pipeline_, self._backbone_inputs([text]))
+
+    def unfamiliarity(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
+        """Scores how far each text lies from the training texts.
+
+        It is 1 − the cosine with the nearest of up to 4,096 of them, between standardised vectors. What counts as high
+        depends on the backbone, so compare it with the scores of texts that you know to be usual.
+
+        Returns:
+            An array [texts], from 0 for a training text up to 2.
+        """
+        familiar = self._ready().familiar
+        if familiar is None:
+            raise GlotError("this model was saved by version 0.1.0, which kept nothing of its texts; fit it again")
+        return familiar.distances(self.pipeline_.telling_vectors(self._backbone_inputs(texts), self.progress))
 
     def keep_states(self, texts: Inputs) -> int:
         """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
@@ -46,12 +61,3 @@ class Predictor(HeadEstimator):
         if not rows.inputs:
             raise GlotError("there are no texts to evaluate on")
         return task.reported_scores(task.reported_answers(rows, self._outputs(rows.inputs)), task.truth(rows))
-
-
-def checked_validation(task: Task, validation: Validation | None) -> Rows | None:
-    if validation is None:
-        return None
-    rows = task.checked(Rows(validation[0], validation[1]))
-    if not rows.inputs:
-        raise GlotError("validation holds no texts")
-    return rows

@@ -8,10 +8,12 @@ from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
 from glot_jax.adapting.configs import Adaptation
+from glot_jax.arach.plugins import Plugin
 from glot_jax.data.reading import numbered_rows
 from glot_jax.features.backbone import BackboneLike
+from glot_jax.models.arguments import RandomState, WeightedRows, further_rows
 from glot_jax.models.estimator import Folder
-from glot_jax.models.predictor import Inputs, Predictor, Validation, checked_validation
+from glot_jax.models.predictor import Inputs, Predictor, Validation
 from glot_jax.models.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.tasks.base import Rows, TaskSettings
@@ -41,8 +43,10 @@ class TextRegressor(RegressorMixin, Predictor):
         training: Training | None = None,
         max_length: int | None = None,
         prompt: str | None = None,
+        long_texts: str = "cut",
+        plugin: Plugin | None = None,
         pairs: str = "joint",
-        random_state: int = 0,
+        random_state: RandomState = 0,
         progress: bool | None = None,
     ) -> None:
         self.backbone = backbone
@@ -51,6 +55,8 @@ class TextRegressor(RegressorMixin, Predictor):
         self.training = training
         self.max_length = max_length
         self.prompt = prompt
+        self.long_texts = long_texts
+        self.plugin = plugin
         self.pairs = pairs
         self.random_state = random_state
         self.progress = progress
@@ -61,14 +67,16 @@ class TextRegressor(RegressorMixin, Predictor):
         numbers: Iterable[float] | None = None,
         *,
         validation: Validation | None = None,
+        sample_weight: Iterable[float] | None = None,
         checkpoints: Folder | None = None,
         callback: Callback | None = None,
     ) -> Self:
         """Trains on the squared error. The numbers may have any unit; the rest is as in `TextClassifier.fit`."""
-        self._checked_settings()
-        rows = Regression.listed(Rows(*numbered_rows(texts, numbers)))
-        task = Regression.for_rows(rows, TaskSettings(pairs=self.pairs))
-        return self._adopt(self._train(task, rows, checked_validation(task, validation), checkpoints, callback))
+        settings = self._checked_settings(validation)
+        rows = WeightedRows.of(Regression.listed(Rows(*numbered_rows(texts, numbers))), sample_weight)
+        task = Regression.for_rows(rows.rows, TaskSettings(pairs=self.pairs))
+        extra = further_rows(task, validation, "validation")
+        return self._adopt(self._train(settings, task, rows, extra, checkpoints, callback))
 
     def predict(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
         return cast(Regression, self.pipeline_.task).numbers(self._outputs(texts))

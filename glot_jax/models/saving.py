@@ -10,17 +10,21 @@ from flax import nnx
 
 from glot_jax.adapting.configs import ADAPTATIONS
 from glot_jax.adapting.design import Design
+from glot_jax.arach.plugins import plugin_class
 from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone, BackboneLike
 from glot_jax.heads.floor import Floor
 from glot_jax.heads.head import Head
+from glot_jax.models.familiarity import Familiar
 from glot_jax.models.pipeline import Pipeline
 from glot_jax.poolers.base import PoolerConfig, config_class
 from glot_jax.tasks.base import Task
 from glot_jax.training.settings import Training
 from glot_jax.training.stacking import path_name
 from glot_jax.training.stopping import History
+
+_FAMILIAR = "familiar."
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ class Fitted:
     report: dict[str, Any]
     history: History
     shots: int | None = None
+    familiar: Familiar | None = None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        familiar = {} if self.familiar is None else self.familiar._asdict()
+        return named_arrays(self.pipeline.head) | {_FAMILIAR + name: array for name, array in familiar.items()}
 
     def describe(self) -> dict[str, Any]:
         task = self.pipeline.task
@@ -52,23 +61,38 @@ class Fitted:
         cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], task: Task, backbone: BackboneLike | None
     ) -> "Fitted":
         adapt = ADAPTATIONS[saved["adapt"]["name"]](**saved["adapt"]["settings"]) if "adapt" in saved else None
-        design = Design(_restore_pooler(saved["pooler"]), adapt, saved.get("prompt", ""))
+        plugin = _configured(plugin_class(saved["plugin"]["name"]), saved["plugin"]) if "plugin" in saved else None
+        design = Design(
+            _restore_pooler(saved["pooler"]), adapt, saved.get("prompt", ""), saved.get("long_texts", "cut"), plugin
+        )
         backbone = Backbone.from_pin(saved["backbone"], backbone)
         if design.follows_recipe and backbone.recipe.digest() != saved["recipe"]:
             raise GlotError(f"{backbone.name} has another sentence-transformers recipe than this model was saved with")
         reader = design.reader(backbone, saved["max_length"])
-        pipeline = Pipeline(reader, design, task, restore_head(reader.backbone, design, task, arrays))
+        of_head = {name: array for name, array in arrays.items() if not name.startswith(_FAMILIAR)}
+        pipeline = Pipeline(reader, design, task, restore_head(reader.backbone, design, task, of_head))
+        familiar = (
+            None if len(of_head) == len(arrays) else Familiar(*(arrays[_FAMILIAR + name] for name in Familiar._fields))
+        )
         training = _restore_training(saved)
-        return cls(pipeline, training, saved["random_state"], saved["report"], saved["history"], saved.get("shots"))
+        return cls(
+            pipeline, training, saved["random_state"], saved["report"], saved["history"], saved.get("shots"), familiar
+        )
 
 
 def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
     backbone = pipeline.reader.backbone
-    configs = {"pooler": pipeline.design.pooler, "adapt": pipeline.design.adapt}
+    configs: dict[str, Any] = {
+        "pooler": pipeline.design.pooler,
+        "adapt": pipeline.design.adapt,
+        "plugin": pipeline.design.plugin,
+    }
     described = {role: {"name": config.name, "settings": asdict(config)} for role, config in configs.items() if config}
     description = {"backbone": backbone.pin, **described, "max_length": pipeline.reader.max_length}
     if pipeline.design.prompt:
         description["prompt"] = pipeline.design.prompt
+    if pipeline.design.reads_whole:
+        description["long_texts"] = pipeline.design.long_texts
     if pipeline.design.follows_recipe:
         description["recipe"] = backbone.recipe.digest()
     return description
@@ -106,6 +130,10 @@ def _restore_pooler(description: dict[str, Any]) -> PoolerConfig:
         raise GlotError(
             f"the pooler {description['name']!r} is unknown; first import the code that defines it"
         ) from error
+    return _configured(kind, description)
+
+
+def _configured(kind: Any, description: dict[str, Any]) -> Any:
     return kind(**{name: _frozen(value) for name, value in description["settings"].items()})
 
 
@@ -123,8 +151,8 @@ def _restore_training(saved: dict[str, Any]) -> Training:
     optimizer = None
     if "optimizer" in saved:
         optimizer = _optax_function(saved["optimizer"]) or _unsaved_optimizer
-    # Format 1 has no floor.
-    return Training(**{"floor": False} | saved["training"], optimizer=optimizer)
+    # Format 1 has no floor and no calibration.
+    return Training(**{"floor": False, "calibrate": False} | saved["training"], optimizer=optimizer)
 
 
 def _optax_function(name: str) -> Any:

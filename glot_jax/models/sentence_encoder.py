@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,20 +11,23 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Float
+from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from glot_jax.adapting.configs import Adaptation
+from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.recipe import Recipe
 from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, scored_rows
-from glot_jax.data.texts import as_list, as_pairs, as_texts
+from glot_jax.data.texts import as_list, as_pairs, as_rows, as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.explaining.explanation import Explanation
 from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.features.tokenizing import checked_prompt
+from glot_jax.models.arguments import RandomState, WeightedRows, further_rows, task_settings
 from glot_jax.models.auto import AUTO
-from glot_jax.models.estimator import Folder, HeadEstimator, task_settings
+from glot_jax.models.estimator import Folder, HeadEstimator
 from glot_jax.models.explanations import explain
 from glot_jax.models.pipeline import Pipeline
 from glot_jax.models.recipe_check import departure_from_recipe
@@ -59,7 +63,7 @@ class _Similarity:
         return similarities if encoder is None else partial(similarities, function=encoder.similarity_fn_name)
 
 
-class SentenceEncoder(HeadEstimator):
+class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Turns texts into vectors whose cosine says how alike they are. A pooler without weights needs no `fit`.
 
     Args:
@@ -69,8 +73,10 @@ class SentenceEncoder(HeadEstimator):
         training: How to train; by default `Training()`.
         max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
         prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
+        long_texts: "cut"; or "windows", which reads all of a text in overlapping windows of `max_length` tokens.
+        plugin: A decoder's states are read under this plug-in, such as `Arach()`.
         projection: Whether `fit` learns a linear map of the pooled vectors, as GLOT does and ILSE does not.
-        random_state: Seeds the held-out split, the first weights and the order of the batches.
+        random_state: Seeds the held-out split, the first weights and the order of the batches. None draws a seed.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Attributes:
@@ -88,8 +94,10 @@ class SentenceEncoder(HeadEstimator):
         training: Training | None = None,
         max_length: int | None = None,
         prompt: str | None = None,
+        long_texts: str = "cut",
+        plugin: Plugin | None = None,
         projection: bool = True,
-        random_state: int = 0,
+        random_state: RandomState = 0,
         progress: bool | None = None,
     ) -> None:
         self.backbone = backbone
@@ -98,6 +106,8 @@ class SentenceEncoder(HeadEstimator):
         self.training = training
         self.max_length = max_length
         self.prompt = prompt
+        self.long_texts = long_texts
+        self.plugin = plugin
         self.projection = projection
         self.random_state = random_state
         self.progress = progress
@@ -121,7 +131,8 @@ class SentenceEncoder(HeadEstimator):
         pairs: Pairs,
         scores: Scores = None,
         *,
-        validation: tuple[Pairs, Scores] | None = None,
+        validation: Any = None,
+        sample_weight: Iterable[float] | None = None,
         checkpoints: Folder | None = None,
         callback: Callback | None = None,
     ) -> Self:
@@ -129,22 +140,27 @@ class SentenceEncoder(HeadEstimator):
 
         Without scores, training is contrastive: each row is an anchor, its positive, and then any hard negatives.
         `validation` holds pairs and their scores, or None for those. The rest is as in `TextClassifier.fit`.
+
+        On single texts, which is how a scikit-learn `Pipeline` calls it, nothing is trained.
         """
-        training, _ = self._checked_settings()
+        settings = self._checked_settings(validation)
         pairs, scores = scored_rows(pairs, scores)
+        pairs = as_rows(pairs, "pairs")
+        if pairs and all(isinstance(row, str) for row in pairs):
+            return self._as_a_step()
         rows = Rows(as_pairs(pairs, longer=scores is None), None if scores is None else as_list(scores, "scores"))
         kind = Contrastive if scores is None else Similarity
-        task = kind.for_rows(rows, task_settings(training, projection=bool(self.projection)))
-        extra = None
-        if validation is not None:
-            if len(validation) != 2 or (validation[1] is None) != (scores is None):
-                raise GlotError(
-                    f"validation must be (pairs, {'None' if scores is None else 'scores'}), like the training rows"
-                )
-            extra = task.checked(Rows(validation[0], validation[1]), "validation")
-            if len(extra.inputs) < 2:
-                raise GlotError(f"validation needs at least two pairs; found {len(extra.inputs)}")
-        fitted = self._train(task, task.checked(rows), extra, checkpoints, callback)
+        task = kind.for_rows(rows, task_settings(settings.training, projection=bool(self.projection)))
+        if isinstance(validation, tuple | list) and (
+            len(validation) != 2 or (validation[1] is None) != (scores is None)
+        ):
+            like = "None" if scores is None else "scores"
+            raise GlotError(f"validation must be (pairs, {like}), like the training rows")
+        extra = further_rows(task, validation, "validation")
+        if extra is not None and len(extra.inputs) < 2:
+            raise GlotError(f"validation needs at least two pairs; found {len(extra.inputs)}")
+        weighted = WeightedRows.of(task.checked(rows), sample_weight)
+        fitted = self._train(settings, task, weighted, extra, checkpoints, callback)
         if not head_share(fitted.report):
             warnings.warn(_NO_GAIN, GlotWarning, stacklevel=2)
         return self._adopt(fitted)
@@ -182,6 +198,10 @@ class SentenceEncoder(HeadEstimator):
         vectors = vectors[:, : truncate_dim or (recipe and recipe.truncate_dim)]
         vectors = normalised(vectors) if normalise or normalize_embeddings else vectors
         return vectors[0] if isinstance(texts, str) else vectors
+
+    def transform(self, texts: Iterable[str]) -> Float[np.ndarray, "texts width"]:
+        """As `encode`, so that the encoder can be a step of a scikit-learn `Pipeline`."""
+        return self.encode(self._backbone_inputs(texts))
 
     def encode_query(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
         """As `encode`, under the checkpoint's prompt for queries if it has one."""
@@ -240,6 +260,20 @@ class SentenceEncoder(HeadEstimator):
         """Serves the rest of the library, and may change."""
         return search(collection, self.encode_query, self.encode_document, self.similarity)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        try:
+            return self._ready() is not None
+        except NotFittedError:
+            return False
+
+    def _as_a_step(self) -> Self:
+        if not self.__sklearn_is_fitted__():
+            raise GlotError(
+                "this encoder has weights to train, which needs pairs of texts, and these are single texts; "
+                "to train a pooler on labels, take a TextClassifier"
+            )
+        return self
+
     def _chosen_prompt(self, prompt: str | None, name: str | None) -> str:
         if name is None:
             return self.pipeline_.design.prompt if prompt is None else checked_prompt(prompt)
@@ -277,12 +311,13 @@ class SentenceEncoder(HeadEstimator):
         if hasattr(self, "report_"):
             return self._fitted
         # Kept, so that the backbone loads once; and built anew if the settings have changed since.
-        settings = (self.backbone, self.pooler, self.adapt, self.max_length, self.prompt)
+        settings = (self.backbone, self.pooler, self.adapt, self.max_length, self.prompt, self.long_texts, self.plugin)
         if getattr(self, "_unfitted_settings", None) != settings:
             with jax.core.eval_context():  # Its first use may be under a user's `jit`.
                 self._unfitted = self._without_training()
             self._unfitted_settings = settings
-        return Fitted(self._unfitted, self.training or Training(), self.random_state, report={}, history=[])
+        seed = self.random_state if isinstance(self.random_state, Integral) else 0
+        return Fitted(self._unfitted, self.training or Training(), int(seed), report={}, history=[])
 
     def _without_training(self) -> Pipeline:
         if self.pooler == AUTO or self.adapt is not None:

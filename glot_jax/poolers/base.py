@@ -54,6 +54,9 @@ class Pooler(nnx.Module):
         """As `pool_batch`, given the first block's `frozen_graph`."""
         raise NotImplementedError
 
+    def keep_time_linear(self) -> None:
+        """Is called before training where texts are read whole, and so may be of any length."""
+
     def calibrate_batch(self, blocks: Sample, layer_means: Any) -> None:
         """Sets untrained variables from training texts."""
 

@@ -159,6 +159,9 @@ class Fusion(Pooler):
         of_tokens = self.tokens.pool_on_graph(blocks, layer_means, slots, token_key, graph)
         return jnp.concatenate([of_tokens, self.layers(layer_means, key=layer_key)], 1)
 
+    def keep_time_linear(self) -> None:
+        self.tokens.glot.keep_time_linear()
+
     def calibrate_batch(self, blocks: Sample, layer_means: LayerMeans) -> None:
         self.tokens.calibrate(blocks)
         self.layers.calibrate(layer_means)

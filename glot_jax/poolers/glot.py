@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from glot_jax.backbones.windows import Cut, Windows, cut_into_windows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph, SelfLoops
@@ -24,6 +25,7 @@ _CONVOLUTIONS = {"gat": GAT, "gcn": GCN, "gin": GIN}
 # What the paper's τ = 0.6 gives on BERT, near enough.
 _DEFAULT_DENSITY = 0.1
 _TAU_BEFORE_CALIBRATION = 0.6
+_RUNS = Windows(DENSE_LIMIT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +73,8 @@ class GlotConfig(TokenPoolerConfig):
 class Glot(TokenPooler):
     """Joins similar tokens, passes messages along those edges, and reads out a weighted sum of the tokens.
 
-    Rows of up to 512 tokens use the dense form of the graph, and longer rows the jraph form.
+    Rows of up to 512 tokens use the dense form of the graph, and longer rows the jraph form. Where texts are read
+    in windows, a longer text has a dense graph for each run of 512 tokens instead.
 
     >>> pooler = Glot(16, GlotConfig(tau=0.6, gnn_width=8), rngs=nnx.Rngs(0))
     >>> two_texts_and_padding = jnp.array([[0, 0, 0, 1, 1, -1]])
@@ -84,6 +87,7 @@ class Glot(TokenPooler):
         widths = [width] + [config.gnn_width] * config.gnn_layers
         read_widths = widths if config.jumping_knowledge == "cat" else [config.gnn_width]
         self.output_width = sum(read_widths)
+        self.joins_runs_only = False
         self.tau = Calibrated(jnp.asarray(_TAU_BEFORE_CALIBRATION if config.tau is None else config.tau, jnp.float32))
         self.standardiser = Standardiser(width)
         self.convolutions = nnx.List(_CONVOLUTIONS[config.convolution](*sizes, rngs=rngs) for sizes in pairwise(widths))
@@ -98,6 +102,9 @@ class Glot(TokenPooler):
     ) -> Vectors:
         """Pools one array of the tokens over the graph of another, which `graph` may hold already."""
         return self.readout(self._refine(features, states, segments, graph), segments, slots)
+
+    def keep_time_linear(self) -> None:
+        self.joins_runs_only = True
 
     @property
     def has_frozen_graph(self) -> bool:
@@ -130,6 +137,8 @@ class Glot(TokenPooler):
             return np.arange(tokens)[:, None].repeat(2, axis=1)
         if tokens <= DENSE_LIMIT:
             return np.argwhere(token_mask(states, self.tau[...]))
+        if self.joins_runs_only:
+            return self._edges_within_runs(states)
         graph = token_graph(states, self.tau[...], max_neighbours=self.config.max_neighbours)
         edges = np.stack([np.asarray(graph.receivers), np.asarray(graph.senders)], axis=1)
         return edges[edges[:, 0] < tokens]
@@ -144,6 +153,9 @@ class Glot(TokenPooler):
     def tally(self, states: States, segments: Segments) -> dict[str, Array]:
         if not _has_edges(self.config):
             return dict.fromkeys(("edges", "pairs", "capped_tokens"), jnp.zeros(()))
+        if self.joins_runs_only and not _is_dense(segments):
+            runs = _cut_into_runs(segments)
+            states, segments = runs.split(states), runs.segments
         others, pairs = jax.vmap(count_neighbours, (0, None, 0))(states, self.tau[...], segments)
         kept = others if _is_dense(segments) else jnp.minimum(others, self.config.max_neighbours - 1)
         return {"edges": kept.sum(), "pairs": pairs.sum(dtype=jnp.float32), "capped_tokens": (kept < others).sum()}
@@ -161,6 +173,10 @@ class Glot(TokenPooler):
             hidden = self._pass_messages(x, SelfLoops(jnp.shape(segments)))
         elif _is_dense(segments):
             hidden = self._pass_messages(x, token_mask(states, self.tau[...], segments) if graph is None else graph)
+        elif self.joins_runs_only:
+            runs = _cut_into_runs(segments)
+            mask = token_mask(runs.split(states), self.tau[...], runs.segments)
+            hidden = [runs.join(nodes) for nodes in self._pass_messages(runs.split(x), mask)]
         else:
             hidden = jax.vmap(self._pass_messages_on_edge_list)(x, states, segments)
         match self.config.jumping_knowledge:
@@ -177,9 +193,22 @@ class Glot(TokenPooler):
             hidden.append(nodes)
         return hidden
 
+    def _edges_within_runs(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
+        runs = _cut_into_runs(np.zeros((1, jnp.shape(states)[0]), int))
+        mask = token_mask(runs.split(jnp.asarray(states)[None]), self.tau[...], runs.segments)
+        run, receiver, sender = np.nonzero(mask)
+        edges = np.asarray(runs.sources)[run[:, None], np.stack([receiver, sender], axis=1)]
+        return edges[edges[:, 0] >= 0]
+
     def _pass_messages_on_edge_list(self, x: Array, states: ArrayLike, segments: ArrayLike) -> list[Array]:
         graph = token_graph(states, self.tau[...], segments, max_neighbours=self.config.max_neighbours)
         return [nodes[:-1] for nodes in self._pass_messages(jnp.pad(x, ((0, 1), (0, 0))), graph)]
+
+
+def _cut_into_runs(segments: Segments) -> Cut:
+    """Long rows hold only texts that are longer than a run."""
+    tokens = jnp.size(segments)
+    return cut_into_windows(segments, _RUNS, _RUNS.most(tokens, texts=tokens // DENSE_LIMIT))
 
 
 def _has_edges(config: GlotConfig) -> bool:

@@ -24,3 +24,13 @@ def paired_intervals(
             resampled[name].append(sum(score(truth[rows], seed[rows]) for seed in seeds) / len(seeds))
     bounds = {name: np.quantile(np.subtract(x, resampled[baseline]), [0.025, 0.975]) for name, x in resampled.items()}
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+
+
+def score_intervals(
+    score: Callable[[np.ndarray, np.ndarray], float], truth: np.ndarray, answers: Sequence[np.ndarray]
+) -> list[Interval]:
+    """The 95% percentile interval of each system's own score."""
+    generator = np.random.default_rng(0)
+    resamples = (generator.integers(len(truth), size=len(truth)) for _ in range(_RESAMPLES))
+    scores = [[score(truth[rows], own[rows]) for own in answers] for rows in resamples]
+    return [(float(low), float(high)) for low, high in np.quantile(scores, [0.025, 0.975], axis=0).T]

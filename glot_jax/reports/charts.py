@@ -7,11 +7,12 @@ import numpy as np
 
 from glot_jax.pictures import BLUE, GREY, ORANGE, new_figure
 from glot_jax.reports.results import Results
+from glot_jax.tasks.diagnosis import Confidence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_WIDTH, _CURVES_ACROSS = 9, 5
+_WIDTH, _HALF_WIDTH, _CURVES_ACROSS = 9, 4.3, 5
 
 
 def differences(comparison: Results) -> "Figure":
@@ -24,7 +25,7 @@ def differences(comparison: Results) -> "Figure":
         panel.plot(entry.difference, row, "o", color=colour)
     panel.axvline(0, color="black", linewidth=0.8)
     panel.set_yticks(range(len(entries)), [entry.pooler for entry in entries], parse_math=False)
-    panel.set(ylim=(len(entries) - 0.5, -0.5), xlabel=f"{comparison.metric}, less that of mean")
+    panel.set(ylim=(len(entries) - 0.5, -0.5), xlabel=f"Gain in {comparison.metric} over mean")
     return figure
 
 
@@ -32,6 +33,8 @@ def by_layer(comparison: Results) -> "Figure":
     figure = new_figure(_WIDTH, 2.8)
     panel = _tidy(figure.subplots())
     panel.plot(comparison.by_layer, "o-", color=BLUE, label="a linear head on the layer's mean")
+    lows, highs = np.transpose(comparison.layer_intervals)
+    panel.fill_between(range(len(lows)), lows, highs, color=BLUE, alpha=0.15, linewidth=0, label="its 95% interval")
     panel.axhline(comparison.entries[0].held_out, color=ORANGE, linestyle="--", label="the winner")
     panel.set(xlabel="Layer (0 is the embedding output)", ylabel=f"Held-out {comparison.metric}")
     panel.legend(frameon=False)
@@ -56,6 +59,27 @@ def learning_curves(comparison: Results) -> "Figure":
     figure.supxlabel("Epoch", fontsize=10)
     figure.supylabel("Loss", fontsize=10)
     figure.legend(panels[0].lines[:2], ["training", "held out"], loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def reliability(confidence: Confidence) -> "Figure":
+    figure = new_figure(_HALF_WIDTH, 3.6)
+    panel = figure.subplots()
+    probabilities, accuracies, counts = np.transpose(confidence.bins)
+    panel.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    panel.scatter(probabilities, accuracies, s=15 + 250 * counts / counts.sum(), color=BLUE, clip_on=False)
+    panel.set(xlim=(0, 1), ylim=(0, 1), xlabel="The answer's probability", ylabel="Share that is right")
+    panel.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def accuracy_by_share(confidence: Confidence) -> "Figure":
+    figure = new_figure(_HALF_WIDTH, 3.6)
+    panel = figure.subplots()
+    shares, accuracies = confidence.accuracy_by_share()
+    panel.plot(shares, accuracies, color=BLUE, clip_on=False)
+    panel.set(xlim=(0, 1), ylim=(None, 1), xlabel="Share of answers given, surest first", ylabel="Share that is right")
+    panel.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -3,7 +3,7 @@
 from statistics import fmean, median
 from typing import Any
 
-from glot_jax.reports.bootstrap import paired_intervals
+from glot_jax.reports.bootstrap import Interval, paired_intervals, score_intervals
 from glot_jax.reports.results import BASELINE, Entry
 from glot_jax.reports.trials import BaselineTrial, Trial, Trials
 from glot_jax.reports.tuning import Tuned
@@ -12,9 +12,6 @@ from glot_jax.training.floors import head_share
 
 def entries_of(trials: Trials, tuned: Tuned, floor: BaselineTrial | None) -> tuple[list[Entry], Entry | None]:
     """The heads in the order of their held-out scores, so the first is the winner; and the floor by itself."""
-
-    def score(truth: Any, answers: Any) -> float:
-        return trials.task.reported_scores(answers, truth)[trials.metric]
 
     def entry(name: str, **figures: Any) -> Entry:
         difference = fmean(scores[name]) - fmean(scores[BASELINE])
@@ -25,8 +22,8 @@ def entries_of(trials: Trials, tuned: Tuned, floor: BaselineTrial | None) -> tup
     answers = {name: [trial.answers for trial in seeds] for name, seeds in runs.items()}
     if floor is not None:
         answers[floor_name] = [floor.answers]
-    scores = {name: [score(truth, seed) for seed in seeds] for name, seeds in answers.items()}
-    intervals = paired_intervals(score, truth, answers, BASELINE)
+    scores = {name: [trials.score(truth, seed) for seed in seeds] for name, seeds in answers.items()}
+    intervals = paired_intervals(trials.score, truth, answers, BASELINE)
     # Heads that the floor holds up are level but for rounding, and then the first, `mean`, wins.
     order = sorted(runs, key=lambda name: (name not in tuned.dropped, _held_out(runs[name])), reverse=True)
     heads = [entry(name, **_figures(runs[name]), dropped=name in tuned.dropped) for name in order]
@@ -34,6 +31,12 @@ def entries_of(trials: Trials, tuned: Tuned, floor: BaselineTrial | None) -> tup
         return heads, None
     costs = {"parameters": floor.parameters, "seconds": floor.seconds}
     return heads, entry(floor_name, held_out=floor.held_out, learning_rate=0.0, histories=[], head_share=0.0, **costs)
+
+
+def layer_intervals(trials: Trials, tuned: Tuned) -> list[Interval]:
+    """Of each layer's score on the held-out rows."""
+    answers = [trial.held_out_answers for trial in tuned.by_layer]
+    return score_intervals(trials.score, trials.task.truth(trials.held_out.rows), answers)
 
 
 def _held_out(seeds: list[Trial]) -> list[float]:

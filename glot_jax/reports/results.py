@@ -1,11 +1,13 @@
 """The figures of a comparison, and their words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from glot_jax.reports.bootstrap import Interval
-from glot_jax.tasks.base import Mistakes
+from glot_jax.reports.mending import Diagnosis
+from glot_jax.tasks.diagnosis import Listing
 from glot_jax.training.stopping import History
 
 BASELINE = "mean"
@@ -57,6 +59,9 @@ class Results:
         by_layer: A linear head's held-out score on each layer's mean, from the embedding output on.
         rows: How many are "train", "held_out" and "reported".
         floor: The line of the floor by itself, such as logistic regression; None where training has no floor.
+        layer_intervals: The 95% bootstrap interval of each of `by_layer`.
+        stored_share: Of the tokens, those whose states the store held already, and which `extraction_seconds` lacks.
+        diagnosis: For a classifier: scores by class, its confidence, and the labels that are most probably wrong.
     """
 
     entries: list[Entry]
@@ -67,8 +72,11 @@ class Results:
     rows: dict[str, int]
     rates: int
     extraction_seconds: float
-    mistakes: Mistakes
+    mistakes: Listing
     floor: Entry | None = None
+    layer_intervals: Sequence[Interval] = ()
+    stored_share: float = 0.0
+    diagnosis: Diagnosis | None = None
 
     @property
     def winner(self) -> str:
@@ -116,6 +124,14 @@ def score_table(results: Results) -> list[tuple[str, ...]]:
         for entry in filter(None, [*results.entries, results.floor])
     ]
     return [
-        ("pooler", results.metric, f"less {BASELINE} (95%)", "held out", "head's share", "parameters", "time"),
+        (
+            "pooler",
+            results.metric,
+            f"gain over {BASELINE} (95% interval)",
+            "held out",
+            "head's share",
+            "parameters",
+            "time",
+        ),
         *rows,
     ]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,12 +18,14 @@ import safetensors.numpy
 from glot_jax.adapting.design import Design
 from glot_jax.data.files import write_whole
 from glot_jax.devices.hosts import on_first_host
-from glot_jax.features.store import cache_root
+from glot_jax.features.store import work_folder
 from glot_jax.models.fitting import as_fitted, refit
 from glot_jax.models.saving import Fitted, named_arrays, restore_head
 from glot_jax.tasks.base import Outputs, Rows
+from glot_jax.tasks.probes import Sample
 from glot_jax.training.floors import Baseline, blend, wants_floor
 from glot_jax.training.optimizers import optimizer_formula
+from glot_jax.training.post_hoc import with_calibration
 from glot_jax.training.problem import Examples, Problem
 from glot_jax.training.runs import Run
 from glot_jax.training.scoring import Scored
@@ -46,6 +49,7 @@ class Trial(NamedTuple):
     held_out: tuple[float, float]
     # The head by itself on those rows, which tells heads apart even where the floor holds them all up.
     alone: Scored
+    held_out_answers: np.ndarray
     # On the reported rows.
     answers: np.ndarray
     history: History
@@ -77,7 +81,7 @@ class Trials:
         self._baselines: dict[int, Baseline] = {}
         settings = (replace(training, optimizer=None), problem.corpus.reader.max_length)
         name = problem.fingerprint(__version__, settings, metric, reported.rows)
-        self._folder = cache_root() / "comparisons" / name
+        self._folder = work_folder("comparisons", name) or Path(tempfile.mkdtemp())
 
     def run(self, runs: Sequence[Run], advance: Callable[[int], None]) -> list[Trial]:
         """One sweep, of runs whose designs read the same states."""
@@ -92,31 +96,40 @@ class Trials:
                 advance(1)
         return [self._read(run) for run in runs]
 
+    def score(self, truth: np.ndarray, answers: np.ndarray) -> float:
+        return self.task.reported_scores(answers, truth)[self.metric]
+
+    @property
+    def last_layer_baseline(self) -> Baseline:
+        return self._baseline_for(self._problem)
+
+    def floor_outputs(self, part: Part) -> Outputs:
+        means = self._problem.corpus.mean_vectors(part.examples.entries)
+        return np.asarray(self.last_layer_baseline.on_training_rows.alone(means))
+
     def baseline(self) -> BaselineTrial:
         """The floor by itself, on the last layer."""
         began = time.perf_counter()
-        floor = self._baseline_for(self._problem).on_training_rows
+        floor = self.last_layer_baseline.on_training_rows
         seconds = time.perf_counter() - began
-        held_out, reported = (
-            np.asarray(floor.alone(self._problem.corpus.mean_vectors(part.examples.entries)))
-            for part in (self.held_out, self.reported)
-        )
+        held_out, reported = self._answers(self.floor_outputs(self.held_out), self.floor_outputs(self.reported))
         parameters = sum(array.size for array in jax.tree.leaves(floor.baseline))
-        return BaselineTrial(self._score(held_out), self._answers(reported), parameters, seconds)
+        return BaselineTrial(self._held_out_score(held_out), reported, parameters, seconds)
 
-    def refitted(self, trial: Trial) -> tuple[Fitted, np.ndarray]:
-        """On all the rows that may be trained on; and its answers on the reported rows."""
+    def refitted(self, trial: Trial) -> tuple[Fitted, Outputs]:
+        """On all the rows that may be trained on; and its outputs for the reported rows."""
         design = self._candidates(trial.run)[trial.candidate]
         arrays = safetensors.numpy.load_file(self._file(trial.run, ".safetensors"))
         head = restore_head(self._backbone, design, self.task, arrays)
         trainer = self._trainer_for(design)
         trained = Trained(trial.run._replace(design=design), head, trial.history, trial.report, trial.seconds)
-        trained = refit(trainer, trained, self._folder / "checkpoints", progress=False)
-        if head.floor is not None:
-            trained = self._baseline_for(trainer.problem).refitted(trained)
+        baseline = None if head.floor is None else self._baseline_for(trainer.problem)
+        trained = refit(trainer, with_calibration(trainer, trained, baseline), self._folder / "checkpoints", False)
+        if baseline is not None:
+            trained = baseline.refitted(trained)
         training = replace(self._training, learning_rate=trial.report["learning_rate"])
-        outputs = trainer.reading(self.reported.examples).outputs(trained.head)
-        return as_fitted(trainer, trained, training), self._answers(outputs)
+        fitted = as_fitted(trainer, trained, training)
+        return fitted, trainer.reading(self.reported.examples).outputs(fitted.pipeline.head)
 
     def forget(self) -> None:
         on_first_host(shutil.rmtree, self._folder, ignore_errors=True)
@@ -124,8 +137,9 @@ class Trials:
     def _keep(self, trainer: Trainer, run: Run, candidates: list[Trained]) -> None:
         best = trainer.best_of(candidates)
         outputs = trainer.held_out.outputs(best.head)
-        alone = Scored(self._score(outputs), trainer.held_out.losses(best.head).tolist(), best.best_epoch)
         reported = trainer.reading(self.reported.examples).outputs(best.head)
+        own_answers, _ = self._answers(outputs, reported)
+        alone = Scored(self._held_out_score(own_answers), trainer.held_out.losses(best.head).tolist(), best.best_epoch)
         if wants_floor(trainer, best):
             best = self._baseline_for(trainer.problem).under(trainer, best, self.metric).trained
             # Blending on the host spares compiling the head a second time, with its floor.
@@ -133,10 +147,12 @@ class Trials:
                 blend(best.head.floor, trainer.problem.corpus.mean_vectors(part.examples.entries), own)
                 for part, own in ((self.held_out, outputs), (self.reported, reported))
             )
+        held_out_answers, answers = self._answers(outputs, reported)
         outcome = {
-            "held_out": (self._score(outputs), -held_out_figures(best.report, best.history)["loss"]),
+            "held_out": (self._held_out_score(held_out_answers), -held_out_figures(best.report, best.history)["loss"]),
             "alone": alone,
-            "answers": self._answers(reported).tolist(),
+            "answers": answers.tolist(),
+            "held_out_answers": own_answers.tolist(),
             "history": best.history,
             "report": best.report,
             "seconds": sum(trained.seconds for trained in candidates),
@@ -144,12 +160,14 @@ class Trials:
         }
         on_first_host(self._write, run, named_arrays(best.head), outcome)
 
-    def _score(self, held_out_outputs: Outputs) -> float:
-        answers = self.task.reported_answers(self.held_out.rows, held_out_outputs)
-        return self.task.reported_scores(answers, self.task.truth(self.held_out.rows))[self.metric]
+    def _held_out_score(self, answers: np.ndarray) -> float:
+        return self.score(self.task.truth(self.held_out.rows), answers)
 
-    def _answers(self, reported_outputs: Outputs) -> np.ndarray:
-        return self.task.reported_answers(self.reported.rows, reported_outputs)
+    def _answers(self, held_out: Outputs, reported: Outputs) -> tuple[np.ndarray, np.ndarray]:
+        """From the outputs for both parts, at any thresholds that the held-out rows choose."""
+        examples = self.held_out.examples
+        task = self.task.calibrated(self.task.calibration(Sample(held_out, examples.targets, examples.weights), False))
+        return task.reported_answers(self.held_out.rows, held_out), task.reported_answers(self.reported.rows, reported)
 
     def _write(self, run: Run, arrays: dict[str, np.ndarray], outcome: dict[str, Any]) -> None:
         write_whole(self._file(run, ".safetensors"), safetensors.numpy.save(arrays))
@@ -159,7 +177,8 @@ class Trials:
         found = json.loads(self._file(run, ".json").read_bytes())
         score, losses, figures = found.pop("alone")
         alone = Scored(score, np.array(losses), figures)
-        return Trial(run, tuple(found.pop("held_out")), alone, np.array(found.pop("answers")), **found)
+        found |= {name: np.array(found[name]) for name in ("held_out_answers", "answers")}
+        return Trial(run, tuple(found.pop("held_out")), alone, **found)
 
     def _candidates(self, run: Run) -> Sequence[Design]:
         return run.design.candidates(self._backbone)

@@ -27,8 +27,8 @@ class Tuned(NamedTuple):
     # Each pooler's run for each seed, at its best rate.
     trials: dict[str, list[Trial]]
     dropped: set[str]
-    # A linear head's held-out score on each layer's mean.
-    by_layer: list[float]
+    # A linear head on each layer's mean.
+    by_layer: list[Trial]
 
 
 def tune(trials: Trials, designs: Mapping[str, Design], depth: int, budget: Budget, progress: bool | None) -> Tuned:
@@ -58,7 +58,7 @@ def tune(trials: Trials, designs: Mapping[str, Design], depth: int, budget: Budg
         for name, design in designs.items():
             if name not in dropped:
                 found[name] = _rates_then_seeds(trials, design, budget, advance)
-    return Tuned(found, dropped, [trial.alone.score for trial in by_layer])
+    return Tuned(found, dropped, by_layer)
 
 
 def _rates_then_seeds(trials: Trials, design: Design, budget: Budget, advance: Callable[[int], None]) -> list[Trial]:

@@ -7,14 +7,13 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.data.labels import ClassWeight
 from glot_jax.data.tables import Table
 from glot_jax.data.texts import Text
+from glot_jax.tasks.classes import ClassWeight
+from glot_jax.tasks.diagnosis import Confidence, Listing
 from glot_jax.tasks.output_layers import OutputLayer
 from glot_jax.tasks.probes import Recipe, Sample
 from glot_jax.tasks.split import RowNumbers, group_numbers, hold_out_groups
-
-MISTAKES_SHOWN = 10
 
 # A head's outputs for the backbone's inputs, in their order.
 Outputs = Float[np.ndarray, "rows outputs"]
@@ -42,10 +41,13 @@ class TaskSettings(NamedTuple):
     batch_size: int = 32
 
 
-class Mistakes(NamedTuple):
-    title: str
-    columns: tuple[str, ...]
-    rows: list[tuple[Any, ...]]
+class Answering(NamedTuple):
+    """How `glot predict` is to answer, where there are probabilities."""
+
+    # Give this many of the likeliest answers.
+    top: int | None = None
+    # Give none whose probability is below this.
+    abstain: float = 0.0
 
 
 class Task:
@@ -62,8 +64,7 @@ class Task:
     reported_metrics: ClassVar[tuple[str, ...]]
     # Times the pooler's own learning rate.
     rate_factor: ClassVar[float] = 1.0
-    # The columns that `glot predict` adds.
-    prediction_columns: ClassVar[tuple[str, ...]]
+    gives_probabilities: ClassVar[bool] = False
     # What the floor under a head is called, and whether it has to be fitted.
     baseline_name: ClassVar[str]
     has_probe: ClassVar[bool] = False
@@ -72,6 +73,11 @@ class Task:
     def usual_metric(self) -> str:
         """What tells the better of two models, unless the user names a metric."""
         return self.epoch_metrics[0]
+
+    @property
+    def guessing_loss(self) -> float:
+        """The loss of a model that knows nothing, or infinity where the loss is bounded anyway."""
+        return np.inf
 
     # Rows.
 
@@ -84,6 +90,10 @@ class Task:
     def for_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
         """The task that these training rows pose."""
         raise NotImplementedError
+
+    def for_part(self, rows: Rows, settings: TaskSettings) -> Self:
+        """The same task, where only these of its checked rows are to be trained on."""
+        return self.for_rows(rows, settings)
 
     def read_more(self, table: Table) -> Rows:
         """A table's rows, to score a model of this task on."""
@@ -167,6 +177,26 @@ class Task:
         """Each label as a text, where labels are words."""
         return None
 
+    # Probabilities.
+
+    def calibration(self, sample: Sample, scales: bool) -> dict[str, Any]:
+        """Any "temperature" and "thresholds", from outputs for rows that the model was not fitted on."""
+        return {}
+
+    def calibrated(self, calibration: dict[str, Any]) -> Self:
+        """With its thresholds. The temperature goes into the head."""
+        return self
+
+    def by_class(self, rows: Rows, answers: np.ndarray) -> Listing:
+        raise NotImplementedError
+
+    def confidence(self, rows: Rows, outputs: Outputs) -> Confidence:
+        raise NotImplementedError
+
+    def suspects(self, rows: Rows, outputs: Outputs) -> Listing:
+        """The rows whose labels are most probably wrong, by a model that was not fitted on them."""
+        raise NotImplementedError
+
     # Comparing.
 
     def truth(self, rows: Rows) -> np.ndarray:
@@ -179,13 +209,13 @@ class Task:
     def reported_scores(self, answers: np.ndarray, truth: np.ndarray) -> dict[str, float]:
         return self.metrics(answers, truth)
 
-    def mistakes(self, rows: Rows, answers: np.ndarray) -> Mistakes:
+    def mistakes(self, rows: Rows, answers: np.ndarray) -> Listing:
         raise NotImplementedError
 
     # Using a trained model.
 
-    def predictions(self, outputs: Outputs) -> list[tuple[Any, ...]]:
-        """For each row, the values of `prediction_columns`."""
+    def predictions(self, outputs: Outputs, answering: Answering = Answering()) -> dict[str, list[Any]]:
+        """The columns that `glot predict` adds."""
         raise NotImplementedError
 
     def exported(self, outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:

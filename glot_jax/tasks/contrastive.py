@@ -13,7 +13,8 @@ from glot_jax.data.beir import pair_collection
 from glot_jax.data.tables import Table
 from glot_jax.data.texts import as_pairs
 from glot_jax.errors import GlotError
-from glot_jax.tasks.base import MISTAKES_SHOWN, Mistakes, Outputs, Rows, TaskSettings
+from glot_jax.tasks.base import Outputs, Rows, TaskSettings
+from glot_jax.tasks.diagnosis import MISTAKES_SHOWN, Listing
 from glot_jax.tasks.embedding import Embedding, check_two_pairs, differentiable_units, normalised
 from glot_jax.tasks.retrieval import query_metrics, rankings
 from glot_jax.tasks.split import RowNumbers, group_numbers
@@ -86,11 +87,11 @@ class Contrastive(Embedding):
     def reported_scores(self, answers: np.ndarray, truth: np.ndarray) -> dict[str, float]:
         return {"ndcg@10": float(answers.mean())}
 
-    def mistakes(self, rows: Rows, answers: np.ndarray) -> Mistakes:
+    def mistakes(self, rows: Rows, answers: np.ndarray) -> Listing:
         anchors = list(pair_collection(rows.inputs).grades.items())
         worst = [row for row in np.argsort(answers)[:MISTAKES_SHOWN] if answers[row] < 1]
         lines = [(f"{answers[row]:.2f}", anchors[row][0], next(iter(anchors[row][1]))) for row in worst]
-        return Mistakes("worst searches", ("nDCG@10", "Anchor", "Positive"), lines)
+        return Listing("worst searches", ("nDCG@10", "Anchor", "Positive"), lines)
 
     def _logits(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         """Anchors against the positives and then the negatives; and positives against the anchors."""

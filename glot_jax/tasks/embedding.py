@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError
-from glot_jax.tasks.base import Outputs, Rows, Task
+from glot_jax.tasks.base import Answering, Outputs, Rows, Task
 from glot_jax.tasks.output_layers import Projection
 
 
@@ -24,7 +24,6 @@ class Embedding(Task):
     estimator = "SentenceEncoder"
     # A square map that starts as the identity is soon lost at a classifier's rate.
     rate_factor = 0.2
-    prediction_columns = ("similarity",)
     baseline_name = "untrained mean"
 
     @classmethod
@@ -55,8 +54,8 @@ class Embedding(Task):
     def blend_scale(self, means: Float[np.ndarray, "texts width"], outputs: Outputs) -> float:
         return float(np.linalg.norm(means) / np.maximum(np.linalg.norm(outputs), 1e-12))
 
-    def predictions(self, outputs: Outputs) -> list[tuple[Any, ...]]:
-        return [(cosine,) for cosine in pair_cosines(outputs).tolist()]
+    def predictions(self, outputs: Outputs, answering: Answering = Answering()) -> dict[str, list[Any]]:
+        return {"similarity": pair_cosines(outputs).tolist()}
 
     def lost(self, output: Float[np.ndarray, " width"], changed: Outputs) -> Float[np.ndarray, " rows"]:
         """1 − the cosine with the true vector."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from glot_jax.data.benchmarks import DataDir, find_benchmark
+from glot_jax.benchmarks.catalogue import DataDir, find_benchmark
 from glot_jax.data.columns import Columns
 from glot_jax.data.reading import read_table
 from glot_jax.data.tables import Table
@@ -14,8 +14,10 @@ from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.contrastive import Contrastive
 from glot_jax.tasks.regression import Regression
 from glot_jax.tasks.similarity import Similarity
+from glot_jax.tasks.tag_forms import are_tags
+from glot_jax.tasks.tags import Tags
 
-KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Similarity, Contrastive)}
+KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Tags, Regression, Similarity, Contrastive)}
 
 
 def kind_named(objective: str) -> type[Task]:
@@ -24,6 +26,10 @@ def kind_named(objective: str) -> type[Task]:
 
 
 def kind_of_table(table: Table) -> type[Task]:
+    if table.named.objective is not None:
+        return kind_named(table.named.objective)
+    if table.holds_tags:
+        return Tags
     if not table.holds_pairs:
         return Classification
     if table.holds_positives:
@@ -32,6 +38,8 @@ def kind_of_table(table: Table) -> type[Task]:
 
 
 def kind_of_rows(inputs: Sequence[Any], targets: Sequence[Any] | None) -> type[Task]:
+    if targets is not None and are_tags(targets):
+        return Tags
     if not inputs or isinstance(inputs[0], str):
         return Classification
     if targets is None:
@@ -54,20 +62,40 @@ def read_examples(
     label_column: str | None = None,
     header: bool = True,
     sheet: str | None = None,
+    encoding: str | None = None,
+    exact_labels: bool = False,
+    objective: str | None = None,
 ) -> tuple[list[Any], list[Any] | None]:
-    """The two arguments of `fit`: texts or pairs, and their labels or scores, or None for contrastive pairs.
+    """Reads the two arguments of `fit`.
 
-    `source` is a file, a hub data set as "hf:OWNER/NAME[/CONFIG][:SPLIT]", a `datasets.Dataset` or a `DataFrame`.
-    Without a `header`, the columns are called "1", "2" and so on.
+    Args:
+        source: A file, a hub data set as "hf:OWNER/NAME[/CONFIG][:SPLIT]", a `datasets.Dataset` or a `DataFrame`.
+        text_column, pair_column, label_column: By default they are found by their usual names.
+        header: Whether the first row names the columns. If not, they are called "1", "2" and so on.
+        sheet: Of a workbook; by default the one that holds a table.
+        encoding: Of a text file, as Python names it; by default UTF-8.
+        exact_labels: Keep labels apart that differ only in letter case, or as 1 and 1.0 do.
+        objective: "classification", "tags", "regression", "similarity" or "contrastive"; by default what the columns
+            imply.
+
+    Returns:
+        The texts or pairs; and their labels, tags or scores, or None for contrastive pairs.
     """
     text, pair, label = (None if name is None else str(name) for name in (text_column, pair_column, label_column))
-    table = read_table(source, Columns(text, pair, label, header=header, sheet=sheet), may_be_empty=False)
+    named = Columns(text, pair, label, None, header, sheet, encoding, exact_labels, objective)
+    table = read_table(source, named, may_be_empty=False)
     inputs, targets = kind_of_table(table).read(table)
     return list(inputs), targets
 
 
 def read_task(name: str, split: str = "train", *, data_dir: DataDir = None) -> tuple[list[Any], list[Any] | None]:
-    """A benchmark's rows, as `read_examples` gives them. They come from the hub, or from DATA_DIR/NAME/SPLIT.jsonl."""
+    """A benchmark's rows, as `read_examples` gives them.
+
+    Args:
+        name: Such as "cola", "banking77" or "go_emotions". An unknown one is refused with the list of all.
+        split: Such as "train", "validation" or "test".
+        data_dir: Read DATA_DIR/NAME/SPLIT.jsonl in place of the hub's data set.
+    """
     benchmark = find_benchmark(name, ("head",))
     inputs, targets = kind_named(benchmark.objective).read(benchmark.table(split, data_dir))
     return list(inputs), targets

@@ -1,7 +1,7 @@
 """The figures that are reported, all as fractions."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.stats import rankdata
 
 
@@ -20,6 +20,18 @@ def classification_metrics(
         "accuracy": float(hits.sum() / rows),
         "f1": float(f1[1] if classes == 2 else f1[actual + called > 0].mean()),
         "mcc": float((rows * hits.sum() - actual @ called) / spread) if spread else 0.0,
+    }
+
+
+def tag_metrics(truth: Bool[np.ndarray, "rows tags"], predicted: Bool[np.ndarray, "rows tags"]) -> dict[str, float]:
+    """Micro F1 counts all tags together. Macro F1 is the mean over the tags that occur or are predicted."""
+    hits, counts = (truth & predicted).sum(0), truth.sum(0) + predicted.sum(0)
+    if not counts.any():
+        return {"micro_f1": 0.0, "macro_f1": 0.0}
+    occurs = counts > 0
+    return {
+        "micro_f1": float(2 * hits.sum() / counts.sum()),
+        "macro_f1": float(np.mean(2 * hits[occurs] / counts[occurs])),
     }
 
 

@@ -29,6 +29,9 @@ class Probe(NamedTuple):
     kernel: Float[np.ndarray, "features outputs"]
     bias: Float[np.ndarray, " outputs"]
 
+    def __call__(self, features: Features) -> Float[np.ndarray, "rows outputs"]:
+        return features @ self.kernel + self.bias
+
 
 class Sample(NamedTuple):
     features: Features
@@ -41,17 +44,26 @@ class Sample(NamedTuple):
 
 # Fits a probe with the settings that were chosen.
 Recipe = Callable[[Sample], Probe]
+# Fits one with the given scales and C, starting from its last solution.
+Solver = Callable[[Sample, Scales, float], Probe]
+# Each row's, from logits and targets.
+Losses = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def tune_logistic_regression(sample: Sample, groups: RowNumbers) -> Recipe:
-    """By the cross-entropy of rows that were left out. The rows of one group are left out together."""
-    folds = list(_folds(sample.targets, groups))
+    return tune_by_folds(sample, groups, lambda: partial(_logistic_regression, model=_new_model()), _cross_entropy)
+
+
+def tune_by_folds(sample: Sample, groups: RowNumbers, new_solver: Callable[[], Solver], losses: Losses) -> Recipe:
+    """By the loss of rows that were left out. The rows of one group are left out together."""
+    masks = list(folds(sample.targets, groups, _ENOUGH_SCORED_ROWS))
     scalings = _scalings(sample.features)
-    if not folds:
-        return partial(_logistic_regression, scales=scalings[0], inverse_penalty=1.0)
-    searches = [_search_penalties(sample, folds, scales) for scales in scalings]
-    best = min(range(len(scalings)), key=searches.__getitem__)
-    return partial(_logistic_regression, scales=scalings[best], inverse_penalty=searches[best][1])
+    scales, inverse_penalty = scalings[0], 1.0
+    if masks:
+        searches = [_search_penalties(sample, masks, scales, new_solver, losses) for scales in scalings]
+        best = min(range(len(scalings)), key=searches.__getitem__)
+        scales, inverse_penalty = scalings[best], searches[best][1]
+    return lambda sample: new_solver()(sample, scales, inverse_penalty)
 
 
 def tune_ridge_regression(sample: Sample, groups: RowNumbers) -> Recipe:
@@ -61,7 +73,7 @@ def tune_ridge_regression(sample: Sample, groups: RowNumbers) -> Recipe:
     if len(distinct.targets) < 2:
         return partial(_ridge_regression, scales=scalings[0], penalty=1.0)
     features = distinct.features.astype(np.float64)
-    searches = [RidgeCV(_RIDGE_PENALTIES).fit(features * scales, distinct.targets) for scales in scalings]
+    searches = [RidgeCV(_RIDGE_PENALTIES).fit(features * scales, *distinct[1:]) for scales in scalings]
     best = max(range(len(scalings)), key=lambda scaling: searches[scaling].best_score_)
     return partial(_ridge_regression, scales=scalings[best], penalty=searches[best].alpha_)
 
@@ -75,8 +87,9 @@ def _scalings(features: Features) -> tuple[Scales, Scales]:
     return np.full_like(spreads, np.mean(spreads**2) ** -0.5), 1 / np.maximum(spreads, _SPREAD_FLOOR * typical)
 
 
-def _folds(labels: Int[np.ndarray, " rows"], groups: RowNumbers) -> Iterator[np.ndarray]:
-    """Masks of the rows to leave out, stratified. A class that would have no row left stays in."""
+def folds(targets: np.ndarray, groups: RowNumbers, enough: float = np.inf) -> Iterator[np.ndarray]:
+    """Masks of the rows to leave out, until `enough` have been. A class is spread evenly, and always keeps a row in."""
+    labels = targets if np.issubdtype(targets.dtype, np.integer) else np.zeros(len(targets), int)
     shuffled = np.random.default_rng(0).permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     fold_of_group = np.zeros(groups.max() + 1, int)
@@ -85,36 +98,39 @@ def _folds(labels: Int[np.ndarray, " rows"], groups: RowNumbers) -> Iterator[np.
     for fold in range(_FOLDS):
         is_out = fold_of_group[groups] == fold
         is_out &= np.isin(labels, labels[~is_out])
-        if is_out.any() and scored < _ENOUGH_SCORED_ROWS:
+        if is_out.any() and scored < enough:
             scored += is_out.sum()
             yield is_out
 
 
-def _search_penalties(sample: Sample, folds: list[np.ndarray], scales: Scales) -> tuple[float, float]:
-    """The lowest loss and its C. Each fit starts from the one before, and the search ends when the loss rises."""
-    models = [_new_model() for _ in folds]
+def _search_penalties(
+    sample: Sample, masks: list[np.ndarray], scales: Scales, new_solver: Callable[[], Solver], losses: Losses
+) -> tuple[float, float]:
+    """The lowest loss and its C. The search ends when the loss rises."""
+    solvers = [new_solver() for _ in masks]
     best = (np.inf, 1.0)
     for inverse_penalty in _INVERSE_PENALTIES:
         loss = 0.0
-        for model, is_out in zip(models, folds, strict=True):
-            probe = _logistic_regression(sample.take(~is_out), scales, inverse_penalty, model)
-            features, labels, weights = sample.take(is_out)
-            log_probabilities = log_softmax(features @ probe.kernel + probe.bias, axis=1)
-            loss -= weights @ log_probabilities[np.arange(len(labels)), labels]
+        for solve, is_out in zip(solvers, masks, strict=True):
+            probe = solve(sample.take(~is_out), scales, inverse_penalty)
+            features, targets, weights = sample.take(is_out)
+            loss += weights @ losses(probe(features), targets)
         if loss > 1.01 * best[0]:
             break
         best = min(best, (loss, inverse_penalty))
     return best
 
 
+def _cross_entropy(logits: np.ndarray, labels: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+    return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
+
+
 def _new_model() -> LogisticRegression:
     return LogisticRegression(solver="newton-cg", warm_start=True)
 
 
-def _logistic_regression(
-    sample: Sample, scales: Scales, inverse_penalty: float, model: LogisticRegression | None = None
-) -> Probe:
-    model = (model or _new_model()).set_params(C=inverse_penalty)
+def _logistic_regression(sample: Sample, scales: Scales, inverse_penalty: float, model: LogisticRegression) -> Probe:
+    model.set_params(C=inverse_penalty)
     with warnings.catch_warnings():
         # In float32 the line search gives up at the optimum; and with few rows, most labels may well be distinct.
         for category in (ConvergenceWarning, RuntimeWarning, UserWarning):
@@ -127,5 +143,5 @@ def _logistic_regression(
 
 
 def _ridge_regression(sample: Sample, scales: Scales, penalty: float) -> Probe:
-    model = Ridge(penalty).fit(sample.features.astype(np.float64) * scales, sample.targets)
+    model = Ridge(penalty).fit(sample.features.astype(np.float64) * scales, sample.targets, sample.weights)
     return Probe((model.coef_ * scales)[:, None], np.array([model.intercept_]))

@@ -10,7 +10,8 @@ from glot_jax.data.labels import as_scores
 from glot_jax.data.tables import Table
 from glot_jax.data.texts import as_texts_or_pairs
 from glot_jax.errors import GlotError
-from glot_jax.tasks.base import MISTAKES_SHOWN, Mistakes, Outputs, Rows, TaskSettings, one_line
+from glot_jax.tasks.base import Answering, Outputs, Rows, TaskSettings, one_line
+from glot_jax.tasks.diagnosis import MISTAKES_SHOWN, Listing
 from glot_jax.tasks.labelled import Labelled, way_of_reading
 from glot_jax.tasks.metrics import similarity_metrics
 from glot_jax.tasks.probes import Recipe, Sample, tune_ridge_regression
@@ -33,8 +34,11 @@ class Regression(Labelled):
     epoch_metrics = reported_metrics = ("pearson", "spearman")
     # A squared error has no flat side, so steps that suit logits make it swing.
     rate_factor = 0.3
-    prediction_columns = ("prediction",)
     baseline_name = "ridge regression"
+
+    @property
+    def guessing_loss(self) -> float:
+        return 1.0
 
     @staticmethod
     def read(table: Table) -> Rows:
@@ -91,16 +95,16 @@ class Regression(Labelled):
         correlations = similarity_metrics(truth, answers)
         return {name: correlations[name] for name in self.epoch_metrics} | {"mae": float(abs(answers - truth).mean())}
 
-    def mistakes(self, rows: Rows, answers: Numbers) -> Mistakes:
+    def mistakes(self, rows: Rows, answers: Numbers) -> Listing:
         worst = np.argsort(-abs(answers - self.truth(rows)))[:MISTAKES_SHOWN]
         lines = [(f"{rows.targets[row]:g}", f"{answers[row]:.4g}", one_line(rows.inputs[row])) for row in worst]
-        return Mistakes("largest errors", ("Number", "Prediction", "Text"), lines)
+        return Listing("largest errors", ("Number", "Prediction", "Text"), lines)
 
     def numbers(self, outputs: Outputs) -> Numbers:
         return self.mean + self.spread * outputs[:, 0].astype(np.float64)
 
-    def predictions(self, outputs: Outputs) -> list[tuple[Any, ...]]:
-        return [(number,) for number in self.numbers(outputs).tolist()]
+    def predictions(self, outputs: Outputs, answering: Answering = Answering()) -> dict[str, list[Any]]:
+        return {"prediction": self.numbers(outputs).tolist()}
 
     def exported(self, outputs: Float[Array, "rows 1"]) -> Float[Array, "rows 1"]:
         return self.mean + self.spread * outputs

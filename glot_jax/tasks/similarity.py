@@ -11,7 +11,8 @@ from glot_jax.data.labels import as_scores
 from glot_jax.data.tables import Table
 from glot_jax.data.texts import as_pairs
 from glot_jax.errors import GlotError
-from glot_jax.tasks.base import MISTAKES_SHOWN, Mistakes, Outputs, Rows, TaskSettings, one_line
+from glot_jax.tasks.base import Outputs, Rows, TaskSettings, one_line
+from glot_jax.tasks.diagnosis import MISTAKES_SHOWN, Listing
 from glot_jax.tasks.embedding import Embedding, check_two_pairs, differentiable_units, pair_cosines
 from glot_jax.tasks.metrics import similarity_metrics
 
@@ -65,8 +66,8 @@ class Similarity(Embedding):
     def reported_answers(self, rows: Rows, outputs: Outputs) -> Float[np.ndarray, " pairs"]:
         return pair_cosines(outputs)
 
-    def mistakes(self, rows: Rows, answers: np.ndarray) -> Mistakes:
+    def mistakes(self, rows: Rows, answers: np.ndarray) -> Listing:
         gaps = np.abs(np.argsort(np.argsort(answers)) - np.argsort(np.argsort(rows.targets)))
         worst = np.argsort(-gaps)[:MISTAKES_SHOWN]
         lines = [(f"{rows.targets[row]:g}", f"{answers[row]:.2f}", one_line(rows.inputs[row])) for row in worst]
-        return Mistakes("pairs furthest from their rank", ("Score", "Cosine", "Pair"), lines)
+        return Listing("pairs furthest from their rank", ("Score", "Cosine", "Pair"), lines)

@@ -1,8 +1,11 @@
 """Orbax checkpoints of runs in progress."""
 
+import logging
 import math
+import re
 import shutil
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -12,10 +15,15 @@ import jax
 from filelock import FileLock
 
 from glot_jax.devices.hosts import is_first_host, json_from_first_host, on_first_host
+from glot_jax.errors import GlotError, GlotWarning, writing_to
 from glot_jax.training.stopping import History
 
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
 _SECONDS_BETWEEN_CHECKPOINTS = 15.0
+
+
+class DivergedError(GlotError):
+    """The same run would fail alike, so its checkpoints are of no use."""
 
 
 class Checkpoints:
@@ -33,27 +41,35 @@ class Checkpoints:
         return self._folder is not None and json_from_first_host(waited >= _SECONDS_BETWEEN_CHECKPOINTS)
 
     def restore(self, like: Any) -> tuple[Any, list[History]] | None:
-        epochs = [] if self._folder is None else json_from_first_host(_saved_epochs(self._folder))
-        if self._folder is None or not epochs:
+        if self._folder is None or not json_from_first_host(self._folder.exists()):
             return None
-        from orbax.checkpoint import v1 as orbax
-
         leaves, tree = jax.tree.flatten(jax.device_get(like))
-        newest = self._folder / str(max(epochs))
-        leaves = orbax.load_checkpointables(newest, {"arrays": leaves})["arrays"]
-        histories = orbax.checkpointables_metadata(newest).custom_metadata["histories"]
-        return jax.tree.unflatten(tree, leaves), histories
+        try:
+            with _checkpointer(self._folder) as checkpointer:
+                if checkpointer.latest is None:
+                    return None
+                leaves = checkpointer.load_checkpointables(None, {"arrays": leaves})["arrays"]
+                return jax.tree.unflatten(tree, leaves), checkpointer.checkpointables_metadata().custom_metadata[
+                    "histories"
+                ]
+        except Exception:  # Orbax and TensorStore each have errors of their own.
+            message = f"the checkpoint in {self._folder} is damaged, so training starts afresh"
+            warnings.warn(message, GlotWarning, stacklevel=1)
+            on_first_host(shutil.rmtree, self._folder, ignore_errors=True)
+            return None
 
     def save(self, arrays: Any, histories: list[History]) -> None:
         if self._folder is None:
             return
-        from orbax.checkpoint import v1 as orbax
-
-        epoch = max(map(len, histories))
         contents = {"arrays": jax.tree.leaves(jax.device_get(arrays))}
-        metadata = {"histories": histories}
-        orbax.save_checkpointables(self._folder / str(epoch), contents, overwrite=True, custom_metadata=metadata)
-        on_first_host(_remove_all_but, self._folder, epoch)
+        epoch, metadata = max(map(len, histories)), {"histories": histories}
+        try:
+            with _checkpointer(self._folder) as checkpointer:
+                checkpointer.save_checkpointables(epoch, contents, force=True, overwrite=True, custom_metadata=metadata)
+        except Exception as error:
+            cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
+            reason = cause[0] if cause else f"{error!s:.200}"
+            raise GlotError(f"cannot write a checkpoint to {self._folder}: {reason}") from error
         self._last_saved = time.monotonic()
 
 
@@ -66,15 +82,31 @@ def open_checkpoints(
         yield Checkpoints(None)
         return
     folder = root.expanduser().resolve() / fingerprint()
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock") if is_first_host() else nullcontext():
-        yield Checkpoints(folder, from_first_epoch)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / "lock") if is_first_host() else nullcontext():
+            yield Checkpoints(folder / "epochs", from_first_epoch)
+    except DivergedError:
+        on_first_host(shutil.rmtree, folder, ignore_errors=True)
+        raise
 
 
-def _remove_all_but(folder: Path, kept: int) -> None:
-    for epoch in set(_saved_epochs(folder)) - {kept}:
-        shutil.rmtree(folder / str(epoch))
+@contextmanager
+def _checkpointer(folder: Path) -> Iterator[Any]:
+    from orbax.checkpoint import v1 as orbax
 
+    def is_silent(record: logging.LogRecord) -> bool:
+        return False
 
-def _saved_epochs(folder: Path) -> list[int]:
-    return [int(path.name) for path in folder.iterdir() if path.name.isdigit()]
+    # Orbax logs each failure with its traceback, as well as raising it.
+    logs = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    for log in logs:
+        log.addFilter(is_silent)
+    try:
+        newest_only = orbax.training.preservation_policies.LatestN(1)
+        with orbax.training.Checkpointer(folder, preservation_policy=newest_only) as opened:
+            yield opened
+    finally:
+        for log in logs:
+            log.removeFilter(is_silent)

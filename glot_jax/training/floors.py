@@ -15,7 +15,7 @@ from glot_jax.features.corpus import Corpus
 from glot_jax.heads.floor import Floor
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.output_layers import LinearOutput
-from glot_jax.tasks.probes import Recipe, Sample
+from glot_jax.tasks.probes import Probe, Recipe, Sample, folds
 from glot_jax.tasks.split import RowNumbers, group_numbers
 from glot_jax.training.problem import Examples, Problem
 from glot_jax.training.scoring import JUDGED_TOGETHER, Scored, figures_of, is_clearly_better
@@ -76,6 +76,16 @@ class Baseline:
         floor.share[...], floor.scale[...] = trained.head.floor.share[...], trained.head.floor.scale[...]
         return trained._replace(head=trained.head.with_floor(floor))
 
+    def out_of_fold(self, enough: float = np.inf) -> tuple[RowNumbers, Sample]:
+        """Rows of `problem.usable`; and in place of their features, the outputs of probes that left them out."""
+        sample = self._sample
+        outputs = np.zeros((len(sample.targets), self.on_training_rows.baseline.output_width), np.float32)
+        is_scored = np.zeros(len(outputs), bool)
+        for is_out in folds(sample.targets, self._groups, enough):
+            outputs[is_out] = self._fit(~is_out)(sample.features[is_out])
+            is_scored |= is_out
+        return self._sampled_rows[is_scored], sample._replace(features=outputs).take(is_scored)
+
     @cached_property
     def on_training_rows(self) -> Floor:
         return self._floor(len(self._problem.train))
@@ -87,14 +97,18 @@ class Baseline:
     def _floor(self, rows: int) -> Floor:
         floor = self._new_floor()
         if self._problem.task.has_probe:
-            sample = self._sample.take(self._sampled_rows < rows)
-            if self._extra is not None:
-                sample = Sample(*map(np.concatenate, zip(sample, self._features(*self._extra), strict=True)))
-            kernel, bias, centre = from_first_host((*map(np.float32, self._recipe(sample)), self._centre))
+            probe = self._fit(self._sampled_rows < rows)
+            kernel, bias, centre = from_first_host((*map(np.float32, probe), self._centre))
             linear: Any = _probe(floor).linear
             linear.kernel[...], linear.bias[...] = jnp.asarray(kernel), jnp.asarray(bias)
             floor.centre[...] = jnp.asarray(centre)
         return floor
+
+    def _fit(self, is_in: np.ndarray) -> Probe:
+        sample = self._sample.take(is_in)
+        if self._extra is not None:
+            sample = Sample(*map(np.concatenate, zip(sample, self._features(*self._extra), strict=True)))
+        return self._recipe(sample)
 
     def _new_floor(self) -> Floor:
         return Floor(self._problem.task, self._problem.corpus.reader.backbone.width)
@@ -102,8 +116,11 @@ class Baseline:
     @cached_property
     def _recipe(self) -> Recipe:
         """Cross-validated on the held-out rows too, which can only make a head's share harder to earn."""
-        groups = group_numbers(map(tuple, self._problem.usable.texts[self._sampled_rows]))
-        return self._problem.task.tune_probe(self._sample, groups)
+        return self._problem.task.tune_probe(self._sample, self._groups)
+
+    @cached_property
+    def _groups(self) -> RowNumbers:
+        return group_numbers(map(tuple, self._problem.usable.texts[self._sampled_rows]))
 
     @cached_property
     def _sample(self) -> Sample:

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from glot_jax.features.corpus import Corpus, Entries, Reader
+from glot_jax.features.corpus import Corpus, Entries
+from glot_jax.features.reader import Reader
 from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.split import RowNumbers
 
@@ -26,6 +27,9 @@ class Examples:
     def entries(self) -> Entries:
         """Of all their texts, in order."""
         return self.texts[self.texts >= 0]
+
+    def weighted(self, weights: Float[np.ndarray, " examples"] | None) -> "Examples":
+        return self if weights is None else replace(self, weights=self.weights * weights)
 
     def __add__(self, other: "Examples") -> "Examples":
         return Examples(*(np.concatenate(column) for column in zip(astuple(self), astuple(other), strict=True)))
@@ -59,12 +63,14 @@ class Problem:
         share: float,
         seed: int,
         progress: bool | None,
+        weights: Float[np.ndarray, " rows"] | None = None,
     ) -> "Problem":
         """Holds `share` of the checked rows out, unless there are validation rows."""
         if validation is not None:
             corpus, (train, held_out) = tokenize_parts(reader, task, [rows, validation], progress)
-            return cls(corpus, task, train, held_out, is_validation_given=True)
+            return cls(corpus, task, train.weighted(weights), held_out, is_validation_given=True)
         corpus, (examples,) = tokenize_parts(reader, task, [rows], progress)
+        examples = examples.weighted(weights)
         # Pairs are told apart by their texts, so that every way of reading them holds out the same rows.
         groups = task.groups(rows) if task.predicts_pairs else corpus.entries
         kept, held = task.split(rows, groups, share, seed)

@@ -25,8 +25,8 @@ class Training:
         max_epochs: By default 100 epochs or 5,000 steps, whichever is more.
         patience: Stop after this many epochs, and at least 200 steps, without a gain. None never stops early.
         halve_after: Halve the learning rate whenever this many epochs pass without a gain. None keeps it.
-        metric: What chooses the epoch: "loss"; "accuracy", "f1" or "mcc" for classes; "spearman" or "pearson" for
-            scores; or "score", the first of these.
+        metric: What chooses the epoch: "loss"; "accuracy", "f1" or "mcc" for classes; "micro_f1" or "macro_f1" for
+            tags; "spearman" or "pearson" for scores; or "score", the first of these.
         held_out: The share of the training rows to hold out, unless validation rows are given.
         average_weights: Score and keep a running average of the weights, which is steadier than the last step's.
         standardise: Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
@@ -35,6 +35,7 @@ class Training:
         floor: Blend the head with a baseline on the backbone's mean vectors: logistic regression, ridge regression, or
             for a sentence encoder those vectors themselves. The head gets a share only where that is clearly better on
             the held-out rows. With `held_out=0` and no validation rows there is no floor.
+        calibrate: Scale a classifier's logits so that its probabilities fit the held-out rows.
 
     With `adapt` there is no floor and no running average, and three defaults read differently: `max_epochs=None` means
     3, or more for few rows; `patience=3` means None; and `metric="loss"` means "score".
@@ -59,6 +60,7 @@ class Training:
     lowest_cosine: float = 0.0
     temperature: float = 0.07
     floor: bool = True
+    calibrate: bool = True
 
     def __post_init__(self) -> None:
         if self.learning_rate is not None:
@@ -90,6 +92,7 @@ class Training:
             average_weights=False,
             standardise=False,
             floor=False,
+            calibrate=False,
         )
 
     @classmethod
@@ -109,6 +112,7 @@ class Training:
             standardise=False,
             lowest_cosine=-1.0,
             floor=False,
+            calibrate=False,
         )
 
 

@@ -66,8 +66,11 @@ class Stopping:
         patience = self._training.patience
         if patience is not None and self._epochs_without_gain >= max(patience, self._epochs_for(_PATIENCE_STEPS)):
             return "converged"
-        limit = self._training.max_epochs or max(_DEFAULT_EPOCHS, self._epochs_for(_DEFAULT_STEPS))
-        return "max_epochs" if len(self.history) >= limit else None
+        return "max_epochs" if len(self.history) >= self.most_epochs else None
+
+    @property
+    def most_epochs(self) -> int:
+        return self._training.max_epochs or max(_DEFAULT_EPOCHS, self._epochs_for(_DEFAULT_STEPS))
 
     def _epochs_for(self, steps: int) -> int:
         return math.ceil(steps / self._steps_per_epoch)

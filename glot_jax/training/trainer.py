@@ -16,14 +16,14 @@ from jaxtyping import Array
 from glot_jax.adapting.configs import Adaptation
 from glot_jax.devices.hosts import json_from_first_host
 from glot_jax.devices.meshes import global_mesh, replicate
-from glot_jax.errors import GlotError, check_choice
+from glot_jax.errors import check_choice
 from glot_jax.features.packing import round_up
 from glot_jax.features.plans import STEPS_PER_CALL, Planner
 from glot_jax.features.sources import ResidentSource, Source, open_source
 from glot_jax.heads.head import Head
-from glot_jax.progress import progress_bar
+from glot_jax.progress import note, progress_bar
 from glot_jax.training.calibration import Calibration
-from glot_jax.training.checkpoints import open_checkpoints
+from glot_jax.training.checkpoints import DivergedError, open_checkpoints
 from glot_jax.training.frozen_graphs import build_neighbours
 from glot_jax.training.optimizers import optimizer_formula
 from glot_jax.training.problem import Examples, Problem
@@ -174,10 +174,11 @@ class Trainer:
             held_out = figures_of(self.problem.task, examples, held_out_losses[run], answers[run])
             figures = json_from_first_host({"train_loss": float(train_losses[run]), **held_out})
             if not all(map(math.isfinite, figures.values())):
-                raise GlotError(f"the loss is not finite in epoch {number}; try a lower learning rate")
+                raise DivergedError(f"the loss is not finite in epoch {number}; try a lower learning rate")
             stoppings[run].add(figures)
             if stoppings[run].best_epoch == number:
                 best[run] = one_run(candidates, run)
+            note(f"Epoch {number} of at most {stoppings[run].most_epochs}: held-out loss {figures['loss']:.4g}")
             if callback is not None:
                 callback({"epoch": number, **figures})
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
-from glot_jax.arach.plugins import attention_strategy, named_plugin
+from glot_jax.arach.built_in import named_plugin
+from glot_jax.arach.plugins import attention_strategy
 from tests import oracles, tiny
 
 TEXT = tiny.random_texts(1, shortest=20, longest=20)[0]

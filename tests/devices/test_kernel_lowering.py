@@ -14,7 +14,7 @@ import transformers
 from flax import nnx
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from glot_jax.arach.plugins import _HubStream
+from glot_jax.arach.built_in import _HubStream
 from glot_jax.backbones.attention import Plain
 from glot_jax.backbones.decoder import _run_block
 from glot_jax.backbones.decoder_block import DecoderBlock

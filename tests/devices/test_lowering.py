@@ -13,7 +13,7 @@ from flax import nnx
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 import glot_jax as gj
-from glot_jax.arach.plugins import _HubStream
+from glot_jax.arach.built_in import _HubStream
 from glot_jax.backbones.attention import Plain
 from glot_jax.backbones.decoder import Decoder, OutputHead, _run_block
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES

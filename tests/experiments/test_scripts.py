@@ -26,14 +26,20 @@ PAIRS = [
     {"sentence1": a, "sentence2": b, "anchor": a, "positive": b, "label": score, "score": score}
     for (a, b), score in zip(*tiny.scored_pairs(40), strict=True)
 ]
+TAGGED = [
+    {"text": text, "labels": [label] + ["short"] * (len(text) < 18)} for text, label in zip(TEXTS, LABELS, strict=True)
+]
+THREE_CLASSES = [{"text": text, "label": number % 3} for number, text in enumerate(TEXTS)]
 DOCUMENTS = [{"_id": str(number), "title": "", "text": text} for number, text in enumerate(TEXTS)]
 FILES = {
     **{f"{task}/train": CLASSES for task in ("cola", "imdb", "emotion")},
     **dict.fromkeys(["cola/validation", "imdb/test", "emotion/test"], CLASSES),
     **dict.fromkeys(["stsb/train", "stsb/validation", "sts12/test", "all_nli/train"], PAIRS),
+    **dict.fromkeys(["mtop_domain/train", "mtop_domain/test"], THREE_CLASSES),
     "scifact/corpus": DOCUMENTS,
     "scifact/queries": [{"_id": f"q{row['_id']}", "text": row["text"]} for row in DOCUMENTS],
     "scifact/test": [{"query-id": f"q{number}", "corpus-id": str(number), "score": 1} for number in range(5)],
+    **dict.fromkeys(["go_emotions/train", "go_emotions/test"], TAGGED),
     "books/test": [{"text": text} for text in tiny.random_texts(4, shortest=100, longest=100)],
 }
 # A script's options, and the heading of the section that it fills.
@@ -54,6 +60,11 @@ SCRIPTS = {
     "beside_setfit": ("--shots 3 --most-steps 2", "Beside SetFit"),
     "adapting": ("--way probe --way lora", "Score against cost"),
     "prompting": ("--model {llama}", "Prompting a decoder"),
+    "tags": ("--pooler mean", "Several tags"),
+    "long_texts": ("--pooler mean --length 100 --train-words 2000 --test-rows 4", "Long texts"),
+    "unfamiliar": ("--task mtop_domain --shots 8 --classes 2", "Calibration"),
+    "arach.vectors": ("--model {llama} --task cola", "The hub as a vector"),
+    "arach.rotary": ("--model {llama} --offset -1 --tuning-tokens 60 --book-tokens 60", "Other rules"),
     "arach.tasks": ("--model {llama} --task books --window 60 --stride 30", "Tasks"),
     "arach.offsets": ("--model {llama} --offset -1 --window 60", "The offset"),
     "arach.sink": ("--model {llama}", "Attention on the first token"),

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
-from glot_jax.features.corpus import Corpus, Reader
+from glot_jax.features.corpus import Corpus
 from glot_jax.features.inventory import stored_layers
+from glot_jax.features.reader import Reader
 from tests import tiny
 
 TEXTS = tiny.random_texts(150, shortest=5, longest=40)
@@ -19,7 +20,8 @@ TEXTS = tiny.random_texts(150, shortest=5, longest=40)
 WRITER = """
 import itertools, os, signal, sys
 import glot_jax as gj
-from glot_jax.features.corpus import Corpus, Reader
+from glot_jax.features.corpus import Corpus
+from glot_jax.features.reader import Reader
 
 writes = itertools.count(1)
 os.fsync = lambda file: next(writes) == int(sys.argv[2]) and os.kill(os.getpid(), signal.SIGKILL)

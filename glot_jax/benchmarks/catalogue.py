@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from glot_jax.benchmarks.noise import signal_in_noise
 from glot_jax.data.arrow import hub_sheet
 from glot_jax.data.beir import Collection, build_collection, read_beir
 from glot_jax.data.columns import Columns
-from glot_jax.data.noise import signal_in_noise
 from glot_jax.data.reading import read_table
 from glot_jax.data.sheet import Sheet
 from glot_jax.data.sources import open_sheet
@@ -111,6 +111,14 @@ BENCHMARKS = {
         Benchmark("scifact", "mteb/scifact", kind="retrieval", metric="ndcg@10", has_train=False),
         Benchmark("banking77", "mteb/banking77"),
         Benchmark("emotion", "mteb/emotion"),
+        Benchmark(
+            "go_emotions",
+            "google-research-datasets/go_emotions",
+            "simplified",
+            Columns("text", label="labels"),
+            metric="micro_f1",
+            objective="tags",
+        ),
         Benchmark("mtop_domain", "mteb/MTOPDomainClassification", "en"),
         Benchmark("mtop_intent", "mteb/MTOPIntentClassification", "en"),
         Benchmark("poem_sentiment", "mteb/PoemSentimentClassification", columns=Columns(label="label")),

@@ -1,0 +1,162 @@
+"""`Arach` and `SinkOffset`, and the attention strategies that they hand to a decoder."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from glot_jax.arach.plugins import Plugin, plugin_class
+from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys
+from glot_jax.backbones.decoder import Decoder
+from glot_jax.backbones.network import TokenRows
+from glot_jax.errors import GlotError, check_choice, check_integer, check_number
+
+# Past this an offset shuts out the hub, or all else, in any model; far past it, float32 overflows.
+_LARGEST_OFFSET = 1e4
+_STREAMS = ("tokens", "hubs")
+
+
+@dataclass(frozen=True)
+class Arach(Plugin):
+    """Runs a stream of hubs beside the tokens, and adds `offset` to every attention logit that points at a hub.
+
+    Hub i and token i each attend to hub i and to tokens 1 to i. Hubs take position 0, and tokens count from 1. Nothing
+    is trained. The method is that of arXiv 2603.11067.
+
+    Attributes:
+        offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts.
+        hub: What every hub starts from: "mean", the mean embedding; or "gaussian", one draw with the embeddings' mean
+            and covariance.
+        seed: Decides the Gaussian draw.
+        pooled: The stream whose states an estimator pools: "tokens" or "hubs". Scoring always reads the tokens'.
+
+    Example::
+
+        gj.LanguageModel("openai-community/gpt2", plugin=gj.Arach(offset=-0.5))
+    """
+
+    offset: float = -0.5
+    hub: str = "mean"
+    seed: int = 0
+    pooled: str = "tokens"
+
+    name: ClassVar[str] = "arach"
+
+    def __post_init__(self) -> None:
+        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+        check_choice("hub", self.hub, ("mean", "gaussian"))
+        check_integer("seed", self.seed, 0)
+        check_choice("pooled", self.pooled, _STREAMS)
+
+    def strategy(self, decoder: Decoder) -> AttentionStrategy:
+        table = decoder.embeddings.tokens.embedding[...]
+        # A random mix of the centred rows has exactly their covariance, which is then never formed.
+        mix = np.zeros(len(table))
+        if self.hub == "gaussian":
+            mix = np.random.default_rng(self.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
+        hub = _mix_rows(table, mix - mix.mean() + 1 / len(table))
+        return _HubStream(hub, jnp.float32(self.offset))
+
+    @property
+    def pooled_stream(self) -> int:
+        return _STREAMS.index(self.pooled)
+
+    @property
+    def harms_rotary_models(self) -> bool:
+        return self.offset == Arach.offset
+
+
+@dataclass(frozen=True)
+class SinkOffset(Plugin):
+    """ARACH's control: the mean embedding as one extra token at position 0, with `offset` added to its logits.
+
+    It has no second stream, so a comparison with `Arach` shows what the hubs add to a mere place for attention to go.
+
+    Attributes:
+        offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away.
+
+    Example::
+
+        gj.LanguageModel("openai-community/gpt2", plugin=gj.SinkOffset(offset=-0.5))
+    """
+
+    offset: float = -0.5
+
+    name: ClassVar[str] = "sink"
+
+    def __post_init__(self) -> None:
+        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+
+    def strategy(self, decoder: Decoder) -> AttentionStrategy:
+        """The sink sees only itself, so its keys and values are the same for every text, and are computed here."""
+        table = decoder.embeddings.tokens.embedding[...]
+        mean_embedding = _mix_rows(table, np.full(len(table), 1 / len(table)))
+        one_token = TokenRows(*np.zeros((3, 1, 1), np.int32))
+        _, *blocks = decoder.layers(one_token, _LoneVector(mean_embedding))
+        keys = jnp.array([block.keys for block in blocks])
+        values = jnp.array([block.values for block in blocks])
+        return _Sink(keys, values, jnp.float32(self.offset))
+
+    @property
+    def harms_rotary_models(self) -> bool:
+        return self.offset == SinkOffset.offset
+
+
+def named_plugin(name: str | None, offset: float | None, pooled: str | None = None) -> Plugin | None:
+    """The plug-in that a command line asks for."""
+    if pooled is not None and name != Arach.name:
+        raise GlotError("only the plugin arach has a second stream to pool")
+    if name is None:
+        if offset is not None:
+            raise GlotError(f"an offset needs a plugin: {Arach.name} or {SinkOffset.name}")
+        return None
+    check_choice("plugin", name, (Arach.name, SinkOffset.name))
+    settings = {setting: value for setting, value in {"offset": offset, "pooled": pooled}.items() if value is not None}
+    return plugin_class(name)(**settings)
+
+
+class _HubStream(NamedTuple):
+    hub: Float[Array, " width"]
+    offset: Float[Array, ""]
+
+    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
+        hubs = jnp.broadcast_to(self.hub, embeddings.shape)
+        return jnp.stack([embeddings, hubs]), jnp.stack([positions + 1, jnp.zeros_like(positions)])
+
+    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
+        return ExtraKey(keys[1], values[1], self.offset)
+
+
+class _Sink(NamedTuple):
+    keys: Float[Array, "blocks 1 1 groups size"]
+    values: Float[Array, "blocks 1 1 groups size"]
+    offset: Float[Array, ""]
+
+    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
+        return embeddings[None], positions[None] + 1
+
+    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
+        return ExtraKey(self.keys[block], self.values[block], self.offset)
+
+
+class _LoneVector(NamedTuple):
+    """The plain model, reading this vector in place of a token's embedding."""
+
+    vector: Float[Array, " width"]
+
+    def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
+        return jnp.broadcast_to(self.vector, (1, *embeddings.shape)), positions[None]
+
+    def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> None:
+        return None
+
+
+@jax.jit
+def _mix_rows(
+    table: Float[Array, "vocabulary width"], shares: Float[ArrayLike, " vocabulary"]
+) -> Float[Array, " width"]:
+    # Computed once and kept, so it must not depend on the precision in effect at that moment.
+    return jnp.matmul(shares, table.astype(jnp.float32), precision="highest").astype(table.dtype)

@@ -1,0 +1,1 @@
+"""The benchmarks that the library knows by name."""

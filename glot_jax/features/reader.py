@@ -1,0 +1,84 @@
+"""What to take from a backbone, and how it is to read the texts."""
+
+import hashlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import jax
+
+from glot_jax.arach.plugins import Plugin, attention_strategy, strategy_digest
+from glot_jax.backbones.windows import Windows
+from glot_jax.data.texts import Text
+from glot_jax.errors import GlotError
+from glot_jax.features.backbone import Backbone
+from glot_jax.features.passes import ForwardPass
+from glot_jax.features.store import MEANS
+from glot_jax.features.tokenizing import Tokenized, surrounding_tokens
+
+# Windows share a quarter of their tokens, so that each token has context at the price of a third more work.
+_OVERLAP_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Where there are several layers, a token's states are joined end to end."""
+
+    backbone: Backbone
+    layers: tuple[int, ...]
+    # Of a text; or, with `reads_whole`, of a window.
+    max_length: int
+    # Whether to take the mean of every layer as well.
+    means: bool = False
+    prompt: str = ""
+    lower_case: bool = False
+    reads_whole: bool = False
+    plugin: Plugin | None = None
+
+    def tokenize(self, texts: Sequence[Text]) -> Tokenized:
+        limit = sys.maxsize // 2 if self.reads_whole else self.max_length
+        return self.backbone.token_sequences(texts, limit, self.prompt, self.lower_case)
+
+    @property
+    def is_live(self) -> bool:
+        """It takes no states at all, since training computes them from the token ids."""
+        return not self.stored
+
+    @property
+    def stored(self) -> list[int | str]:
+        return [*self.layers, MEANS] if self.means else [*self.layers]
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        if not self.reads_whole:
+            return None
+        opening, closing = surrounding_tokens(self.backbone.tokenizer, self.prompt)
+        body = self.max_length - opening - closing
+        if body < 1:
+            raise GlotError(f"the prompt leaves no room in a window of {self.max_length} tokens; raise max_length")
+        return Windows(self.max_length, int(_OVERLAP_SHARE * body), opening, closing, self.backbone.config.causal)
+
+    @cached_property
+    def forward(self) -> ForwardPass:
+        """With a plug-in, this loads the weights."""
+        if self.plugin is None:
+            return ForwardPass(windows=self.windows)
+        with jax.core.eval_context():  # Its first use may be under a user's `jit`.
+            strategy = attention_strategy(self.plugin, self.backbone.frozen_network)
+        return ForwardPass(strategy, self.plugin.pooled_stream, self.windows)
+
+    def store_salt(self, tokens: int) -> bytes:
+        """All that the states of a text of this length depend on, besides its ids and the backbone."""
+        is_windowed = self.reads_whole and tokens > self.max_length
+        return self._plugin_digest + (repr(self.windows).encode() if is_windowed else b"")
+
+    @cached_property
+    def _plugin_digest(self) -> bytes:
+        if self.plugin is None:
+            return b""
+        digest = strategy_digest(self.forward.strategy, self.backbone.frozen_network)
+        return hashlib.sha256(digest + repr(self.forward.stream).encode()).digest()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -14,13 +14,21 @@ class GlotWarning(UserWarning):
     """The work went on, but not quite as asked: a text was cut, a neighbourhood capped, or a training set aside."""
 
 
+class WriteError(GlotError, OSError):
+    """A folder that cannot be written to. It keeps the system's `errno`."""
+
+
 @contextmanager
 def writing_to(folder: object) -> Iterator[None]:
     """The system's own error for a full disk names no path."""
     try:
         yield
+    except WriteError:
+        raise
     except OSError as error:
-        raise GlotError(f"cannot write to {folder}: {error.strerror or error}") from error
+        named = WriteError(f"cannot write to {folder}: {error.strerror or error}")
+        named.errno = error.errno
+        raise named from error
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -52,8 +52,8 @@ def _counter(description: str, total: int) -> Callable[[int], None]:
     def advance(steps: int) -> None:
         nonlocal done
         done += steps
-        if done:
-            left = timedelta(seconds=round((time.monotonic() - began) * max(total - done, 0) / done))
+        if 0 < done < total:
+            left = timedelta(seconds=round((time.monotonic() - began) * (total - done) / done))
             note(f"{description}: {done:,} of {total:,}, about {left} left")
 
     return advance

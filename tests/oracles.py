@@ -15,10 +15,18 @@ def token_logprobs(logits, ids):
 
 
 def with_extra_tokens(name, text, plugin_name, offset):
-    """The logits after each token, and each layer's [heads, all, all] attention, with hubs or a sink put first.
+    """Each token's log-probability, and each layer's [heads, all, all] attention, with hubs or a sink put first."""
+    ids, outputs, attentions = _run_with_extra_tokens(name, text, plugin_name, offset)
+    return token_logprobs(outputs.logits[0, -len(ids) :], ids), attentions
 
-    The whole square matrix is built. transformers supplies all but the attention itself.
-    """
+
+def states_with_hubs(name, text, offset):
+    """The last layer's, of the hubs and then of the tokens."""
+    return _run_with_extra_tokens(name, text, "arach", offset)[1].hidden_states[-1][0].numpy()
+
+
+def _run_with_extra_tokens(name, text, plugin_name, offset):
+    """The whole square matrix is built. transformers supplies all but the attention itself."""
     attentions = []
 
     def attention(module, query, key, value, _mask, scaling=None, softcap=None, sliding_window=None, **_):
@@ -26,7 +34,7 @@ def with_extra_tokens(name, text, plugin_name, offset):
         logits = query @ key.transpose(2, 3) * (scaling or query.shape[-1] ** -0.5)
         if softcap:
             logits = softcap * torch.tanh(logits / softcap)
-        logits[..., :extras] += offset
+        logits[..., :extras] += offset[len(attentions)] if isinstance(offset, list) else offset
         weights = logits.masked_fill(~mask(sliding_window or tokens), -torch.inf).softmax(-1)
         attentions.append(weights[0].numpy())
         return (weights @ value).transpose(1, 2), weights
@@ -45,5 +53,7 @@ def with_extra_tokens(name, text, plugin_name, offset):
     table = embed(torch.arange(embed.num_embeddings))
     inputs = torch.cat([table.mean(0).expand(extras, -1), table[ids]])
     positions = torch.tensor([0] * extras + list(range(1, tokens + 1)))
-    logits = model(inputs_embeds=inputs[None], position_ids=positions[None], use_cache=False).logits
-    return token_logprobs(logits[0, extras:], ids), np.stack(attentions)
+    outputs = model(
+        inputs_embeds=inputs[None], position_ids=positions[None], use_cache=False, output_hidden_states=True
+    )
+    return ids, outputs, np.stack(attentions)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
+from glot_jax.adapting.design import Design
 from glot_jax.cli import main
 from glot_jax.reports import comparing
 from tests import tiny
@@ -69,7 +70,7 @@ def test_a_pages_python_runs(page, folder, backbone):
 
 @pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
-    designs = comparing._designs(poolers, (), "")
+    designs = comparing._designs(poolers, (), Design(gj.poolers.MeanConfig()))
     monkeypatch.setattr(comparing, "_designs", lambda *_: designs)
     lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
     for line in (line for line in lines if line.startswith("glot ")):

@@ -12,7 +12,7 @@ WITH_FEW_LIBRARIES = """
 import sys
 from importlib.machinery import PathFinder
 
-absent = {"datasets", "ijson", "jraph", "matplotlib", "openpyxl", "pyarrow", "torch"}
+absent = {"datasets", "jraph", "matplotlib", "openpyxl", "pyarrow", "torch"}
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *where: None if name in absent else find(name, *where)
 

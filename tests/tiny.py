@@ -128,3 +128,10 @@ def scored_pairs(count, *, seed=0):
         pairs.append((" ".join(words[:5]), " ".join(words[:score] + words[5 + score :])))
         scores.append(float(score))
     return pairs, scores
+
+
+def tagged(count, *, seed=0):
+    """Texts that end in their own tags, of which there may be none."""
+    tags = [[["good"], ["bad"], ["bad", "good"], []][row % 4] for row in range(count)]
+    texts = random_texts(count, shortest=2, longest=4, seed=seed)
+    return [" ".join([text, *own]) for text, own in zip(texts, tags, strict=True)], tags

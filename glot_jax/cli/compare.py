@@ -90,6 +90,7 @@ def compare(
     from glot_jax.arach.built_in import named_plugin
     from glot_jax.reports.comparison import REPORT_FILE
 
+    rows.show_columns()
     comparison = compare(
         Backbone.from_pretrained(model, revision=revision, dtype=dtype),
         rows.train[0],

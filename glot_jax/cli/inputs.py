@@ -28,6 +28,11 @@ class Inputs(NamedTuple):
     # A benchmark's usual metric.
     metric: str | None
     weights: list[Any] | None
+    tables: list[Table]
+
+    def show_columns(self) -> None:
+        for table in self.tables:
+            show_columns(table)
 
     def task_options(self, **settings: Any) -> dict[str, Any]:
         """Those that were given, of the options that only some tasks have."""
@@ -76,20 +81,18 @@ def read_inputs(
     kind = kind_named(objective) if objective else kind_of_table(table)
     train = kind.read(table)
     weights = replace(table, named=columns).weights()
-    show_columns(table)
     with warnings.catch_warnings(action="ignore"):  # Training will give them.
         posed = kind.for_rows(train, TaskSettings())
     _warn_of_empty_texts(table, train.inputs)
     validation, reported = (
         None if more is None else posed.read_more(more) for more in (validation_table, reported_table)
     )
-    for more in filter(None, (validation_table, reported_table)):
-        show_columns(more)
     if validation and (validation.targets is None) != (train.targets is None):
         scores = "scores" if train.targets is None else "no scores"
         raise GlotError(f"{files[1]} has {scores}, so it cannot validate {kind.name} training")
     metric = benchmark.metric if benchmark and benchmark.objective == kind.name else None
-    return Inputs(kind, train, validation, reported, metric, weights)
+    tables = list(filter(None, (table, validation_table, reported_table)))
+    return Inputs(kind, train, validation, reported, metric, weights, tables)
 
 
 def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None:

@@ -114,6 +114,7 @@ def train(
     estimator = kind(
         backbone, config, training=training, max_length=max_length, prompt=prompt, random_state=seed, **own
     )
+    rows.show_columns()
     checkpoints = work_folder("checkpoints", hashlib.sha256(bytes(out)).hexdigest()[:16])
     try:
         estimator.fit(*rows.train, validation=rows.validation, sample_weight=rows.weights, checkpoints=checkpoints)

@@ -11,7 +11,7 @@ TEXT_NAMES = (
 )
 LABEL_NAMES = (
     ("label", "class", "category", "target", "score"),
-    ("labels", "gold_label", "label_text", "sentiment", "intent", "topic", "emotion", "rating", "quality"),
+    ("labels", "gold_label", "label_text", "sentiment", "intent", "topic", "emotion", "rating", "quality", "tags"),
 )
 PAIR_NAMES = (
     (

@@ -53,7 +53,9 @@ def find_header(sample: Sequence[GridRow], named: Columns) -> GridRow:
         if sum(map(named.recognises, row[1])) > 1:
             return row
     usual = Counter(_filled(cells) for _, cells in reversed(sample)).most_common(1)[0][0]
-    wide = [row for row in sample if _filled(row[1]) >= min(2, usual)]
+    # pandas leaves the index beside a single column unnamed.
+    indexed = [row for row in sample[:1] if len(row[1]) == 2 and named.recognises(row[1][1])]
+    wide = indexed or [row for row in sample if _filled(row[1]) >= min(2, usual)]
     # In a single column only its name tells the header from a title.
     return next((row for row in wide[: 5 if usual == 1 else 1] if any(map(named.recognises, row[1]))), wide[0])
 

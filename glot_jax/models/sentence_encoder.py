@@ -49,6 +49,7 @@ _NO_GAIN = (
     "the held-out rows do not show training to be clearly better than the untrained mean vectors, so the encoder "
     "gives those; Training(floor=False) keeps the trained head"
 )
+_NO_PAIRS = "nothing was trained, since these are single texts, and an encoder learns from pairs"
 
 Pairs = Iterable[Sequence[str]]
 Scores = Iterable[float] | None
@@ -140,14 +141,15 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
 
         Without scores, training is contrastive: each row is an anchor, its positive, and then any hard negatives.
         `validation` holds pairs and their scores, or None for those. The rest is as in `TextClassifier.fit`.
-
-        On single texts, which is how a scikit-learn `Pipeline` calls it, nothing is trained.
+        Single texts train nothing, which is warned of.
         """
         settings = self._checked_settings(validation)
         pairs, scores = scored_rows(pairs, scores)
         pairs = as_rows(pairs, "pairs")
         if pairs and all(isinstance(row, str) for row in pairs):
-            return self._as_a_step()
+            self._check_needs_no_fit()
+            warnings.warn(_NO_PAIRS, GlotWarning, stacklevel=2)
+            return self
         rows = Rows(as_pairs(pairs, longer=scores is None), None if scores is None else as_list(scores, "scores"))
         kind = Contrastive if scores is None else Similarity
         task = kind.for_rows(rows, task_settings(settings.training, projection=bool(self.projection)))
@@ -202,6 +204,11 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
     def transform(self, texts: Iterable[str]) -> Float[np.ndarray, "texts width"]:
         """As `encode`, so that the encoder can be a step of a scikit-learn `Pipeline`."""
         return self.encode(self._backbone_inputs(texts))
+
+    def fit_transform(self, X: Iterable[str], y: Any = None) -> Float[np.ndarray, "texts width"]:
+        """As `transform`: a `Pipeline` does not train the encoder."""
+        self._check_needs_no_fit()
+        return self.transform(X)
 
     def encode_query(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
         """As `encode`, under the checkpoint's prompt for queries if it has one."""
@@ -266,13 +273,12 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         except NotFittedError:
             return False
 
-    def _as_a_step(self) -> Self:
+    def _check_needs_no_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise GlotError(
                 "this encoder has weights to train, which needs pairs of texts, and these are single texts; "
                 "to train a pooler on labels, take a TextClassifier"
             )
-        return self
 
     def _chosen_prompt(self, prompt: str | None, name: str | None) -> str:
         if name is None:

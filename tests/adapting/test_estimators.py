@@ -14,7 +14,7 @@ from glot_jax.training.settings import for_adapting
 from tests import tiny
 
 DATA, HELD_OUT = tiny.reviews(48), tiny.reviews(12, seed=1)
-BRIEF = gj.Training(max_epochs=2)
+BRIEF = gj.Training(max_epochs=2, calibrate=False)
 SMALL_GLOT = gj.poolers.GlotConfig(gnn_width=8)
 
 

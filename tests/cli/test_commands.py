@@ -99,15 +99,17 @@ def test_a_mistake_ends_in_one_line_before_any_work(train, store, options, cause
 def test_too_little_disk_is_found_before_any_work(train, store, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
     status, _, err = train()
-    assert (status, err.count("\n"), store.exists()) == (1, 1, False)
-    assert "has 1.0 kB free; set GLOT_CACHE" in err
+    columns, error = err.splitlines()
+    assert (status, columns, store.exists()) == (1, "train.jsonl: text from 'text', label from 'label'", False)
+    assert "has 1.0 kB free; set GLOT_CACHE" in error
 
 
 def test_a_loss_that_turns_nan_leaves_the_old_model(train, classifier):
     classifier.save("run")
     saved = Path("run/model.json").read_text()
     status, _, err = train("--learning-rate", 1e30)
-    assert (status, err.count("\n"), "not finite" in err) == (1, 1, True)
+    _columns, error = err.splitlines()
+    assert (status, "not finite" in error) == (1, True)
     assert Path("run/model.json").read_text() == saved
 
 

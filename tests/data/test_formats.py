@@ -19,15 +19,6 @@ FRAME = pd.DataFrame({"Id": range(6), "Text": TEXTS, "LABEL": LABELS})
 PUBLISHED = Path(__file__).parents[3] / "shared/data/as-published"
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="rows.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return gj.read_examples(tmp_path / name, **options)
-
-    return write_and_read
-
-
 WRITERS = {
     "a.csv": FRAME.to_csv,
     "semicolons.CSV": lambda file: FRAME.to_csv(file, sep=";", encoding="utf-8-sig", lineterminator="\r\n"),
@@ -88,6 +79,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path, separator):
         "Comment,Sentiment\na,spam\nb,ham\nc,spam\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*taken as one class")
 def test_spreadsheets_as_people_save_them(read, content):
     assert read(content) == (["a", "b", "c"], ["spam", "ham", "spam"])
 
@@ -201,3 +193,8 @@ def test_a_total_under_the_scores_is_refused(tmp_path):
     (tmp_path / "rows.csv").write_text("text1,text2,score\ntotal,sum,1.5\na,b,2\nTotal:,,3.5\n")
     with pytest.raises(gj.GlotError, match="line 4 looks like a total"):
         gj.read_examples(tmp_path / "rows.csv")
+
+
+def test_one_column_beside_an_unnamed_index(tmp_path):
+    pd.DataFrame({"text": TEXTS}).to_csv(tmp_path / "rows.csv")
+    assert read_table(tmp_path / "rows.csv", Columns()).texts() == TEXTS

@@ -69,7 +69,7 @@ def decoder_block(block, streams, positions, segments, strategy):
 
 
 def decoder_arguments(config, window, length, mesh=None, hubs=False):
-    block = abstract(lambda rngs: DecoderBlock(config, window, jnp.bfloat16, rngs), mesh)
+    block = abstract(lambda rngs: DecoderBlock(replace(config, windows=(window,)), 0, jnp.bfloat16, rngs), mesh)
     shape = (2 if hubs else 1, 2, length)
     streams = array((*shape, config.width), jnp.bfloat16, mesh, (None, "data"))
     positions = array(shape, jnp.int32, mesh, (None, "data"))

@@ -106,7 +106,7 @@ def test_scoring(model):
 
 def test_generation(model):
     cache = [BlockCache(*[array(8, CONFIG.groups, 4096, CONFIG.head_size)] * 2)] * CONFIG.depth
-    state, sampler = generation._State(cache, *[integers(8)] * 3), Sampler.checked(0.7, 50, 0.9)
+    state, sampler = generation._State(cache, *[integers(8)] * 3, seen=None), Sampler.checked(0.7, 50, 0.9)
     is_end = np.zeros(CONFIG.vocabulary, bool)
     exported = lower(generation._run_steps, model, state, sampler, jax.random.key(0), integers(8), is_end)
     assert exported.out_avals[-1].shape == (8, generation._STEPS_PER_CALL)

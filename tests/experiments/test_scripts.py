@@ -57,7 +57,7 @@ SCRIPTS = {
     "ilse.parameters": ("", "Trainable parameters"),
     "ilse.protocol": ("--task emotion --pooler mlp", "Classification by the paper's protocol"),
     "floor": ("--task emotion --pooler auto --shots 8", "Beside logistic regression"),
-    "beside_setfit": ("--shots 3 --most-steps 2", "Beside SetFit"),
+    "beside_setfit": ("--model {padded} --shots 3 --most-steps 2", "Beside SetFit"),
     "adapting": ("--way probe --way lora", "Score against cost"),
     "prompting": ("--model {llama}", "Prompting a decoder"),
     "tags": ("--pooler mean", "Several tags"),
@@ -77,9 +77,12 @@ def run(checkpoint, llama, tmp_path):
         (file := tmp_path / "data" / f"{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
         file.write_text("\n".join(map(json.dumps, rows)))
 
+    padded = shutil.copytree(checkpoint, tmp_path / "padded")
+    tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")
+
     def run(script, options):
         shared = ["--model", checkpoint, "--data-dir", tmp_path / "data", "--out", tmp_path / "out", "--seeds", 1]
-        arguments = [*map(str, shared), *options.format(llama=llama.name).split()]
+        arguments = [*map(str, shared), *options.format(llama=llama.name, padded=padded).split()]
         import_module(f"experiments.{script}").app(arguments, standalone_mode=False)
 
     return run

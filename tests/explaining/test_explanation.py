@@ -1,9 +1,13 @@
+from pathlib import Path
+
+import matplotlib
 import numpy as np
 import pytest
 from rich.console import Console
 from scipy.special import softmax
 
 import glot_jax as gj
+from glot_jax.pictures import drawable
 from tests import tiny
 
 DATA, TEXT = tiny.reviews(96), "w1 w2 w1 w7 w2 good"
@@ -47,6 +51,22 @@ def test_a_pair_that_is_read_apart_shows_both_texts_and_the_layers(backbone):
     assert (found.weights[:4].sum(), found.weights.sum()) == pytest.approx((0.5, 1))
     assert all((first < 4) == (second < 4) for first, second in found.edges)
     assert len(found.plot().axes) == 3
+
+
+def test_characters_that_no_font_has_are_warned_of_once(classifier, tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    found = classifier.explain(TEXT)
+    found.tokens[1:3] = ["日本", "語"]
+    with pytest.warns() as caught:
+        found.plot(tmp_path / "why.png")
+    assert [warning.category for warning in caught] == [gj.GlotWarning]
+
+
+def test_a_font_that_has_them_is_used(monkeypatch):
+    """Of matplotlib's own fonts, the usual one lacks this letter and STIX has it."""
+    stix = str(Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf"))
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", lambda: [stix])
+    assert drawable(["a", "\u1d81"]) == (["a", "\u1d81"], ["DejaVu Sans", "STIXGeneral"])
 
 
 def test_tokens_stay_text_in_every_view(classifier):

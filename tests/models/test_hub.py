@@ -131,7 +131,9 @@ def test_a_recipe_that_an_offline_cache_holds_in_part_is_refused(hub, checkpoint
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert gj.SentenceEncoder.from_pretrained("owner/head").backbone.recipe.max_length == 12
     (cached / "sentence_bert_config.json").unlink()
-    shutil.rmtree(cached.parents[1] / "trees")
+    # Moved, since the hub's client keeps a listing in memory too.
+    moved = shutil.copytree(tmp_path / "hub", tmp_path / "moved", ignore=shutil.ignore_patterns("trees"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(moved))
     with pytest.raises(gj.GlotError, match="did not say whether it has"):
         gj.SentenceEncoder.from_pretrained("owner/head")
 

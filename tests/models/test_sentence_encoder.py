@@ -104,7 +104,7 @@ def test_the_ilse_protocol_trains_no_projection_and_keeps_the_best_correlation(b
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ((["w1", "w2"],), r"pairs\[0\] is 'w1', not a pair"),
+        ((["w1", ("w1", "w2")],), r"pairs\[0\] is 'w1', not a pair"),
         (([("w1", "w2", "w3")] * 2, [1, 2]), "not a pair"),
         (([("w1", None)] * 2,), r"pairs\[0\]\[1\] is None"),
         ((PAIRS[:1],), "at least two pairs"),

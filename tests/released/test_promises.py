@@ -43,7 +43,8 @@ def test_a_break_is_seen(current):
 )
 def test_a_saved_model_answers_as_it_did(folder):
     expected = json.loads((folder / "expected.json").read_text())
-    model = gj.load(folder, backbone=FIXTURES / "backbone")
+    backbone = json.loads((folder / "model.json").read_text())["backbone"]["name"]
+    model = gj.load(folder, backbone=FIXTURES.parents[2] / backbone)
     assert tiny.relative_error(saved_models.answers(model, expected["inputs"]), expected["answers"]) < 1e-5
 
 

@@ -12,7 +12,7 @@ from tests import tiny
 
 TEXTS = tiny.random_texts(40, seed=2)
 # At this rate a head learns nothing.
-STILL = gj.Training(max_epochs=1, learning_rate=1e-9)
+STILL = gj.Training(max_epochs=1, learning_rate=1e-9, calibrate=False)
 
 
 def mean_vectors(backbone, texts):

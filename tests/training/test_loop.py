@@ -71,7 +71,8 @@ def test_a_run_never_resumes_from_another_runs_checkpoint(backbone, tmp_path):
 def test_the_kept_weights_are_those_of_the_best_epoch(backbone):
     texts, labels = tiny.reviews(40, seed=1)
     contrary = (texts, labels[::-1])
-    model = gj.TextClassifier(backbone, "mean", training=gj.Training(max_epochs=5)).fit(*DATA, validation=contrary)
+    training = gj.Training(max_epochs=5, calibrate=False)
+    model = gj.TextClassifier(backbone, "mean", training=training).fit(*DATA, validation=contrary)
     assert (model.report_["best_epoch"], model.report_["epochs"]) == (1, 5)
     assert log_loss(contrary[1], model.predict_proba(texts)) == pytest.approx(model.history_[0]["loss"], rel=1e-5)
 

@@ -1,0 +1,127 @@
+"""Finds which of a sheet's columns hold the texts, pairs, labels and tags."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from glot_jax.data import cells
+from glot_jax.data.columns import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, plain
+from glot_jax.data.sheet import Sheet
+from glot_jax.errors import GlotError, GlotWarning
+
+# Groups of usual names, each of which counts only if no column has a name in an earlier one.
+Names = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Roles:
+    sheet: Sheet
+    columns: list[str]
+    # All of the sheet's rows or a run of them, each by its number there.
+    rows: dict[int, dict[str, Any]]
+    named: Columns
+    # By their roles, as they are found.
+    columns_read: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def holds_texts(self) -> bool:
+        return bool(self._matching(TEXT_NAMES))
+
+    @property
+    def holds_labels(self) -> bool:
+        return self.named.label is not None or bool(self._matching(LABEL_NAMES))
+
+    @property
+    def holds_negatives(self) -> bool:
+        return bool(self._negative_columns)
+
+    @property
+    def holds_tags(self) -> bool:
+        if self._tag_columns or not self.holds_labels:
+            return bool(self._tag_columns) and not self.holds_positives
+        columns = [self.named.label] if self.named.label in self.columns else self._matching(LABEL_NAMES)
+        values = (row.get(column) for row in self.rows.values() for column in columns[:1])
+        return all(isinstance(cells.written_list(value), list) for value in values) and bool(columns and self.rows)
+
+    @property
+    def holds_pairs(self) -> bool:
+        """Naming a text column alone says that the rows are single texts."""
+        return self.named.pair is not None or (self.named.text is None and bool(self._usual_pairs))
+
+    @property
+    def holds_scores(self) -> bool:
+        """Whether a sentence encoder would take these pairs as scored."""
+        has_column = self.named.label is not None or bool(self._matching(LABEL_NAMES[:1]))
+        return has_column and not self._negative_columns
+
+    @property
+    def holds_positives(self) -> bool:
+        has_column = bool(self._negative_columns or self._matching([["positive"]]))
+        return has_column and self.named.label is None and not self.holds_scores
+
+    @cached_property
+    def _label_column(self) -> str:
+        return self._find_column("label", self.named.label, LABEL_NAMES)
+
+    @cached_property
+    def _tag_columns(self) -> list[str]:
+        """Those that are named with commas between them; or else all of 0s and 1s, unless one column holds the tags."""
+        if self.named.label is not None:
+            names = [] if self.named.label in self.columns else self.named.label.split(",")
+            return [self._find_column("label", name.strip(), ()) for name in names] if len(names) > 1 else []
+        labels = self._matching(LABEL_NAMES)
+        if labels and self.named.objective != "tags":
+            return []
+        found = []
+        for column in self.columns:
+            values = [row.get(column) for row in self.rows.values()]
+            if not all(map(cells.is_blank, values)) and all(cells.as_flag(value) is not None for value in values):
+                found.append(column)
+        return found if len(found) > 1 and set(labels) <= set(found) else []
+
+    @cached_property
+    def _negative_columns(self) -> list[str]:
+        if self.named.negative is not None:
+            return [self._find_column("negative", self.named.negative, ())]
+        return [column for column in self.columns if NEGATIVE_NAME.fullmatch(plain(column))]
+
+    @property
+    def _usual_pairs(self) -> list[tuple[str, str]]:
+        first, further = ([pair for pair in group if self._has(*pair)] for group in PAIR_NAMES)
+        return first or ([] if self._matching(TEXT_NAMES[:1]) else further)
+
+    def _has(self, *names: str) -> bool:
+        return set(names) <= set(map(plain, self.columns))
+
+    def _matching(self, usual: Names) -> list[str]:
+        return next(filter(None, ([name for name in self.columns if plain(name) in group] for group in usual)), [])
+
+    def _find_column(self, role: str, named: str | None, usual: Names) -> str:
+        column = named if named in self.columns else self._column_like(role, named, usual)
+        self.columns_read[role] = column
+        # MTEB's files spell each label out beside its number.
+        others = [name for group in usual for name in self._matching([group]) if name != column]
+        others = [name for name in others if (plain(column), plain(name)) != ("label", "label_text")]
+        if others and named is None:
+            message = (
+                f"{self.sheet.name}: the {role} is read from the column {column!r}, and not from "
+                f"{' or '.join(map(repr, others)):.200}; --{role}-column chooses"
+            )
+            warnings.warn(message, GlotWarning, stacklevel=1)
+        return column
+
+    def _column_like(self, role: str, named: str | None, usual: Names) -> str:
+        matches = self._matching(usual if named is None else [[plain(named)]])
+        # A column named for the role itself settles it: "label" beside "category".
+        matches = [column for column in matches if plain(column) == role] or matches
+        if len(matches) == 1:
+            return matches[0]
+        fault = (
+            f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
+        )
+        choices = ", ".join(f"{column:.40}" for column in matches or self.columns)
+        may_lack_header = self.sheet.typed_by_hand and self.named.header and not matches
+        hint = "; or, if the first row is data, pass --no-header and name columns by number" * may_lack_header
+        raise GlotError(f"{self.sheet.name} has {fault}; name one of {choices:.200} with --{role}-column{hint}")

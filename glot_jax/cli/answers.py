@@ -30,9 +30,11 @@ class Answerer:
         self._answering = Answering(top, abstain or 0.0)
         self._adds_unfamiliarity = unfamiliarity
         self._has_cells = has_cells
-        self.names: list[str] = []
-        for name in self.columns([]):
-            self.names.append(_free_name(name, [*taken, *self.names]))
+        own = list(self.columns([]))
+        # With several ranks, a name that ends in _2 has to mean the second choice.
+        while (top or 1) > 1 and set(own) & set(taken):
+            own = [f"new_{name}" for name in own]
+        self.names = [_free_name(name, taken) for name in own]
 
     def columns(self, inputs: list[Any]) -> dict[str, list[Any]]:
         outputs = self._model.pipeline_.outputs(self._task.backbone_inputs(inputs), progress=False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from glot_jax.cli.options import AsJson, DataDir, Dtype, Encoding, Revision, TextColumn
-from glot_jax.cli.output import show_result
+from glot_jax.cli.output import show_columns, show_result
 from glot_jax.cli.runtime import find_backbone, prepare_process
 from glot_jax.data.columns import Columns
 from glot_jax.errors import GlotError
@@ -128,7 +128,7 @@ def _documents(file: str | None, task: str | None, data_dir: Path | None, column
 
     benchmark = chosen_task(file, task, data_dir, ("language",))
     if benchmark is None:
-        return read_documents(str(file), columns)
+        return read_documents(str(file), columns, show_columns)
     from glot_jax.language.tasks import checked_rows, running_texts
 
     if benchmark.name in ("storycloze", "squad"):

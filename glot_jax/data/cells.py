@@ -15,6 +15,9 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 is_whole = re.compile(r"(0|[-+]?[1-9]\d{0,17})(\.0+)?").fullmatch
 # The first that any cell of a column holds is its separator.
 _TAG_SEPARATORS = ";|\n,"
+# NumPy writes no commas between them.
+_LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]+""")
+is_interval = re.compile(r"\[[-\d.]+, ?[-\d.]+\]").fullmatch
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -53,7 +56,7 @@ def label_key(label: object) -> str:
 
 
 def split_tags(cells: Collection[object]) -> list[list[Any]]:
-    """Each cell is a list, a list as JSON or Python writes it, or tags with a separator between them."""
+    """Each cell is a list, a list as JSON, Python or NumPy writes it, or tags with a separator between them."""
     parsed = list(map(written_list, cells))
     joined = "".join(cell for cell in parsed if isinstance(cell, str))
     separator = next((mark for mark in _TAG_SEPARATORS if mark in joined), _TAG_SEPARATORS[0])
@@ -72,7 +75,7 @@ def written_list(cell: object) -> object:
     """What is no list comes back as it is."""
     if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
         with suppress(ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
-            cell = ast.literal_eval(cell)
+            cell = list(map(ast.literal_eval, _LIST_ITEM.findall(cell[1:-1])))
     return list(cell) if isinstance(cell, list | tuple | np.ndarray) else cell
 
 

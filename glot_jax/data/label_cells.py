@@ -1,6 +1,7 @@
 """Turns the cells of a label column into classes, and says what it took for the same class."""
 
 import json
+import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from glot_jax.data.labels import Label
 from glot_jax.errors import GlotWarning
 
 _GROUPS_NAMED = 5
+_TAG_MARK = re.compile("[;|]")
 
 
 def as_typed_labels(cells: Collection[object], source: str, exact: bool) -> list[Label]:
@@ -33,9 +35,19 @@ def as_typed_labels(cells: Collection[object], source: str, exact: bool) -> list
     return [commonest[key(word)] for word in words]
 
 
-def warn_of_lookalikes(labels: Iterable[Any], source: str) -> None:
+def warn_of_joined_tags(cells: Iterable[object], source: str) -> None:
+    labels = {cell for cell in cells if isinstance(cell, str)}
+    joined = [label for label in labels if _TAG_MARK.search(label) and _TAG_MARK.split(label)[0].strip() in labels]
+    if joined:
+        cure = 'if those are several tags, pass --objective tags, or objective="tags" to read_examples'
+        warnings.warn(
+            f"{source}: the label {min(joined)!r:.60} is taken as one class; {cure}", GlotWarning, stacklevel=1
+        )
+
+
+def warn_of_lookalikes(labels: Iterable[Any], source: str, key: Callable[[Any], str] = label_key) -> None:
     def look(label: object) -> str:
-        visible = "".join(mark for mark in label_key(label) if unicodedata.category(mark) not in ("Cf", "Cc"))
+        visible = "".join(mark for mark in key(label) if unicodedata.category(mark) not in ("Cf", "Cc"))
         return unicodedata.normalize("NFKC", visible).strip().rstrip(".")
 
     alike = _groups(dict.fromkeys(labels), look)

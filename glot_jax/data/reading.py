@@ -1,7 +1,8 @@
 """Reads a source whole, or a run of rows at a time."""
 
 import io
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from glot_jax.data.limits import LONGEST_TEXT, check_text_size
 from glot_jax.data.sheet import Sheet
 from glot_jax.data.sources import JSON_SUFFIXES, format_suffix, is_table, open_file, open_sheet
 from glot_jax.data.tables import Table
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, GlotWarning
 
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 8_000_000
 
@@ -26,7 +27,10 @@ def read_table(source: Any, named: Columns, *, may_be_empty: bool = True, split:
 def labelled_rows(texts: Any, labels: Any) -> tuple[Any, Any]:
     """A classifier's two arguments, from a `Dataset` or `DataFrame` where that is all that was given."""
     if labels is not None or not is_table(texts):
-        return inputs_of(texts, None), labels
+        inputs = inputs_of(texts, None)
+        if _is_frame(texts) and texts.shape[1] == 2 and inputs is not texts and all(isinstance(x, str) for x in inputs):
+            _warn_of_second_text(texts, labels)
+        return inputs, labels
     table = read_table(texts, Columns())
     return table.inputs(table.holds_pairs), table.tags() if table.holds_tags else table.labels()
 
@@ -72,13 +76,21 @@ def inputs_of(texts: Any, pairs: bool | None) -> Any:
     return table.texts() if table.holds_texts and is_single else texts
 
 
+def _warn_of_second_text(frame: Any, labels: Any) -> None:
+    """Version 0.1.0 read a frame of a text and its "target" as pairs."""
+    are_words = all(isinstance(cell, str) for cell in frame.to_numpy().ravel())
+    if are_words and hasattr(labels, "__len__") and list(map(str, labels)) not in frame.to_numpy().T.tolist():
+        message = "of the frame's two columns, only the text is read; to read them as pairs, pass frame.to_numpy()"
+        warnings.warn(message, GlotWarning, stacklevel=1)
+
+
 def _is_frame(table: Any) -> bool:
     return hasattr(table, "iloc")
 
 
 def _may_be_a_pair(source: Any, table: Table) -> bool:
     """As a frame of a title and a text is; and one of a text and its label, or its number, is not."""
-    are_texts = all(isinstance(cell, str) for row in table.rows.values() for cell in row.values())
+    are_texts = all(isinstance(cell, str | None) for row in table.rows.values() for cell in row.values())
     return _is_frame(source) and len(table.columns) > 1 and are_texts and not table.holds_labels
 
 
@@ -101,11 +113,17 @@ class Chunks:
             yield Table(self.sheet, self.columns, rows, self._named)
 
 
-def read_documents(source: str, named: Columns) -> list[str]:
-    """The texts of JSON, of a format that is not text, or of a named column; else all of the file, as one text."""
+def read_documents(source: str, named: Columns, show: Callable[[Table], None]) -> list[str]:
+    """The texts of JSON, of a format that is not text, or of a named column; else all of the file, as one text.
+
+    `show` is given any table that was read.
+    """
     has_rows = format_suffix(Path(source)) in (*JSON_SUFFIXES, ".xlsx", ".parquet")
     if named.text is not None or source.startswith("hf:") or has_rows:
-        return read_table(source, named, split="test").texts()
+        table = read_table(source, named, split="test")
+        texts = table.texts()
+        show(table)
+        return texts
     text = io.StringIO(newline=None)
     for line in open_file(source, named).lines():
         text.write(line)

@@ -13,6 +13,8 @@ from glot_jax.errors import GlotError, GlotWarning
 
 # Groups of usual names, each of which counts only if no column has a name in an earlier one.
 Names = Sequence[Sequence[str]]
+# A column with fewer other values than this among its 0s and 1s is a tag with mistakes in it.
+_STRAY_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,10 @@ class Roles:
         if self._tag_columns or not self.holds_labels:
             return bool(self._tag_columns) and not self.holds_positives
         columns = [self.named.label] if self.named.label in self.columns else self._matching(LABEL_NAMES)
-        values = (row.get(column) for row in self.rows.values() for column in columns[:1])
-        return all(isinstance(cells.written_list(value), list) for value in values) and bool(columns and self.rows)
+        values = [value for column in columns[:1] for value in self._filled(column).values()]
+        # Classes such as [0, 5] and [5, 10] are not lists.
+        are_intervals = all(isinstance(value, str) and cells.is_interval(value) for value in values)
+        return all(isinstance(cells.written_list(value), list) for value in values) and not are_intervals
 
     @property
     def holds_pairs(self) -> bool:
@@ -76,10 +80,14 @@ class Roles:
             return []
         found = []
         for column in self.columns:
-            values = [row.get(column) for row in self.rows.values()]
-            if not all(map(cells.is_blank, values)) and all(cells.as_flag(value) is not None for value in values):
+            flags = list(map(cells.as_flag, self._filled(column).values()))
+            is_weight = plain(column) == plain(self.named.weight or "")
+            if flags.count(None) < _STRAY_SHARE * len(flags) and not is_weight:
                 found.append(column)
         return found if len(found) > 1 and set(labels) <= set(found) else []
+
+    def _filled(self, column: str) -> dict[int, Any]:
+        return {number: row[column] for number, row in self.rows.items() if not cells.is_blank(row.get(column))}
 
     @cached_property
     def _negative_columns(self) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from glot_jax.data import cells
 from glot_jax.data.columns import TEXT_NAMES, plain
-from glot_jax.data.label_cells import as_typed_labels, class_finder, warn_of_lookalikes
+from glot_jax.data.label_cells import as_typed_labels, class_finder, warn_of_joined_tags, warn_of_lookalikes
 from glot_jax.data.labels import is_score, label_fault
 from glot_jax.data.roles import Names, Roles
 from glot_jax.data.texts import checked_text
@@ -50,6 +50,8 @@ class Table(Roles):
         given = self._labels_as_given()
         if classes is not None:
             return self._among(list(classes), given.items())
+        if self.named.objective is None:
+            warn_of_joined_tags(given.values(), self.sheet.name)
         numbers = self._numbers(given)
         fractions = [number for number, value in numbers.items() if isinstance(value, float) and value % 1 > 0]
         if not fractions or not all(map(is_score, numbers.values())):
@@ -63,19 +65,21 @@ class Table(Roles):
 
     def tags(self, classes: Iterable[Any] | None = None) -> Any:
         """A list for each row; or, from a 0/1 column for each tag, a `DataFrame`."""
-        if self._tag_columns:
+        known = None if classes is None else list(classes)
+        columns = self._tag_columns
+        if known is not None and self.named.label is None:
+            own = [column for column in self.columns if cells.label_key(column) in map(cells.label_key, known)]
+            columns = own if len(own) == len(known) > 1 else columns
+        if columns:
             from pandas import DataFrame
 
-            self.columns_read["tags"] = ", ".join(self._tag_columns)
-            flags = [[cells.as_flag(row.get(name)) for name in self._tag_columns] for row in self.rows.values()]
-            names = self._tag_columns
-            return DataFrame(
-                flags, columns=names if classes is None else self._among(list(classes), ((1, x) for x in names))
-            )
+            self.columns_read["tags"] = ", ".join(columns)
+            flags = [[self._flag(number, column) for column in columns] for number in self.rows]
+            return DataFrame(flags, columns=columns if known is None else self._among(known, ((1, x) for x in columns)))
         column = self._label_column
         lists = cells.split_tags([row.get(column) for row in self.rows.values()])
         each = [(number, tag) for number, tags in zip(self.rows, lists, strict=True) for tag in tags]
-        found = iter(self._classes(each) if classes is None else self._among(list(classes), each))
+        found = iter(self._classes(each) if known is None else self._among(known, each))
         return [[next(found) for _ in tags] for tags in lists]
 
     def weights(self) -> list[Any] | None:
@@ -97,6 +101,13 @@ class Table(Roles):
                 f"{self.sheet.where(number)}: the comma in {value} may mark decimals or thousands; write it without"
             )
         return list(scores.values())
+
+    def _flag(self, number: int, column: str) -> bool:
+        cell = self.rows[number].get(column)
+        flag = cells.as_flag(cell)
+        if flag is None:
+            raise GlotError(f"{self.sheet.where(number)}: the tag {column!r} is {_shown(cell)}, not 0 or 1")
+        return flag
 
     def _classes(self, numbered: Iterable[tuple[int, Any]]) -> list[Any]:
         given = list(numbered)

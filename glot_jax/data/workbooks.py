@@ -1,5 +1,6 @@
 """Excel's xlsx."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from typing import Any
 from zipfile import ZipFile, is_zipfile
 
 import openpyxl
-from openpyxl.utils.escape import unescape
 
 from glot_jax.data.cells import Uncalculated
 from glot_jax.data.columns import Columns
@@ -18,6 +18,8 @@ from glot_jax.data.grids import GridRow, grid_sheet
 from glot_jax.data.limits import LARGEST_WORKBOOK
 from glot_jax.data.sheet import Sheet
 from glot_jax.errors import GlotError
+
+_ESCAPES = re.compile(r"(?:_x(?:00[01]|D[89A-F][0-9A-F])[0-9A-F]_)+")
 
 
 def workbook_sheet(file: File, named: Columns) -> Sheet:
@@ -61,8 +63,10 @@ def _value(shown: Any, written: Any) -> Any:
 
 
 def _unescaped(value: Any) -> Any:
-    """A workbook writes a carriage return as _x000D_."""
-    return unescape(value) if isinstance(value, str) else value
+    """A workbook writes a carriage return as _x000D_, and may write an emoji as the two halves of its UTF-16."""
+    if not isinstance(value, str):
+        return value
+    return _ESCAPES.sub(lambda run: bytes.fromhex(re.sub("[_x]", "", run[0])).decode("utf-16-be", "replace"), value)
 
 
 @contextmanager

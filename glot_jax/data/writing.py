@@ -77,10 +77,11 @@ def _write_workbook(file: Path, columns: list[str], runs: Runs) -> None:
         if value is None or is_native or (isinstance(value, date | time) and not getattr(value, "tzinfo", None)):
             return value
         text = _json(value) if isinstance(value, list | dict) else spelled(value)
-        if len(text) > _XLSX_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text) or number >= _XLSX_ROWS:
+        text = ILLEGAL_CHARACTERS_RE.sub(lambda control: f"_x{ord(control[0]):04X}_", text)
+        if len(text) > _XLSX_CHARACTERS or number >= _XLSX_ROWS:
             raise GlotError(
-                f"xlsx cannot hold row {number}: its limits are {_XLSX_ROWS:,} rows, {_XLSX_CHARACTERS:,} characters "
-                "a cell, and no control characters; write .csv or .jsonl"
+                f"xlsx cannot hold row {number}: its limits are {_XLSX_ROWS:,} rows and {_XLSX_CHARACTERS:,} "
+                "characters a cell; write .csv or .jsonl"
             )
         made = WriteOnlyCell(page, text)
         made.data_type = "s"

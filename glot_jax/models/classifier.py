@@ -1,6 +1,8 @@
 """A classifier of texts, or of pairs of texts, on a frozen backbone."""
 
+import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -12,6 +14,7 @@ from sklearn.metrics import f1_score
 from glot_jax.adapting.configs import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.data.columns import Columns
+from glot_jax.data.label_cells import warn_of_lookalikes
 from glot_jax.data.reading import inputs_of, labelled_rows, read_table
 from glot_jax.data.sources import is_table
 from glot_jax.data.texts import as_texts_or_pairs
@@ -122,7 +125,8 @@ class TextClassifier(ClassifierMixin, Predictor):
 
     def predict(self, texts: Inputs) -> Any:
         """An array of each text's label; or its tags, in the form that `fit` was given."""
-        return self._task.predicted(self._outputs(texts))
+        answers: Any = self._task.predicted(self._outputs(texts))
+        return answers.set_axis(cast(Any, texts).index) if is_table(answers) and hasattr(texts, "iloc") else answers
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
         """An array [texts, classes], in the order of `classes_`. A row sums to 1, unless the classes are tags."""
@@ -150,12 +154,15 @@ class TextClassifier(ClassifierMixin, Predictor):
             check_options(Tags, {name: name for name in ("class_weight", "shots") if getattr(self, name) is not None})
             given = Rows(as_texts_or_pairs(given.inputs), given.targets)
             task = Tags.for_rows(given, settings)
-            return task, WeightedRows.of(task.checked(given), sample_weight)
+            rows = WeightedRows.of(task.checked(given), sample_weight)
+            return task.for_part(rows.rows, settings), rows
         rows = WeightedRows.of(Classification.listed(given), sample_weight)
+        warn_of_lookalikes(rows.rows.targets, "the input", key=str)
         if self.shots is not None:
             check_integer("shots", self.shots, 1)
             rows = rows.take(few_shot(np.array(rows.rows.targets), self.shots, seed))
-        return Classification.for_rows(rows.rows, settings), rows
+        with warnings.catch_warnings(action="ignore") if self.shots == 1 else nullcontext():  # Each row is a class.
+            return Classification.for_rows(rows.rows, settings), rows
 
     @property
     def _task(self) -> Classification | Tags:

@@ -20,6 +20,7 @@ from glot_jax.backbones.recipe import Recipe
 from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, scored_rows
+from glot_jax.data.sources import is_table
 from glot_jax.data.texts import as_list, as_pairs, as_rows, as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
 from glot_jax.explaining.explanation import Explanation
@@ -152,7 +153,11 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
             return self
         rows = Rows(as_pairs(pairs, longer=scores is None), None if scores is None else as_list(scores, "scores"))
         kind = Contrastive if scores is None else Similarity
-        task = kind.for_rows(rows, task_settings(settings.training, projection=bool(self.projection)))
+        own_settings = task_settings(settings.training, projection=bool(self.projection))
+        weighted = WeightedRows.of(kind.for_rows(rows, own_settings).checked(rows), sample_weight)
+        task = kind.for_rows(weighted.rows, own_settings)
+        if is_table(validation):
+            validation = scored_rows(validation, None)
         if isinstance(validation, tuple | list) and (
             len(validation) != 2 or (validation[1] is None) != (scores is None)
         ):
@@ -161,7 +166,6 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         extra = further_rows(task, validation, "validation")
         if extra is not None and len(extra.inputs) < 2:
             raise GlotError(f"validation needs at least two pairs; found {len(extra.inputs)}")
-        weighted = WeightedRows.of(task.checked(rows), sample_weight)
         fitted = self._train(settings, task, weighted, extra, checkpoints, callback)
         if not head_share(fitted.report):
             warnings.warn(_NO_GAIN, GlotWarning, stacklevel=2)

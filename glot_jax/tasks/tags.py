@@ -96,6 +96,9 @@ class Tags(Labelled):
             if len(tagged.columns or ()) != self.count:
                 raise GlotError(f"the matrix of tags has {len(tagged.columns or ())} columns, for {self.count} tags")
             lists = [self.classes[np.array(tags, int)].tolist() for tags in lists]
+        elif tagged.form == "frame":
+            for tag in sorted(set(self.classes.tolist()).difference(tagged.columns or ())):
+                raise GlotError(f"the table of tags has no column for {tag!r}")
         checked = Rows(inputs, list(map(frozenset, lists)))
         self.truth(checked)  # Refuses a tag that training lacks.
         return checked

@@ -31,13 +31,18 @@ def test_tags_in_a_cell_are_answered_in_a_cell(glot, checkpoint):
 
 def test_a_comparison_of_tag_columns_with_weights_and_windows(glot, checkpoint):
     flags = {tag: [int(tag in tags) for tags in TAGS] for tag in ("bad", "good")}
-    pd.DataFrame({"text": TEXTS, **flags, "trust": [2, 3] * 60}).to_csv("rows.csv", index=False)
+    pd.DataFrame({"text": TEXTS, **flags, "trust": [1] * 119 + [0]}).to_csv("rows.csv", index=False)
     more = "--seeds", 1, "--rates", 1, "--weight-column", "trust", "--long-texts", "windows", "--max-length", 6
     result = glot("compare", "--model", checkpoint, "--train", "rows.csv", *BRIEF, *more).json
     assert result["metric"] == "micro_f1" and {row["tag"] for row in result["by_class"]} == {"bad", "good"}
     model, found = gj.load("run"), printed(glot("predict", "run", "rows.csv"))
     np.testing.assert_array_equal(found[["predicted_bad", "predicted_good"]], model.predict(TEXTS))
     assert model.long_texts == "windows"
+    found.to_csv("answered.csv")
+    assert glot("evaluate", "run", "answered.csv", "--json").json["metrics"] == model.evaluate(TEXTS, TAGS)
+    with pytest.raises(gj.GlotError, match="no column for 'bad'"):
+        model.evaluate(TEXTS, found[["good"]])
+    assert model.predict(found[5:8]).index.tolist() == [5, 6, 7]
 
 
 def test_a_comparison_under_a_plugin(glot, llama):
@@ -59,4 +64,6 @@ def test_the_likeliest_labels_and_abstaining(glot, classifier):
     assert found["prediction_2"].tolist() == classifier.classes_[probabilities.argmin(1)].tolist()
     np.testing.assert_allclose(found[["probability_2", "probability"]], np.sort(probabilities), atol=1e-6)
     np.testing.assert_allclose(found["unfamiliarity"], classifier.unfamiliarity(texts), atol=1e-5)
+    found.to_csv("again.csv", index=False)
+    assert printed(glot("predict", "run", "again.csv", "--top", 2))["new_prediction_2"].equals(found["prediction_2"])
     assert "--abstain must be from 0 to 1" in glot("predict", "run", "new.csv", "--abstain", 80).err

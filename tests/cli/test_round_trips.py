@@ -34,6 +34,12 @@ def test_a_workbooks_other_sheets_are_not_deleted(glot):
     assert Path("book.xlsx").read_bytes() == before
 
 
+def test_a_workbook_keeps_control_characters(glot):
+    Path("new.csv").write_text("text\nw1\vgood\n")
+    glot("predict", "run", "new.csv", "--out", "out.xlsx")
+    assert gj.read_examples("out.xlsx", label_column="prediction") == (["w1\vgood"], ["good"])
+
+
 def test_parquet_takes_a_column_that_starts_empty(glot, monkeypatch):
     monkeypatch.setattr(reading, "_CHUNK_ROWS", 2)
     notes = [None] * 4 + ["late"]

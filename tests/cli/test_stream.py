@@ -42,7 +42,11 @@ def test_other_formats_hold_the_texts_as_they_are(glot):
     assert (cell.value, cell.data_type) == ("=1+1", "s")
 
 
-@pytest.mark.parametrize(("last_line", "cause"), [("1;w1;2;3", "line 8, has 4 cells"), ("1;\a;2", "cannot hold row 7")])
+@pytest.mark.parametrize(
+    ("last_line", "cause"),
+    [("1;w1;2;3", "line 8, has 4 cells"), (f"1;{'a' * 32_768};2", "cannot hold row 7")],
+    ids=["cells", "length"],
+)
 def test_a_bad_last_row_leaves_the_old_output(glot, last_line, cause):
     Path("new.csv").write_text(Path("new.csv").read_text() + last_line)
     Path("out.xlsx").write_text("old")

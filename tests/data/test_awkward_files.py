@@ -98,9 +98,9 @@ def test_a_line_break_outside_quotes_is_named(read):
         read("id,text,label\n1,fine,a\n2,first line\nsecond line,b\n")
 
 
-def test_a_carriage_return_in_a_workbook(tmp_path):
-    pd.DataFrame({"text": ["one_x000D_\ntwo"], "label": [1]}).to_excel(tmp_path / "a.xlsx")
-    assert gj.read_examples(tmp_path / "a.xlsx")[0] == ["one\r\ntwo"]
+def test_escaped_characters_in_a_workbook(tmp_path):
+    pd.DataFrame({"text": ["one_x000D_\ntwo _xD83D__xDE00_ a_x0020_b"], "label": [1]}).to_excel(tmp_path / "a.xlsx")
+    assert gj.read_examples(tmp_path / "a.xlsx")[0] == ["one\r\ntwo 😀 a_x0020_b"]
 
 
 def test_thousands_of_trailing_commas(read):
@@ -113,10 +113,22 @@ def test_thousands_of_trailing_commas(read):
         ("text,tags\na,x; y\nb,\nc,y\n", {"objective": "tags", "label_column": "tags"}),
         ("text,tags\na,x; y\nb,\nc,y\n", {"objective": "tags"}),
         ('text,labels\na,"[""x"", ""y""]"\nb,[]\nc,[\'y\']\n', {}),
+        ("text,labels\na,['x' 'y']\nb,\nc,['y']\n", {}),
     ],
 )
 def test_tags_in_a_cell(read, content, options):
     assert read(content, **options) == (["a", "b", "c"], [["x", "y"], [], ["y"]])
+
+
+def test_what_only_may_be_tags_stays_classes(read):
+    assert read(labelled('"[0, 5]"', '"[5, 10]"'))[1] == ["[0, 5]", "[5, 10]"]
+    with pytest.warns(gj.GlotWarning, match=r"'x; y' is taken as one class.*--objective tags"):
+        read(labelled("x", "x; y"))
+
+
+def test_a_stray_value_in_a_tags_column_is_named(read):
+    with pytest.raises(gj.GlotError, match="line 8: the tag 'x' is \"yes\", not 0 or 1"):
+        read("text,x,y,z\n" + "a,1,0,1\n" * 6 + "b,yes,1,0\n")
 
 
 def test_a_column_for_each_tag(read):

@@ -85,6 +85,27 @@ def test_any_other_frame_of_two_columns_is_pairs_unless_it_holds_the_labels(brie
             brief().fit(texts, LABELS)
 
 
+def test_a_frame_never_loses_a_text_with_no_word(brief):
+    with pytest.raises(gj.GlotError, match=r"texts\[0\]\[0\]"):
+        brief().fit(pd.DataFrame({"title": [None, *TEXTS[1:]], "text": TEXTS}), LABELS)
+    with pytest.warns(gj.GlotWarning, match="only the text is read"):
+        brief().fit(pd.DataFrame({"tweet": TEXTS, "target": TEXTS[::-1]}), LABELS)
+
+
+def test_an_encoder_forgets_a_score_of_weight_zero_and_validates_on_a_frame(backbone):
+    pairs, scores = tiny.scored_pairs(40)
+    encoder = gj.SentenceEncoder(backbone, training=gj.Training(max_epochs=1, floor=False))
+    expected = encoder.fit(pairs, scores).history_
+    assert encoder.fit([*pairs, pairs[0]], [*scores, 1000], sample_weight=[1] * 40 + [0]).history_ == expected
+    frame = pd.DataFrame(pairs, columns=["query", "answer"])
+    assert encoder.fit(frame, validation=frame[:10]).report_["held_out_rows"] == 10
+
+
+def test_labels_that_differ_invisibly_are_warned_of(brief):
+    with pytest.warns(gj.GlotWarning, match="look alike"):
+        brief().fit(TEXTS, ["bad", "bad\u200b"] * 32)
+
+
 def test_swapped_arguments_are_warned_of(brief):
     with pytest.warns(gj.GlotWarning, match="swapped"):
         brief().fit(LABELS, TEXTS)

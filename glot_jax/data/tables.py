@@ -77,7 +77,7 @@ class Table(Roles):
             flags = [[self._flag(number, column) for column in columns] for number in self.rows]
             return DataFrame(flags, columns=columns if known is None else self._among(known, ((1, x) for x in columns)))
         column = self._label_column
-        lists = cells.split_tags([row.get(column) for row in self.rows.values()])
+        lists = cells.split_tags([self._tag_cell(number, column) for number in self.rows])
         each = [(number, tag) for number, tags in zip(self.rows, lists, strict=True) for tag in tags]
         found = iter(self._classes(each) if known is None else self._among(known, each))
         return [[next(found) for _ in tags] for tags in lists]
@@ -102,8 +102,14 @@ class Table(Roles):
             )
         return list(scores.values())
 
+    def _tag_cell(self, number: int, column: str) -> Any:
+        """It may be empty, but a line that ends before it may be a piece of another row."""
+        if self.sheet.separator and self.rows[number][column] is None:
+            raise self._missing(number, "cell of tags", column)
+        return self.rows[number].get(column)
+
     def _flag(self, number: int, column: str) -> bool:
-        cell = self.rows[number].get(column)
+        cell = self._tag_cell(number, column)
         flag = cells.as_flag(cell)
         if flag is None:
             raise GlotError(f"{self.sheet.where(number)}: the tag {column!r} is {_shown(cell)}, not 0 or 1")

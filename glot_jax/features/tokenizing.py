@@ -18,6 +18,8 @@ TokenIds = Int[np.ndarray, " tokens"]
 TEXT_PLACE = "{text}"
 # In characters; and how far past the limit a cut can no longer change a token that is kept.
 _ALWAYS_READ_WHOLE, _SPARE_TOKENS = 100_000, 1000
+# In characters. Only endless white space, or one endless word, has too few tokens in so many.
+_MOST_READ, _MOST_READ_FOR_A_TOKEN = 1_000_000, 100
 
 
 class Tokenized(NamedTuple):
@@ -53,7 +55,7 @@ def tokenize_texts(
     if are_pairs:
         check_integer("max_length, for pairs,", limit, tokenizer.num_special_tokens_to_add(pair=True) + 2)
         texts = [(pair[0], pair_separator + pair[1]) for pair in texts]
-    texts = [_enough_of(tokenizer, text, limit) for text in texts]
+    given, texts = texts, [_enough_of(tokenizer, text, limit) for text in texts]
     before, _, after = prompt.partition(TEXT_PLACE)
     if prompt and len(tokenizer(before + after, verbose=False)["input_ids"]) + are_pairs >= limit:
         raise GlotError(f"the prompt leaves no room for a text within {limit} tokens; shorten it, or raise max_length")
@@ -69,7 +71,8 @@ def tokenize_texts(
         encodings[index] = _cut(tokenizer, _between(before, texts[index], ""), after, limit)
     sequences = [checked_ids(tokenizer, config, ids) for ids, _ in encodings]
     second_lengths = [sum(types) for _, types in encodings]
-    return Tokenized(sequences, second_lengths, len(over_long))
+    shortened = [index for index, text in enumerate(texts) if text != given[index]]
+    return Tokenized(sequences, second_lengths, len({*over_long, *shortened}))
 
 
 def checked_prompt(prompt: str | None) -> str:
@@ -108,8 +111,11 @@ def _enough_of(tokenizer: Any, text: Text, limit: int) -> Any:
     if not isinstance(text, str):
         return tuple(_enough_of(tokenizer, part, limit) for part in text)
     size = max(_ALWAYS_READ_WHOLE, limit)
-    while size < len(text) and len(tokenizer(text[:size], verbose=False)["input_ids"]) < 2 * limit + _SPARE_TOKENS:
-        size *= 8
+    most = max(_MOST_READ, _MOST_READ_FOR_A_TOKEN * limit)
+    while size < min(len(text), most):
+        if len(tokenizer(text[:size], verbose=False)["input_ids"]) >= 2 * limit + _SPARE_TOKENS:
+            break
+        size = min(8 * size, most)
     return text[:size]
 
 

@@ -29,7 +29,8 @@ th, td { padding: 0.3rem 0.6rem; border-bottom: 1px solid #ddd; text-align: left
 :is(.mistakes, .classes) td { overflow-wrap: anywhere; }
 .classes :is(th, td) + * { text-align: right; white-space: nowrap; }
 .mistakes table { table-layout: fixed; }
-.mistakes th:last-child { width: 42%; }
+.mistakes th:last-child { width: 36%; }
+.mistakes th:nth-child(3):not(:last-child) { width: 5.5rem; }
 @media (max-width: 40rem) {
   .mistakes thead { display: none; }
   .mistakes tr { display: block; padding: 0.4rem 0; border-bottom: 1px solid #ddd; }

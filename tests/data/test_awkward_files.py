@@ -96,6 +96,8 @@ def test_an_invisible_character_in_a_label_is_warned_of(read):
 def test_a_line_break_outside_quotes_is_named(read):
     with pytest.raises(gj.GlotError, match=r"line 3.*too few cells"):
         read("id,text,label\n1,fine,a\n2,first line\nsecond line,b\n")
+    with pytest.raises(gj.GlotError, match=r"line 3.*too few cells"):
+        read("text,tags\nfine,a\nfirst line\nsecond line,b\n", objective="tags")
 
 
 def test_escaped_characters_in_a_workbook(tmp_path):

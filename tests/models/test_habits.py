@@ -122,4 +122,4 @@ def test_only_the_start_of_a_very_long_text_is_tokenized(backbone):
     expected = backbone.token_sequences([start], 96).sequences
     found = backbone.token_sequences([start + " w1" * 3_000_000], 96)
     np.testing.assert_array_equal(found.sequences, expected)
-    assert found.cut == 1
+    assert found.cut == backbone.token_sequences(["w" * 9_000_000], 96).cut == 1

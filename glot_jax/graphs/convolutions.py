@@ -18,6 +18,9 @@ class GAT(nnx.Module):
     """h'_i = Σ_j softmax_j(LeakyReLU₀.₂(a_receiver·z_i + a_sender·z_j + c)) z_j + bias, with z = hW.
 
     One head of Veličković et al., 2018; GLOT adds the learned scalar c.
+
+    A call takes the nodes [*rows, nodes, inputs] and a graph, which is a boolean mask [*rows, nodes, nodes] or a jraph
+    `GraphsTuple`. It adds no self loops, and returns [*rows, nodes, outputs].
     """
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
@@ -35,7 +38,10 @@ class GAT(nnx.Module):
 
 
 class GCN(nnx.Module):
-    """h'_i = Σ_j h_j W / √(d_i d_j) + bias, where d counts the edges into a node (Kipf and Welling, 2017)."""
+    """h'_i = Σ_j h_j W / √(d_i d_j) + bias, where d counts the edges into a node (Kipf and Welling, 2017).
+
+    It is called like `GAT`.
+    """
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
         self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
@@ -50,7 +56,15 @@ class GCN(nnx.Module):
 
 
 class GIN(nnx.Module):
-    """h'_i = MLP((1 + ε) h_i + Σ_j h_j), with ReLU between the MLP's linear layers (Xu et al., 2019)."""
+    """h'_i = MLP((1 + ε) h_i + Σ_j h_j), with ReLU between the MLP's linear layers (Xu et al., 2019).
+
+    It is called like `GAT`.
+
+    Args:
+        inputs, outputs: The widths of a node before and after.
+        mlp_layers: The number of linear layers in the MLP.
+        learn_epsilon: Whether ε is trained. It starts at 0.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, *, mlp_layers: int = 2, learn_epsilon: bool = False, rngs: nnx.Rngs

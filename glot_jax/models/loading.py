@@ -29,7 +29,13 @@ def load(
 ) -> Estimator:
     """Opens what `save` wrote, or by its hub name what `push_to_hub` sent.
 
-    Pass `backbone` to share a loaded one, or to say where its folder has moved.
+    Args:
+        folder: A saved model's folder, or its hub name.
+        backbone: A loaded one to share, or the folder that it has moved to. By default it is found by its saved name.
+        revision: For a hub name, a branch, tag or commit.
+
+    Returns:
+        A fitted `TextClassifier`, `TextRegressor` or `SentenceEncoder`.
     """
     path = find_saved_model(os.fspath(folder), revision)
     description, arrays = read_folder(path)

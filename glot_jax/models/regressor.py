@@ -79,6 +79,7 @@ class TextRegressor(RegressorMixin, Predictor):
         return self._adopt(self._train(settings, task, rows, extra, checkpoints, callback))
 
     def predict(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
+        """Each text's or pair's number, in the units that `fit` was given."""
         return cast(Regression, self.pipeline_.task).numbers(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, numbers: Iterable[float] | None = None) -> dict[str, float]:

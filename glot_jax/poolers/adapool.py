@@ -15,8 +15,15 @@ from glot_jax.poolers.tokens import Segments, States, TokenPooler, TokenPoolerCo
 
 @dataclass(frozen=True, kw_only=True)
 class AdaPoolConfig(TokenPoolerConfig):
+    """The settings of the pooler "adapool", which learns a weight for each token.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+        inner_width: Of the layer that scores a token.
+        standardise: Standardises each dimension by the training texts. False is the paper's form.
+    """
+
     inner_width: int = 128
-    # False is the paper's form.
     standardise: bool = True
 
     name: ClassVar[str] = "adapool"

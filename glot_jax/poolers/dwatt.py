@@ -17,6 +17,14 @@ _POSITION_WIDTH = 24
 
 @dataclass(frozen=True, kw_only=True)
 class DWAttConfig(HiddenLayersConfig):
+    """The settings of the pooler "dwatt", which lets the last layer attend to all the layers.
+
+    Args:
+        hidden_width: Of the hidden layers, and of the pooled vector.
+        dropout: The share of hidden values that training drops.
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     name: ClassVar[str] = "dwatt"
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "DWAtt":

@@ -80,6 +80,12 @@ def _shares(amounts: Array, segments: Segments, slots: int) -> Float[Array, "row
 
 @dataclass(frozen=True, kw_only=True)
 class MeanConfig(TokenPoolerConfig):
+    """The settings of the pooler "mean", which takes the mean of a text's token states.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+    """
+
     name: ClassVar[str] = "mean"
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Mean:
@@ -88,6 +94,12 @@ class MeanConfig(TokenPoolerConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class MaxConfig(TokenPoolerConfig):
+    """The settings of the pooler "max", which takes each dimension's maximum over a text's tokens.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+    """
+
     name: ClassVar[str] = "max"
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Max:
@@ -96,6 +108,12 @@ class MaxConfig(TokenPoolerConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ClsConfig(TokenPoolerConfig):
+    """The settings of the pooler "cls", which takes an encoder's first token or a decoder's last.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+    """
+
     name: ClassVar[str] = "cls"
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Cls:

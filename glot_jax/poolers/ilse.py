@@ -22,10 +22,8 @@ from glot_jax.poolers.layers import HiddenLayersConfig, LayerPooler
 class LayerGraphConfig(HiddenLayersConfig):
     convolution: str = "gin"
     gnn_layers: int = 1
-    # In each GIN's MLP.
     mlp_layers: int = 1
     readout: str = "mean"
-    # The graph's form, "jraph" or "dense". Both take the same weights and give the same result.
     form: str = "jraph"
 
     def __post_init__(self) -> None:
@@ -39,6 +37,19 @@ class LayerGraphConfig(HiddenLayersConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class CayleyConfig(LayerGraphConfig):
+    """The settings of the pooler "cayley", which runs a GNN over the layers on a Cayley graph.
+
+    Args:
+        convolution: "gin" or "gcn".
+        gnn_layers: The number of convolutions.
+        mlp_layers: The number of linear maps in each GIN.
+        readout: "mean" or "sum", over the layers' nodes.
+        form: "jraph" for an edge list, or "dense" for a mask. Both take the same weights and give the same result.
+        hidden_width: Of the hidden layers, and of the pooled vector.
+        dropout: The share of hidden values that training drops.
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     name: ClassVar[str] = "cayley"
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "Cayley":
@@ -47,6 +58,19 @@ class CayleyConfig(LayerGraphConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class FullyConnectedConfig(LayerGraphConfig):
+    """The settings of the pooler "fc", which runs a GNN over the layers on the complete graph.
+
+    Args:
+        convolution: "gin" or "gcn".
+        gnn_layers: The number of convolutions.
+        mlp_layers: The number of linear maps in each GIN.
+        readout: "mean" or "sum", over the layers' nodes.
+        form: "jraph" for an edge list, or "dense" for a mask. Both take the same weights and give the same result.
+        hidden_width: Of the hidden layers, and of the pooled vector.
+        dropout: The share of hidden values that training drops.
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     name: ClassVar[str] = "fc"
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "FullyConnected":
@@ -135,6 +159,14 @@ class FullyConnected(LayerGraph):
 
 @dataclass(frozen=True, kw_only=True)
 class DeepSetConfig(HiddenLayersConfig):
+    """The settings of the pooler "set", which reads the layers as a set.
+
+    Args:
+        hidden_width: Of the hidden layers, and of the pooled vector.
+        dropout: The share of hidden values that training drops.
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     name: ClassVar[str] = "set"
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "DeepSet":

@@ -21,7 +21,15 @@ class LayerPooler(Pooler):
         self.standardiser = Standardiser(layers, width)
 
     def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
-        """`key` is a fresh random key during training, for dropout, and None otherwise."""
+        """Pools each text's layers.
+
+        Args:
+            layer_means: [texts, layers, width]. Each layer's mean over a text's tokens, from the embedding output on.
+            key: A fresh random key during training, for dropout, and None otherwise.
+
+        Returns:
+            The vectors, [texts, output_width].
+        """
         raise NotImplementedError
 
     def calibrate(self, layer_means: LayerMeans) -> None:
@@ -41,7 +49,12 @@ class LayerPooler(Pooler):
 
 @dataclass(frozen=True, kw_only=True)
 class LayerPoolerConfig(PoolerConfig):
-    # Each dimension of each layer, by its mean and spread in the training texts. False is the paper's form.
+    """The base of a layer pooler's settings.
+
+    Args:
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     standardise: bool = True
 
     reads_layer_means: ClassVar[bool] = True

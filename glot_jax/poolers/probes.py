@@ -18,7 +18,13 @@ from glot_jax.poolers.layers import HiddenLayersConfig, LayerPooler, LayerPooler
 
 @dataclass(frozen=True, kw_only=True)
 class BestLayerConfig(LayerPoolerConfig):
-    # None trains on each layer, and keeps the best on held-out rows.
+    """The settings of the pooler "best-layer", which takes the mean of one layer.
+
+    Args:
+        layer: The one to read. By default each is trained on, and the best on held-out rows is kept.
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     layer: int | None = None
 
     name: ClassVar[str] = "best-layer"
@@ -32,7 +38,16 @@ class BestLayerConfig(LayerPoolerConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class MlpConfig(HiddenLayersConfig):
-    # None trains on each layer, and keeps the best on held-out rows.
+    """The settings of the pooler "mlp", which runs an MLP on the mean of one layer.
+
+    Args:
+        layer: The one to read, by default the last. None trains on each, and keeps the best on held-out rows.
+        mlp_layers: The number of linear maps, each with a ReLU.
+        hidden_width: Of the hidden layers, and of the pooled vector.
+        dropout: The share of hidden values that training drops.
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     layer: int | None = -1
     mlp_layers: int = 1
 
@@ -87,6 +102,12 @@ class Mlp(OneLayer):
 
 @dataclass(frozen=True, kw_only=True)
 class WeightedConfig(LayerPoolerConfig):
+    """The settings of the pooler "weighted", which learns a weighted sum of the layers' means.
+
+    Args:
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     name: ClassVar[str] = "weighted"
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "Weighted":
@@ -106,6 +127,12 @@ class Weighted(LayerPooler):
 
 @dataclass(frozen=True, kw_only=True)
 class AllLayersConfig(LayerPoolerConfig):
+    """The settings of the pooler "all-layers", which joins the layers' means end to end.
+
+    Args:
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
     name: ClassVar[str] = "all-layers"
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "AllLayers":

@@ -20,7 +20,17 @@ class TokenPooler(Pooler):
     """Turns packed rows into one vector of `output_width` for each slot. An empty slot's vector must be finite."""
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
-        """`key` is a fresh random key during training, for dropout, and None otherwise."""
+        """Pools each text's token states.
+
+        Args:
+            states: [rows, length, width]. A row may hold several texts.
+            segments: [rows, length]. Each token's text, from 0 to `slots` − 1, and −1 for padding.
+            slots: The number of vectors to give. It must be static under `jit`.
+            key: A fresh random key during training, for dropout, and None otherwise.
+
+        Returns:
+            The vectors, [slots, output_width].
+        """
         raise NotImplementedError
 
     def calibrate(self, sample: Sample) -> None:

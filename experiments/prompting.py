@@ -15,9 +15,12 @@ VARIANTS = {
 def main(setup: Setup) -> None:
     """Nothing is trained or drawn, so there is one run."""
     record, rows = setup.record("prompting/stsb"), setup.read("stsb", TASKS["stsb"].split)
-    for name, (pooler, prompt) in VARIANTS.items():
-        encoder = gj.SentenceEncoder(setup.backbone, pooler, prompt=prompt)
-        print(f"{name}:", record.cell(f"{name}, seed 0", encoder.evaluate, *rows), flush=True)
+
+    def run(pooler: str, prompt: str | None) -> dict[str, float]:
+        return gj.SentenceEncoder(setup.backbone, pooler, prompt=prompt).evaluate(*rows)
+
+    for name, variant in VARIANTS.items():
+        print(f"{name}:", record.cell(f"{name}, seed 0", run, *variant), flush=True)
 
 
 app = command(main, "HuggingFaceTB/SmolLM2-135M")

@@ -14,7 +14,7 @@ LOG = logging.getLogger("glot_jax.progress")
 _SECONDS_BETWEEN_LINES = 15.0
 
 
-class LinesNowAndThen(logging.StreamHandler):
+class _LinesNowAndThen(logging.StreamHandler):
     def __init__(self) -> None:
         super().__init__()
         self._last_written = time.monotonic()
@@ -23,6 +23,21 @@ class LinesNowAndThen(logging.StreamHandler):
         if time.monotonic() - self._last_written >= _SECONDS_BETWEEN_LINES:
             self._last_written = time.monotonic()
             super().emit(record)
+
+
+@contextmanager
+def lines_now_and_then() -> Iterator[None]:
+    """Writes the log's lines to standard error, where no bar is shown."""
+    lines, before = _LinesNowAndThen(), (LOG.level, LOG.propagate)
+    LOG.addHandler(lines)
+    LOG.setLevel(logging.INFO)
+    LOG.propagate = False
+    try:
+        yield
+    finally:
+        LOG.removeHandler(lines)
+        LOG.setLevel(before[0])
+        LOG.propagate = before[1]
 
 
 def note(text: str) -> None:

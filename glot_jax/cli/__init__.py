@@ -1,16 +1,16 @@
 """The `glot` command: parse, call, print. Commands import the library late, so that `--help` is quick."""
 
 import io
-import logging
 import sys
 import warnings
+from contextlib import nullcontext
 
 import typer
 
 from glot_jax.cli import cache, check, compare, demo, language, stream, train, use
 from glot_jax.cli.output import show_warning
 from glot_jax.errors import GlotError
-from glot_jax.progress import LOG, LinesNowAndThen
+from glot_jax.progress import lines_now_and_then
 
 app = typer.Typer(
     help="Train a small head on a frozen language model, or change how it attends.",
@@ -40,17 +40,10 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Users' texts are printed, whatever the locale can spell.
-    lines = LinesNowAndThen()
-    if not sys.stderr.isatty():
-        LOG.addHandler(lines)
-        LOG.setLevel(logging.INFO)
-        LOG.propagate = False
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), nullcontext() if sys.stderr.isatty() else lines_now_and_then():
         warnings.showwarning = show_warning
         try:
             app(arguments, prog_name="glot")
         except (GlotError, OSError) as error:
             print("error:", *str(error).split(), file=sys.stderr)
             sys.exit(1)
-        finally:
-            LOG.removeHandler(lines)

@@ -28,7 +28,12 @@ def labelled_rows(texts: Any, labels: Any) -> tuple[Any, Any]:
     """A classifier's two arguments, from a `Dataset` or `DataFrame` where that is all that was given."""
     if labels is not None or not is_table(texts):
         inputs = inputs_of(texts, None)
-        if _is_frame(texts) and texts.shape[1] == 2 and inputs is not texts and all(isinstance(x, str) for x in inputs):
+        if (
+            _is_frame(texts)
+            and texts.shape[1:] == (2,)
+            and inputs is not texts
+            and all(isinstance(x, str) for x in inputs)
+        ):
             _warn_of_second_text(texts, labels)
         return inputs, labels
     table = read_table(texts, Columns())

@@ -21,6 +21,7 @@ BENCHMARKS = {
     "host-time": "beside_release:measure_host_time",
     "compare": "beside_release:measure_compare",
     "compare-named": "beside_release:measure_compare_named",
+    "auto": "beside_release:measure_auto",
     "glot-step": "glot_step:measure",
     "authors-way": "authors_way:measure",
     "fine-tuning": "fine_tuning:measure",

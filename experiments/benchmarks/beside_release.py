@@ -37,14 +37,24 @@ def measure_compare_named(inputs: Inputs) -> dict[str, Any]:
     return _compare(inputs, {"poolers": _NAMED})
 
 
-def _compare(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
+def measure_auto(inputs: Inputs) -> dict[str, Any]:
+    """Our fit with `auto` beside the release's with `glot`, on the rows of `compare`."""
+    sides = _both_sides(inputs, "fit", inputs.find(inputs.small_encoder), *_intents(inputs))
+    return {"model": inputs.small_encoder, **sides, "glot_fits": sides["ours"]["seconds"] / sides["release"]["seconds"]}
+
+
+def _intents(inputs: Inputs) -> tuple[list[str], list[int]]:
     texts, labels = inputs.column("banking77", "text"), inputs.column("banking77", "label")
     intents = sorted(set(labels))[:_INTENTS]
     rows = [row for row in np.random.default_rng(0).permutation(len(texts)) if labels[row] in intents][:_ROWS]
-    chosen = [texts[row] for row in rows], [labels[row] for row in rows]
+    return [texts[row] for row in rows], [labels[row] for row in rows]
+
+
+def _compare(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
+    chosen = _intents(inputs)
     sides = _both_sides(inputs, "compare", inputs.find(inputs.small_encoder), *chosen, options)
     speed_up = sides["release"]["seconds"] / sides["ours"]["seconds"]
-    return {"model": inputs.small_encoder, "rows": len(rows), **options, **sides, "speed_up": speed_up}
+    return {"model": inputs.small_encoder, "rows": len(chosen[0]), **options, **sides, "speed_up": speed_up}
 
 
 def _both_sides(inputs: Inputs, *work: Any) -> dict[str, Any]:

@@ -21,17 +21,25 @@ def host_time(model: str, texts: list[str], labels: list[int]) -> dict[str, floa
     no_floor: dict[str, Any] = {"floor": False} if hasattr(gj.Training, "floor") else {}
     gc.disable()
 
-    def fit(epochs: int) -> tuple[float, int]:
+    def timed(epochs: int) -> tuple[float, int]:
         training = gj.Training(max_epochs=epochs, patience=None, **no_floor)
         classifier = gj.TextClassifier(backbone, gj.poolers.GlotConfig(layer=0), training=training, progress=False)
         started = time.thread_time()
         classifier.fit(texts, labels)
         return time.thread_time() - started, epochs * math.ceil(classifier.report_["train_rows"] / training.batch_size)
 
-    fit(_MORE_EPOCHS)  # Extracts and compiles.
-    rounds = [(fit(_FEW_EPOCHS), fit(_MORE_EPOCHS)) for _ in range(_ROUNDS)]
+    timed(_MORE_EPOCHS)  # Extracts and compiles.
+    rounds = [(timed(_FEW_EPOCHS), timed(_MORE_EPOCHS)) for _ in range(_ROUNDS)]
     (short, few_steps), (long, more_steps) = map(min, zip(*rounds, strict=True))
     return {"milliseconds": 1000 * (long - short) / (more_steps - few_steps)}
+
+
+def fit(model: str, texts: list[str], labels: list[int]) -> dict[str, Any]:
+    """With the pooler that the release's README leads with."""
+    backbone, pooler = gj.Backbone.from_pretrained(model), "auto" if hasattr(gj.Training, "floor") else "glot"
+    started = time.perf_counter()
+    gj.TextClassifier(backbone, pooler, progress=False).fit(texts, labels)
+    return {"pooler": pooler, "seconds": time.perf_counter() - started}
 
 
 def compare(model: str, texts: list[str], labels: list[int], options: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from experiments.tasks import TASKS
 # For a decoder, the pooler "cls" takes the last position.
 _VARIANTS: heads.Variants = {
     "last token": {"pooler": "cls"},
+    "last token, under ARACH": {"pooler": "cls", "plugin": gj.Arach()},
     "last hub": {"pooler": "cls", "plugin": gj.Arach(pooled="hubs")},
     "mean of tokens": {"pooler": "mean"},
     "mean of hubs": {"pooler": "mean", "plugin": gj.Arach(pooled="hubs")},

@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 
 from experiments.adapting import WAYS
 from experiments.floor import POOLERS, REFERENCE
+from experiments.pages.plots import COLOURS
 from experiments.pages.results import Results, Run, Sections, table
 from experiments.tags import METRICS
 from experiments.tasks import TASKS
 from experiments.unfamiliar import FIGURES
-from glot_jax.pictures import BLUE
 
+_MARKERS = "os^DvP"
 _COSTS = {"seconds": "Seconds for a whole fit", "peak_gigabytes": "Peak memory, GB"}
 
 
@@ -103,12 +104,13 @@ def _plot(file: Path, run: Run, metric: str, title: str) -> str:
     for panel, (cost, label) in zip(panels, _COSTS.items(), strict=True):
         for way, scores in run.by_variant(metric).items():
             place = _means(run, cost)[way], float(np.mean(scores))
-            panel.plot([place[0]] * 2, [min(scores), max(scores)], color=BLUE, alpha=0.4)
-            panel.plot(*place, "o", color=BLUE)
-            panel.annotate(way, place, xytext=(5, 3), textcoords="offset points")
+            colour = COLOURS[WAYS.index(way)]
+            panel.plot([place[0]] * 2, [min(scores), max(scores)], color=colour, alpha=0.4)
+            panel.plot(*place, _MARKERS[WAYS.index(way)], color=colour, label=way)
         panel.margins(0.15)
         panel.set(xlabel=label, xlim=(0, None))
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set(ylabel=f"{metric} × 100", title=title)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(file, dpi=110)
     return f"![{metric} against time and memory]({file.name})"

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ["#8C8C8C", "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
+COLOURS = ["#8C8C8C", "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
 
 # For each x, the values whose mean and range are drawn.
 Curve = Mapping[float, Sequence[float]]
@@ -20,7 +20,7 @@ def plot(file: Path, panels: Mapping[str, Mapping[str, Curve]], x_label: str, y_
     lines = {}
     for axes, (title, curves) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for name, curve in curves.items():
-            xs, colour = sorted(curve), _COLOURS[names.index(name) % len(_COLOURS)]
+            xs, colour = sorted(curve), COLOURS[names.index(name) % len(COLOURS)]
             (lines[name],) = axes.plot(xs, [np.mean(curve[x]) for x in xs], "o-", color=colour, markersize=3)
             axes.fill_between(
                 xs, [min(curve[x]) for x in xs], [max(curve[x]) for x in xs], color=colour, alpha=0.15, lw=0

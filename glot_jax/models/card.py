@@ -44,9 +44,8 @@ def model_card(saved: dict[str, Any]) -> str:
         facts["Prompt"] = _code(saved["prompt"])
     if classes:
         more = len(classes) - _CLASSES_LISTED
-        facts["Tags" if "thresholds" in saved else "Classes"] = ", ".join(
-            map(_code, classes[:_CLASSES_LISTED])
-        ) + f" and {more} more" * (more > 0)
+        listed = ", ".join(map(_code, classes[:_CLASSES_LISTED]))
+        facts["Tags" if "thresholds" in saved else "Classes"] = listed + f" and {more} more" * (more > 0)
     if report:
         facts["Trained"] = f"{report['parameters']:,} parameters on {report['train_rows']:,} rows"
     if report.get("held_out_rows"):

@@ -157,16 +157,17 @@ class HeadEstimator(BaseEstimator):
 
     def _checked_settings(self, validation: object = None) -> Settings:
         """A `validation` that is a number is the share of the rows to hold out."""
-        self._design_with(MeanConfig() if self.pooler == AUTO else self.pooler)
+        self._given_design()  # Refuses a wrong setting before any work.
         training, seed = checked_settings(self.training, self.random_state)
         return Settings(with_held_out_share(training, validation), seed)
 
-    def _design_with(self, pooler: str | PoolerConfig) -> Design:
+    def _given_design(self) -> Design:
+        pooler = MeanConfig() if self.pooler == AUTO else self.pooler
         adapt = None if self.adapt is None else as_adaptation(self.adapt)
         return Design(as_config(pooler), adapt, checked_prompt(self.prompt), self.long_texts, self.plugin)
 
     def _design(self, backbone: Backbone) -> Design:
-        design = self._design_with(MeanConfig() if self.pooler == AUTO else self.pooler)
+        design = self._given_design()
         design.warn_of_plugin(backbone)
         takes_default = design.follows_recipe and self.prompt is None
         return replace(design, prompt=backbone.recipe.default_prompt) if takes_default else design
@@ -202,8 +203,7 @@ class HeadEstimator(BaseEstimator):
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:
+    known = [field.name for field in fields(config)] if config else []
     for name in settings:
-        check_choice(
-            f"a setting of {type(config).__name__}", name, [field.name for field in fields(config)] if config else []
-        )
+        check_choice(f"a setting of {type(config).__name__}", name, known)
     return replace(config, **settings)

@@ -3,6 +3,7 @@
 from numbers import Real
 from typing import Any, NamedTuple
 
+from glot_jax.data.cells import word_key
 from glot_jax.data.columns import Columns
 from glot_jax.data.reading import inputs_of, read_table
 from glot_jax.data.sources import is_table
@@ -39,7 +40,8 @@ def split_rows(task: Task, rest: WeightedRows, validation: Any, evaluation: Any,
         if apart is None:
             share: Any = given if isinstance(given, Real) else usual_shares[name]
             check_number(f"{name}, as a share of the rows,", share, 0, 0.5)
-            groups = task.groups(rest.rows, _plain_form)
+            # Texts that differ only in letter case or spacing fall on one side of a split.
+            groups = task.groups(rest.rows, word_key)
             rest, part = map(rest.take, task.split(rest.rows, groups, share, settings.seed))
         else:
             part = WeightedRows.of(apart, None)
@@ -47,8 +49,3 @@ def split_rows(task: Task, rest: WeightedRows, validation: Any, evaluation: Any,
             raise GlotError(f"there are too few {name} rows for a comparison; give more rows, or {name} rows apart")
         parts.insert(0, part)
     return Parts(rest, *parts)
-
-
-def _plain_form(text: str) -> str:
-    """Texts that differ only in letter case or spacing fall on one side of a split."""
-    return " ".join(text.casefold().split())

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
-from scipy.special import log_softmax, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from glot_jax.data.labels import as_labels
 from glot_jax.data.tables import Table
@@ -23,7 +23,7 @@ from glot_jax.tasks.diagnosis import MISTAKES_SHOWN, SUSPECTS_SHOWN, Confidence,
 from glot_jax.tasks.labelled import Labelled, way_of_reading
 from glot_jax.tasks.metrics import classification_metrics
 from glot_jax.tasks.probabilities import best_temperature
-from glot_jax.tasks.probes import Recipe, Sample, tune_logistic_regression
+from glot_jax.tasks.probes import Recipe, Sample, cross_entropy, tune_logistic_regression
 from glot_jax.tasks.split import RowNumbers, hold_out
 
 # With this many rows, and more classes than this share of them, the labels are probably not labels.
@@ -122,7 +122,7 @@ class Classification(Labelled):
         logits, labels, weights = sample
 
         def loss(scaled: Outputs) -> float:
-            return float(-weights @ log_softmax(scaled, axis=1)[np.arange(len(labels)), labels])
+            return float(weights @ cross_entropy(scaled, labels))
 
         return {"temperature": best_temperature(logits, loss)} if scales else {}
 

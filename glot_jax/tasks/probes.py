@@ -51,7 +51,7 @@ Losses = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def tune_logistic_regression(sample: Sample, groups: RowNumbers) -> Recipe:
-    return tune_by_folds(sample, groups, lambda: partial(_logistic_regression, model=_new_model()), _cross_entropy)
+    return tune_by_folds(sample, groups, lambda: partial(_logistic_regression, model=_new_model()), cross_entropy)
 
 
 def tune_by_folds(sample: Sample, groups: RowNumbers, new_solver: Callable[[], Solver], losses: Losses) -> Recipe:
@@ -121,7 +121,7 @@ def _search_penalties(
     return best
 
 
-def _cross_entropy(logits: np.ndarray, labels: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+def cross_entropy(logits: np.ndarray, labels: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
     return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
 
 

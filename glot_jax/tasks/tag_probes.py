@@ -12,14 +12,14 @@ from glot_jax.tasks.split import RowNumbers
 
 
 def tune_one_against_the_rest(sample: Sample, groups: RowNumbers) -> Recipe:
-    return tune_by_folds(sample, groups, lambda: partial(_fit, last=[]), _cross_entropy)
+    return tune_by_folds(sample, groups, lambda: partial(_fit, last=[]), binary_cross_entropy)
 
 
 def prior_logits(flags: Bool[np.ndarray, "rows tags"]) -> Float[np.ndarray, " tags"]:
     return logit((flags.sum(0) + 0.5) / (len(flags) + 1))
 
 
-def _cross_entropy(logits: np.ndarray, flags: np.ndarray) -> Float[np.ndarray, " rows"]:
+def binary_cross_entropy(logits: np.ndarray, flags: np.ndarray) -> Float[np.ndarray, " rows"]:
     return (np.logaddexp(0, logits) - flags * logits).sum(1, dtype=np.float64)
 
 
@@ -35,7 +35,7 @@ def _fit(sample: Sample, scales: Scales, inverse_penalty: float, last: list[np.n
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         offsets = flat.reshape(centre.shape)
         logits = features @ (centre + offsets).astype(np.float32)
-        loss = weights @ _cross_entropy(logits, flags) + np.sum(penalties * offsets**2) / 2
+        loss = weights @ binary_cross_entropy(logits, flags) + np.sum(penalties * offsets**2) / 2
         gradient = features.T @ (weights[:, None] * (expit(logits) - flags)).astype(np.float32) + penalties * offsets
         return loss / len(flags), gradient.ravel() / len(flags)
 

@@ -24,7 +24,7 @@ from glot_jax.tasks.probabilities import best_temperature, best_thresholds
 from glot_jax.tasks.probes import Recipe, Sample
 from glot_jax.tasks.split import RowNumbers
 from glot_jax.tasks.tag_forms import as_tagged
-from glot_jax.tasks.tag_probes import prior_logits, tune_one_against_the_rest
+from glot_jax.tasks.tag_probes import binary_cross_entropy, prior_logits, tune_one_against_the_rest
 
 Flags = Bool[np.ndarray, "rows tags"]
 
@@ -128,7 +128,7 @@ class Tags(Labelled):
         logits, flags, weights = sample
 
         def loss(scaled: Outputs) -> float:
-            return float(weights @ (np.logaddexp(0, scaled) - flags * scaled).sum(1))
+            return float(weights @ binary_cross_entropy(scaled, flags))
 
         temperature = best_temperature(logits, loss) if scales else 1.0
         return {"temperature": temperature, "thresholds": expit(best_thresholds(logits, flags) / temperature).tolist()}

@@ -49,9 +49,8 @@ class Checkpoints:
                 if checkpointer.latest is None:
                     return None
                 leaves = checkpointer.load_checkpointables(None, {"arrays": leaves})["arrays"]
-                return jax.tree.unflatten(tree, leaves), checkpointer.checkpointables_metadata().custom_metadata[
-                    "histories"
-                ]
+                histories = checkpointer.checkpointables_metadata().custom_metadata["histories"]
+                return jax.tree.unflatten(tree, leaves), histories
         except Exception:  # Orbax and TensorStore each have errors of their own.
             message = f"the checkpoint in {self._folder} is damaged, so training starts afresh"
             warnings.warn(message, GlotWarning, stacklevel=1)

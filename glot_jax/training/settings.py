@@ -19,19 +19,20 @@ class Training:
         learning_rate: By default the pooler's own. With `adapt`, it is that of the adapted weights.
         optimizer: In place of AdamW, a function from the learning rate to an Optax optimizer, such as `optax.lion`.
             It brings its own decay, so `weight_decay` and `coupled_decay` then do not apply.
-        weight_decay: Of the weight matrices.
+        weight_decay: How strongly the weight matrices decay, as in AdamW.
         coupled_decay: Add the decay of all weights to the gradient, as PyTorch's Adam does, and not to the step.
         batch_size: The most examples in a step.
         max_epochs: By default 100 epochs or 5,000 steps, whichever is more.
         patience: Stop after this many epochs, and at least 200 steps, without a gain. None never stops early.
         halve_after: Halve the learning rate whenever this many epochs pass without a gain. None keeps it.
+        halve_on_loss: For `halve_after`, a gain is any new low of the held-out loss, whatever `metric` is.
         metric: What chooses the epoch: "loss"; "accuracy", "f1" or "mcc" for classes; "micro_f1" or "macro_f1" for
             tags; "spearman" or "pearson" for scores; or "score", the first of these.
         held_out: The share of the training rows to hold out, unless validation rows are given.
         average_weights: Score and keep a running average of the weights, which is steadier than the last step's.
         standardise: Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
         lowest_cosine: For scored pairs, the cosine that the lowest score asks for. The highest asks for 1.
-        temperature: For contrastive training.
+        temperature: In contrastive training, the cosines are divided by this before the softmax.
         floor: Blend the head with a baseline on the backbone's mean vectors: logistic regression, ridge regression, or
             for a sentence encoder those vectors themselves. The head gets a share only where that is clearly better on
             the held-out rows. With `held_out=0` and no validation rows there is no floor.
@@ -40,9 +41,10 @@ class Training:
     With `adapt` there is no floor and no running average, and three defaults read differently: `max_epochs=None` means
     3, or more for few rows; `patience=3` means None; and `metric="loss"` means "score".
 
-    >>> import optax
-    >>> Training(optimizer=optax.lion, learning_rate=1e-4).batch_size
-    32
+    Examples:
+        >>> import optax
+        >>> Training(optimizer=optax.lion, learning_rate=1e-4).batch_size
+        32
     """
 
     learning_rate: float | None = None
@@ -53,6 +55,7 @@ class Training:
     max_epochs: int | None = None
     patience: int | None = 3
     halve_after: int | None = None
+    halve_on_loss: bool = False
     metric: str = "loss"
     held_out: float = 0.1
     average_weights: bool = True
@@ -83,7 +86,11 @@ class Training:
 
     @classmethod
     def glot_paper(cls) -> "Training":
-        """The GLOT authors' optimiser and budget: Adam at 2e-4 with no decay, batches of 32, three epochs."""
+        """The settings of the GLOT paper's authors.
+
+        Returns:
+            Adam at 2e-4 with no decay, in batches of 32, for three epochs.
+        """
         return cls(
             learning_rate=2e-4,
             weight_decay=0.0,
@@ -97,7 +104,13 @@ class Training:
 
     @classmethod
     def ilse_paper(cls) -> "Training":
-        """The ILSE authors': Adam at 1e-3, halved on a plateau, in batches of 64; the best of 50 epochs is kept."""
+        """The settings of the ILSE paper's authors.
+
+        Returns:
+            Adam at 1e-3 with a decay of 1e-4, in batches of 64, for 50 epochs, with 15% of the rows held out. The rate
+            is halved after four epochs without a lower held-out loss, and the epoch with the best score is kept. Scored
+            pairs ask for cosines from −1 to 1.
+        """
         return cls(
             learning_rate=1e-3,
             weight_decay=1e-4,
@@ -105,7 +118,8 @@ class Training:
             batch_size=64,
             max_epochs=50,
             patience=None,
-            halve_after=3,
+            halve_after=4,
+            halve_on_loss=True,
             metric="score",
             held_out=0.15,
             average_weights=False,

@@ -36,6 +36,8 @@ class Stopping:
         self._learns = learns
         self._score_to_beat = -math.inf
         self._epochs_without_gain = 0
+        self._lowest_loss = math.inf
+        self._epochs_without_lower_loss = 0
         for epoch in history:
             self.add(epoch)
 
@@ -47,10 +49,14 @@ class Stopping:
         if score[0] > self._score_to_beat:
             self._score_to_beat = score[0] + _SMALLEST_GAIN
             self._epochs_without_gain = 0
-            return
-        self._epochs_without_gain += 1
-        plateau = self._training.halve_after
-        if plateau is not None and self._epochs_without_gain % plateau == 0:
+        else:
+            self._epochs_without_gain += 1
+        if epoch["loss"] < self._lowest_loss:
+            self._lowest_loss = epoch["loss"]
+            self._epochs_without_lower_loss = 0
+        else:
+            self._epochs_without_lower_loss += 1
+        if self._ends_plateau():
             self.rate_factor /= 2
 
     @property
@@ -71,6 +77,11 @@ class Stopping:
     @property
     def most_epochs(self) -> int:
         return self._training.max_epochs or max(_DEFAULT_EPOCHS, self._epochs_for(_DEFAULT_STEPS))
+
+    def _ends_plateau(self) -> bool:
+        length = self._training.halve_after
+        epochs = self._epochs_without_lower_loss if self._training.halve_on_loss else self._epochs_without_gain
+        return length is not None and epochs > 0 and epochs % length == 0
 
     def _epochs_for(self, steps: int) -> int:
         return math.ceil(steps / self._steps_per_epoch)

@@ -1,4 +1,8 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
+import torch
 
 import glot_jax as gj
 from glot_jax.training.stopping import Stopping
@@ -37,3 +41,17 @@ def test_the_rate_is_halved_on_each_plateau():
     losses = [3, 2, 2, 2, 1, 1, 1, 1, 1]
     factors = [after(losses[:done], halve_after=2).rate_factor for done in range(10)]
     assert factors == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ilses_preset_halves_as_pytorch_does_on_the_loss_and_keeps_the_best_score(seed):
+    losses, accuracies = np.random.default_rng(seed).random((2, 50))
+    losses -= np.linspace(0, 1, 50)
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=3, threshold=0)
+    stopping = Stopping(replace(gj.Training.ilse_paper(), metric="accuracy"), 100)
+    for loss, accuracy in zip(losses, accuracies, strict=True):
+        scheduler.step(loss)
+        stopping.add({"loss": loss, "accuracy": accuracy})
+        assert stopping.rate_factor == optimizer.param_groups[0]["lr"]
+    assert stopping.rate_factor < 1 and stopping.best_epoch == 1 + accuracies.argmax()

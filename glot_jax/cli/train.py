@@ -135,6 +135,7 @@ def _forget(checkpoints: Path | None) -> None:
 
 
 def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:
+    from glot_jax.models.pipeline import storing_states
     from glot_jax.training.stopping import held_out_figures
 
     report = dict(estimator.report_)
@@ -145,9 +146,10 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
     if "floor" in report:
         floor = report.pop("floor")
         result["floor"] = {"head_share": floor["head_share"], **floor["baseline"]}
-    if reported:
-        report["tokens_extracted"] += estimator.keep_states(reported[0])
-    return result | {"metrics": estimator.evaluate(*reported) if reported else {}}
+    with storing_states() as tokens_extracted:
+        metrics = estimator.evaluate(*reported) if reported else {}
+    report["tokens_extracted"] += sum(tokens_extracted)
+    return result | {"metrics": metrics}
 
 
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:

@@ -3,6 +3,8 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -45,6 +47,19 @@ _TEXTS_AT_ONCE, _VECTORS_PER_CALL = 8192, (2, 32, 512)
 _WHOLE_PROGRAM_TOKENS = 64
 _PROMPTS_KEPT = 8
 
+_tokens_stored: ContextVar[list[int] | None] = ContextVar("tokens_stored", default=None)
+
+
+@contextmanager
+def storing_states() -> Iterator[list[int]]:
+    """Within it, `outputs` keeps its texts' states. The list gets each call's number of newly computed tokens."""
+    counts: list[int] = []
+    earlier = _tokens_stored.set(counts)
+    try:
+        yield counts
+    finally:
+        _tokens_stored.reset(earlier)
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -67,8 +82,11 @@ class Pipeline:
         return one_call(*corpus.sequences(corpus.entries), shape)
 
     def outputs(self, texts: Sequence[Text], progress: bool | None) -> Float[np.ndarray, "rows outputs"]:
-        """For the backbone's inputs. The store is read, but not written."""
-        corpus = self._tokenized(texts)
+        """For the backbone's inputs. The store is read, and written only within `storing_states`."""
+        corpus = self._tokenized(texts, progress)
+        counts = _tokens_stored.get()
+        if counts is not None:
+            counts.append(self._store(corpus))
         shape = Shape(1, request_length(corpus.lengths[corpus.entries].tolist()))
         if shape in self._whole_programs:
             rows = replace(one_call(*corpus.sequences(corpus.entries), shape), slots=shape.slots)
@@ -89,11 +107,7 @@ class Pipeline:
 
     def store(self, texts: Sequence[Text], progress: bool | None) -> int:
         """Keeps the states of texts that will be read again. Returns how many tokens went through the backbone."""
-        if self.design.adapt is not None:
-            return 0
-        corpus = Corpus(self.reader, texts, progress)
-        corpus.store()
-        return corpus.tokens_computed
+        return self._store(Corpus(self.reader, texts, progress))
 
     def with_prompt(self, prompt: str) -> "Pipeline":
         """The same head, on texts under another prompt."""
@@ -140,10 +154,15 @@ class Pipeline:
 
         return build
 
-    def _tokenized(self, texts: Sequence[Text]) -> Corpus:
-        corpus = Corpus(self.reader, texts)
+    def _tokenized(self, texts: Sequence[Text], progress: bool | None = None) -> Corpus:
+        corpus = Corpus(self.reader, texts, progress)
         corpus.warn_of_cut_texts()
         return corpus
+
+    def _store(self, corpus: Corpus) -> int:
+        if self.design.adapt is None:
+            corpus.store()
+        return corpus.tokens_computed
 
     def _pooled(self, corpus: Corpus, progress: bool | None) -> Iterator[Float[np.ndarray, "texts width"]]:
         totals: defaultdict[str, float] = defaultdict(float)

@@ -8,6 +8,7 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.cli import app
+from glot_jax.features.reader import Reader
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(20, seed=1)
@@ -59,6 +60,14 @@ def test_options_reach_the_saved_model(train):
     assert (model.pooler, model.training.metric) == (gj.poolers.MeanConfig(layer=1), "f1")
     assert (model.max_length, model.class_weight, model.random_state) == (5, {"bad": 2}, 3)
     assert (model.report_["train_rows"], model.report_["held_out_rows"]) == (96, 20)
+
+
+def test_each_training_and_eval_text_is_tokenized_once(train, monkeypatch):
+    tokenized, tokenize = [], Reader.tokenize
+    monkeypatch.setattr(Reader, "tokenize", lambda reader, texts: tokenized.extend(texts) or tokenize(reader, texts))
+    result = train("--eval", "eval.jsonl", "--pooler", "mean", "--max-epochs", 1, "--json").json["training"]
+    reported, _ = gj.read_examples("eval.jsonl")
+    assert len(tokenized) == result["train_rows"] + result["held_out_rows"] + len(reported)
 
 
 def test_the_store_serves_a_second_run_until_it_is_cleared(glot, train):

@@ -1,6 +1,7 @@
 """The one pre-norm network, under any attention strategy: every decoder and, attending both ways, ModernBERT."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from glot_jax.backbones.decoder_block import DecoderBlock, DecoderConfig, norm
 from glot_jax.backbones.layers import compiled_call, matmul_precision
 from glot_jax.backbones.network import LayerStates, Network, Streams, TokenRows
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
+from glot_jax.errors import GlotError
 
 Positions = Int[Array, "streams rows length"]
 
@@ -82,6 +84,13 @@ class Decoder(Network):
         if last in found:
             found[last] = self.finish(found[last])
         return [found[number] for number in layers]
+
+    def states_under(self, strategy: AttentionStrategy) -> Callable[[TokenRows, Sequence[int]], list[LayerStates]]:
+        if not self.config.causal:
+            return super().states_under(strategy)
+        if not hasattr(strategy, "streams"):
+            raise GlotError(f"strategy must be what a plug-in's strategy(network) gives; got {strategy!r:.60}")
+        return partial(self.states, strategy=strategy)
 
     def embed(self, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
         return compiled_call(self.embeddings, rows, strategy)[0]

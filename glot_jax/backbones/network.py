@@ -1,6 +1,6 @@
 """What every backbone network takes and offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, overload
 
@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.devices.meshes import mesh_of
-from glot_jax.errors import layer_number
+from glot_jax.errors import GlotError, layer_number
 
 LayerStates = Float[Array, "rows length width"]
 # The tokens' own states first, and then those of any streams that a plug-in adds.
@@ -63,31 +63,39 @@ class NetworkConfig(Protocol):
 
 
 class Network(nnx.Module):
-    """Token rows → states. The encoder and the decoder are its two kinds."""
+    """A backbone as a Flax NNX module, from token rows to states. `Backbone.network` gives one."""
 
     embeddings: Any
     blocks: nnx.List
 
     @overload
-    def __call__(self, rows: TokenRows) -> LayerStates: ...
+    def __call__(self, rows: TokenRows, *, strategy: AttentionStrategy | None = None) -> LayerStates: ...
     @overload
-    def __call__(self, rows: TokenRows, layers: Sequence[int]) -> tuple[LayerStates, ...]: ...
-    def __call__(self, rows: TokenRows, layers: Sequence[int] | None = None) -> LayerStates | tuple[LayerStates, ...]:
+    def __call__(
+        self, rows: TokenRows, layers: Sequence[int], *, strategy: AttentionStrategy | None = None
+    ) -> tuple[LayerStates, ...]: ...
+    def __call__(
+        self, rows: TokenRows, layers: Sequence[int] | None = None, *, strategy: AttentionStrategy | None = None
+    ) -> LayerStates | tuple[LayerStates, ...]:
         """Runs the blocks up to the last layer that is asked for.
 
         Args:
             rows: From `Backbone.tokenize`.
             layers: Numbered as in transformers: 0 is the embedding output, and negative numbers count from the end.
+            strategy: For a decoder, what a plug-in's `strategy(network)` gave. The states are then the token stream's.
+                A plug-in takes up one position, so a text must be one token shorter than the backbone's limit;
+                GPT-2 gives NaN past it.
 
         Returns:
             The last layer's states, [rows, length, width]; or, with `layers`, a tuple of one such array for each.
         """
         rows.check_shapes()
         depth = len(self.blocks)
+        states = self.states if strategy is None else self.states_under(strategy)
         if layers is None:
-            return self.states(rows, [depth])[0]
+            return states(rows, [depth])[0]
         numbers = [layer_number(layer, depth) for layer in layers]
-        return tuple(self.states(rows, numbers)) if numbers else ()
+        return tuple(states(rows, numbers)) if numbers else ()
 
     @property
     def mesh(self) -> Mesh | None:
@@ -96,6 +104,9 @@ class Network(nnx.Module):
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[LayerStates]:
         raise NotImplementedError
+
+    def states_under(self, strategy: AttentionStrategy) -> Callable[[TokenRows, Sequence[int]], list[LayerStates]]:
+        raise GlotError("a plug-in changes a decoder's attention, and this network is an encoder")
 
     # The same in three parts, for training that starts at some block.
 

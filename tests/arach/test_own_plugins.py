@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -91,3 +92,16 @@ def test_the_defaults_are_warned_of_on_a_rotary_model_alone(llama, decoder_of, r
     for use in (gj.LanguageModel, lambda *_: gj.SentenceEncoder(llama, plugin=gj.Arach()).encode(TEXT)):
         with pytest.warns(gj.GlotWarning, match="rotary"):
             use(llama, gj.Arach())
+
+
+def test_the_network_under_a_strategy_gives_the_states_that_an_estimator_pools(llama, backbone):
+    texts, plugin = tiny.random_texts(3), gj.Arach(-1)
+    rows, network = llama.tokenize(texts), llama.network
+    states = jax.jit(lambda network, strategy: network(rows, strategy=strategy))(network, plugin.strategy(network))
+    means = [states[rows.segments == text].mean(0) for text in range(len(texts))]
+    assert tiny.relative_error(means, gj.SentenceEncoder(llama, plugin=plugin).encode(texts)) < 1e-5
+    assert tiny.relative_error(states, network(rows)) > 1e-3
+    with pytest.raises(gj.GlotError, match="strategy must be what"):
+        network(rows, strategy=plugin)
+    with pytest.raises(gj.GlotError, match="is an encoder"):
+        backbone.network(backbone.tokenize(texts), strategy=plugin.strategy(network))

@@ -52,6 +52,8 @@ class Benchmark(NamedTuple):
     def table(self, split: str, data_dir: DataDir) -> Table:
         if split == "train" and not self.has_train:
             raise GlotError(f"{self.name} has no training rows; train on another task, and evaluate on this one")
+        if (self.name, split, data_dir) == ("stsb", "test", None):  # GLUE hides these scores, and MTEB's copy has them.
+            return _zero_shot("stsbenchmark").table(split, None)
         return read_table(self.sheet(split, data_dir), self.columns, may_be_empty=False)
 
     def collection(self, split: str, data_dir: DataDir) -> Collection:

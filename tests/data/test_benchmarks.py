@@ -42,6 +42,15 @@ def test_a_task_with_a_second_version_is_pinned_as_mteb_pins_the_first(requests)
         assert requests[-1] == (dataset["path"], None, "test", dataset["revision"])
 
 
+def test_stsbs_test_split_comes_from_the_copy_that_has_its_scores(monkeypatch):
+    import mteb
+
+    rows = {"sentence1": ["a"], "sentence2": ["b"], "score": [2.5]}
+    hub = {mteb.get_task("STSBenchmark").metadata.dataset["path"]: datasets.Dataset.from_dict(rows)}
+    monkeypatch.setattr(datasets, "load_dataset", lambda name, *_, **__: hub[name])
+    assert gj.read_task("stsb", "test") == ([("a", "b")], [2.5])
+
+
 def test_the_books_are_read_without_their_training_text(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     datasets.Dataset.from_dict({"text": ["A book."]}).to_parquet(tmp_path / "books/data/test-00000-of-00001.parquet")

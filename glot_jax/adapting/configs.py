@@ -41,10 +41,11 @@ class TopBlocks(Adaptation):
     Args:
         k: The number of blocks.
         layer: The stored layer. By default the blocks are the last k; from a lower layer, those above them are dropped.
-        dropout: Of each attention's and MLP's output.
+        dropout: The share of each attention's and MLP's output that training drops.
 
-    >>> TopBlocks(2, layer=8).adapted_depth(12)
-    10
+    Examples:
+        >>> TopBlocks(2, layer=8).adapted_depth(12)
+        10
     """
 
     k: int = 4
@@ -79,9 +80,9 @@ class Lora(Adaptation):
     """Adds (alpha / rank) · B A to every linear map of every block, and trains A and B (Hu et al., arXiv 2106.09685).
 
     Args:
-        rank: Of each term.
-        alpha: Scales the terms.
-        dropout: Of each attention's and MLP's output.
+        rank: The rank of each term B A.
+        alpha: Scales each term by alpha / rank.
+        dropout: The share of each attention's and MLP's output that training drops.
     """
 
     rank: int = 8
@@ -107,7 +108,7 @@ class FullFineTuning(Adaptation):
     """Trains a copy of the whole backbone, embeddings included.
 
     Args:
-        dropout: Of each attention's and MLP's output.
+        dropout: The share of each attention's and MLP's output that training drops.
     """
 
     dropout: float = 0.1

@@ -26,16 +26,17 @@ class Arach(Plugin):
     Hub i and token i each attend to hub i and to tokens 1 to i. Hubs take position 0, and tokens count from 1. Nothing
     is trained. The method is that of arXiv 2603.11067.
 
-    Attributes:
+    Args:
         offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts.
         hub: What every hub starts from: "mean", the mean embedding; or "gaussian", one draw with the embeddings' mean
             and covariance.
         seed: Decides the Gaussian draw.
         pooled: The stream whose states an estimator pools: "tokens" or "hubs". Scoring always reads the tokens'.
 
-    Example::
-
+    Examples:
+        ```python
         gj.LanguageModel("openai-community/gpt2", plugin=gj.Arach(offset=-0.5))
+        ```
     """
 
     offset: float = -0.5
@@ -75,12 +76,13 @@ class SinkOffset(Plugin):
 
     It has no second stream, so a comparison with `Arach` shows what the hubs add to a mere place for attention to go.
 
-    Attributes:
+    Args:
         offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away.
 
-    Example::
-
+    Examples:
+        ```python
         gj.LanguageModel("openai-community/gpt2", plugin=gj.SinkOffset(offset=-0.5))
+        ```
     """
 
     offset: float = -0.5

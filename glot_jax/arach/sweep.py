@@ -44,8 +44,10 @@ class Sweep:
         plain_perplexity: The perplexity with no plug-in.
         trials: A `Trial` for each offset, in the order given.
 
-    >>> Sweep(1000, 30.0, (Trial(-0.5, 28.5, -0.05, (-0.07, -0.03)), Trial(-2, 28.2, -0.06, (-0.13, 0.01)))).best_offset
-    -0.5
+    Examples:
+        >>> trials = Trial(-0.5, 28.5, -0.05, (-0.07, -0.03)), Trial(-2, 28.2, -0.06, (-0.13, 0.01))
+        >>> Sweep(1000, 30.0, trials).best_offset
+        -0.5
     """
 
     tokens: int

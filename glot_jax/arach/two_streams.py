@@ -9,10 +9,17 @@ from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 
 def two_stream_mask(tokens: int) -> Bool[Array, "2*{tokens} 2*{tokens}"]:
-    """Entry [i, j] says that i attends to j: hub c_i and token x_i each see c_i and x_1 to x_i.
+    """Builds ARACH's attention mask, under which hub c_i and token x_i each see c_i and x_1 to x_i.
 
-    >>> two_stream_mask(2).astype(int).tolist()
-    [[1, 0, 1, 0], [0, 1, 1, 1], [1, 0, 1, 0], [0, 1, 1, 1]]
+    Args:
+        tokens: T, the number of tokens.
+
+    Returns:
+        A boolean array [2T, 2T], over T hubs followed by T tokens. Entry [i, j] says that i attends to j.
+
+    Examples:
+        >>> two_stream_mask(2).astype(int).tolist()
+        [[1, 0, 1, 0], [0, 1, 1, 1], [1, 0, 1, 0], [0, 1, 1, 1]]
     """
     return jnp.tile(jnp.hstack([jnp.eye(tokens, dtype=bool), jnp.tri(tokens, dtype=bool)]), (2, 1))
 
@@ -23,13 +30,21 @@ def two_stream_attention(
     value: Float[ArrayLike, "*rows both groups size"],
     offset: Float[ArrayLike, ""] | int = -0.5,
 ) -> Float[Array, "*rows both heads size"]:
-    """softmax(q·k / √size + offset·[k is a hub]) v under `two_stream_mask`, without building that matrix.
+    """Computes softmax(q·k / √size + offset·[k is a hub]) v under `two_stream_mask`, without building that matrix.
 
-    The axes are those of `jax.nn.dot_product_attention`, over T hubs followed by T tokens.
+    Args:
+        query: [*rows, 2T, heads, size], over T hubs followed by T tokens.
+        key: [*rows, 2T, groups, size]. `groups` divides `heads`, as in grouped-query attention.
+        value: Of the same shape as `key`.
+        offset: Added to the logits that point at a hub.
 
-    >>> x = jnp.ones((6, 2, 4))
-    >>> two_stream_attention(x, x, x, offset=-0.5).shape
-    (6, 2, 4)
+    Returns:
+        An array of the query's shape.
+
+    Examples:
+        >>> x = jnp.ones((6, 2, 4))
+        >>> two_stream_attention(x, x, x, offset=-0.5).shape
+        (6, 2, 4)
     """
     *_, both, _, size = shape = jnp.shape(query)
     chex.assert_is_divisible(both, 2)

@@ -20,7 +20,8 @@ class ExtraKey(NamedTuple):
     """One more key for each position, which every stream's query there sees.
 
     Attributes:
-        key, value: [rows, length, groups, size]. The first two axes may have size 1, to serve all positions.
+        key: [rows, length, groups, size]. The first two axes may have size 1, to serve all positions.
+        value: Of the same shape.
         offset: A number that is added to the key's logit.
     """
 
@@ -40,10 +41,27 @@ class AttentionStrategy(Protocol):
     def streams(
         self, embeddings: Float[Array, "rows length width"], positions: Int[Array, "rows length"]
     ) -> tuple[Float[Array, "streams rows length width"], Int[Array, "streams rows length"]]:
-        """Each stream's embeddings and positions, given the tokens' embeddings and their positions from 0."""
+        """Lays out what enters the first block.
+
+        Args:
+            embeddings: The tokens', [rows, length, width].
+            positions: The tokens', [rows, length], from 0.
+
+        Returns:
+            Each stream's embeddings and positions, with the streams along a new first axis.
+        """
 
     def extra_key(self, block: Int[ArrayLike, ""], keys: Keys, values: Keys) -> ExtraKey | None:
-        """For the block of this number, from 0, given its keys and values [streams, rows, length, groups, size]."""
+        """Gives the one key that each position sees beside the tokens'.
+
+        Args:
+            block: The block's number, from 0.
+            keys: That block's, [streams, rows, length, groups, size].
+            values: Of the same shape.
+
+        Returns:
+            The key with its value and offset, or None for no such key.
+        """
 
 
 class Plain(NamedTuple):

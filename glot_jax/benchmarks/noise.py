@@ -32,11 +32,21 @@ class Task(NamedTuple):
 def signal_in_noise(
     rows: int, *, noise_ratio: float = 0.9, length: int = 128, leaky: bool = True, seed: int = 0
 ) -> Task:
-    """Equally many texts of each class, with a phrase at a random place among `noise_ratio × length` words.
+    """Generates the GLOT paper's stress test: a phrase that decides the label, at a random place among random words.
 
     In class 1 the phrase says that a container holds an item. In class 0 a negation and ten random words come before
-    the item. The paper's form is `leaky`: class 0's texts are longer, and only they hold a negation. Otherwise class 1
-    has those eleven words too, outside its phrase, so that only the words' arrangement decides.
+    the item.
+
+    Args:
+        rows: How many texts to make. Half are of each class.
+        noise_ratio: With `length`, it sets the number of random words: `noise_ratio × length`.
+        length: The number of random words at a ratio of 1.
+        leaky: The paper's form, in which class 0's texts are longer and only they hold a negation. Otherwise class 1
+            has those eleven words too, outside its phrase, so that only the words' arrangement decides.
+        seed: Decides the words and their places.
+
+    Returns:
+        The texts, and their labels.
     """
     check_integer("rows", rows, 0)
     check_number("noise_ratio", noise_ratio, 0, 1)

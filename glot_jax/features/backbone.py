@@ -77,9 +77,15 @@ class Backbone:
     def from_pretrained(
         cls, name: str | os.PathLike[str], *, revision: str | None = None, dtype: DTypeLike = "float32"
     ) -> "Backbone":
-        """Opens a model by its hub name or folder, to compute in `dtype`: float32 or bfloat16.
+        """Opens a model. A LoRA adapter that PEFT saved, beside its base or alone, is merged into the weights.
 
-        A LoRA adapter that PEFT saved, beside its base or alone, is merged into the weights.
+        Args:
+            name: The model's hub name or folder. Its weights must be safetensors.
+            revision: For a hub name, a branch, tag or commit; by default the main branch.
+            dtype: What it computes in: "float32" or "bfloat16".
+
+        Returns:
+            The backbone. Its weights are read into memory at their first use.
         """
         dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
         check_choice("dtype", dtype, _DTYPES)
@@ -116,6 +122,7 @@ class Backbone:
 
     @property
     def width(self) -> int:
+        """The number of dimensions of a token's state."""
         return self.config.width
 
     @property
@@ -149,6 +156,9 @@ class Backbone:
             texts: Texts; or pairs of texts, each of which is read as one input.
             max_length: Longer texts are cut to this many tokens, with a warning; by default the backbone's limit.
             shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
+
+        Returns:
+            The token rows, whose arrays are each [rows, length].
         """
         sequences, second_lengths, _ = self._tokenize_and_warn(as_texts_or_pairs(texts), max_length)
         return one_call(sequences, second_lengths, checked_shape(shape))
@@ -156,7 +166,15 @@ class Backbone:
     def hidden_states(
         self, texts: Iterable[str], *, max_length: int | None = None
     ) -> list[Shaped[np.ndarray, "layers tokens width"]]:
-        """For each text, the states of every layer from the embedding output on, as transformers gives them."""
+        """Computes the states of every layer, from the embedding output on, as transformers gives them.
+
+        Args:
+            texts: Several texts.
+            max_length: Longer texts are cut to this many tokens, with a warning; by default the backbone's limit.
+
+        Returns:
+            For each text, an array [depth + 1, tokens, width].
+        """
         sequences = self._tokenize_and_warn(as_texts(texts), max_length).sequences
         states: dict[int, np.ndarray] = {}
         for finished in extract(self.frozen_network, sequences, range(self.depth + 1)):

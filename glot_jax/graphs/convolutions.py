@@ -15,12 +15,14 @@ _glorot = nnx.initializers.glorot_uniform()
 
 
 class GAT(nnx.Module):
-    """h'_i = Σ_j softmax_j(LeakyReLU₀.₂(a_receiver·z_i + a_sender·z_j + c)) z_j + bias, with z = hW.
+    """One head of graph attention (Veličković et al., 2018), with the learned scalar c that GLOT adds.
 
-    One head of Veličković et al., 2018; GLOT adds the learned scalar c.
+        h'_i = Σ_j softmax_j(LeakyReLU₀.₂(a_receiver·z_i + a_sender·z_j + c)) z_j + bias, with z = hW
 
-    A call takes the nodes [*rows, nodes, inputs] and a graph, which is a boolean mask [*rows, nodes, nodes] or a jraph
-    `GraphsTuple`. It adds no self loops, and returns [*rows, nodes, outputs].
+    Args:
+        inputs: The width of a node before.
+        outputs: Its width after.
+        rngs: For the first weights.
     """
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
@@ -31,6 +33,15 @@ class GAT(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(outputs))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
+        """Passes messages along the edges once. It adds no self loops.
+
+        Args:
+            nodes: [*rows, nodes, inputs].
+            graph: A boolean mask [*rows, nodes, nodes], or a jraph `GraphsTuple`.
+
+        Returns:
+            The new nodes, [*rows, nodes, outputs].
+        """
         edges = edges_of(graph, nodes)
         z = project(nodes, self.kernel[...])
         logits = edges.at_receivers(z @ self.a_receiver[...]) + edges.at_senders(z @ self.a_sender[...]) + self.c[...]
@@ -38,9 +49,14 @@ class GAT(nnx.Module):
 
 
 class GCN(nnx.Module):
-    """h'_i = Σ_j h_j W / √(d_i d_j) + bias, where d counts the edges into a node (Kipf and Welling, 2017).
+    """A graph convolution (Kipf and Welling, 2017), where d counts the edges into a node.
 
-    It is called like `GAT`.
+        h'_i = Σ_j h_j W / √(d_i d_j) + bias
+
+    Args:
+        inputs: The width of a node before.
+        outputs: Its width after.
+        rngs: For the first weights.
     """
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
@@ -48,6 +64,15 @@ class GCN(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(outputs))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
+        """Passes messages along the edges once. It adds no self loops.
+
+        Args:
+            nodes: [*rows, nodes, inputs].
+            graph: A boolean mask [*rows, nodes, nodes], or a jraph `GraphsTuple`.
+
+        Returns:
+            The new nodes, [*rows, nodes, outputs].
+        """
         edges = edges_of(graph, nodes)
         degrees = edges.in_degrees()
         scales = jnp.where(degrees > 0, jax.lax.rsqrt(degrees), 0)
@@ -56,14 +81,16 @@ class GCN(nnx.Module):
 
 
 class GIN(nnx.Module):
-    """h'_i = MLP((1 + ε) h_i + Σ_j h_j), with ReLU between the MLP's linear layers (Xu et al., 2019).
+    """A graph isomorphism layer (Xu et al., 2019), with ReLU between the MLP's linear layers.
 
-    It is called like `GAT`.
+        h'_i = MLP((1 + ε) h_i + Σ_j h_j)
 
     Args:
-        inputs, outputs: The widths of a node before and after.
+        inputs: The width of a node before.
+        outputs: Its width after.
         mlp_layers: The number of linear layers in the MLP.
         learn_epsilon: Whether ε is trained. It starts at 0.
+        rngs: For the first weights.
     """
 
     def __init__(
@@ -77,6 +104,15 @@ class GIN(nnx.Module):
         self.epsilon = (nnx.Param if learn_epsilon else nnx.Variable)(jnp.zeros(()))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
+        """Passes messages along the edges once. It adds no self loops.
+
+        Args:
+            nodes: [*rows, nodes, inputs].
+            graph: A boolean mask [*rows, nodes, nodes], or a jraph `GraphsTuple`.
+
+        Returns:
+            The new nodes, [*rows, nodes, outputs].
+        """
         # The first linear map commutes with the sum, and taking it first makes the messages narrower.
         return self._finish(self._sum(project(nodes, self.kernel[...]), graph))
 

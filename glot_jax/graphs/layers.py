@@ -17,14 +17,21 @@ Element = tuple[int, ...]
 
 
 def cayley_graph(n: int) -> GraphsTuple:
-    """The Cayley graph of SL(2, Z_n). `nodes` holds the 2 × 2 matrices, numbered breadth-first from the identity.
+    """Builds the Cayley graph of SL(2, Z_n), on which ILSE lays a model's layers.
 
-    A matrix is joined to its products, on the right, with [[1, ±1], [0, 1]] and [[1, 0], [±1, 1]]. Each edge is listed
-    once in each direction.
+    A matrix is joined to its products, on the right, with [[1, ±1], [0, 1]] and [[1, 0], [±1, 1]].
 
-    >>> graph = cayley_graph(3)
-    >>> graph.n_node.tolist(), graph.n_edge.tolist()
-    ([24], [96])
+    Args:
+        n: The modulus, from 2. The graph has n³ Π(1 − 1/p²) nodes, over the primes p that divide n.
+
+    Returns:
+        A jraph `GraphsTuple`, with each edge listed once in each direction. `nodes` holds the matrices, [nodes, 2, 2],
+        numbered breadth-first from the identity.
+
+    Examples:
+        >>> graph = cayley_graph(3)
+        >>> graph.n_node.tolist(), graph.n_edge.tolist()
+        ([24], [96])
     """
     check_integer("n", n, 2, _LARGEST_MODULUS)
     elements, edges = _search(n)

@@ -38,10 +38,19 @@ def token_mask(
     tau: Float[ArrayLike, ""] | int,
     segments: Int[ArrayLike, "*rows tokens"] | None = None,
 ) -> Bool[Array, "*rows tokens tokens"]:
-    """The token graph as a dense mask. `segments` gives each token's text, and −1 for padding; the default is one text.
+    """Builds GLOT's token graph as a dense mask: i and j are joined where cos(x_i, x_j) > τ, and each has a self loop.
 
-    >>> token_mask(jnp.array([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0]]), tau=0.6).astype(int).tolist()
-    [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
+    Args:
+        states: [*rows, tokens, width].
+        tau: The threshold τ.
+        segments: [*rows, tokens]. Each token's text, and −1 for padding. By default a row is one text.
+
+    Returns:
+        A symmetric boolean array [*rows, tokens, tokens].
+
+    Examples:
+        >>> token_mask(jnp.array([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0]]), tau=0.6).astype(int).tolist()
+        [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
     """
     joined = cosines(states) > tau
     if segments is not None:
@@ -57,15 +66,23 @@ def token_graph(
     *,
     max_neighbours: int | None = None,
 ) -> GraphsTuple:
-    """The token graph as an edge list of fixed size, so that it can be built under `jit`. It is built in blocks.
+    """Builds the same graph as `token_mask`, as an edge list of fixed size, so that it works under `jit`.
 
-    A token receives from at most `max_neighbours` tokens: itself, and those most like it. The result is padded as
-    `jraph.pad_with_graphs` would: a second graph holds one last node of zeros, and all the unused edges.
+    Args:
+        states: [tokens, width].
+        tau: The threshold τ.
+        segments: [tokens]. Each token's text, and −1 for padding. By default they are one text.
+        max_neighbours: A token receives from at most this many tokens: itself, and those most like it.
 
-    >>> graph = token_graph(jnp.array([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0]]), tau=0.6)
-    >>> import jraph
-    >>> jraph.unpad_with_graphs(graph).senders.tolist()
-    [0, 1, 1, 0, 2]
+    Returns:
+        A jraph `GraphsTuple`, padded as `jraph.pad_with_graphs` would: a second graph holds one last node of zeros,
+        and all the unused edges.
+
+    Examples:
+        >>> graph = token_graph(jnp.array([[1.0, 0.0], [1.0, 0.1], [0.0, 1.0]]), tau=0.6)
+        >>> import jraph
+        >>> jraph.unpad_with_graphs(graph).senders.tolist()
+        [0, 1, 1, 0, 2]
     """
     states = jnp.asarray(states)
     chex.assert_rank(states, 2)

@@ -54,7 +54,15 @@ class Model(nnx.Module):
         return self.head(pool_states(self.head, self.read(rows), rows.slots, key))
 
     def pool(self, rows: TokenRows, *, key: Array | None = None) -> Float[Array, "slots width"]:
-        """Each text's pooled vector, before the output layer."""
+        """Computes the pooled vectors, before the output layer.
+
+        Args:
+            rows: From the estimator's `tokenize`.
+            key: A random key for the pooler's dropout, in training.
+
+        Returns:
+            An array [slots, width].
+        """
         vectors = pool_states(self.head, self.read(rows), rows.slots, key)
         chex.assert_shape(vectors, (rows.slots, self.head.vector_width))
         return vectors[:, : self.head.pooler.output_width]

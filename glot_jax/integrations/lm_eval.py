@@ -36,13 +36,17 @@ class HarnessModel(TemplateLM):
     It follows the harness's `hf` model: a context that does not fit loses its start.
 
     Args:
-        pretrained: A `Backbone`, or the hub name or folder of one, to open with `revision` and `dtype`.
-        plugin: `Arach(...)` or `SinkOffset(...)`; or "arach" or "sink", with `offset`.
+        pretrained: A `Backbone`, or the hub name or folder of one.
+        plugin: `Arach(...)` or `SinkOffset(...)`; or "arach" or "sink".
+        offset: The offset of a plug-in that is given by name.
+        revision: For a hub name, a branch, tag or commit.
+        dtype: For a name or folder, what the model computes in: "float32" or "bfloat16".
         max_length: The most tokens read at once. The default is `LanguageModel`'s window, with or without a plug-in.
         seed: Decides the samples, in tasks that sample.
         batch_size: Prompts generated together. Scoring packs its own rows.
-        max_batch_size, device, trust_remote_code: The harness passes these to every model. They are unused: JAX
-            chooses the device, and no remote code is ever run.
+        max_batch_size: Unused. The harness passes this and the next two to every model.
+        device: Unused, since JAX chooses the device.
+        trust_remote_code: Unused, since no remote code is ever run.
     """
 
     def __init__(

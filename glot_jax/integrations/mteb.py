@@ -30,9 +30,12 @@ _SCORING = {
 
 
 class MtebEncoder(AbsEncoder):
-    """Pass it to `mteb.evaluate`. It keeps the head that the encoder has now, whatever is fitted later.
+    """A sentence encoder to pass to `mteb.evaluate`.
 
     MTEB caches results by name and revision, so the revision is a hash of all that decides a vector.
+
+    Args:
+        encoder: The encoder to score. The head that it has now is kept, whatever is fitted later.
     """
 
     def __init__(self, encoder: SentenceEncoder) -> None:

@@ -30,11 +30,12 @@ class LanguageModel:
         plugin: `Arach(...)`, `SinkOffset(...)`, an `arach.Plugin` of your own, or None for the plain model.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
-    Example::
-
+    Examples:
+        ```python
         model = gj.LanguageModel("openai-community/gpt2", plugin=gj.Arach(offset=-0.5))
         model.perplexity("The river rose all night.")
         model.generate("The river", max_new_tokens=20)
+        ```
     """
 
     def __init__(self, backbone: BackboneLike, plugin: Plugin | None = None, *, progress: bool | None = None) -> None:
@@ -61,7 +62,8 @@ class LanguageModel:
 
         Args:
             text: A text of any length. One that is longer than the window is read as in `perplexity`.
-            window, stride: As in `perplexity`.
+            window: How many tokens are read at once, as in `perplexity`.
+            stride: How many tokens apart the windows start; by default half a window.
 
         Returns:
             Natural logarithms, of shape [tokens − 1]: nothing predicts the first token.
@@ -101,7 +103,9 @@ class LanguageModel:
         Args:
             texts: A text or several, with at least 128 tokens to score in all.
             offsets: The offsets to try in this model's plug-in, or in ARACH if it has none.
-            window, stride, max_tokens: As in `perplexity`.
+            window: How many tokens are read at once, as in `perplexity`.
+            stride: How many tokens apart the windows start; by default half a window.
+            max_tokens: Read only this many tokens of each text.
 
         Returns:
             A `Sweep`. Print it for a table; its `best_offset` is None if no offset clearly helps.
@@ -127,7 +131,8 @@ class LanguageModel:
 
         Args:
             texts: A text, or several. A long one is read in windows that do not overlap.
-            window, max_tokens: As in `perplexity`.
+            window: How many tokens are read at once, as in `perplexity`.
+            max_tokens: Read only this many tokens of each text.
 
         Returns:
             An `AttentionMass`, of means over heads and positions. Print it for a table, or call its `plot`.
@@ -228,7 +233,9 @@ class LanguageModel:
             data_dir: Read DATA_DIR/TASK/SPLIT.jsonl in place of the hub's data set.
             split: By default the one that the benchmark is scored on.
             rows: Score a seeded sample of this many rows. WikiText is one text, which only `max_tokens` shortens.
-            window, stride, max_tokens: For books and WikiText, as in `perplexity`.
+            window: For books and WikiText, how many tokens are read at once, as in `perplexity`.
+            stride: For those, how many tokens apart the windows start; by default half a window.
+            max_tokens: For those, read only this many tokens of each text.
             shots: For SQuAD, how many answered questions come before each real one.
             template: For SQuAD, the form of a question, with `{context}` and `{question}` in it.
 

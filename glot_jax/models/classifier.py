@@ -60,6 +60,12 @@ class TextClassifier(ClassifierMixin, Predictor):
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
         report_: Rows and epochs used, figures of the floor, the calibration and the pooler, and what "auto" chose.
+
+    Examples:
+        ```python
+        classifier = gj.TextClassifier(backbone, pooler="mean").fit(texts, labels)
+        classifier.predict(["A new text."])
+        ```
     """
 
     def __init__(
@@ -111,10 +117,13 @@ class TextClassifier(ClassifierMixin, Predictor):
                 each, or a 0/1 matrix or `DataFrame` with a column for each tag.
             validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the share of
                 `texts` to hold out for that, by default a tenth.
-            sample_weight: Each row's weight in the loss. A row of weight 0 is left out.
+            sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
             checkpoints: A folder, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`. Where
                 several heads are tried, as by `best-layer`, each one's epochs start from 1 again.
+
+        Returns:
+            This estimator, fitted.
         """
         settings = self._checked_settings(validation)
         inputs, targets = labelled_rows(texts, labels)
@@ -124,22 +133,54 @@ class TextClassifier(ClassifierMixin, Predictor):
         return self._adopt(replace(self._train(settings, task, rows, extra, checkpoints, callback), shots=self.shots))
 
     def predict(self, texts: Inputs) -> Any:
-        """An array of each text's label; or its tags, in the form that `fit` was given."""
+        """Gives each text its likeliest label, or its tags.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+
+        Returns:
+            An array of labels, [texts]; or each text's tags, in the form that `fit` was given.
+        """
         answers: Any = self._task.predicted(self._outputs(texts))
         return answers.set_axis(cast(Any, texts).index) if is_table(answers) and hasattr(texts, "iloc") else answers
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
-        """An array [texts, classes], in the order of `classes_`. A row sums to 1, unless the classes are tags."""
+        """Computes each class's probability, calibrated unless `Training` says otherwise.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+
+        Returns:
+            An array [texts, classes], in the order of `classes_`. A row sums to 1, unless the classes are tags.
+        """
         return self._task.probabilities(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
-        """Accuracy, F1 (of the second class where there are two, else macro) and MCC; for tags, micro and macro F1."""
+        """Scores the predictions against known labels.
+
+        Args:
+            texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
+            labels: The right label, or tags, of each.
+
+        Returns:
+            "accuracy", "f1" and "mcc", as fractions; F1 is that of the second class where there are two, and the macro
+            mean otherwise. For tags, "micro_f1" and "macro_f1".
+        """
         if labels is None and is_table(texts):
             return self._evaluate(self._task.read_more(read_table(texts, Columns())))
         return self._evaluate(Rows(inputs_of(texts, self._task.predicts_pairs), labels))
 
     def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy; or, for tags, micro F1."""
+        """Scores the predictions with one number, as scikit-learn's searches need.
+
+        Args:
+            X: Texts or pairs.
+            y: The right label, or tags, of each.
+            sample_weight: Each row's weight, [rows]; by default all are equal.
+
+        Returns:
+            The accuracy; or, for tags, micro F1.
+        """
         task = self._task
         if not isinstance(task, Tags):
             return super().score(X, y, sample_weight)

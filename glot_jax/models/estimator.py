@@ -60,38 +60,69 @@ class HeadEstimator(BaseEstimator):
         return nnx.clone(self.pipeline_.model)
 
     def tokenize(self, texts: Any, *, shape: tuple[int, int] | None = None) -> TokenRows:
-        """Packs texts or pairs for `model_`, prompted and cut as in `fit`. A pair that is read apart takes two slots.
+        """Packs texts or pairs for `model_`, prompted and cut as in `fit`.
 
         Args:
+            texts: Texts or pairs. A pair that is read apart takes two slots.
             shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
+
+        Returns:
+            The token rows, in which input i is segment i; a pair that is read apart is segments 2i and 2i + 1.
         """
         return self.pipeline_.token_rows(self._backbone_inputs(texts), checked_shape(shape))
 
     def warm_up(self) -> Self:
-        """Loads the backbone and compiles every shape that a request can need, so that none has to wait for that."""
+        """Loads the backbone and compiles every shape that a request can need, so that none has to wait for that.
+
+        Returns:
+            This estimator.
+        """
         self.pipeline_.warm_up()
         return self
 
     def export(self, file: str | os.PathLike[str]) -> None:
         """Writes the backbone and the head as one StableHLO file, for `jax.export.deserialize`.
 
-        It takes a tokenizer's padded `input_ids` and `attention_mask`, and for pairs read as one input its
-        `token_type_ids`. It returns probabilities, numbers or sentence vectors. Any prompt is yours to add.
+        The exported function takes a tokenizer's padded `input_ids` and `attention_mask`, each int32 [texts, length],
+        and for pairs read as one input its `token_type_ids`. It returns probabilities, numbers or sentence vectors.
+        Any prompt is yours to add.
+
+        Args:
+            file: Where to write it.
         """
         on_first_host(export_model, self.pipeline_, Path(file).expanduser())
 
     def save(self, folder: Folder) -> None:
-        """Writes the head, and a pin of the backbone, for `glot_jax.load`. A failure leaves an older model whole."""
+        """Writes what was trained, and a pin of the backbone, for `glot_jax.load`.
+
+        Args:
+            folder: A new or empty folder, or one that holds an older model. A failure leaves that model whole.
+        """
         on_first_host(self._write, Path(folder).expanduser())
 
     def push_to_hub(self, name: str, *, private: bool = True) -> str:
-        """Uploads what `save` writes, so that `glot_jax.load(name)` opens it. Returns the repository's address."""
+        """Uploads what `save` writes, so that `glot_jax.load(name)` opens it.
+
+        Args:
+            name: The repository, as "OWNER/NAME".
+            private: Whether a new repository is hidden from others.
+
+        Returns:
+            The repository's address.
+        """
         with tempfile.TemporaryDirectory() as folder:
             self._write(Path(folder))
             return push_folder(Path(folder), name, private)
 
     def set_params(self, **params: Any) -> Self:
-        """Also reaches into the configs, as in `pooler__layer`, `adapt__rank` and `plugin__offset`."""
+        """Changes settings, as in scikit-learn. They take effect at the next `fit`.
+
+        Args:
+            **params: The constructor's arguments; or a config's fields, as in `pooler__layer` and `adapt__rank`.
+
+        Returns:
+            This estimator.
+        """
         nested: dict[str, dict[str, Any]] = {"pooler": {}, "adapt": {}, "plugin": {}, "training": {}}
         for name in list(params):
             owner, _, setting = name.partition("__")

@@ -22,22 +22,39 @@ Validation = Any
 
 class Predictor(HeadEstimator):
     def encode(self, texts: Inputs) -> Float[np.ndarray, "texts width"]:
-        """The pooler's vectors. A pair whose texts are read apart gives [z_a; z_b]."""
+        """Computes the pooler's vectors.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+
+        Returns:
+            An array [texts, width]. A pair whose texts are read apart gives [z_a; z_b].
+        """
         vectors = self.pipeline_.vectors(self._backbone_inputs(texts), self.progress)
         return vectors.reshape(-1, self.pipeline_.task.inputs_per_output * vectors.shape[1])
 
     def explain(self, text: str | Sequence[str]) -> Explanation:
-        """Why this text, or pair, gets its answer. Print it, plot it, or let a notebook show it."""
+        """Shows which tokens and layers an answer drew on.
+
+        Args:
+            text: One text, or one pair.
+
+        Returns:
+            An `Explanation`. Print it, plot it, or let a notebook show it.
+        """
         return explain(self.pipeline_, self._backbone_inputs([text]))
 
     def unfamiliarity(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
         """Scores how far each text lies from the training texts.
 
-        It is 1 − the cosine with the nearest of up to 4,096 of them, between standardised vectors. What counts as high
-        depends on the backbone, so compare it with the scores of texts that you know to be usual.
+        It is 1 − the cosine with the nearest of up to 4,096 of them (512 with `adapt`), between standardised vectors.
+        What counts as high depends on the backbone, so compare it with the scores of texts that you know to be usual.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
 
         Returns:
-            An array [texts], from 0 for a training text up to 2.
+            An array [texts], from 0 for one of those training texts up to 2.
         """
         familiar = self._ready().familiar
         if familiar is None:
@@ -45,7 +62,14 @@ class Predictor(HeadEstimator):
         return familiar.distances(self.pipeline_.telling_vectors(self._backbone_inputs(texts), self.progress))
 
     def keep_states(self, texts: Inputs) -> int:
-        """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        """Stores the states of texts that will be read again, as when several heads are scored on them.
+
+        Args:
+            texts: Texts or pairs.
+
+        Returns:
+            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
+        """
         return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
 
     def _backbone_inputs(self, texts: Any) -> list[Text]:

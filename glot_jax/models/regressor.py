@@ -25,13 +25,29 @@ from glot_jax.training.trainer import Callback
 class TextRegressor(RegressorMixin, Predictor):
     """Pools a frozen model's states and predicts a number. A scikit-learn estimator, whose `score` is R².
 
-    Its arguments are those of `TextClassifier`. By default a pair is read as one input, so that a similarity score
-    can draw on attention between the two texts.
+    Args:
+        backbone: A `Backbone`, or the hub name or folder of one.
+        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows.
+        adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
+        training: How to train; by default `Training()`.
+        max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
+        prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
+        long_texts: "cut"; or "windows", which reads all of a text in overlapping windows of `max_length` tokens.
+        plugin: A decoder's states are read under this plug-in, such as `Arach()`.
+        pairs: How a pair is read: "joint", as one input, so that attention spans both texts; "concat", as [z_a; z_b];
+            or "compare", as [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b].
+        random_state: Seeds the held-out split, the first weights and the batches. None draws a seed.
+        progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Attributes:
         model_: The backbone and the head as one `Model`. It gives standard scores; `predict` gives the targets' units.
         history_: For each epoch, the training loss and the held-out loss and metrics.
         report_: The rows and epochs used, the floor's figures, and what the pooler reports.
+
+    Examples:
+        ```python
+        gj.TextRegressor(backbone, pooler="mean").fit(pairs, scores).predict(pairs)
+        ```
     """
 
     def __init__(
@@ -71,7 +87,20 @@ class TextRegressor(RegressorMixin, Predictor):
         checkpoints: Folder | None = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Trains on the squared error. The numbers may have any unit; the rest is as in `TextClassifier.fit`."""
+        """Stores the texts' states, and trains the head on the squared error.
+
+        Args:
+            texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `numbers`.
+            numbers: One for each, in any unit.
+            validation: The rows to choose the epoch on: (texts, numbers), a `Dataset` or a `DataFrame`. Or the share
+                of `texts` to hold out for that, by default a tenth.
+            sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
+            checkpoints: A folder, with which the same call resumes an interrupted run.
+            callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`.
+
+        Returns:
+            This estimator, fitted.
+        """
         settings = self._checked_settings(validation)
         rows = WeightedRows.of(Regression.listed(Rows(*numbered_rows(texts, numbers))), sample_weight)
         task = Regression.for_rows(rows.rows, TaskSettings(pairs=self.pairs))
@@ -79,11 +108,26 @@ class TextRegressor(RegressorMixin, Predictor):
         return self._adopt(self._train(settings, task, rows, extra, checkpoints, callback))
 
     def predict(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
-        """Each text's or pair's number, in the units that `fit` was given."""
+        """Predicts each text's or pair's number.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+
+        Returns:
+            An array [texts], in the units that `fit` was given.
+        """
         return cast(Regression, self.pipeline_.task).numbers(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, numbers: Iterable[float] | None = None) -> dict[str, float]:
-        """Pearson's and Spearman's correlations, and "mae", the mean absolute error in the numbers' own units."""
+        """Scores the predictions against known numbers.
+
+        Args:
+            texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `numbers`.
+            numbers: The right number for each.
+
+        Returns:
+            The correlations "pearson" and "spearman", and "mae", the mean absolute error in the numbers' own units.
+        """
         return self._evaluate(Rows(*numbered_rows(texts, numbers, self.pipeline_.task.predicts_pairs)))
 
     @classmethod

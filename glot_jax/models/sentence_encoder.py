@@ -85,6 +85,13 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
         report_: The rows and epochs used, and what the pooler reports.
+
+    Examples:
+        ```python
+        encoder = gj.SentenceEncoder(backbone, pooler="mean")
+        vectors = encoder.encode(texts)
+        encoder.similarity(vectors[:2], vectors)  # An array [2, texts].
+        ```
     """
 
     def __init__(
@@ -118,10 +125,19 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
     def from_pretrained(
         cls, name: Folder, *, revision: str | None = None, dtype: DTypeLike = "float32", progress: bool | None = None
     ) -> Self:
-        """An encoder that gives the vectors of `SentenceTransformer(name).encode`, with no `fit`.
+        """Opens a sentence-transformers checkpoint, to give the vectors of `SentenceTransformer(name).encode`.
 
         It follows the checkpoint's own recipe: the length limit, lower-casing, prompts, pooling, dense layers,
         normalising and the similarity function. A part of it that is not supported is refused by name.
+
+        Args:
+            name: The checkpoint's hub name or folder.
+            revision: For a hub name, a branch, tag or commit; by default the main branch.
+            dtype: What the backbone computes in: "float32" or "bfloat16".
+            progress: Whether to show progress bars; by default in a terminal or a notebook only.
+
+        Returns:
+            An encoder that needs no `fit`.
         """
         backbone = Backbone.from_pretrained(name, revision=revision, dtype=dtype)
         encoder = cls(backbone, RecipeConfig.name, progress=progress)
@@ -138,11 +154,22 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         checkpoints: Folder | None = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Trains each pair's cosine towards its score; scores may have any range, and higher means more alike.
+        """Trains each pair's cosine towards its score; or, without scores, by contrast with the batch's other rows.
 
-        Without scores, training is contrastive: each row is an anchor, its positive, and then any hard negatives.
-        `validation` holds pairs and their scores, or None for those. The rest is as in `TextClassifier.fit`.
-        Single texts train nothing, which is warned of.
+        The first loss is the squared error, and the second is symmetric InfoNCE, as in the GLOT paper.
+
+        Args:
+            pairs: Pairs of texts. Without scores, each row is an anchor, its positive, and then any hard negatives.
+                Single texts train nothing, which is warned of.
+            scores: One for each pair, in any range. Higher means more alike.
+            validation: The rows to choose the epoch on: (pairs, scores), (pairs, None) or a table. Or the share of
+                `pairs` to hold out for that, by default a tenth.
+            sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
+            checkpoints: A folder, with which the same call resumes an interrupted run.
+            callback: Is given a dictionary after each epoch: "epoch", from 1, and the figures of `history_`.
+
+        Returns:
+            This estimator, fitted.
         """
         settings = self._checked_settings(validation)
         pairs, scores = scored_rows(pairs, scores)
@@ -183,15 +210,20 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         normalize_embeddings: bool = False,
         truncate_dim: int | None = None,
     ) -> Float[np.ndarray, "*texts width"]:
-        """A vector for each text; a string gives one vector.
+        """Computes a vector for each text.
 
         Args:
+            texts: A text, or several.
             batch_size: Changes nothing, since texts are packed by their number of tokens.
-            normalise, normalize_embeddings: Either makes each vector's length 1.
-            progress: In place of the encoder's own setting.
-            prompt: In place of the encoder's own; "" for none.
-            prompt_name: One of the checkpoint's `prompts`, likewise.
+            normalise: Makes each vector's length 1.
+            progress: Whether to show a progress bar; by default as the encoder's own setting says.
+            prompt: A prompt in place of the encoder's own; "" for none.
+            prompt_name: The name of one of the checkpoint's `prompts`, to use likewise.
+            normalize_embeddings: sentence-transformers' name for `normalise`.
             truncate_dim: Keep only this many dimensions, before any `normalise`.
+
+        Returns:
+            An array [texts, width]; for a string, [width].
         """
         check_integer("batch_size", batch_size, 1)
         if truncate_dim is not None:
@@ -206,20 +238,49 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         return vectors[0] if isinstance(texts, str) else vectors
 
     def transform(self, texts: Iterable[str]) -> Float[np.ndarray, "texts width"]:
-        """As `encode`, so that the encoder can be a step of a scikit-learn `Pipeline`."""
+        """Encodes texts as a step of a scikit-learn `Pipeline`.
+
+        Args:
+            texts: Several texts.
+
+        Returns:
+            An array [texts, width].
+        """
         return self.encode(self._backbone_inputs(texts))
 
     def fit_transform(self, X: Iterable[str], y: Any = None) -> Float[np.ndarray, "texts width"]:
-        """As `transform`: a `Pipeline` does not train the encoder."""
+        """Does what `transform` does: a `Pipeline` does not train the encoder.
+
+        Args:
+            X: Several texts.
+            y: Is not read.
+
+        Returns:
+            An array [texts, width].
+        """
         self._check_needs_no_fit()
         return self.transform(X)
 
     def encode_query(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
-        """As `encode`, under the checkpoint's prompt for queries if it has one."""
+        """Encodes queries, under the checkpoint's prompt for them if it has one.
+
+        Args:
+            texts: A text, or several.
+
+        Returns:
+            An array [texts, width]; for a string, [width].
+        """
         return self.encode(texts, prompt_name=self._first_prompt_name(_QUERY_PROMPTS))
 
     def encode_document(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
-        """As `encode`, under the checkpoint's prompt for documents if it has one."""
+        """Encodes documents, under the checkpoint's prompt for them if it has one.
+
+        Args:
+            texts: A text, or several.
+
+        Returns:
+            An array [texts, width]; for a string, [width].
+        """
         return self.encode(texts, prompt_name=self._first_prompt_name(_DOCUMENT_PROMPTS))
 
     @property
@@ -235,11 +296,18 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         return recipe.similarity if recipe else "cosine"
 
     similarity = _Similarity()
+    """`similarity(a, b)` compares each of the vectors [m, width] with each of [n, width], and gives [m, n]."""
 
     def evaluate(self, pairs: Pairs, scores: Scores = None) -> dict[str, float]:
-        """Spearman's and Pearson's correlations of the cosines with the scores.
+        """Scores the vectors on pairs.
 
-        Without scores: nDCG@10 and recall, as each anchor looks for its positive among all positives and negatives.
+        Args:
+            pairs: Pairs of texts. Without scores, each row is an anchor, its positive, and then any negatives.
+            scores: One for each pair. Higher means more alike.
+
+        Returns:
+            "spearman" and "pearson", the correlations of the cosines with the scores. Without scores, nDCG@10 and
+            recall, as each anchor looks for its positive among all positives and negatives.
         """
         pairs, scores = scored_rows(pairs, scores)
         rows = as_pairs(pairs, longer=scores is None)
@@ -250,19 +318,49 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         return similarity_metrics(as_scores(scores, len(rows)), pair_cosines(self.encode(_flat(rows))))
 
     def score(self, pairs: Pairs, scores: Scores = None) -> float:
-        """Spearman's correlation; or, without scores, nDCG@10."""
+        """Scores the vectors with one number, as scikit-learn's searches need.
+
+        Args:
+            pairs: Pairs of texts. Without scores, each row is an anchor, its positive, and then any negatives.
+            scores: One for each pair. Higher means more alike.
+
+        Returns:
+            Spearman's correlation; or, without scores, nDCG@10.
+        """
         return next(iter(self.evaluate(pairs, scores).values()))
 
     def evaluate_retrieval(self, folder: Folder, split: str = "test") -> dict[str, float]:
-        """nDCG@10, and recall at 1, 10 and 100, on a collection in BEIR's layout."""
+        """Scores the vectors on a search of a collection.
+
+        Args:
+            folder: A collection in BEIR's layout: corpus.jsonl, queries.jsonl and the judgements.
+            split: Which judgements to use.
+
+        Returns:
+            "ndcg@10", "recall@1", "recall@10" and "recall@100", as fractions.
+        """
         return self.search(read_beir(Path(folder).expanduser(), split))
 
     def explain(self, text: str) -> Explanation:
-        """What this text's vector is made of. Print it, plot it, or let a notebook show it."""
+        """Shows which tokens and layers a text's vector is made of.
+
+        Args:
+            text: One text.
+
+        Returns:
+            An `Explanation`. Print it, plot it, or let a notebook show it.
+        """
         return explain(self.pipeline_, as_texts([text]))
 
     def keep_states(self, texts: Iterable[str] | Pairs) -> int:
-        """Stores the states of texts that will be read again. Returns how many tokens went through the backbone."""
+        """Stores the states of texts that will be read again, as when several heads are scored on them.
+
+        Args:
+            texts: Texts or pairs.
+
+        Returns:
+            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
+        """
         rows = as_list(texts, "texts")
         flat = as_texts(rows) if all(isinstance(row, str) for row in rows[:1]) else _flat(as_pairs(rows, longer=True))
         return self.pipeline_.store(flat, self.progress)

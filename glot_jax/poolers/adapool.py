@@ -36,7 +36,15 @@ class AdaPoolConfig(TokenPoolerConfig):
 
 
 class AdaPool(TokenPooler):
-    """z = Σ_i π_i x_i, where π = softmax(v·tanh(x_i W + b)) over a text's tokens."""
+    """Learns a weight for each of a text's tokens, and sums them.
+
+        z = Σ_i π_i x_i,  π = softmax(v·tanh(x_i W + b))
+
+    Args:
+        width: The width of the backbone's states.
+        config: Its settings; by default `AdaPoolConfig()`.
+        rngs: For the first weights.
+    """
 
     def __init__(self, width: int, config: AdaPoolConfig | None = None, *, rngs: nnx.Rngs) -> None:
         self.config = config or AdaPoolConfig()

@@ -44,9 +44,16 @@ class Bottleneck(nnx.Module):
 
 
 class DWAtt(LayerPooler):
-    """z_L + Σ_l softmax_l(q·k_l) v_l, on the projected layers z_l.
+    """Lets the last layer attend to all the layers (arXiv 2209.15168). z_l is layer l's projected mean.
 
-    v_l = LN_l(f_l(z_l)); k_l = W_K p_l, for a learned p_l; q = 1 + elu(z_L + f_Q(z_L)).
+        z = z_L + Σ_l softmax_l(q·k_l) v_l
+        v_l = LN_l(f_l(z_l)),  k_l = W_K p_l for a learned p_l,  q = 1 + elu(z_L + f_Q(z_L))
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `DWAttConfig()`.
+        rngs: For the first weights.
     """
 
     def __init__(self, width: int, layers: int, config: DWAttConfig | None = None, *, rngs: nnx.Rngs) -> None:

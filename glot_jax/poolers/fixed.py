@@ -21,7 +21,11 @@ from glot_jax.poolers.tokens import (
 
 
 class Mean(TokenPooler):
-    """The mean of a text's token states, special tokens included."""
+    """Takes the mean of a text's token states, special tokens included.
+
+    Args:
+        width: The width of the backbone's states.
+    """
 
     def __init__(self, width: int) -> None:
         self.output_width = width
@@ -37,7 +41,11 @@ class Mean(TokenPooler):
 
 
 class Max(TokenPooler):
-    """Each dimension's maximum over a text's tokens."""
+    """Takes each dimension's maximum over a text's tokens.
+
+    Args:
+        width: The width of the backbone's states.
+    """
 
     def __init__(self, width: int) -> None:
         self.output_width = width
@@ -54,7 +62,12 @@ class Max(TokenPooler):
 
 
 class Cls(TokenPooler):
-    """The first token's state; or, with `last`, the last token's, the only one in a decoder that has read it all."""
+    """Takes the state of a text's first token, or of its last.
+
+    Args:
+        width: The width of the backbone's states.
+        last: Take the last token, which is the only one in a decoder that has read the whole text.
+    """
 
     def __init__(self, width: int, *, last: bool = False) -> None:
         self.output_width = width

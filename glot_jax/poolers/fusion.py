@@ -26,13 +26,13 @@ _MIX_PACE = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class FusionConfig(PoolerConfig):
-    """The settings of `fusion`.
+    """The settings of the pooler "fusion", which reads both tokens and layers.
 
     Args:
-        layers: Those whose token states are mixed; by default the layers at each quarter of the depth.
+        layers: The layers whose token states are mixed; by default the one at each quarter of the depth.
         density: The share of token pairs that the graph joins.
-        dropout: Of the mixed token states.
-        standardise: Each dimension of each layer, by its mean and spread in the training texts.
+        dropout: The share of the mixed token states' values that training drops.
+        standardise: Standardises each dimension of each layer by the training texts.
     """
 
     layers: tuple[int, ...] | None = None
@@ -127,7 +127,14 @@ class MixedGlot(TokenPooler):
 
 
 class Fusion(Pooler):
-    """Joins the two halves' vectors. `states` holds the layers that the config reads, end to end."""
+    """Joins the vector of `Glot`, on a learned mix of a few layers, to that of `Cayley`, on all of them.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `FusionConfig()`.
+        rngs: For the first weights.
+    """
 
     def __init__(self, width: int, layers: int, config: FusionConfig | None = None, *, rngs: nnx.Rngs) -> None:
         config = config or FusionConfig()
@@ -139,6 +146,17 @@ class Fusion(Pooler):
     def __call__(
         self, states: States, segments: Segments, layer_means: LayerMeans, *, key: Array | None = None
     ) -> Vectors:
+        """Pools each text's tokens and layers.
+
+        Args:
+            states: [rows, length, mixed layers × width]. The layers that the config reads, end to end.
+            segments: [rows, length]. Each token's text, and −1 for padding.
+            layer_means: [texts, layers, width].
+            key: A fresh random key during training, for dropout, and None otherwise.
+
+        Returns:
+            The vectors, [texts, output_width].
+        """
         return self.pool_batch([(states, segments)], layer_means, jnp.shape(layer_means)[0], key)
 
     def pool_batch(self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None) -> Vectors:

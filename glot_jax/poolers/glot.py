@@ -30,17 +30,20 @@ _RUNS = Windows(DENSE_LIMIT)
 
 @dataclass(frozen=True, kw_only=True)
 class GlotConfig(TokenPoolerConfig):
-    """GLOT's settings.
+    """The settings of the pooler "glot", which runs a GNN over a graph of similar tokens.
 
     Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
         tau: Join two tokens where their cosine is above this. The paper has 0.6.
         density: Or find the τ that joins this share of the training texts' token pairs; by default 0.1. With 0, no
             graph is built.
         convolution: "gat", "gcn" or "gin".
-        gnn_layers, gnn_width: The number of convolutions, and their width.
+        gnn_layers: The number of convolutions.
+        gnn_width: The width of each one's output.
         jumping_knowledge: How their outputs are joined: "cat", which includes the input; "max"; or "mean".
         max_neighbours: The cap on a token's neighbours, itself included, in texts of more than 512 tokens.
-        standardise: The GNN's input; the graph is always built on the states as they are. False is the paper's form.
+        standardise: Standardises the GNN's input by the training texts; the graph is always built on the states as
+            they are. False is the paper's form.
     """
 
     tau: float | None = None
@@ -71,15 +74,25 @@ class GlotConfig(TokenPoolerConfig):
 
 
 class Glot(TokenPooler):
-    """Joins similar tokens, passes messages along those edges, and reads out a weighted sum of the tokens.
+    """Joins similar tokens, passes messages along those edges, and reads out a weighted sum (arXiv 2603.03389).
+
+        h⁰ = x,  hᵏ = ReLU(GAT(hᵏ⁻¹)) over the edges where cos(x_i, x_j) > τ,  u = [h⁰; …; hᴷ]
+        z = Σ_i π_i u_i,  π = softmax(v·tanh(u_i W + b))
 
     Rows of up to 512 tokens use the dense form of the graph, and longer rows the jraph form. Where texts are read
-    in windows, a longer text has a dense graph for each run of 512 tokens instead.
+    in windows, a longer text has a dense graph for each run of 512 tokens instead. τ is 0.6 until `calibrate` is
+    called, unless the config fixes it.
 
-    >>> pooler = Glot(16, GlotConfig(tau=0.6, gnn_width=8), rngs=nnx.Rngs(0))
-    >>> two_texts_and_padding = jnp.array([[0, 0, 0, 1, 1, -1]])
-    >>> pooler(jnp.ones((1, 6, 16)), two_texts_and_padding, slots=2).shape
-    (2, 32)
+    Args:
+        width: The width of the backbone's states.
+        config: Its settings; by default `GlotConfig()`.
+        rngs: For the first weights.
+
+    Examples:
+        >>> pooler = Glot(16, GlotConfig(tau=0.6, gnn_width=8), rngs=nnx.Rngs(0))
+        >>> two_texts_and_padding = jnp.array([[0, 0, 0, 1, 1, -1]])
+        >>> pooler(jnp.ones((1, 6, 16)), two_texts_and_padding, slots=2).shape
+        (2, 32)
     """
 
     def __init__(self, width: int, config: GlotConfig | None = None, *, rngs: nnx.Rngs) -> None:

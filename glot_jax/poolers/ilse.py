@@ -134,10 +134,21 @@ def _edges_that_reach(mask: Bool[np.ndarray, "nodes nodes"], layers: int, hops: 
 
 
 class Cayley(LayerGraph):
-    """On the smallest Cayley graph of SL(2, Z_n) that fits. Its spare nodes start from zeros, and only pass messages.
+    """Runs a GNN over the layers, on the smallest Cayley graph of SL(2, Z_n) that fits (arXiv 2603.22665).
 
-    >>> Cayley(16, layers=7, rngs=nnx.Rngs(0))(jnp.ones((2, 7, 16))).shape
-    (2, 256)
+        h_l = ReLU(x_l W + b),  h' = LayerNorm(ReLU(GIN(h))),  z = the mean of h' over the layers' nodes
+
+    The graph's spare nodes start from zeros, and only pass messages.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `CayleyConfig()`.
+        rngs: For the first weights.
+
+    Examples:
+        >>> Cayley(16, layers=7, rngs=nnx.Rngs(0))(jnp.ones((2, 7, 16))).shape
+        (2, 256)
     """
 
     def __init__(self, width: int, layers: int, config: CayleyConfig | None = None, *, rngs: nnx.Rngs) -> None:
@@ -148,7 +159,14 @@ class Cayley(LayerGraph):
 
 
 class FullyConnected(LayerGraph):
-    """On the complete graph."""
+    """Runs the GNN of `Cayley`, with GIN's ε fixed at 0, over the complete graph of the layers (arXiv 2603.22665).
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `FullyConnectedConfig()`.
+        rngs: For the first weights.
+    """
 
     def __init__(self, width: int, layers: int, config: FullyConnectedConfig | None = None, *, rngs: nnx.Rngs) -> None:
         super().__init__(width, layers, config or FullyConnectedConfig(), learn_epsilon=False, rngs=rngs)
@@ -174,7 +192,16 @@ class DeepSetConfig(HiddenLayersConfig):
 
 
 class DeepSet(LayerPooler):
-    """z = ρ(Σ_l φ(x_l)), where φ and ρ are each a linear map and a ReLU (Zaheer et al., 2017)."""
+    """Reads the layers as a set (Zaheer et al., 2017). φ and ρ are each a linear map and a ReLU.
+
+        z = ρ(Σ_l φ(x_l))
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `DeepSetConfig()`.
+        rngs: For the first weights.
+    """
 
     def __init__(self, width: int, layers: int, config: DeepSetConfig | None = None, *, rngs: nnx.Rngs) -> None:
         config = config or DeepSetConfig()

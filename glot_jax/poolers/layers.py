@@ -14,7 +14,15 @@ from glot_jax.poolers.standardiser import Standardiser
 
 
 class LayerPooler(Pooler):
-    """Turns each text's layer means into one vector of `output_width`. A subclass reads them through `standardiser`."""
+    """The base of a pooler that turns each text's layer means into one vector of `output_width`.
+
+    A subclass reads them through `standardiser`.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings, which say whether `calibrate` standardises.
+    """
 
     def __init__(self, width: int, layers: int, config: "LayerPoolerConfig") -> None:
         self.standardise = config.standardise
@@ -33,7 +41,11 @@ class LayerPooler(Pooler):
         raise NotImplementedError
 
     def calibrate(self, layer_means: LayerMeans) -> None:
-        """Sets untrained variables from training texts."""
+        """Sets what is found on the training texts and never trained, such as the standardiser.
+
+        Args:
+            layer_means: Of training texts, [texts, layers, width].
+        """
         if self.standardise:
             self.standardiser.calibrate(layer_means)
 
@@ -60,7 +72,16 @@ class LayerPoolerConfig(PoolerConfig):
     reads_layer_means: ClassVar[bool] = True
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> LayerPooler:
-        """A fresh pooler for this many layers, the embedding output included."""
+        """Builds the pooler that these settings describe.
+
+        Args:
+            width: The width of the backbone's states.
+            layers: The number of layers, the embedding output included.
+            rngs: For the first weights.
+
+        Returns:
+            An untrained pooler.
+        """
         raise NotImplementedError
 
     def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> LayerPooler:

@@ -70,7 +70,13 @@ def _each_layer(config: BestLayerConfig | MlpConfig, depth: int) -> list[PoolerC
 
 
 class OneLayer(LayerPooler):
-    """The mean of the config's layer."""
+    """Takes the mean of one layer.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings, whose `layer` must be set.
+    """
 
     def __init__(self, width: int, layers: int, config: BestLayerConfig | MlpConfig) -> None:
         super().__init__(width, layers, config)
@@ -86,7 +92,14 @@ class OneLayer(LayerPooler):
 
 
 class Mlp(OneLayer):
-    """Linear maps, each with a ReLU, on the mean of one layer."""
+    """Runs linear maps, each with a ReLU, on the mean of one layer.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `MlpConfig()`.
+        rngs: For the first weights.
+    """
 
     def __init__(self, width: int, layers: int, config: MlpConfig | None = None, *, rngs: nnx.Rngs) -> None:
         super().__init__(width, layers, config := config or MlpConfig())
@@ -115,7 +128,15 @@ class WeightedConfig(LayerPoolerConfig):
 
 
 class Weighted(LayerPooler):
-    """z = Σ_l softmax(w)_l x_l, with one learned scalar for each layer."""
+    """Sums the layers' means, with one learned scalar for each.
+
+        z = Σ_l softmax(w)_l x_l
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `WeightedConfig()`.
+    """
 
     def __init__(self, width: int, layers: int, config: WeightedConfig | None = None) -> None:
         super().__init__(width, layers, config or WeightedConfig())
@@ -140,7 +161,13 @@ class AllLayersConfig(LayerPoolerConfig):
 
 
 class AllLayers(LayerPooler):
-    """Every layer's mean, end to end."""
+    """Joins every layer's mean, end to end.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings; by default `AllLayersConfig()`.
+    """
 
     def __init__(self, width: int, layers: int, config: AllLayersConfig | None = None) -> None:
         super().__init__(width, layers, config or AllLayersConfig())

@@ -34,7 +34,11 @@ class TokenPooler(Pooler):
         raise NotImplementedError
 
     def calibrate(self, sample: Sample) -> None:
-        """Sets untrained variables from (states, segments) batches of training texts."""
+        """Sets what is found on the training texts and never trained, such as τ and the standardiser.
+
+        Args:
+            sample: Batches of training texts, each as (states, segments).
+        """
 
     def pool_batch(self, blocks: Sample, layer_means: object, slots: int, key: Array | None) -> Vectors:
         return join_blocks([self(*block, slots, key=key) for block in blocks], blocks, slots, self.output_width)
@@ -57,7 +61,16 @@ class TokenPoolerConfig(PoolerConfig):
         return (layer_number(self.layer, depth),)
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> TokenPooler:
-        """A fresh pooler for states of this width. `causal` says that they come from a decoder."""
+        """Builds the pooler that these settings describe.
+
+        Args:
+            width: The width of the backbone's states.
+            causal: Whether they come from a decoder.
+            rngs: For the first weights.
+
+        Returns:
+            An untrained pooler.
+        """
         raise NotImplementedError
 
     def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> TokenPooler:

@@ -73,10 +73,13 @@ def compare(
     """Trains every pooler on one pass of the backbone. The same call resumes an interrupted comparison.
 
     Args:
-        texts: Texts or pairs, with their `labels` or scores; or a `Dataset` or `DataFrame` that holds both.
+        backbone: A `Backbone`, or the hub name or folder of one.
+        texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
+        labels: The label, tags or score of each; None for contrastive pairs.
         evaluation: The rows to report on, as (texts, labels) or a table; or a share of `texts`, by default a fifth.
             Nothing is chosen on them.
         validation: Those that choose the epochs, the rates and the winner, likewise; by default a tenth.
+        sample_weight: Each row's weight in the loss, [rows].
         poolers: Names; or, to compare configs, a name for each. `mean` is always among them.
         adapt: Ways of adapting the backbone, such as `TopBlocks(4)` or "lora". Each is one more row, on `mean`.
         seeds: How many runs each pooler gets at its best rate.
@@ -85,13 +88,19 @@ def compare(
             only where `poolers` is not given.
         metric: What is reported, and what the rates and the winner are chosen by; by default the task's first.
         objective: "classification", "tags", "regression", "similarity" or "contrastive"; by default as the rows imply.
+        training: How to train; by default `Training()`.
+        max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
+        prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
+        long_texts: "cut"; or "windows", which reads all of a text in overlapping windows of `max_length` tokens.
+        plugin: A decoder's states are read under this plug-in, such as `Arach()`.
+        class_weight: None, "balanced", or a weight for each label.
+        pairs: How a classifier or regressor reads a pair: "joint", "concat" or "compare", as in `TextClassifier`.
         random_state: Seeds the splits, and is the first of the seeds.
         out: A folder to save the winner in, with report.html.
+        progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Returns:
         A `Comparison`. Print it for the table; its `model` is the winner.
-
-    The other arguments are those of `TextClassifier` and its `fit`.
     """
     if out is not None:
         check_destination(Path(out).expanduser())

@@ -17,12 +17,20 @@ class Comparison(Results):
     __doc__ = Results.__doc__
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Saves the winner for `glot_jax.load`, and beside it report.html."""
+        """Saves the winner for `glot_jax.load`, and beside it report.html.
+
+        Args:
+            folder: A new or empty folder, or one that holds an older model.
+        """
         self.model.save(folder)
         self.write_report(Path(folder, REPORT_FILE))
 
     def write_report(self, file: str | os.PathLike[str]) -> None:
-        """One page that needs no other file. It quotes a few of the reported texts."""
+        """Writes the report as one page that needs no other file. It quotes a few of the reported texts.
+
+        Args:
+            file: Where to write the HTML.
+        """
         on_first_host(write_whole, Path(file).expanduser(), page(self).encode())
 
     def __str__(self) -> str:

@@ -18,10 +18,15 @@ class Entry:
     """One pooler's line of the table.
 
     Attributes:
+        pooler: Its name.
         scores: On the reported rows, for each seed.
-        difference, interval: From `mean`, with the 95% paired-bootstrap interval.
+        difference: Its score, less that of `mean`.
+        interval: The 95% paired-bootstrap interval of that difference.
         held_out: The mean over the seeds on the held-out rows.
-        seconds: Of one training run, on stored states.
+        learning_rate: The best of those that it tried.
+        parameters: How many it trains.
+        seconds: The time of one training run, on stored states.
+        histories: For each seed, the figures of each epoch.
         dropped: It was clearly behind after its first run, and got no other rate or seed.
         head_share: The head's share in its blend with the floor, as a mean over the seeds.
     """
@@ -55,9 +60,13 @@ class Results:
     Attributes:
         entries: The best on the held-out rows first, and any that were dropped last.
         model: The winner's seed that did best on the held-out rows, trained again with those rows as well.
+        metric: The name of what the table reports.
         metrics: That model's, on the reported rows.
         by_layer: A linear head's held-out score on each layer's mean, from the embedding output on.
         rows: How many are "train", "held_out" and "reported".
+        rates: How many learning rates each pooler tried.
+        extraction_seconds: The time of the backbone's pass.
+        mistakes: The winner's commonest mistakes, with a few texts.
         floor: The line of the floor by itself, such as logistic regression; None where training has no floor.
         layer_intervals: The 95% bootstrap interval of each of `by_layer`.
         stored_share: Of the tokens, those whose states the store held already, and which `extraction_seconds` lacks.

@@ -69,11 +69,13 @@ def read_examples(
     """Reads the two arguments of `fit`.
 
     Args:
-        source: A file, a hub data set as "hf:OWNER/NAME[/CONFIG][:SPLIT]", a `datasets.Dataset` or a `DataFrame`.
-        text_column, pair_column, label_column: By default they are found by their usual names.
+        source: A file, a hub data set as `hf:OWNER/NAME[/CONFIG][:SPLIT]`, a `datasets.Dataset` or a `DataFrame`.
+        text_column: The column of the texts. By default it is found by its name, as are the next two.
+        pair_column: The column of each pair's second text.
+        label_column: The column of the labels, tags or scores.
         header: Whether the first row names the columns. If not, they are called "1", "2" and so on.
-        sheet: Of a workbook; by default the one that holds a table.
-        encoding: Of a text file, as Python names it; by default UTF-8.
+        sheet: The sheet to read in a workbook; by default the one that holds a table.
+        encoding: A text file's encoding, as Python names it; by default UTF-8.
         exact_labels: Keep labels apart that differ only in letter case, or as 1 and 1.0 do.
         objective: "classification", "tags", "regression", "similarity" or "contrastive"; by default what the columns
             imply.
@@ -89,12 +91,15 @@ def read_examples(
 
 
 def read_task(name: str, split: str = "train", *, data_dir: DataDir = None) -> tuple[list[Any], list[Any] | None]:
-    """A benchmark's rows, as `read_examples` gives them.
+    """Reads one split of a public benchmark.
 
     Args:
         name: Such as "cola", "banking77" or "go_emotions". An unknown one is refused with the list of all.
         split: Such as "train", "validation" or "test".
         data_dir: Read DATA_DIR/NAME/SPLIT.jsonl in place of the hub's data set.
+
+    Returns:
+        The texts or pairs, and their labels, as `read_examples` gives them.
     """
     benchmark = find_benchmark(name, ("head",))
     inputs, targets = kind_named(benchmark.objective).read(benchmark.table(split, data_dir))

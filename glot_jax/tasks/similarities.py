@@ -13,7 +13,16 @@ _DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock"}
 def similarities(
     a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"], function: str = "cosine"
 ) -> Float[np.ndarray, "..."]:
-    """The cosine of each vector of `a` with each of `b`, or the checkpoint's own `function`. Zeros have cosine 0."""
+    """Compares each of some vectors with each of others. Higher is more alike, and a vector of zeros has cosine 0.
+
+    Args:
+        a: [m, width], or one vector.
+        b: [n, width], or one vector.
+        function: "cosine", "dot", "euclidean" or "manhattan". An encoder passes its own `similarity_fn_name`.
+
+    Returns:
+        An array [m, n], without the axis of an argument that is one vector.
+    """
     a, b = np.asarray(a), np.asarray(b)
     if not all(x.dtype.kind in "fiu" and x.ndim in (1, 2) for x in (a, b)) or a.shape[-1] != b.shape[-1]:
         raise GlotError(

@@ -11,6 +11,8 @@ from typing import Any
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.timing import empty_store, resident_gigabytes
 
+_COPIES = 10
+
 
 def measure_rerun(inputs: Inputs) -> dict[str, Any]:
     """With an empty store, then again."""
@@ -22,12 +24,13 @@ def measure_rerun(inputs: Inputs) -> dict[str, Any]:
 def measure_growth(inputs: Inputs) -> dict[str, Any]:
     """One epoch on CoLA, and on ten copies of it. Each copy's texts start with its number, so that all are new."""
     runs, rows = {}, list(zip(inputs.column("cola", "sentence"), inputs.column("cola", "label"), strict=True))
-    for copies in (1, 10):
+    for copies in (1, _COPIES):
         numbered = ({"text": f"{copy} {text}", "label": label} for copy in range(copies) for text, label in rows)
         (file := inputs.scratch / "copies.jsonl").write_text("\n".join(map(json.dumps, numbered)))
         with empty_store():
             runs[copies] = _train(inputs.find(inputs.small_encoder), "--train", file, "--max-epochs", "1")
-    return {"model": inputs.small_encoder, "once": runs[1], "tenfold": runs[10], "growth": _over(runs[10], runs[1])}
+    growth = _over(runs[_COPIES], runs[1])
+    return {"model": inputs.small_encoder, "once": runs[1], "tenfold": runs[_COPIES], "growth": growth}
 
 
 def _over(run: dict[str, float], other: dict[str, float]) -> dict[str, float]:

@@ -3,12 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
+from flax import nnx
 
 import glot_jax as gj
 from experiments.options import Setup
 from experiments.records import Record
-from experiments.tasks import Task
+from experiments.tasks import TASKS, Task
+from glot_jax.benchmarks.catalogue import BENCHMARKS
+from glot_jax.models.pipeline import storing_states
+from glot_jax.poolers.base import BackboneFacts
 
 NO_EDGES = "glot, no edges"
 TOKEN_POOLERS = ["cls", "mean", "max", "adapool", NO_EDGES, "glot", "fusion"]
@@ -29,14 +34,53 @@ def with_poolers(names: Iterable[str], **settings: Any) -> Variants:
 
 def sample(rows: Rows, most: int | None) -> Rows:
     """Seeded, and in the rows' own order."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(rows[0]))[:most])
+    return _take(rows, np.random.default_rng(0).permutation(len(rows[0]))[:most])
+
+
+def _take(rows: Rows, numbers: np.ndarray) -> Rows:
+    chosen = np.sort(numbers)
     return [rows[0][row] for row in chosen], rows[1] and [rows[1][row] for row in chosen]
+
+
+def read_splits(setup: Setup, task: str, train_rows: int | None = None) -> tuple[Rows, Rows, dict[str, int]]:
+    """The rows to train on and to report, and the sizes of any that are a sample.
+
+    Where a data folder lacks the reported split, a seeded quarter of the training rows stands in for it.
+    """
+    whole, split = setup.read(task, "train"), TASKS[task].split
+    samples = {}
+    if has_split(setup, task, split):
+        test = setup.read(task, split)
+        if len(test[0]) < TASKS[task].whole[1]:
+            samples["test_rows"] = len(test[0])
+    else:
+        order = np.random.default_rng(0).permutation(len(whole[0]))
+        test, whole = (_take(whole, rows) for rows in np.split(order, [len(order) // 4]))
+        samples["held_out_rows"] = len(test[0])
+    train = sample(whole, train_rows)
+    if len(train[0]) < max(len(whole[0]), TASKS[task].whole[0]):
+        samples["train_rows"] = len(train[0])
+    return train, test, samples
+
+
+def has_split(setup: Setup, task: str, split: str) -> bool:
+    if setup.data_dir is None:
+        return (task, split) != ("banking77", "validation")
+    return BENCHMARKS[task].file(split, setup.data_dir).exists()
+
+
+def count_parameters(config: gj.poolers.PoolerConfig, backbone: gj.Backbone) -> dict[str, int]:
+    """A pooler's trainable parameters, without the classifier, and the width of its vector."""
+    facts = BackboneFacts(backbone.width, backbone.depth, backbone.config.causal)
+    pooler = nnx.eval_shape(lambda: config.build_for(facts, nnx.Rngs(0)))
+    weights = jax.tree.leaves(nnx.state(pooler, nnx.Param))
+    return {"parameters": sum(array.size for array in weights), "width": pooler.output_width}
 
 
 def evaluate(estimator: Any, test: Rows) -> dict[str, Any]:
     """Keeps the texts' states, since every other cell reads them too."""
-    estimator.keep_states(test[0])
-    return estimator.evaluate(*test)
+    with storing_states():
+        return estimator.evaluate(*test)
 
 
 def score(setup: Setup, record: Record, task: Task, variants: Variants, train: Rows, test: Rows, **fit: Any) -> None:
@@ -48,10 +92,14 @@ def score(setup: Setup, record: Record, task: Task, variants: Variants, train: R
     fill(record, variants, setup.seeds, run, task.metrics)
 
 
+def cell_name(variant: str, seed: int) -> str:
+    return f"{variant}, seed {seed}"
+
+
 def fill(record: Record, variants: Variants, seeds: int, run: Callable[..., Any], shown: Iterable[str]) -> None:
     # `fusion` stores all that the others read, so starting with it saves a pass of the backbone.
     for name, settings in sorted(variants.items(), key=lambda variant: variant[0] != "fusion"):
-        cells = [record.cell(f"{name}, seed {seed}", run, settings, seed) for seed in range(seeds)]
+        cells = [record.cell(cell_name(name, seed), run, settings, seed) for seed in range(seeds)]
         found = {metric: [cell[metric] for cell in cells] for metric in shown}
         figures = (f"{metric} {np.mean(x):.3f} ({min(x):.3f} to {max(x):.3f})" for metric, x in found.items())
         print(f"{record.name}, {name}:", *figures, flush=True)

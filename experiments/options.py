@@ -31,10 +31,12 @@ class Setup:
     def read(self, task: str, split: str) -> Any:
         return gj.read_task(task, split, data_dir=self.data_dir)
 
+    def file(self, name: str) -> Path:
+        return self.out / f"{name}-{Path(self.model).name}.json"
+
     def record(self, name: str, **settings: Any) -> Record:
-        """OUT/NAME-MODEL.json."""
         pinned = {"model": self.model, "revision": self.backbone.revision, "dtype": self.dtype}
-        return Record(self.out / f"{name}-{Path(self.model).name}.json", pinned | settings)
+        return Record(self.file(name), pinned | settings)
 
 
 def command(script: Callable[..., None], model: str) -> typer.Typer:

@@ -35,6 +35,12 @@ class Record:
             raise SystemExit(f"{file} holds results for other settings, {saved['settings']}; choose another --out")
         self._cells = saved["cells"]
 
+    @staticmethod
+    def cells_in(file: Path, **settings: Any) -> list[str]:
+        """Those that are done, with these among their settings."""
+        saved = json.loads(file.read_bytes()) if file.exists() else {"settings": {}}
+        return list(saved["cells"]) if settings.items() <= saved["settings"].items() else []
+
     @property
     def name(self) -> str:
         return self._file.stem

@@ -11,11 +11,7 @@ from experiments.tasks import TASKS
 
 def main(setup: Setup, task: list[str], pooler: list[str] = heads.TOKEN_POOLERS, train_rows: int | None = None) -> None:
     for name in task:
-        whole, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
-        train = heads.sample(whole, train_rows)
-        samples = {"train_rows": len(train[0])} if len(train[0]) < max(len(whole[0]), TASKS[name].whole[0]) else {}
-        if len(test[0]) < TASKS[name].whole[1]:
-            samples["test_rows"] = len(test[0])
+        train, test, samples = heads.read_splits(setup, name, train_rows)
         record = setup.record(f"scores/{name}", **samples)
         if "accuracy" in TASKS[name].metrics:
             record.cell("majority", _majority, train[1], test[1])

@@ -6,7 +6,7 @@ import numpy as np
 import typer
 
 import glot_jax as gj
-from experiments.arach.variants import PLUGINS
+from experiments.arach.variants import with_offsets
 from experiments.options import GPT2, Setup, command
 
 LANGUAGE_TASKS = ["books", "lambada", "wikitext", "squad", "storycloze"]
@@ -23,6 +23,7 @@ def main(
     wikitext_tokens: int = typer.Option(100_000, help="0 reads all."),
     questions: int = typer.Option(200, help="Of SQuAD's; 0 asks all."),
     shots: int = typer.Option(2, help="Answered questions in SQuAD's prompt; 0 suits a fine-tuned model."),
+    offset: list[float] = typer.Option([], help="Further offsets for ARACH, beside −0.5."),
 ) -> None:
     windows = {"window": window, "stride": stride}
     settings: dict[str, dict[str, Any]] = {
@@ -43,7 +44,7 @@ def main(
 
     for name in task:
         record = setup.record(f"language/{name}", **settings.get(name, {}))
-        for variant, plugin in PLUGINS.items():
+        for variant, plugin in with_offsets(offset).items():
             print(name, variant, record.cell(variant, run, name, plugin)["metrics"], flush=True)
 
 

@@ -4,8 +4,12 @@ import glot_jax as gj
 from experiments.options import Setup
 from experiments.records import read_columns
 
-PLUGINS = {"plain": None, "arach": gj.Arach(-0.5), "sink": gj.SinkOffset(-0.5)}
+PLUGINS: dict[str, gj.arach.Plugin | None] = {"plain": None, "arach": gj.Arach(-0.5), "sink": gj.SinkOffset(-0.5)}
 _BOOKS = 4
+
+
+def with_offsets(offsets: list[float]) -> dict[str, gj.arach.Plugin | None]:
+    return PLUGINS | {f"arach, offset {offset:g}": gj.Arach(offset) for offset in offsets}
 
 
 def read_books(setup: Setup, start: float = 0.5) -> list[str]:

@@ -4,14 +4,14 @@ from experiments import heads, scores
 from experiments.options import BERT, Setup, command
 
 GLUE = ["cola", "sst2", "stsb", "mrpc", "qqp", "mnli", "qnli", "rte", "wnli"]
-_TRAIN_ROWS = dict.fromkeys(["qqp", "mnli", "qnli"], 20_000)
+TRAIN_ROWS = dict.fromkeys(["qqp", "mnli", "qnli"], 20_000)
 
 
 def main(
     setup: Setup, task: list[str] = GLUE, pooler: list[str] = heads.TOKEN_POOLERS, train_rows: int | None = None
 ) -> None:
     for name in task:
-        scores.main(setup, [name], pooler, train_rows or _TRAIN_ROWS.get(name))
+        scores.main(setup, [name], pooler, train_rows or TRAIN_ROWS.get(name))
 
 
 app = command(main, BERT)

@@ -1,9 +1,7 @@
 """Each layer pooler's trainable parameters, without the classifier, and the width of its vector. Nothing is run."""
 
-import jax
-from flax import nnx
-
 import glot_jax as gj
+from experiments.heads import count_parameters
 from experiments.options import PYTHIA, Setup, command
 
 _CONFIGS = [
@@ -18,14 +16,9 @@ _CONFIGS = [
 
 
 def main(setup: Setup) -> None:
-    def count(config: gj.poolers.LayerPoolerConfig) -> dict[str, int]:
-        pooler = nnx.eval_shape(lambda: config.build(setup.backbone.width, setup.backbone.depth + 1, rngs=nnx.Rngs(0)))
-        weights = jax.tree.leaves(nnx.state(pooler, nnx.Param))
-        return {"parameters": sum(array.size for array in weights), "width": pooler.output_width}
-
     record = setup.record("parameters/poolers")
     for config in _CONFIGS:
-        print(config.name, record.cell(config.name, count, config))
+        print(config.name, record.cell(config.name, count_parameters, config, setup.backbone))
 
 
 app = command(main, PYTHIA)

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from experiments.arach.tasks import LANGUAGE_TASKS
 from experiments.pages.plots import plot
-from experiments.pages.results import Results, Run, Sections, beside_published, table
+from experiments.pages.results import Results, Run, Sections, beside_published, mean_with_interval, table
 
 _METRICS = {"books": "perplexity", "wikitext": "perplexity", "squad": "f1"}
 _PAIRS = [("arach", "plain"), ("sink", "plain"), ("arach", "sink")]
@@ -16,7 +15,7 @@ _PAIRS = [("arach", "plain"), ("sink", "plain"), ("arach", "sink")]
 
 def sections(results: Results) -> Sections:
     return {
-        "Tasks, with an offset of −0.5": _tasks(results),
+        "Tasks, with an offset of −0.5 unless another is named": _tasks(results),
         "The offset": _offsets(results),
         "Attention on the first token": _sink(results),
         "The hub as a vector": results.scores("hub-vectors", ["cola", "emotion"]),
@@ -28,7 +27,7 @@ def paired_change(run: Run, metric: str, variant: str, other: str) -> str:
     """With a 95% t interval: in points, or for a perplexity in per cent."""
     key = "loss" if metric == "perplexity" else metric
     changes = np.subtract(*(np.array(run.cells[name]["values"][key].split(), float) for name in (variant, other)))
-    found = changes.mean() + np.array([0, -1, 1]) * stats.t.isf(0.025, len(changes) - 1) * stats.sem(changes)
+    found = mean_with_interval(changes)
     mean, low, high = 100 * (np.expm1(found) if key == "loss" else found)
     return f"{mean:+.1f}{'%' * (key == 'loss')} ({low:+.1f} to {high:+.1f})"
 

@@ -15,7 +15,7 @@ _ON_GLUE = {
 }
 _ON_NOISE = {"glot": 98.8, "adapool": 61.6, "cls": 67.6, "mean": 53.4, "max": 50.4}
 
-# ILSE's are from a third party's transcription. Its last-layer probe, here `mean`, saw 8 or 16 rows a class.
+# ILSE's are from a third party's transcription. All are scores of MTEB's few-row probe on the vectors.
 _LAYER_POOLERS = ["cayley", "fc", "set", "mlp", "mean"]
 _ON_CLASSES = {
     "banking77": [89.43, 90.65, 84.23, 83.84, 61.17],
@@ -27,12 +27,13 @@ _ON_CLASSES = {
 _SIMILARITY = ["stsb", "sts12", "sts13", "sts14", "sts15", "sts16", "biosses", "sickr"]
 _CAYLEY_ON_SIMILARITY = [55.84, 56.0, 60.2, 56.65, 66.99, 58.63, 56.59, 55.34]
 
-# Plain, then with an offset of −0.5. The paper's SQuAD is for a fine-tuned GPT-2.
+# The paper's SQuAD is for a fine-tuned GPT-2.
+_DECODERS = ["plain", "arach, offset 0", "arach, offset -0.3", "arach"]
 _ON_LANGUAGE = {
-    "lambada": (46.89, 50.42),
-    "books": (37.33, 33.11),
-    "wikitext": (29.37, 29.29),
-    "storycloze": (57.46, 57.56),
+    "lambada": [46.89, 48.46, 49.93, 50.42],
+    "books": [37.33, 37.21, 34.60, 33.11],
+    "wikitext": [29.37, 29.21, 29.17, 29.29],
+    "storycloze": [57.46, 57.45, 57.51, 57.56],
 }
 
 
@@ -46,7 +47,7 @@ def _gather() -> dict[str, dict[str, dict[str, float]]]:
         found["pythia-410m"][task] = dict(zip(_LAYER_POOLERS, figures, strict=True))
     for task, figure in zip(_SIMILARITY, _CAYLEY_ON_SIMILARITY, strict=True):
         found["pythia-410m"][task]["cayley"] = figure
-    found["gpt2"] = {task: {"plain": plain, "arach": arach} for task, (plain, arach) in _ON_LANGUAGE.items()}
+    found["gpt2"] = {task: dict(zip(_DECODERS, figures, strict=True)) for task, figures in _ON_LANGUAGE.items()}
     return found
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from experiments.pages.published import PUBLISHED
 from experiments.tasks import TASKS
@@ -28,6 +29,16 @@ class Run(NamedTuple):
             if metric in cell:
                 found[name.partition(", seed")[0]].append(100 * cell[metric])
         return dict(found)
+
+    @property
+    def samples(self) -> str:
+        """What a title has to say of the rows."""
+        words = {
+            "train_rows": ", a sample of {:,} rows",
+            "test_rows": ", scored on a sample of {:,}",
+            "held_out_rows": ", scored on {:,} other training rows",
+        }
+        return "".join(phrase.format(self.settings[size]) for size, phrase in words.items() if size in self.settings)
 
     def column(self, metric: str) -> dict[str, str]:
         return {name: spread(values) for name, values in self.by_variant(metric).items()}
@@ -51,16 +62,18 @@ class Results(NamedTuple):
         for model, runs in self.by_model(kind, tasks).items():
             columns = {}
             for task, run in runs.items():
-                rows = f", a sample of {run.settings['train_rows']:,} rows" if "train_rows" in run.settings else ""
-                if "test_rows" in run.settings:
-                    rows += f", scored on a sample of {run.settings['test_rows']:,}"
                 metric = TASKS[task].metrics[0]
-                columns[f"{task} ({metric}{rows})"] = beside_published(run.column(metric), model, task)
+                columns[f"{task} ({metric}{run.samples})"] = beside_published(run.column(metric), model, task)
             yield table(model, columns, variants)
 
 
 def spread(values: list[float]) -> str:
     return f"{np.mean(values):.1f}" + (f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
+
+
+def mean_with_interval(changes: np.ndarray) -> np.ndarray:
+    """The mean, and the two ends of its 95% t interval."""
+    return changes.mean() + np.array([0, -1, 1]) * stats.t.isf(0.025, len(changes) - 1) * stats.sem(changes)
 
 
 def beside_published(column: Mapping[str, str], model: str, task: str) -> dict[str, str]:

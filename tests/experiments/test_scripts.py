@@ -15,33 +15,9 @@ from experiments.pages import __main__ as pages
 from experiments.pages.arach import paired_change
 from experiments.pages.results import Run
 from tests import tiny
+from tests.experiments.rows import CLASSES, LABELS, TEXTS, write_data
 from tests.integrations import test_mteb
 
-TEXTS, LABELS = tiny.reviews(40)
-CLASSES = [
-    {"sentence": text, "text": text, "label": int(label == "good"), "label_text": label}
-    for text, label in zip(TEXTS, LABELS, strict=True)
-]
-PAIRS = [
-    {"sentence1": a, "sentence2": b, "anchor": a, "positive": b, "label": score, "score": score}
-    for (a, b), score in zip(*tiny.scored_pairs(40), strict=True)
-]
-TAGGED = [
-    {"text": text, "labels": [label] + ["short"] * (len(text) < 18)} for text, label in zip(TEXTS, LABELS, strict=True)
-]
-THREE_CLASSES = [{"text": text, "label": number % 3} for number, text in enumerate(TEXTS)]
-DOCUMENTS = [{"_id": str(number), "title": "", "text": text} for number, text in enumerate(TEXTS)]
-FILES = {
-    **{f"{task}/train": CLASSES for task in ("cola", "imdb", "emotion")},
-    **dict.fromkeys(["cola/validation", "imdb/test", "emotion/test"], CLASSES),
-    **dict.fromkeys(["stsb/train", "stsb/validation", "sts12/test", "all_nli/train"], PAIRS),
-    **dict.fromkeys(["mtop_domain/train", "mtop_domain/test"], THREE_CLASSES),
-    "scifact/corpus": DOCUMENTS,
-    "scifact/queries": [{"_id": f"q{row['_id']}", "text": row["text"]} for row in DOCUMENTS],
-    "scifact/test": [{"query-id": f"q{number}", "corpus-id": str(number), "score": 1} for number in range(5)],
-    **dict.fromkeys(["go_emotions/train", "go_emotions/test"], TAGGED),
-    "books/test": [{"text": text} for text in tiny.random_texts(4, shortest=100, longest=100)],
-}
 # A script's options, and the heading of the section that it fills.
 SCRIPTS = {
     "glot.glue": ("--task cola --pooler mean", "GLUE, validation"),
@@ -50,6 +26,7 @@ SCRIPTS = {
     "glot.noise": ("--pooler mean --ratio 0.02 --form fair --train-rows 40", "Signal in noise"),
     "glot.ablations": ("--tau 0.5 --convolution gat", "Ablations"),
     "glot.protocol": ("--task cola --baseline mean --tau 0.5", "GLUE by the paper's protocol"),
+    "glot.search": ("--cells 1", "The authors' search"),
     "ilse.classification": ("--task emotion --pooler mean", "Classification, test"),
     "ilse.size": ("--task emotion --pooler mean --beside {llama}", "Classification, test"),
     "ilse.similarity": ("--task sts12 --pooler mean", "Similarity"),
@@ -73,10 +50,7 @@ SCRIPTS = {
 
 @pytest.fixture
 def run(checkpoint, llama, tmp_path):
-    for name, rows in FILES.items():
-        (file := tmp_path / "data" / f"{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("\n".join(map(json.dumps, rows)))
-
+    write_data(tmp_path / "data")
     padded = shutil.copytree(checkpoint, tmp_path / "padded")
     tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")
 
@@ -118,10 +92,16 @@ def test_on_an_mteb_task_the_untrained_row_is_the_backbones_own_score(run, backb
 
 def test_ilses_protocol_chooses_on_a_validation_split_where_there_is_one(run, tmp_path, monkeypatch):
     given = []
-    monkeypatch.setattr(heads, "score", lambda *_, validation: given.append(validation))
-    run("ilse.protocol", "--task emotion")
-    (tmp_path / "data/emotion/validation.jsonl").write_text("\n".join(map(json.dumps, CLASSES[:10])))
-    run("ilse.protocol", "--task emotion")
+
+    def fit(*_, validation):
+        given.append(validation)
+        raise InterruptedError
+
+    monkeypatch.setattr(gj.TextClassifier, "fit", fit)
+    for _ in range(2):
+        with pytest.raises(InterruptedError):
+            run("ilse.protocol", "--task emotion")
+        write_data(tmp_path / "data", {"emotion/validation": CLASSES[:10]})
     assert given[0] is None and given[1][0] == TEXTS[:10]
 
 

@@ -1,0 +1,120 @@
+"""A search like the GLOT authors': the best cell of a grid, on one seed, chosen on the split that is reported.
+
+No edges, and an MLP of as many parameters on the mean vector, try the same cells. Each one's best is then trained
+again on fresh seeds, which shows how much of its score was the luck of the search.
+"""
+
+import bisect
+import itertools
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import typer
+
+import glot_jax as gj
+from experiments import heads
+from experiments.glot import protocol
+from experiments.options import BERT, Setup, command
+from experiments.tasks import TASKS
+from glot_jax.features.corpus import Corpus
+from glot_jax.features.reader import Reader
+
+MLP = "mlp of as many parameters"
+METHODS = ["glot", heads.NO_EDGES, MLP]
+_FIRST_FRESH_SEED = 100
+
+
+class Cell(NamedTuple):
+    tau: float
+    rate: float
+    decay: float
+    depth: int
+    width: int
+    jumping_knowledge: str
+
+
+# The axes are the authors'. Apart from τ, the values are ours, and lie around their defaults.
+_AXES = (protocol.THRESHOLDS, (1e-4, 2e-4, 1e-3), (0.0, 1e-5, 5e-5), (2, 4), (64, 128, 256), ("cat", "max", "mean"))
+GRID = [Cell(*values) for values in itertools.product(*_AXES)]
+_DEFAULTS = Cell(tau=0.6, rate=2e-4, decay=0.0, depth=2, width=256, jumping_knowledge="cat")
+
+
+def main(
+    setup: Setup,
+    task: list[str] = ["cola"],
+    cells: int = typer.Option(16, min=1, max=len(GRID), help="How many to sample. A longer search extends a shorter."),
+) -> None:
+    for name in task:
+        _search(setup, name, sample_cells(cells))
+
+
+def sample_cells(count: int) -> list[int]:
+    """The authors' defaults, and then others at random."""
+    others = np.random.default_rng(0).permutation(len(GRID)).tolist()
+    return list(dict.fromkeys([GRID.index(_DEFAULTS), *others]))[:count]
+
+
+def trial_name(method: str, cell: int) -> str:
+    return f"{method}, cell {cell}"
+
+
+def fresh_name(method: str, cell: int) -> str:
+    return f"{trial_name(method, cell)}, fresh"
+
+
+def pooler_of(method: str, cell: Cell, backbone: gj.Backbone) -> gj.poolers.PoolerConfig:
+    glot = gj.poolers.GlotConfig(
+        tau=cell.tau,
+        gnn_layers=cell.depth,
+        gnn_width=cell.width,
+        jumping_knowledge=cell.jumping_knowledge,
+        standardise=False,
+    )
+    if method != MLP:
+        return replace(glot, tau=None, density=0.0) if method == heads.NO_EDGES else glot
+
+    def mlp(width: int) -> gj.poolers.MlpConfig:
+        return gj.poolers.MlpConfig(mlp_layers=cell.depth, hidden_width=width, dropout=0.0, standardise=False)
+
+    def size(config: gj.poolers.PoolerConfig) -> int:
+        return heads.count_parameters(config, backbone)["parameters"]
+
+    widths = range(2, 2 * (backbone.width + cell.depth * cell.width))
+    return mlp(widths[bisect.bisect_left(widths, size(glot), key=lambda width: size(mlp(width)))])
+
+
+def _search(setup: Setup, task: str, cells: list[int]) -> None:
+    train, test, samples = protocol.read_splits(setup, task)
+    settings, metric = protocol.authors_settings(setup, task), TASKS[task].metrics[0]
+    record = setup.record(f"search/{task}", **samples)
+
+    def run(method: str, cell: Cell, seed: int) -> dict[str, Any]:
+        _store_tokens_and_means(setup.backbone, settings["max_length"], train[0] + test[0])
+        training = replace(settings["training"], learning_rate=cell.rate, weight_decay=cell.decay, coupled_decay=True)
+        own = settings | {"pooler": pooler_of(method, cell, setup.backbone), "training": training}
+        estimator = TASKS[task].estimator(setup.backbone, seed, **own).fit(*train, validation=test)
+        by_epoch = [epoch[metric] for epoch in estimator.history_]
+        outcome = {"best_epoch": max(by_epoch), "last_epoch": by_epoch[-1]}
+        return outcome | {"parameters": estimator.report_["parameters"], "cell": cell._asdict()}
+
+    scores: dict[str, dict[int, float]] = {method: {} for method in METHODS}
+    for number, method in itertools.product(cells, METHODS):
+        scores[method][number] = record.cell(trial_name(method, number), run, method, GRID[number], 0)["best_epoch"]
+    for method, by_cell in scores.items():
+        best = max(sorted(by_cell), key=by_cell.__getitem__)
+        seeds = range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + setup.seeds)
+        names = {seed: heads.cell_name(fresh_name(method, best), seed) for seed in seeds}
+        fresh = [record.cell(name, run, method, GRID[best], seed)["best_epoch"] for seed, name in names.items()]
+        print(f"{record.name}, {method}: best {by_cell[best]:.3f}, fresh seeds {np.mean(fresh):.3f}", flush=True)
+
+
+def _store_tokens_and_means(backbone: gj.Backbone, max_length: int, inputs: list[Any]) -> None:
+    """GLOT reads the one and the MLP the other, and a single pass of the backbone gives both."""
+    texts = [text for row in inputs for text in ([row] if isinstance(row, str) else row)]
+    Corpus(Reader(backbone, (backbone.depth,), max_length, means=True), texts).store()
+
+
+app = command(main, BERT)
+if __name__ == "__main__":
+    app()

@@ -3,7 +3,7 @@ PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL = -m pip install --quiet --no-compile --disable-pip-version-check --editable
 
-.PHONY: demo test test-large check
+.PHONY: demo test test-large check docs
 
 demo: .venv/installed
 	.venv/bin/glot demo
@@ -19,6 +19,12 @@ check: .venv-dev/installed
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/lint-imports --no-cache
 	.venv-dev/bin/mypy
+
+docs: .venv-dev/installed
+	rm -rf build/manual
+	mkdir -p build/manual
+	cp -R README.md BUILD.md LICENSE docs build/manual
+	.venv-dev/bin/mkdocs build
 
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

@@ -5,10 +5,13 @@ import re
 import shlex
 import shutil
 from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import typer
+import yaml
 
 import glot_jax as gj
 from glot_jax.adapting.design import Design
@@ -28,7 +31,8 @@ def examples(page, language):
 
 
 @pytest.fixture
-def folder(checkpoint, llama, tmp_path, short_default_budget):
+def folder(checkpoint, llama, tmp_path, short_default_budget, monkeypatch):
+    monkeypatch.setattr(gj, "read_task", lambda *_: (TEXTS, LABELS))
     models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": checkpoint}
     tables = {
         "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],
@@ -90,7 +94,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_api_page_has_every_public_name():
-    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    public = [name for module in (gj, gj.arach, gj.graphs, gj.poolers) for name in module.__all__]
-    assert [name for name in public if f"`{name}`" not in page and f"`gj.{name}`" not in page] == []
+def test_the_papers_guide_names_real_commands_and_options():
+    lines = (line for example in examples(ROOT / "docs/guide-papers.md", "sh") for line in example.splitlines())
+    commands = [shlex.split(line)[2:] for line in lines if line.startswith("python -m")]
+    assert len(commands) == 3
+    for module, *options in commands:
+        typer.main.get_command(import_module(module).app).make_context(module, options)
+
+
+def test_the_citation_has_this_version_and_the_three_papers():
+    citation = yaml.safe_load((ROOT / "CITATION.cff").read_bytes())
+    assert citation["version"] == gj.__version__
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    cited = {paper["url"].rpartition("/")[2] for paper in citation["references"]}
+    assert cited == set(re.findall(r"arXiv (\d+\.\d+)", readme))

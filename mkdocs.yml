@@ -1,0 +1,75 @@
+# `make docs` gathers the README, BUILD.md and docs/ in build/manual, so that their links work as they do in the repository.
+site_name: glot_jax
+docs_dir: build/manual
+site_dir: build/site
+use_directory_urls: false
+strict: true
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_section_style: list
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+            heading_level: 3
+            line_length: 100
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - README.md
+  - BUILD.md
+  - Guides:
+      - docs/guide-classifier.md
+      - docs/guide-flax.md
+      - docs/guide-papers.md
+  - Manual:
+      - docs/backbones.md
+      - docs/heads.md
+      - docs/jobs.md
+      - docs/adapting.md
+      - docs/comparing.md
+      - docs/language-models.md
+      - docs/jax.md
+      - docs/command-line.md
+      - docs/input.md
+      - docs/devices.md
+      - docs/formats.md
+      - docs/architecture.md
+  - docs/api.md
+  - Research:
+      - docs/methods.md
+      - docs/findings.md
+      - docs/results.md
+      - docs/results/glot.md
+      - docs/results/ilse.md
+      - docs/results/arach.md
+      - docs/results/heads.md
+      - docs/performance.md

@@ -25,6 +25,14 @@ def _session_store(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _room_to_compile():
+    """A compiled CPU kernel holds three memory mappings. Linux allows a process 65,530, and past that XLA crashes."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOT_CACHE", str(tmp_path / "store"))

@@ -7,6 +7,7 @@ import jax
 import pytest
 
 import glot_jax as gj
+from glot_jax.devices.programs import make_room_to_compile
 from glot_jax.training import stopping
 from tests import tiny
 
@@ -27,10 +28,8 @@ def _session_store(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def _room_to_compile():
-    """A compiled CPU kernel holds three memory mappings. Linux allows a process 65,530, and past that XLA crashes."""
-    mappings = Path("/proc/self/maps")
-    if mappings.exists() and mappings.read_bytes().count(b"\n") > 25_000:
-        jax.clear_caches()
+    """Sooner than a fit would, so that no test loses its programs while it counts compilations."""
+    make_room_to_compile(most_mappings=30_000)
 
 
 @pytest.fixture(autouse=True)

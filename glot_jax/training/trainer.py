@@ -16,6 +16,7 @@ from jaxtyping import Array
 from glot_jax.adapting.configs import Adaptation
 from glot_jax.devices.hosts import json_from_first_host
 from glot_jax.devices.meshes import global_mesh, replicate
+from glot_jax.devices.programs import make_room_to_compile
 from glot_jax.errors import check_choice
 from glot_jax.features.packing import round_up
 from glot_jax.features.plans import STEPS_PER_CALL, Planner
@@ -84,6 +85,7 @@ class Trainer:
         """In order, each as it would alone. With `keep_finished`, the first and last epochs are checkpointed."""
         width = runs_at_once() if self.adapt is None else 1
         for first in range(0, len(runs), width):
+            make_room_to_compile()
             starts = map(self.calibration.start, runs[first : first + width])
             for _, alike in groupby(starts, self._program_key):
                 yield from self._fit_side_by_side(list(alike), checkpoints, callback, keep_finished)

@@ -10,7 +10,7 @@ import pytest
 
 import glot_jax as gj
 from experiments import benchmark
-from experiments.benchmarks import beside_release, either_release, inputs
+from experiments.benchmarks import beside_release, either_release, inputs, whole_run
 from glot_jax.adapting.design import Design
 from glot_jax.checking import random_models, timing
 from glot_jax.reports import comparing
@@ -79,6 +79,8 @@ def toy_sizes(monkeypatch, short_default_budget):
         positions = {"max_position_embeddings": 64} if sizes["model_type"] == "gpt2" else {}
         monkeypatch.setitem(inputs.SIZES, name, sizes | TOY | heads | positions)
     monkeypatch.setattr(gj, "TopBlocks", partial(gj.TopBlocks, 1))
+    train = whole_run._train
+    monkeypatch.setattr(whole_run, "_train", lambda *arguments: train(*arguments, "--max-epochs", 1))
     designs = comparing._designs(["mean"], (), Design(gj.poolers.MeanConfig()))
     monkeypatch.setattr(comparing, "_designs", lambda *_: designs)
     for variable, value in {

@@ -22,7 +22,8 @@ jax.config.update("jax_default_matmul_precision", "highest")
 def _session_store(tmp_path_factory):
     """No test touches the user's store. Many tests trace equal programs anew, which then compile only once."""
     os.environ["GLOT_CACHE"] = str(tmp_path_factory.mktemp("store"))
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    compiled = os.environ.get("TEST_COMPILATION_CACHE") or tmp_path_factory.mktemp("compiled")
+    jax.config.update("jax_compilation_cache_dir", str(compiled))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -130,12 +130,13 @@ def _new_model() -> LogisticRegression:
 
 
 def _logistic_regression(sample: Sample, scales: Scales, inverse_penalty: float, model: LogisticRegression) -> Probe:
-    model.set_params(C=inverse_penalty)
+    # Scaling the loss is what C does, and needs no parameter whose name depends on scikit-learn's version.
+    weights = inverse_penalty * sample.weights
     with warnings.catch_warnings():
         # In float32 the line search gives up at the optimum; and with few rows, most labels may well be distinct.
         for category in (ConvergenceWarning, RuntimeWarning, UserWarning):
             warnings.simplefilter("ignore", category)
-        model.fit(sample.features * scales, sample.targets, sample.weights)
+        model.fit(sample.features * scales, sample.targets, weights)
     kernel, bias = (model.coef_ * scales).T, model.intercept_
     if len(bias) == 1:  # For two classes, scikit-learn keeps the log-odds alone.
         return Probe(kernel * [-0.5, 0.5], bias * [-0.5, 0.5])

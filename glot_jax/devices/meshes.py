@@ -10,6 +10,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from rich.filesize import decimal
 
+from glot_jax.devices.forks import refuse_forked_child
+from glot_jax.devices.hardware import device_memory
 from glot_jax.devices.hosts import whole_number_in
 from glot_jax.errors import GlotError
 
@@ -23,7 +25,8 @@ Tree = TypeVar("Tree")
 
 def backbone_mesh(weight_bytes: int) -> Mesh | None:
     """This host's devices, holding as many copies of the weights as fit. None stands for a single device."""
-    count, limit = jax.local_device_count(), _device_memory()
+    refuse_forked_child()
+    count, limit = jax.local_device_count(), device_memory()
     choices = [shards for shards in range(1, count + 1) if count % shards == 0]
     if (shards := whole_number_in("GLOT_SHARDS")) is not None:
         if shards not in choices:
@@ -40,11 +43,17 @@ def backbone_mesh(weight_bytes: int) -> Mesh | None:
 
 def global_mesh(runs: int = 1) -> Mesh | None:
     """Every host's devices. They go to separate runs first, and any that are left divide each run's batch."""
+    refuse_forked_child()
     count = jax.device_count()
     if count == 1:
         return None
     groups = next((groups for groups in range(runs, count) if count % groups == 0), count)
     return Mesh(np.reshape(jax.devices(), (groups, -1)), ("runs", "data"))
+
+
+def room_for_calls() -> float:
+    """The bytes that a backbone's weights leave on each device. It reads no free memory, so a run's shapes repeat."""
+    return (1 - _WEIGHTS_SHARE) * device_memory()
 
 
 def room_for_states() -> float:
@@ -58,7 +67,7 @@ def room_for_states() -> float:
 def room_for_activations() -> float:
     """The bytes that a step may keep for its backward pass."""
     if jax.process_count() > 1:  # All hosts must compile the same step, whatever each has free.
-        return _ACTIVATIONS_ON_A_CPU if _device_memory() == np.inf else _FREE_SHARE**2 * _device_memory()
+        return _ACTIVATIONS_ON_A_CPU if device_memory() == np.inf else _FREE_SHARE**2 * device_memory()
     return _share_of_free_memory(_ACTIVATIONS_ON_A_CPU)
 
 
@@ -80,6 +89,7 @@ def divide_rows(arrays: Tree, mesh: Mesh | None) -> Tree:
 
 def replicate(arrays: Any, mesh: Mesh | None) -> Any:
     """A whole copy on each of the mesh's devices, or on the only one."""
+    refuse_forked_child()
     return jax.device_put(arrays) if mesh is None else jax.tree.map(lambda x: _put(x, mesh), arrays)
 
 
@@ -102,8 +112,3 @@ def _mesh(devices: list[Any], shards: int) -> Mesh | None:
 def _share_of_free_memory(on_a_cpu: float) -> float:
     memory = jax.local_devices()[0].memory_stats() or {}
     return _FREE_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"]) if "bytes_limit" in memory else on_a_cpu
-
-
-def _device_memory() -> float:
-    """A CPU states no limit."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)

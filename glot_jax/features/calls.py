@@ -11,7 +11,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from glot_jax.backbones.network import TokenRows
-from glot_jax.devices.meshes import copies, divide_rows
+from glot_jax.devices.forks import refuse_forked_child
+from glot_jax.devices.meshes import copies, divide_rows, room_for_calls
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.packing import SHORTEST_ROW, Row, place, round_up, row_cost, segment_ids
 from glot_jax.features.tokenizing import TokenIds
@@ -22,6 +23,12 @@ _SMALLEST_REQUEST = 16
 # A head works on every slot, filled or not, so a row has slots for texts of at least this many tokens.
 _TOKENS_PER_SLOT = 4
 _LONG_TEXTS_PER_ROW = 2
+# A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse.
+_TOKENS_ON_A_CPU = 512
+# Every layer's states of a 7B model in bfloat16, for two calls in flight, and one block's scratch memory.
+_BYTES_PER_TOKEN = 1e6
+# For an accelerator that states no limit.
+_ASSUMED_ROOM = 5e9
 
 
 class Shape(NamedTuple):
@@ -54,8 +61,13 @@ def checked_shape(shape: tuple[int, int] | None) -> Shape | None:
 
 
 def tokens_per_call() -> int:
-    """For each device. A CPU is fastest while a call's scratch memory is small enough for the allocator to reuse."""
-    return 512 if jax.default_backend() == "cpu" else 16384
+    """For each device. An accelerator takes the largest power of two that its memory has room for."""
+    refuse_forked_child()
+    if jax.default_backend() == "cpu":
+        return _TOKENS_ON_A_CPU
+    room = room_for_calls()
+    fitting = (room if math.isfinite(room) else _ASSUMED_ROOM) / _BYTES_PER_TOKEN
+    return max(_TOKENS_ON_A_CPU, 2 ** math.floor(math.log2(fitting)))
 
 
 def packed_calls(
@@ -75,6 +87,7 @@ def packed_calls(
 
 def request_length(lengths: Sequence[int]) -> int:
     """Of the one row that would hold all of these texts."""
+    refuse_forked_child()
     return _short_row(max(sum(lengths), _TOKENS_PER_SLOT * len(lengths)))
 
 

@@ -3,14 +3,16 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.devices import hosts, meshes
+from glot_jax.devices.hardware import default_dtype
 from glot_jax.devices.overlap import one_ahead
+from tests.devices.stand_ins import DEVICES, pretend
 
 
 @pytest.fixture
 def shards_for(monkeypatch):
     """On eight devices of 16 GB."""
     monkeypatch.setattr(jax, "local_device_count", lambda: 8)
-    monkeypatch.setattr(meshes, "_device_memory", lambda: 16e9)
+    monkeypatch.setattr(meshes, "device_memory", lambda: 16e9)
     monkeypatch.setattr(meshes, "_mesh", lambda devices, shards: shards)
     return meshes.backbone_mesh
 
@@ -43,3 +45,14 @@ def test_the_next_launch_comes_before_each_result():
     launched = []
     results = one_ahead(launched.append(number) or number for number in range(3))
     assert [(result, len(launched)) for result in results] == [(0, 2), (1, 3), (2, 3)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_default_is_bfloat16_where_it_is_fast_and_no_precision_is_set(device, monkeypatch):
+    pretend(device, monkeypatch)
+    with jax.default_matmul_precision(None):
+        assert default_dtype() == ("float32" if device in ("cpu", "t4", "amd") else "bfloat16")
+        with jax.default_device("cpu"):
+            assert default_dtype() == "float32"
+    with jax.default_matmul_precision("tensorfloat32"):
+        assert default_dtype() == "float32"

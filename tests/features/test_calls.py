@@ -29,3 +29,13 @@ def test_mixed_lengths_leave_little_padding_and_short_texts_keep_short_rows():
     shapes = np.array([rows.ids.shape for rows, _ in calls.packed_calls([np.ones(length) for length in lengths])])
     assert shapes.prod(1).sum() < 1.1 * lengths.sum()
     assert np.median(shapes[:, 1]) <= 128
+
+
+@pytest.mark.parametrize(
+    ("backend", "memory", "tokens"),
+    [("cpu", np.inf, 512), ("gpu", 1e9, 512), ("tpu", 16e9, 4096), ("gpu", 60e9, 16384), ("gpu", np.inf, 4096)],
+)
+def test_a_call_is_sized_from_the_devices_memory(backend, memory, tokens, monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: backend)
+    monkeypatch.setattr("glot_jax.devices.meshes.device_memory", lambda: memory)
+    assert max(rows.ids.size for rows, _ in calls.packed_calls([np.ones(64)] * 600)) == tokens

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from glot_jax.data.outputs import Output
 from glot_jax.errors import GlotError, GlotWarning
 
 if TYPE_CHECKING:
@@ -48,9 +49,18 @@ def drawable(texts: Sequence[str]) -> tuple[list[str], list[str]]:
     return [text.translate(dict.fromkeys(map(ord, missing), "□")) for text in texts], families
 
 
-def check_picture_file(file: str | os.PathLike[str]) -> None:
-    if Path(file).suffix.lower() not in _SUFFIXES or not Path(file).parent.is_dir():
+def picture_output(file: str | os.PathLike[str], overwrite: bool) -> Output:
+    """Checked, so that it can be asked for before the work."""
+    output = Output(Path(file).expanduser(), "picture", overwrite)
+    if output.file.suffix.lower() not in _SUFFIXES or not output.file.parent.is_dir():
         raise GlotError(f"a picture's file must end in {', '.join(_SUFFIXES)}, in a folder that exists; got {file}")
+    output.check()
+    return output
+
+
+def save_picture(figure: "Figure", file: str | os.PathLike[str], overwrite: bool) -> None:
+    with picture_output(file, overwrite).writing() as draft:
+        figure.savefig(draft, format=Path(file).suffix[1:].lower(), dpi=150)
 
 
 def as_html(figure: "Figure", description: str) -> str:

@@ -1,6 +1,7 @@
 """The benchmarks of the three papers: from the hub, or from a folder that holds each as NAME/SPLIT.jsonl."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,7 +45,9 @@ class Benchmark(NamedTuple):
         options: dict[str, Any] = {"revision": _REVISIONS[self.name]} if self.name in _REVISIONS else {}
         if self.name == "books":  # `datasets` prepares every split, and PG-19's training text is 11 GB.
             options = {"data_files": {split: f"data/{split}-*"}, "verification_mode": "no_checks"}
-        return hub_sheet(self.hub, self.config, _HUB_SPLITS.get((self.name, split), split), **options)
+        sheet = hub_sheet(self.hub, self.config, _HUB_SPLITS.get((self.name, split), split), **options)
+        # The classes keep their numbers, since a benchmark's F1 is that of class 1.
+        return replace(sheet, class_names=dict.fromkeys(sheet.class_names, ()))
 
     def file(self, split: str, data_dir: str | os.PathLike[str]) -> Path:
         return Path(data_dir).expanduser() / self.name / f"{split}.jsonl"

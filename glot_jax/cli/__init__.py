@@ -8,6 +8,7 @@ from contextlib import nullcontext
 import typer
 
 from glot_jax.cli import cache, check, compare, demo, language, stream, train, use
+from glot_jax.cli.imports import with_imports
 from glot_jax.cli.output import show_warning
 from glot_jax.errors import GlotError
 from glot_jax.progress import lines_now_and_then
@@ -34,7 +35,7 @@ for command in (
     cache.cache,
     check.check,
 ):
-    app.command()(command)
+    app.command()(with_imports(command))
 
 
 def main(arguments: list[str] | None = None) -> None:

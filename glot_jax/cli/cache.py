@@ -30,7 +30,7 @@ def cache(
     size = sum(stored.bytes for stored in layers)
     if as_json:
         listed = [asdict(stored) for stored in layers]
-        show_result({"folder": str(cache_root()), "cleared": clear, "bytes": size, "shelves": listed}, as_json)
+        show_result({"folder": str(cache_root()), "cleared": clear, "bytes": size, "layers": listed}, as_json)
         return
     for stored in layers:
         print(f"{stored.model}, layer {stored.layer}, {stored.dtype}: {stored.texts:,} texts, {decimal(stored.bytes)}")

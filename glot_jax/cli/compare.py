@@ -20,14 +20,15 @@ def compare(
     task: options.TaskName = None,
     data_dir: options.DataDir = None,
     out: Annotated[Path, Option(help="The folder for the winner and report.html.")] = Path("glot-compare"),
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     poolers: Annotated[
         list[str] | None,
         option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.", "--poolers", "--pooler"),
     ] = None,
     adapt: Annotated[str, option("Comparison", "More rows that adapt the backbone, such as top:4,lora,full.")] = "",
-    seeds: Annotated[int, option("Comparison", "How many runs each pooler gets.")] = 3,
-    rates: Annotated[int, option("Comparison", "How many learning rates each pooler tries, up to 5.")] = 2,
+    seeds: Annotated[int | None, option("Comparison", "How many runs each pooler gets; by default 3.")] = None,
+    rates: Annotated[int | None, option("Comparison", "Learning rates for each pooler, up to 5; by default 2.")] = None,
     drop_behind: Annotated[
         bool | None,
         option(
@@ -40,7 +41,7 @@ def compare(
         str | None,
         option("Comparison", "accuracy, f1 or mcc; micro_f1 or macro_f1; spearman or pearson. By default the first."),
     ] = None,
-    seed: Annotated[int, option("Comparison", "Seeds the splits, and is the first of the seeds.")] = 0,
+    seed: Annotated[int | None, option("Comparison", "Seeds the splits, and is the first of the seeds.")] = None,
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
@@ -49,12 +50,14 @@ def compare(
     sheet: options.SheetName = None,
     encoding: options.Encoding = None,
     exact_labels: options.ExactLabels = False,
+    decimal: options.Decimal = None,
+    tag_separator: options.TagSeparator = None,
     weight_column: options.WeightColumn = None,
     revision: options.Revision = None,
-    dtype: options.Dtype = "float32",
+    dtype: options.Dtype = None,
     max_length: options.MaxLength = None,
     prompt: options.Prompt = None,
-    long_texts: options.LongTexts = "cut",
+    long_texts: options.LongTexts = None,
     plugin: options.Plugin = None,
     offset: options.Offset = None,
     pooled: options.Pooled = None,
@@ -67,6 +70,7 @@ def compare(
     """Find the best head for your rows, and whether it beats the mean. The same command resumes an interrupted run."""
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.data.columns import Columns
+    from glot_jax.data.outputs import Output
     from glot_jax.models.folder import check_destination
 
     check_destination(out := out.expanduser())
@@ -81,6 +85,8 @@ def compare(
         exact_labels,
         objective,
         weight_column,
+        decimal=decimal,
+        tag_separator=tag_separator,
     )
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     settings = rows.task_options(class_weight=class_weight, pairs=pairs)
@@ -90,30 +96,30 @@ def compare(
     from glot_jax.arach.built_in import named_plugin
     from glot_jax.reports.comparison import REPORT_FILE
 
+    report = Output(out / REPORT_FILE, "report", overwrite)
+    report.check()
     rows.show_columns()
     comparison = compare(
-        Backbone.from_pretrained(model, revision=revision, dtype=dtype),
+        Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype)),
         rows.train[0],
         rows.train[1],
         evaluation=rows.reported,
         validation=rows.validation,
         adapt=adapt.replace(",", " ").split(),
-        seeds=seeds,
-        rates=rates,
         drop_behind=drop_behind,
         metric=metric or rows.metric,
         objective=rows.kind.name,
         training=Training(**given(batch_size=batch_size, max_epochs=max_epochs)),
         max_length=max_length,
         prompt=prompt,
-        long_texts=long_texts,
         plugin=named_plugin(plugin, offset, pooled),
         sample_weight=rows.weights,
-        random_state=seed,
         out=out,
         **settings,
+        **given(seeds=seeds, rates=rates, long_texts=long_texts, random_state=seed),
         **given(poolers=" ".join(poolers).replace(",", " ").split() if poolers else None),
     )
+    report.keep_receipt()
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from glot_jax.benchmarks.noise import signal_in_noise
-from glot_jax.cli.options import AsJson, Seed
+from glot_jax.cli.options import AsJson, Overwrite
 from glot_jax.cli.output import show_result
 from glot_jax.cli.runtime import find_backbone, prepare_process
 
@@ -23,16 +23,22 @@ _TOKENS_SHOWN = 8
 def demo(
     model: Annotated[str, Option(help="The backbone's hub name or folder.")] = "sentence-transformers/all-MiniLM-L6-v2",
     out: Annotated[Path, Option(help="The folder to save the GLOT model in.")] = Path("glot-demo"),
-    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    seed: Annotated[int, Option(help="The same seed gives the same texts and models.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Find a short phrase among random words, with the mean and with GLOT."""
+    from glot_jax.data.outputs import Output
+    from glot_jax.models.folder import check_destination
+
+    check_destination(out := out.expanduser())
+    # Any saved model may give way to another, but none that the user trained to the demo's.
+    description = Output(out / "model.json", "demo model", overwrite)
+    description.check()
     find_backbone(model)
     prepare_process()
     from glot_jax import Backbone, TextClassifier
-    from glot_jax.models.folder import check_destination
 
-    check_destination(out)
     texts, labels = signal_in_noise(_TRAIN_ROWS + _TEST_ROWS, length=_LENGTH, seed=seed)
     train, test = (texts[:_TRAIN_ROWS], labels[:_TRAIN_ROWS]), (texts[_TRAIN_ROWS:], labels[_TRAIN_ROWS:])
     print("Does the container hold the item (1), or is that denied (0)?", file=sys.stderr)
@@ -46,6 +52,7 @@ def demo(
         classifiers[pooler] = TextClassifier(backbone, pooler, random_state=seed).fit(*train)
     glot = classifiers["glot"]
     glot.save(out)
+    description.keep_receipt()
     glot.keep_states(test[0])
     metrics = {pooler: classifier.evaluate(*test) for pooler, classifier in classifiers.items()}
     heaviest = _heaviest_tokens(glot, test[0])

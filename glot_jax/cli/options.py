@@ -16,8 +16,9 @@ def option(panel: str, text: str, *names: str) -> Any:
 SavedModel = Annotated[str, Argument(metavar="DIR", help="A saved model's folder, or its hub name.")]
 DataFile = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.")]
 MovedBackbone = Annotated[str | None, Option("--model", help="Where the backbone is now, if its folder has moved.")]
-Seed = Annotated[int, Option(help="The same seed gives the same model.")]
+Seed = Annotated[int | None, Option(help="The same seed gives the same model.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that is not this command's earlier output.")]
 
 TrainFile = Annotated[str | None, Option(help=f"Texts or pairs, with any labels or scores: {FORMATS}.")]
 EvalFile = Annotated[str | None, Option("--eval", help="Rows to report on. Nothing is chosen on them.")]
@@ -37,16 +38,20 @@ Encoding = Annotated[str | None, option("Columns", "Of a text file, such as cp12
 ExactLabels = Annotated[
     bool, option("Columns", "Keep labels apart that differ only in letter case, or as 1 and 1.0 do.", "--exact-labels")
 ]
+Decimal = Annotated[str | None, option("Columns", "The decimal mark, . or , where 1,250 could be read in two ways.")]
+TagSeparator = Annotated[str | None, option("Columns", "The mark between a cell's tags, if it is not an obvious one.")]
 WeightColumn = Annotated[str | None, option("Columns", "A column with each training row's weight.")]
 
 BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
 Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
-Dtype = Annotated[str, option("Backbone", "float32 or bfloat16.")]
-MaxLength = Annotated[int | None, option("Backbone", "Cut texts to this many tokens; by default 512.")]
+Dtype = Annotated[str | None, option("Backbone", "float32 (the default) or bfloat16.")]
+MaxLength = Annotated[int | None, option("Backbone", "How many tokens are read at once; by default 512.")]
 Prompt = Annotated[str | None, option("Backbone", "Put this before each text; or around it, where it holds {text}.")]
-LongTexts = Annotated[str, option("Backbone", "cut; or windows, which reads all of a text, max-length at a time.")]
-Plugin = Annotated[str | None, option("Backbone", "Read a decoder's states under a plug-in: arach or sink.")]
-Offset = Annotated[float | None, option("Backbone", "The plug-in's offset; by default -0.5.")]
+LongTexts = Annotated[
+    str | None, option("Backbone", "windows reads all of a text, max-length at a time; cut does not.")
+]
+Plugin = Annotated[str | None, option("Backbone", "Read a decoder's states under a plug-in: arach, sink or yours.")]
+Offset = Annotated[float | None, option("Backbone", "The plug-in's offset; see `glot perplexity --sweep`.")]
 Pooled = Annotated[str | None, option("Backbone", "arach: the stream to pool, tokens (the default) or hubs.")]
 
 Objective = Annotated[

@@ -1,6 +1,5 @@
 """Results go to standard output; notes and warnings to standard error."""
 
-import json
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 
 def show_result(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        print(json.dumps(result))
+        from glot_jax.data import writing
+
+        print(writing.as_json(result))
         return
     for name, value in _lines(result):
         print(f"{name.replace('_', ' '):<22} {value}")

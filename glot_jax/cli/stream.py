@@ -16,6 +16,7 @@ from glot_jax.cli.runtime import load_model, load_model_or_checkpoint
 from glot_jax.errors import GlotError
 
 if TYPE_CHECKING:
+    from glot_jax.data.outputs import Output
     from glot_jax.data.reading import Chunks
     from glot_jax.data.tables import Table
 
@@ -33,6 +34,7 @@ def predict(
     unfamiliarity: Annotated[
         bool, Option("--unfamiliarity", help="Add a score that is high far from the training texts.")
     ] = False,
+    overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
     text_column: options.TextColumn = None,
@@ -49,8 +51,7 @@ def predict(
     from glot_jax.data.columns import Columns
     from glot_jax.data.reading import Chunks
 
-    if out is not None:
-        _check_out(out, writing.SUFFIXES)
+    output = out and _checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     model = load_model(folder, backbone).set_params(progress=False)
     has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
@@ -59,8 +60,9 @@ def predict(
     total = _count_rows(chunks, pairs)
     columns = [*chunks.columns, *answerer.names]
     runs = (answerer.rows(table, added) for table, added in _through(answerer.columns, chunks, pairs, total))
-    if out is not None:
-        writing.write_file(out, chunks.sheet, columns, runs)
+    if output is not None:
+        with output.writing() as draft:
+            writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, columns, runs)
         show_result({"rows": total, "out": str(out)}, as_json)
     elif as_json:
         writing.write_json_list(sys.stdout, runs, before='{"predictions": ', after="}")
@@ -78,6 +80,7 @@ def embed(
     out: Annotated[Path, Option(help="The .npy file to write.")],
     prompt: options.Prompt = None,
     prompt_name: Annotated[str | None, Option(help="One of the checkpoint's own prompts, such as query.")] = None,
+    overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
     text_column: options.TextColumn = None,
@@ -90,10 +93,9 @@ def embed(
     from numpy.lib.format import write_array_header_1_0
 
     from glot_jax.data.columns import Columns
-    from glot_jax.data.files import replacing
     from glot_jax.data.reading import Chunks
 
-    _check_out(out, (".npy",))
+    output = _checked_output(out, (".npy",), "array of vectors", overwrite, file)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
     prompting = options.given(prompt=prompt, prompt_name=prompt_name)
@@ -102,20 +104,21 @@ def embed(
     encode = partial(model.encode, **prompting)
     pairs = model.pipeline_.task.encodes_pairs
     shape = (_count_rows(chunks, pairs), encode([]).shape[1])
-    with replacing(out) as draft, draft.open("wb") as stream:
+    with output.writing() as draft, draft.open("wb") as stream:
         write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
         for _, vectors in _through(encode, chunks, pairs, shape[0]):
             stream.write(vectors.astype("<f4").tobytes())
     show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
 
 
-def _check_out(out: Path, suffixes: tuple[str, ...]) -> None:
-    if out.suffix.lower() not in suffixes or out.is_dir() or not out.parent.is_dir():
-        raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
-    if out.suffix.lower() == ".xlsx":
-        from glot_jax.data.workbooks import check_replaceable
+def _checked_output(out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, source: str) -> "Output":
+    from glot_jax.data.outputs import Output
 
-        check_replaceable(out)
+    output = Output(out.expanduser(), kind, overwrite)
+    if out.suffix.lower() not in suffixes or not output.file.parent.is_dir():
+        raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
+    output.check(source)
+    return output
 
 
 def _count_rows(chunks: "Chunks", pairs: bool) -> int:

@@ -29,7 +29,7 @@ def train(
     validation: options.ValidationFile = None,
     task: options.TaskName = None,
     data_dir: options.DataDir = None,
-    seed: options.Seed = 0,
+    seed: options.Seed = None,
     as_json: options.AsJson = False,
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
@@ -39,12 +39,14 @@ def train(
     sheet: options.SheetName = None,
     encoding: options.Encoding = None,
     exact_labels: options.ExactLabels = False,
+    decimal: options.Decimal = None,
+    tag_separator: options.TagSeparator = None,
     weight_column: options.WeightColumn = None,
     revision: options.Revision = None,
-    dtype: options.Dtype = "float32",
+    dtype: options.Dtype = None,
     max_length: options.MaxLength = None,
     prompt: options.Prompt = None,
-    long_texts: options.LongTexts = "cut",
+    long_texts: options.LongTexts = None,
     plugin: options.Plugin = None,
     offset: options.Offset = None,
     pooled: options.Pooled = None,
@@ -91,6 +93,8 @@ def train(
         exact_labels,
         objective,
         weight_column,
+        decimal=decimal,
+        tag_separator=tag_separator,
     )
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     own = rows.task_options(class_weight=class_weight, pairs=pairs, shots=shots)
@@ -108,12 +112,10 @@ def train(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
     own |= {} if adapt is None else {"adapt": as_adaptation(adapt)}
-    own |= {"long_texts": long_texts, "plugin": named_plugin(plugin, offset, pooled)}
-    backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
+    own |= given(long_texts=long_texts, plugin=named_plugin(plugin, offset, pooled), random_state=seed)
+    backbone = Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype))
     kind: Any = ESTIMATORS[rows.kind.estimator]
-    estimator = kind(
-        backbone, config, training=training, max_length=max_length, prompt=prompt, random_state=seed, **own
-    )
+    estimator = kind(backbone, config, training=training, max_length=max_length, prompt=prompt, **own)
     rows.show_columns()
     checkpoints = work_folder("checkpoints", hashlib.sha256(bytes(out)).hexdigest()[:16])
     try:

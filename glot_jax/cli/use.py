@@ -1,6 +1,6 @@
 """The commands that take a saved model and no stream of rows: `glot evaluate`, `explain`, `export` and `push`."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +31,8 @@ def evaluate(
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
     encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    tag_separator: options.TagSeparator = None,
 ) -> None:
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
     from glot_jax.cli.inputs import chosen_task
@@ -50,6 +52,7 @@ def evaluate(
         show_result({"split": split, "metrics": metrics}, as_json)
         return
     columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet, encoding)
+    columns = replace(columns, decimal=decimal, tag_separator=tag_separator)
     table = (
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
     )
@@ -64,22 +67,23 @@ def explain(
     text: Annotated[str, Argument(metavar="TEXT")],
     second: Annotated[str | None, Argument(metavar="[SECOND]", help="The second text, for a model of pairs.")] = None,
     out: Annotated[Path | None, Option(help="Also draw it, as a .png, .svg or .pdf file.")] = None,
+    overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show a text's token weights and token graph, or what each layer contributes."""
     from rich.console import Console
 
-    from glot_jax.pictures import check_picture_file
+    from glot_jax.pictures import picture_output
 
     if out is not None:
-        check_picture_file(out)
+        picture_output(out, overwrite)
     model = load_model(folder, backbone)
     if model.pipeline_.task.encodes_pairs != (second is not None):
         raise GlotError(f"{folder} explains {'two texts' if second is None else 'one text'}; put quotes around each")
     explanation = model.explain(text if second is None else (text, second))
     if out is not None:
-        explanation.plot(out)
+        explanation.plot(out, overwrite=overwrite)
     if as_json:
         values: dict[str, Any] = {field.name: getattr(explanation, field.name) for field in fields(explanation)}
         show_result({name: x.tolist() if hasattr(x, "tolist") else x for name, x in values.items()}, as_json)
@@ -92,19 +96,23 @@ def explain(
 def export(
     folder: options.SavedModel,
     file: Annotated[Path, Argument(metavar="FILE", help="The StableHLO file to write.")],
+    overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Write a saved model and its backbone as one file, which runs with JAX and the tokenizer alone."""
     model = load_model(folder, backbone)
-    model.export(file)
+    from glot_jax.devices.hosts import on_first_host
+    from glot_jax.models.exporting import export_model
+
+    on_first_host(export_model, model.pipeline_, file.expanduser(), overwrite)
     show_result({"out": str(file), "bytes": file.expanduser().stat().st_size}, as_json)
 
 
 def push(
     folder: Annotated[Path, Argument(metavar="DIR", help="A saved model's folder.")],
     name: Annotated[str, Argument(metavar="OWNER/NAME", help="The hub repository, which is made if it is new.")],
-    public: Annotated[bool, Option("--public", help="A new repository is private unless you say this.")] = False,
+    public: Annotated[bool, Option("--public", help="Make a public repository, or upload to one.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Upload a saved model and its card to the Hugging Face hub."""

@@ -1,6 +1,8 @@
 """What keeps its own types: Parquet, the `datasets` library and its hub, and pandas."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from glot_jax.data.files import File
@@ -13,36 +15,23 @@ _ROWS_AT_ONCE = 1024
 def parquet_sheet(file: File) -> Sheet:
     import pyarrow.parquet
 
-    def unreadable(error: Exception) -> GlotError:
-        return GlotError(f"{file.name} is not a readable Parquet file: {error}")
-
     def records() -> Iterator[Record]:
-        try:
+        with _reading_parquet(file):
             batches = pyarrow.parquet.ParquetFile(file.path).iter_batches(_ROWS_AT_ONCE)
             yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise unreadable(error) from error
 
-    try:
+    with _reading_parquet(file):
         schema = pyarrow.parquet.read_schema(file.path)
-    except pyarrow.ArrowException as error:
-        raise unreadable(error) from error
-    return Sheet(file.name, records, tuple(schema.names), "row", schema=schema)
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return Sheet(file.name, records, tuple(schema.names), "row", schema=schema, class_names=_class_names(features))
 
 
 def dataset_sheet(dataset: Any, name: str = "the data set") -> Sheet:
-    from datasets import ClassLabel
-
     if isinstance(dataset, dict):
         raise GlotError(f"{name} has the splits {', '.join(dataset)}; pass one of them")
-    # The hub's test splits hide their labels as −1.
-    classes = [column for column, kind in (dataset.features or {}).items() if isinstance(kind, ClassLabel)]
-
-    def records() -> Iterator[Record]:
-        for number, row in enumerate(dataset.with_format(None), 1):
-            yield number, row | {column: None for column in classes if row[column] == -1}
-
-    return Sheet(name, records, tuple(dataset.column_names or ()), "row")
+    rows, columns = dataset.with_format(None), tuple(dataset.column_names or ())
+    names = _class_names(dataset.features.to_dict() if dataset.features else {})
+    return Sheet(name, lambda: enumerate(rows, 1), columns, "row", class_names=names)
 
 
 def hub_sheet(name: str, config: str | None, split: str, **options: Any) -> Sheet:
@@ -59,3 +48,17 @@ def hub_sheet(name: str, config: str | None, split: str, **options: Any) -> Shee
 def frame_sheet(frame: Any) -> Sheet:
     rows = frame.astype(object).where(frame.notna(), None).rename(columns=str)
     return Sheet("the table", lambda: enumerate(rows.to_dict("records"), 1), tuple(rows.columns), "row")
+
+
+def _class_names(features: dict[str, Any]) -> dict[str, Sequence[str]]:
+    """Of the columns that hold a `ClassLabel`, or a list of them."""
+    kinds = {name: kind[0] if isinstance(kind, list) else kind.get("feature", kind) for name, kind in features.items()}
+    return {name: kind["names"] for name, kind in kinds.items() if kind.get("_type") == "ClassLabel"}
+
+
+@contextmanager
+def _reading_parquet(file: File) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Arrow has many kinds.
+        raise GlotError(f"{file.name} is not a readable Parquet file: {error}") from error

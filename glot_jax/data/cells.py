@@ -3,24 +3,25 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Iterable
+import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time
-from typing import Any
 
 import numpy as np
 
 # A spreadsheet runs a cell that begins with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 is_whole = re.compile(r"(0|[-+]?[1-9]\d{0,17})(\.0+)?").fullmatch
-# The first that any cell of a column holds is its separator.
-_TAG_SEPARATORS = ";|\n,"
+# A # is one only within a word, so that C# and #news stay whole.
+TAG_SEPARATOR = re.compile(r"[;|,\n]|(?<=\w)#(?=\w)")
+is_bracketed = re.compile(r"\[.*\]|\{.*\}|\([^()]*,[^()]*\)", re.DOTALL).fullmatch
 # NumPy writes no commas between them.
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]+""")
-is_interval = re.compile(r"\[[-\d.]+, ?[-\d.]+\]").fullmatch
-_FLAGS = {"0": False, "1": True, "false": False, "true": True}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_INTERVAL = re.compile(r"[\[(](-?\d+\.?\d*), ?(-?\d+\.?\d*)[\])]")
+_FLAGS = dict.fromkeys(("0", "false", "no"), False) | dict.fromkeys(("1", "true", "yes", "x"), True)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_SWAPPED_MARKS = str.maketrans(".,", ",.")
 _FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
@@ -44,9 +45,14 @@ def spelled(cell: object) -> str:
     return str(cell).upper() if isinstance(cell, bool) else "" if cell is None else str(cell)
 
 
+def visible(word: str) -> str:
+    """The same for words that nobody could tell apart, as with a zero-width space or a decomposed accent."""
+    return unicodedata.normalize("NFC", "".join(mark for mark in word if unicodedata.category(mark) != "Cf"))
+
+
 def word_key(word: str) -> str:
     """The same for `Spam ` and `spam`."""
-    return " ".join(word.casefold().split())
+    return " ".join((word if word.isascii() else visible(word)).casefold().split())
 
 
 def label_key(label: object) -> str:
@@ -55,28 +61,17 @@ def label_key(label: object) -> str:
     return str(int(whole[1])) if (whole := is_whole(words)) else words
 
 
-def split_tags(cells: Collection[object]) -> list[list[Any]]:
-    """Each cell is a list, a list as JSON, Python or NumPy writes it, or tags with a separator between them."""
-    parsed = list(map(written_list, cells))
-    joined = "".join(cell for cell in parsed if isinstance(cell, str))
-    separator = next((mark for mark in _TAG_SEPARATORS if mark in joined), _TAG_SEPARATORS[0])
-
-    def split(cell: object) -> list[Any]:
-        if isinstance(cell, list):
-            return cell
-        if not isinstance(cell, str):
-            return [] if cell is None else [cell]
-        return [tag.strip() for tag in cell.split(separator) if tag.strip()]
-
-    return list(map(split, parsed))
-
-
 def written_list(cell: object) -> object:
-    """What is no list comes back as it is."""
-    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+    """A list, tuple or set as JSON, Python or NumPy writes it, as a list. Anything else comes back as it is."""
+    written = cell.strip().removeprefix("set") if isinstance(cell, str) else ""
+    if written[:1] + written[-1:] in ("[]", "()", "{}"):
         with suppress(ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
-            cell = list(map(ast.literal_eval, _LIST_ITEM.findall(cell[1:-1])))
-    return list(cell) if isinstance(cell, list | tuple | np.ndarray) else cell
+            cell = list(map(ast.literal_eval, _LIST_ITEM.findall(written[1:-1])))
+    return list(cell) if isinstance(cell, list | tuple | set | np.ndarray) else cell
+
+
+def is_interval(cell: object) -> bool:
+    return isinstance(cell, str) and bool(ends := _INTERVAL.fullmatch(cell)) and float(ends[1]) < float(ends[2])
 
 
 def as_flag(cell: object) -> bool | None:
@@ -84,14 +79,9 @@ def as_flag(cell: object) -> bool | None:
     return _FLAGS.get(label_key(spelled(cell)) or "0")
 
 
-def as_number(cell: object) -> object:
-    """A decimal comma counts as a point. What is no number comes back as it is."""
+def as_number(cell: object, decimals: str = ".,") -> object:
+    """With one of these decimal marks, the other marking thousands. What is no number comes back as it is."""
     written = cell.strip().replace("−", "-") if isinstance(cell, str) else ""
-    return float(written.replace(",", ".")) if _NUMBER.fullmatch(written) else cell
-
-
-def commas_may_be_thousands(cells: Iterable[object]) -> bool:
-    """If all numbers are written alike, either reading gives the same model."""
-    written = [spelled(cell).strip() for cell in cells]
-    with_commas = [number for number in written if "," in number]
-    return 0 < len(with_commas) < len(written) and all(map(_THOUSANDS.fullmatch, with_commas))
+    readings = (written if mark == "." else written.translate(_SWAPPED_MARKS) for mark in decimals)
+    numbers = [float(reading.replace(",", "")) for reading in readings if _NUMBER.fullmatch(reading)]
+    return min(numbers, key=abs, default=cell)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-# Each role has first names, and further ones that count only where no column has one of the first.
+# Each role has first names, and further ones that are too weak to tell what kind of rows a file holds.
 TEXT_NAMES = (
     ("text", "sentence", "question", "content", "review", "verse_text"),
     ("texts", "sentences", "message", "comment", "tweet", "utterance", "document", "review_text", "comment_text"),
@@ -52,6 +52,8 @@ class Columns:
     weight: str | None = None
     # A blank line of a file with one column is a row, so that results line up with the file.
     keeps_blanks: bool = False
+    decimal: str | None = None
+    tag_separator: str | None = None
 
     def recognises(self, cell: object) -> bool:
         """Whether this cell could be the name of a column that has a role."""

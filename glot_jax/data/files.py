@@ -1,5 +1,6 @@
 """Opens users' files, and writes ours whole."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from fsspec.implementations.local import LocalFileSystem
 
-from glot_jax.data.limits import LONGEST_ROW, row_too_long
+from glot_jax.data.limits import LONGEST_ROW
 from glot_jax.errors import GlotError, writing_to
 
 COMPRESSED = (".gz", ".bz2", ".xz")
@@ -42,11 +43,20 @@ class File(NamedTuple):
         except Exception as error:  # Each kind of compression has errors of its own.
             raise GlotError(f"cannot read {self.name}: {error}") from error
 
+    def read(self, most: int) -> str:
+        """All of it; or, of a longer file, a little more than this many characters."""
+        text = io.StringIO(newline=None)
+        for piece in self.pieces(most):
+            text.write(piece)
+            if text.tell() > most:
+                break
+        return text.getvalue().removeprefix(BYTE_ORDER_MARK)
+
     def lines(self) -> Iterator[str]:
         """An over-long line is refused before it is read whole."""
         for number, line in enumerate(self.pieces(LONGEST_ROW + 1), 1):
             if len(line) > LONGEST_ROW:
-                raise row_too_long(f"{self.name}, line {number},")
+                raise GlotError(f"{self.name}, line {number}, is longer than the limit of {LONGEST_ROW:,} characters")
             yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
 

@@ -1,13 +1,15 @@
 """Checks the labels and scores that users pass in."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from glot_jax.data.cells import visible
 from glot_jax.data.texts import as_list
 from glot_jax.errors import GlotError
 
@@ -22,7 +24,17 @@ def as_labels(labels: Iterable[Any], texts: int, name: str = "labels") -> list[L
     for index, label in enumerate(checked):
         if fault := label_fault(label, checked[0]):
             raise GlotError(f"{name}[{index}] is {label!r:.60}, which {fault}")
+    if alike := lookalikes(checked, lambda label: visible(str(label))):
+        raise GlotError(f"some {name} differ only invisibly: {alike}; spell them alike")
     return checked
+
+
+def lookalikes(labels: Iterable[Any], key: Callable[[Any], str]) -> str:
+    """In words, the labels that share a key."""
+    by_key = defaultdict(list)
+    for label in dict.fromkeys(labels):
+        by_key[key(label)].append(f"{label!r:.60}")
+    return "; ".join(" and ".join(group) for group in by_key.values() if len(group) > 1)[:300]
 
 
 def label_fault(label: object, first: object) -> str | None:

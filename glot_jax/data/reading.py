@@ -1,8 +1,6 @@
 """Reads a source whole, or a run of rows at a time."""
 
-import io
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,29 +10,28 @@ from glot_jax.data.limits import LONGEST_TEXT, check_text_size
 from glot_jax.data.sheet import Sheet
 from glot_jax.data.sources import JSON_SUFFIXES, format_suffix, is_table, open_file, open_sheet
 from glot_jax.data.tables import Table
-from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.errors import GlotError
 
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 8_000_000
 
 
 def read_table(source: Any, named: Columns, *, may_be_empty: bool = True, split: str = "train") -> Table:
-    sheet = open_sheet(source, named, split)
-    if not ((rows := dict(sheet.records())) or may_be_empty):
-        raise GlotError(f"{sheet.name} has no rows")
-    return Table(sheet, _columns(sheet, rows.values()), rows, named)
+    """The rows to train or to score on."""
+    table = _every_row(source, named, split)
+    if not (table.rows or may_be_empty):
+        raise GlotError(f"{table.sheet.name} has no rows")
+    return table.labelled()
 
 
 def labelled_rows(texts: Any, labels: Any) -> tuple[Any, Any]:
     """A classifier's two arguments, from a `Dataset` or `DataFrame` where that is all that was given."""
     if labels is not None or not is_table(texts):
         inputs = inputs_of(texts, None)
-        if (
-            _is_frame(texts)
-            and texts.shape[1:] == (2,)
-            and inputs is not texts
-            and all(isinstance(x, str) for x in inputs)
-        ):
-            _warn_of_second_text(texts, labels)
+        if _is_frame(texts) and inputs is not texts and _has_second_text(texts, inputs, labels):
+            raise GlotError(
+                f"the frame's columns {list(texts.columns)} may be pairs, or texts and other labels than those given; "
+                "pass the column of texts alone, or frame.to_numpy() for pairs"
+            )
         return inputs, labels
     table = read_table(texts, Columns())
     return table.inputs(table.holds_pairs), table.tags() if table.holds_tags else table.labels()
@@ -52,14 +49,14 @@ def scored_rows(pairs: Any, scores: Any) -> tuple[Any, Any]:
     """Likewise a sentence encoder's. Without usual names, a `DataFrame`'s columns are its texts in order."""
     if not is_table(pairs):
         return pairs, scores
-    table = read_table(pairs, Columns())
+    table = _every_row(pairs, Columns())
     if not table.holds_pairs and table.holds_texts and not _may_be_a_pair(pairs, table):
         return table.texts(), scores
     if scores is not None:
         return inputs_of(pairs, pairs=True), scores
     is_named = table.holds_scores or (table.holds_pairs and (table.holds_negatives or len(table.columns) == 2))
     if is_named or not _is_frame(pairs):
-        return table.encoder_rows()
+        return table.labelled().encoder_rows()
     return pairs if len(table.columns) > 1 else inputs_of(pairs, None), None
 
 
@@ -72,7 +69,7 @@ def inputs_of(texts: Any, pairs: bool | None) -> Any:
         return texts
     if _is_frame(texts) and texts.shape[1] == 1:
         return texts.iloc[:, 0]
-    table = read_table(texts, Columns())
+    table = _every_row(texts, Columns())
     if not _is_frame(texts):
         return table.inputs(table.holds_pairs if pairs is None else pairs)
     if table.holds_pairs:
@@ -81,12 +78,19 @@ def inputs_of(texts: Any, pairs: bool | None) -> Any:
     return table.texts() if table.holds_texts and is_single else texts
 
 
-def _warn_of_second_text(frame: Any, labels: Any) -> None:
-    """Version 0.1.0 read a frame of a text and its "target" as pairs."""
-    are_words = all(isinstance(cell, str) for cell in frame.to_numpy().ravel())
-    if are_words and hasattr(labels, "__len__") and list(map(str, labels)) not in frame.to_numpy().T.tolist():
-        message = "of the frame's two columns, only the text is read; to read them as pairs, pass frame.to_numpy()"
-        warnings.warn(message, GlotWarning, stacklevel=1)
+def _every_row(source: Any, named: Columns, split: str = "train") -> Table:
+    rows = dict((sheet := open_sheet(source, named, split)).records())
+    return Table(sheet, _columns(sheet, rows.values()), rows, named)
+
+
+def _has_second_text(frame: Any, inputs: Any, labels: Any) -> bool:
+    """Whether the words beside the texts say more than the labels do, as a "target" of a stance does."""
+    if frame.shape[1] != 2 or not isinstance(labels, Collection) or getattr(labels, "ndim", 1) != 1:
+        return False
+    columns = frame.to_numpy().T.tolist()
+    other = columns[1] if columns[0] == inputs else columns[0]
+    beside = set(zip(map(str, labels), map(str, other), strict=False))
+    return all(isinstance(cell, str) for cell in (*inputs, *other)) and len(beside) > len(dict(beside))
 
 
 def _is_frame(table: Any) -> bool:
@@ -125,17 +129,13 @@ def read_documents(source: str, named: Columns, show: Callable[[Table], None]) -
     """
     has_rows = format_suffix(Path(source)) in (*JSON_SUFFIXES, ".xlsx", ".parquet")
     if named.text is not None or source.startswith("hf:") or has_rows:
-        table = read_table(source, named, split="test")
+        table = _every_row(source, named, "test")
         texts = table.texts()
         show(table)
         return texts
-    text = io.StringIO(newline=None)
-    for line in open_file(source, named).lines():
-        text.write(line)
-        if text.tell() > LONGEST_TEXT:
-            break
-    check_text_size(text.getvalue(), source)
-    return [text.getvalue()]
+    text = open_file(source, named).read(LONGEST_TEXT + 1)
+    check_text_size(text, source)
+    return [text]
 
 
 def _columns(sheet: Sheet, rows: Iterable[dict[str, Any]]) -> list[str]:

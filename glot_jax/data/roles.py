@@ -1,6 +1,5 @@
 """Finds which of a sheet's columns hold the texts, pairs, labels and tags."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,9 +8,9 @@ from typing import Any
 from glot_jax.data import cells
 from glot_jax.data.columns import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, plain
 from glot_jax.data.sheet import Sheet
-from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.errors import GlotError
 
-# Groups of usual names, each of which counts only if no column has a name in an earlier one.
+# Groups of usual names.
 Names = Sequence[Sequence[str]]
 # A column with fewer other values than this among its 0s and 1s is a tag with mistakes in it.
 _STRAY_SHARE = 0.2
@@ -41,13 +40,14 @@ class Roles:
 
     @property
     def holds_tags(self) -> bool:
-        if self._tag_columns or not self.holds_labels:
+        if self.holds_positives or self._tag_columns or not self.holds_labels:
             return bool(self._tag_columns) and not self.holds_positives
-        columns = [self.named.label] if self.named.label in self.columns else self._matching(LABEL_NAMES)
-        values = [value for column in columns[:1] for value in self._filled(column).values()]
-        # Classes such as [0, 5] and [5, 10] are not lists.
-        are_intervals = all(isinstance(value, str) and cells.is_interval(value) for value in values)
-        return all(isinstance(cells.written_list(value), list) for value in values) and not are_intervals
+        values = list(self._filled(self._label_column).values())
+        words = [value.strip() for value in values if isinstance(value, str)]
+        has_lists = any(isinstance(cells.written_list(value), list) for value in values)
+        is_separated = plain(self._label_column) == "tags" and any(map(cells.TAG_SEPARATOR.search, words))
+        may_be_tags = has_lists or is_separated or any(map(cells.is_bracketed, words))
+        return self.named.tag_separator is not None or (may_be_tags and not all(map(cells.is_interval, values)))
 
     @property
     def holds_pairs(self) -> bool:
@@ -78,13 +78,21 @@ class Roles:
         labels = self._matching(LABEL_NAMES)
         if labels and self.named.objective != "tags":
             return []
-        found = []
-        for column in self.columns:
-            flags = list(map(cells.as_flag, self._filled(column).values()))
-            is_weight = plain(column) == plain(self.named.weight or "")
-            if flags.count(None) < _STRAY_SHARE * len(flags) and not is_weight:
-                found.append(column)
-        return found if len(found) > 1 and set(labels) <= set(found) else []
+        others = [
+            column for column in self.columns if not self.named.weight or plain(column) != plain(self.named.weight)
+        ]
+        found = [column for column in others if self._holds_flags(column)]
+        is_tagged = len(found) > 1 and set(labels) <= set(found)
+        return [column for column in others if column in found or self._may_hold_flags(column)] if is_tagged else []
+
+    def _holds_flags(self, column: str) -> bool:
+        flags = list(map(cells.as_flag, self._filled(column).values()))
+        return flags.count(None) < _STRAY_SHARE * len(flags)
+
+    def _may_hold_flags(self, column: str) -> bool:
+        """With marks of its own, such as ja and nein, which are then refused and not passed over."""
+        values = {cells.spelled(row.get(column)) for row in self.rows.values()}
+        return 1 < len(values) < len(self.rows) and len(values - {""}) <= 2 and not self.named.recognises(column)
 
     def _filled(self, column: str) -> dict[int, Any]:
         return {number: row[column] for number, row in self.rows.items() if not cells.is_blank(row.get(column))}
@@ -104,21 +112,11 @@ class Roles:
         return set(names) <= set(map(plain, self.columns))
 
     def _matching(self, usual: Names) -> list[str]:
-        return next(filter(None, ([name for name in self.columns if plain(name) in group] for group in usual)), [])
+        return [name for name in self.columns if any(plain(name) in group for group in usual)]
 
     def _find_column(self, role: str, named: str | None, usual: Names) -> str:
-        column = named if named in self.columns else self._column_like(role, named, usual)
-        self.columns_read[role] = column
-        # MTEB's files spell each label out beside its number.
-        others = [name for group in usual for name in self._matching([group]) if name != column]
-        others = [name for name in others if (plain(column), plain(name)) != ("label", "label_text")]
-        if others and named is None:
-            message = (
-                f"{self.sheet.name}: the {role} is read from the column {column!r}, and not from "
-                f"{' or '.join(map(repr, others)):.200}; --{role}-column chooses"
-            )
-            warnings.warn(message, GlotWarning, stacklevel=1)
-        return column
+        self.columns_read[role] = named if named in self.columns else self._column_like(role, named, usual)
+        return self.columns_read[role]
 
     def _column_like(self, role: str, named: str | None, usual: Names) -> str:
         matches = self._matching(usual if named is None else [[plain(named)]])

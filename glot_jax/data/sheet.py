@@ -1,7 +1,7 @@
 """Rows of any format, in one shape."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 # A row's number in its source, and its values by column.
@@ -27,6 +27,8 @@ class Sheet:
     wants_mark: bool = False
     # Plain lines have none.
     has_columns: bool = True
+    # Of each `ClassLabel` column of `datasets`: the names that its numbers stand for.
+    class_names: dict[str, Sequence[str]] = field(default_factory=dict)
 
     def where(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

@@ -1,22 +1,43 @@
 """Reads the texts, pairs, labels, tags and scores in a sheet's columns."""
 
 import json
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any, Self
 
 from glot_jax.data import cells
 from glot_jax.data.columns import TEXT_NAMES, plain
-from glot_jax.data.label_cells import as_typed_labels, class_finder, warn_of_joined_tags, warn_of_lookalikes
-from glot_jax.data.labels import is_score, label_fault
+from glot_jax.data.label_cells import EXACT_CURE, as_typed_labels, class_finder, joined_label, look
+from glot_jax.data.labels import is_score, label_fault, lookalikes
 from glot_jax.data.roles import Names, Roles
 from glot_jax.data.texts import checked_text
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, GlotWarning, check_choice
+
+_TAGS_CURE = "name the mark between tags with --tag-separator; for classes, say --objective classification"
 
 
 class Table(Roles):
+    def labelled(self) -> Self:
+        """Without the rows whose `ClassLabel` is −1, and those whose annotator did not accept the label."""
+        answers = {number: str(row.get("answer")) for number, row in self.rows.items()}
+        is_judged = set(answers.values()) <= {"accept", "reject", "ignore"} and self.named.label != "answer"
+        if not self.holds_labels or not (is_judged or self.sheet.class_names) or self._tag_columns or not self.rows:
+            return self
+        column = "answer" if is_judged else self._label_column
+        unlabelled = ("reject", "ignore") if is_judged else (-1,) * (column in self.sheet.class_names)
+        rows = {number: row for number, row in self.rows.items() if row.get(column) not in unlabelled}
+        cause = f"their {column} is {' or '.join(map(str, unlabelled))}"
+        if not rows:
+            raise GlotError(f"{self.sheet.name} has no labelled rows: {cause}; choose another split or file")
+        if left := len(self.rows) - len(rows):
+            message = f"{self.sheet.name}: {left:,} of {len(self.rows):,} rows are not labelled, and are left out"
+            warnings.warn(f"{message}: {cause}", GlotWarning, stacklevel=1)
+        return replace(self, rows=rows)
+
     @property
     def labels_are_scores(self) -> bool:
-        values = self._numbers(self._labels_as_given()).values()
+        values = self._as_numbers(self._labels_as_given()).values()
         has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
         return plain(self._label_column) == "score" or has_fractions
 
@@ -49,13 +70,14 @@ class Table(Roles):
         """With `classes`, each label is the one of those that it spells."""
         given = self._labels_as_given()
         if classes is not None:
-            return self._among(list(classes), given.items())
+            known = list(classes)
+            return self._among(known, self._by_name(given.items(), known))
         if self.named.objective is None:
-            warn_of_joined_tags(given.values(), self.sheet.name)
-        numbers = self._numbers(given)
+            self._refuse_joined(given.items())
+        numbers = self._as_numbers(given)
         fractions = [number for number, value in numbers.items() if isinstance(value, float) and value % 1 > 0]
         if not fractions or not all(map(is_score, numbers.values())):
-            return self._classes(given.items())
+            return self._classes(self._by_name(given.items()))
         if self.named.objective is None:
             raise GlotError(
                 f"{self.sheet.where(fractions[0])}: the label {_shown(given[fractions[0]])} is not a class unless "
@@ -76,31 +98,73 @@ class Table(Roles):
             self.columns_read["tags"] = ", ".join(columns)
             flags = [[self._flag(number, column) for column in columns] for number in self.rows]
             return DataFrame(flags, columns=columns if known is None else self._among(known, ((1, x) for x in columns)))
-        column = self._label_column
-        lists = cells.split_tags([self._tag_cell(number, column) for number in self.rows])
-        each = [(number, tag) for number, tags in zip(self.rows, lists, strict=True) for tag in tags]
+        lists = self._tag_lists()
+        each = self._by_name([(number, tag) for number, tags in lists.items() for tag in tags], known)
         found = iter(self._classes(each) if known is None else self._among(known, each))
-        return [[next(found) for _ in tags] for tags in lists]
+        return [[next(found) for _ in tags] for tags in lists.values()]
 
     def weights(self) -> list[Any] | None:
         if self.named.weight is None:
             return None
         column = self._find_column("weight", self.named.weight, ())
-        return list(self._numbers({number: row.get(column) for number, row in self.rows.items()}).values())
+        return self._numbers({number: row.get(column) for number, row in self.rows.items()}, "weight")
 
     def scores(self) -> list[Any]:
-        scores = self._numbers(given := self._labels_as_given())
-        for number, value in scores.items():
-            if not is_score(value):
-                raise GlotError(f"{self.sheet.where(number)}: the score {_shown(value)} is not a finite number")
-        if scores and self.sheet.typed_by_hand and cells.is_total(self.rows[last := max(scores)].values()):
+        scores = self._numbers(self._labels_as_given(), "score")
+        if scores and self.sheet.typed_by_hand and cells.is_total(self.rows[last := max(self.rows)].values()):
             raise GlotError(f"{self.sheet.where(last)} looks like a total, not an example; delete it")
-        if cells.commas_may_be_thousands(given.values()):
-            number, value = next((number, value) for number, value in given.items() if "," in str(value))
-            raise GlotError(
-                f"{self.sheet.where(number)}: the comma in {value} may mark decimals or thousands; write it without"
-            )
-        return list(scores.values())
+        return scores
+
+    def _numbers(self, given: dict[int, Any], role: str) -> list[Any]:
+        """A column has one decimal mark. Where both marks fit it and give different numbers, the user must choose."""
+        check_choice("--decimal", self.named.decimal or ".", (".", ","))
+        for number, value in self._as_numbers(given, self.named.decimal or ".,").items():
+            if not is_score(value):
+                raise GlotError(f"{self.sheet.where(number)}: the {role} {_shown(value)} is not a finite number")
+        # Fixed decimals, such as 3.800 and 4.250, are no thousands unless the file is of a decimal comma's kind.
+        are_fixed = self.sheet.separator != ";" and all(str(value).count(".") == 1 for value in given.values())
+        marks = self.named.decimal or ("." if are_fixed and "," not in "".join(map(str, given.values())) else ".,")
+        readings = [self._as_numbers(given, mark) for mark in marks]
+        fitting = [reading for reading in readings if all(map(is_score, reading.values()))]
+        if fitting and fitting[0] == fitting[-1]:
+            return list(fitting[0].values())
+        number = next(number for number in given if readings[0][number] != readings[1][number])
+        fault = "may mark decimals or thousands" if fitting else "marks decimals, and other rows use the other mark"
+        cure = 'say --decimal . or --decimal , (decimal="," to read_examples)' if fitting else "write them alike"
+        raise GlotError(f"{self.sheet.where(number)}: the mark in {_shown(given[number])} {fault}; {cure}")
+
+    def _tag_lists(self) -> dict[int, list[Any]]:
+        """A cell is a list, or tags with the column's one separator between them. Any other is refused."""
+        given = {number: cells.written_list(self._tag_cell(number, self._label_column)) for number in self.rows}
+        words = {number: cell.strip() for number, cell in given.items() if isinstance(cell, str)}
+        separator, is_said = self.named.tag_separator, bool(self.named.tag_separator)
+        for number, word in words.items():
+            if cells.is_bracketed(word) and (not is_said or '"' in word):
+                cure = f"""write it as ["a", "b"], or {_TAGS_CURE}"""
+                raise GlotError(f"{self.sheet.where(number)}: {word!r:.60} is not a list of quoted tags; {cure}")
+            for mark in () if is_said else cells.TAG_SEPARATOR.findall(word):
+                if mark != (separator := separator or mark):
+                    fault = f"both {separator!r} and {mark!r} may separate this column's tags"
+                    raise GlotError(f"{self.sheet.where(number)}: {fault}; {_TAGS_CURE}")
+        split = {}
+        for number, word in words.items():
+            tags = (word[1:-1] if cells.is_bracketed(word) else word).split(separator or ";")
+            split[number] = [tag.strip() for tag in tags if tag.strip()]
+        if not is_said:
+            self._refuse_joined([(number, tag) for number, tags in split.items() for tag in tags])
+        return {n: cell if isinstance(cell, list) else [cell] * (cell is not None) for n, cell in given.items()} | split
+
+    def _refuse_joined(self, numbered: Collection[tuple[int, Any]]) -> None:
+        if joined := joined_label(label for _, label in numbered):
+            number = next(number for number, label in numbered if label == joined)
+            raise GlotError(f"{self.sheet.where(number)}: {joined!r:.60} may be several tags; {_TAGS_CURE}")
+
+    def _by_name(self, numbered: Iterable[tuple[int, Any]], known: list[Any] | None = None) -> list[tuple[int, Any]]:
+        """A `ClassLabel`'s numbers as their names, unless the names or the `known` classes are those numbers."""
+        names = self.sheet.class_names.get(self._label_column, ()) if self.sheet.class_names else ()
+        are_words = known is None or isinstance(known[0], str)
+        by_number = dict(enumerate(names)) if are_words and list(names) != list(map(str, range(len(names)))) else {}
+        return [(number, by_number.get(label, label) if by_number else label) for number, label in numbered]
 
     def _tag_cell(self, number: int, column: str) -> Any:
         """It may be empty, but a line that ends before it may be a piece of another row."""
@@ -110,9 +174,10 @@ class Table(Roles):
 
     def _flag(self, number: int, column: str) -> bool:
         cell = self._tag_cell(number, column)
-        flag = cells.as_flag(cell)
+        flag = None if cell is None and not self.sheet.typed_by_hand else cells.as_flag(cell)
         if flag is None:
-            raise GlotError(f"{self.sheet.where(number)}: the tag {column!r} is {_shown(cell)}, not 0 or 1")
+            cure = "correct it, or name the columns of the tags with --label-column a,b,c"
+            raise GlotError(f"{self.sheet.where(number)}: the tag {column!r} is {_shown(cell)}, not 0 or 1; {cure}")
         return flag
 
     def _classes(self, numbered: Iterable[tuple[int, Any]]) -> list[Any]:
@@ -123,8 +188,8 @@ class Table(Roles):
         for (number, cell), label in zip(given, labels, strict=True):
             if fault := label_fault(label, labels[0]):
                 raise GlotError(f"{self.sheet.where(number)}: the label {_shown(cell)} {fault}")
-        if not self.named.exact_labels:
-            warn_of_lookalikes(labels, self.sheet.name)
+        if not self.named.exact_labels and (alike := lookalikes(labels, look)):
+            raise GlotError(f"{self.sheet.name} has labels that look alike: {alike}; spell them alike or, {EXACT_CURE}")
         return labels
 
     def _among(self, classes: list[Any], numbered: Iterable[tuple[int, Any]]) -> list[Any]:
@@ -148,8 +213,8 @@ class Table(Roles):
             self._check_calculated(number, label)
         return {number: row[column] for number, row in self.rows.items()}
 
-    def _numbers(self, values: dict[int, Any]) -> dict[int, Any]:
-        return {number: cells.as_number(x) for number, x in values.items()} if self.sheet.typed_by_hand else values
+    def _as_numbers(self, given: dict[int, Any], decimals: str = ".,") -> dict[int, Any]:
+        return {n: cells.as_number(cell, decimals) for n, cell in given.items()} if self.sheet.typed_by_hand else given
 
     def _texts(self, role: str, named: str | None, usual: Names) -> list[str]:
         if not self.rows:

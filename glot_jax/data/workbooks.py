@@ -5,9 +5,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZipFile
 
 import openpyxl
 
@@ -36,15 +35,6 @@ def workbook_sheet(file: File, named: Columns) -> Sheet:
         fault = "several sheets of rows" if best else f"no sheet {named.sheet!r}"
         raise GlotError(f"{file.name} has {fault}; name one of {', '.join(best or titles)} with --sheet")
     return sheets[(best or chosen)[0]]
-
-
-def check_replaceable(path: Path) -> None:
-    if not is_zipfile(path):
-        return
-    with _opened(File(path, str(path))) as workbook:
-        titles = workbook.sheetnames
-    if len(titles) > 1:
-        raise GlotError(f"writing {path} would delete its sheets {', '.join(titles)}; give --out a new file")
 
 
 def _rows(file: File, title: str) -> Iterator[GridRow]:

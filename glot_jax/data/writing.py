@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from glot_jax.data.cells import FORMULA_STARTS, as_number, spelled
-from glot_jax.data.files import BYTE_ORDER_MARK, replacing
+from glot_jax.data.files import BYTE_ORDER_MARK
 from glot_jax.data.sheet import Sheet
 from glot_jax.errors import GlotError
 
@@ -22,32 +22,27 @@ SUFFIXES = (*GRID_SUFFIXES, ".jsonl", ".json", ".parquet")
 _XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
 
 
-def write_file(file: Path, source: Sheet, columns: list[str], runs: Runs) -> None:
-    suffix = file.suffix.lower()
-    with replacing(file) as draft:
-        if suffix == ".xlsx":
-            return _write_workbook(draft, columns, runs)
-        if suffix == ".parquet":
-            return _write_parquet(draft, source, columns, runs)
-        with draft.open("w", encoding="utf-8", newline="") as stream:
-            if suffix == ".json":
-                write_json_list(stream, runs)
-            elif suffix == ".jsonl":
-                write_json_lines(stream, runs)
-            else:
-                separator = "\t" if suffix == ".tsv" else ";" if source.separator == ";" else ","
-                write_delimited(stream, separator, columns, runs, source.wants_mark)
+def write_file(file: Path, suffix: str, source: Sheet, columns: list[str], runs: Runs) -> None:
+    if suffix == ".xlsx":
+        return _write_workbook(file, columns, runs)
+    if suffix == ".parquet":
+        return _write_parquet(file, source, columns, runs)
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        if suffix in (".json", ".jsonl"):
+            return (write_json_list if suffix == ".json" else write_json_lines)(stream, runs)
+        separator = "\t" if suffix == ".tsv" else ";" if source.separator == ";" else ","
+        write_delimited(stream, separator, columns, runs, source.wants_mark)
 
 
 def write_json_lines(stream: TextIO, runs: Runs) -> None:
     for rows in runs:
-        stream.writelines(f"{_json(row)}\n" for row in rows)
+        stream.writelines(f"{as_json(row)}\n" for row in rows)
 
 
 def write_json_list(stream: TextIO, runs: Runs, before: str = "", after: str = "") -> None:
     stream.write(f"{before}[")
     for number, row in enumerate(row for rows in runs for row in rows):
-        stream.write(", " * bool(number) + _json(row))
+        stream.write(", " * bool(number) + as_json(row))
     stream.write(f"]{after}\n")
 
 
@@ -60,7 +55,7 @@ def write_delimited(stream: TextIO, separator: str, columns: list[str], runs: Ru
 
 
 def _inert(value: object) -> str:
-    text = _json(value) if isinstance(value, list | dict) else spelled(value)
+    text = as_json(value) if isinstance(value, list | dict) else spelled(value)
     return f"'{text}" if text.startswith(FORMULA_STARTS) and isinstance(as_number(text), str) else text
 
 
@@ -76,7 +71,7 @@ def _write_workbook(file: Path, columns: list[str], runs: Runs) -> None:
         is_native = isinstance(value, int | float) and abs(value) < 1e15
         if value is None or is_native or (isinstance(value, date | time) and not getattr(value, "tzinfo", None)):
             return value
-        text = _json(value) if isinstance(value, list | dict) else spelled(value)
+        text = as_json(value) if isinstance(value, list | dict) else spelled(value)
         text = ILLEGAL_CHARACTERS_RE.sub(lambda control: f"_x{ord(control[0]):04X}_", text)
         if len(text) > _XLSX_CHARACTERS or number >= _XLSX_ROWS:
             raise GlotError(
@@ -119,5 +114,6 @@ def _write_parquet(file: Path, source: Sheet, columns: list[str], runs: Runs) ->
         raise GlotError(f"Parquet needs one type in each column ({error}); write .csv or .jsonl") from error
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, default=spelled)
+def as_json(value: object, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity, so those become null."""
+    return json.dumps(json.loads(json.dumps(value, default=spelled), parse_constant=lambda _: None), indent=indent)

@@ -12,7 +12,7 @@ from rich.console import Group
 from rich.text import Text
 
 from glot_jax.explaining.picture import draw
-from glot_jax.pictures import as_html, check_picture_file
+from glot_jax.pictures import as_html, save_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,17 +48,16 @@ class Explanation:
     prediction: Any = None
     probability: float | None = None
 
-    def plot(self, file: str | os.PathLike[str] | None = None) -> "Figure":
+    def plot(self, file: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> "Figure":
         """Draws the token graph as arcs above the heaviest tokens' weights, and the layers' contributions.
 
         Args:
             file: Where to save the picture, as PNG, SVG or PDF. By default it is not saved.
+            overwrite: Replace the file even if it is not an unchanged picture that this library wrote.
 
         Returns:
             The matplotlib figure. No window opens.
         """
-        if file is not None:
-            check_picture_file(file)
         figure = draw(
             self.tokens,
             self.weights,
@@ -69,7 +68,7 @@ class Explanation:
             layer_measure=self._layer_measure,
         )
         if file is not None:
-            figure.savefig(file, dpi=150)
+            save_picture(figure, file, overwrite)
         return figure
 
     def __str__(self) -> str:

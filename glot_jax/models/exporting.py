@@ -1,6 +1,5 @@
 """Writes a model, backbone included, as one StableHLO file that runs with JAX and the tokenizer alone."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +13,8 @@ from rich.filesize import decimal
 from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.row_attention import attention_form
 from glot_jax.backbones.weights import weight_bytes
-from glot_jax.data.files import write_whole
-from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.data.outputs import Output
+from glot_jax.errors import GlotError
 from glot_jax.heads.model import Model
 from glot_jax.models.pipeline import Pipeline
 
@@ -25,20 +24,15 @@ _MOST_BYTES = 2_100_000_000
 _SHORTEST = 16
 
 
-def check_export_file(file: Path) -> None:
+def export_model(pipeline: Pipeline, file: Path, overwrite: bool = False) -> None:
     if file.is_dir() or not file.parent.is_dir():
         raise GlotError(f"cannot export to {file}: name a file in a folder that exists")
-
-
-def export_model(pipeline: Pipeline, file: Path) -> None:
-    check_export_file(file)
+    output = Output(file, "export", overwrite)
+    output.check()
     reader, task = pipeline.reader, pipeline.task
     size = weight_bytes(reader.backbone.abstract_network) + weight_bytes(pipeline.head.pooler)
     if size > _MOST_BYTES:
         raise GlotError(f"the weights take {decimal(size)}, and an exported file holds {decimal(_MOST_BYTES)} at most")
-    if reader.reads_whole:
-        message = f"an exported model reads one window, so it takes texts of up to {reader.max_length} tokens only"
-        warnings.warn(message, GlotWarning, stacklevel=1)
     # From the host, so that the file does not ask for this machine's devices.
     model = jax.device_get(pipeline.model)
     model.forward = nnx.data(replace(model.forward, windows=None))
@@ -58,7 +52,8 @@ def export_model(pipeline: Pipeline, file: Path) -> None:
     # The fused kernels belong to one platform and one release of JAX.
     with attention_form("plain"):
         exported = jax.export.export(jax.jit(answers), platforms=_PLATFORMS)(*arguments)
-    write_whole(file, bytes(exported.serialize()))
+    with output.writing() as draft:
+        draft.write_bytes(exported.serialize())
 
 
 def _one_example(model: Model, length: int, *padded: Int[Array, "texts given"]) -> Float[Array, " outputs"]:

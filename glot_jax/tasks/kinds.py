@@ -1,6 +1,7 @@
 """The kinds of task, and which of them some rows imply."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -65,6 +66,8 @@ def read_examples(
     encoding: str | None = None,
     exact_labels: bool = False,
     objective: str | None = None,
+    decimal: str | None = None,
+    tag_separator: str | None = None,
 ) -> tuple[list[Any], list[Any] | None]:
     """Reads the two arguments of `fit`.
 
@@ -79,12 +82,15 @@ def read_examples(
         exact_labels: Keep labels apart that differ only in letter case, or as 1 and 1.0 do.
         objective: "classification", "tags", "regression", "similarity" or "contrastive"; by default what the columns
             imply.
+        decimal: The decimal mark of a spreadsheet's numbers, "." or ",". The other then marks thousands.
+        tag_separator: The mark between the tags in a cell; by default the only likely one that the column has.
 
     Returns:
         The texts or pairs; and their labels, tags or scores, or None for contrastive pairs.
     """
     text, pair, label = (None if name is None else str(name) for name in (text_column, pair_column, label_column))
     named = Columns(text, pair, label, None, header, sheet, encoding, exact_labels, objective)
+    named = replace(named, decimal=decimal, tag_separator=tag_separator)
     table = read_table(source, named, may_be_empty=False)
     inputs, targets = kind_of_table(table).read(table)
     return list(inputs), targets

@@ -30,7 +30,7 @@ def test_a_workbooks_other_sheets_are_not_deleted(glot):
         pd.DataFrame({"text": ["w1 good"]}).to_excel(book, sheet_name="Rows")
         pd.DataFrame({"note": ["keep"]}).to_excel(book, sheet_name="Notes")
     before = Path("book.xlsx").read_bytes()
-    assert "would delete its sheets Rows, Notes" in glot("predict", "run", "book.xlsx", "--out", "book.xlsx").err
+    assert "book.xlsx is the input" in glot("predict", "run", "book.xlsx", "--out", "book.xlsx").err
     assert Path("book.xlsx").read_bytes() == before
 
 

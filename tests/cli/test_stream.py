@@ -50,7 +50,7 @@ def test_other_formats_hold_the_texts_as_they_are(glot):
 def test_a_bad_last_row_leaves_the_old_output(glot, last_line, cause):
     Path("new.csv").write_text(Path("new.csv").read_text() + last_line)
     Path("out.xlsx").write_text("old")
-    status, _, err = glot("predict", "run", "new.csv", "--out", "out.xlsx")
+    status, _, err = glot("predict", "run", "new.csv", "--out", "out.xlsx", "--overwrite")
     assert (status, cause in err, Path("out.xlsx").read_text()) == (1, True, "old")
     assert not list(Path().glob(".draft*"))
 

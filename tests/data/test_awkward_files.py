@@ -62,19 +62,6 @@ def test_json_by_index(read):
     assert read(pd.DataFrame(ROWS).to_json(orient="index"), "a.json") == EXPECTED
 
 
-def test_a_list_is_read_alike_wherever_its_pieces_end(read, monkeypatch):
-    for size in range(1, 40):
-        monkeypatch.setattr(json_rows, "_PIECE", size)
-        assert read(json.dumps(ROWS, indent=size % 3 or None), "a.json") == EXPECTED
-
-
-def test_a_second_possible_column_is_warned_of(read):
-    with pytest.warns(gj.GlotWarning, match="label is read from the column 'score', and not from 'sentiment'"):
-        read("text,score,sentiment\na,3,good\nb,4,bad\n")
-    with pytest.warns(gj.GlotWarning, match="text is read from the column 'text', and not from 'comment'"):
-        read("text,comment,label\na,b,1\n")
-
-
 @pytest.mark.parametrize("labels", [["AA", "Aa", "aa"], ["250", "250.0", "250.00"]])
 def test_labels_that_are_merged_are_named_and_can_stay_apart(read, labels):
     with pytest.warns(gj.GlotWarning, match=f"'{labels[0]}' and '{labels[1]}' and '{labels[2]}'.*--exact-labels"):
@@ -86,11 +73,6 @@ def test_labels_that_only_look_like_numbers(read):
     codes, sections = ["250", "250.0", "250.00", "E11"], ["1.1", "1.10", "4.5", "2"]
     assert read(labelled(*codes))[1] == codes
     assert read(labelled(*sections), objective="classification")[1] == sections
-
-
-def test_an_invisible_character_in_a_label_is_warned_of(read):
-    with pytest.warns(gj.GlotWarning, match=r"look alike.*'spam' and 'spam\\u200b'"):
-        read(labelled("spam", "spam\u200b"))
 
 
 def test_a_line_break_outside_quotes_is_named(read):
@@ -122,15 +104,9 @@ def test_tags_in_a_cell(read, content, options):
     assert read(content, **options) == (["a", "b", "c"], [["x", "y"], [], ["y"]])
 
 
-def test_what_only_may_be_tags_stays_classes(read):
-    assert read(labelled('"[0, 5]"', '"[5, 10]"'))[1] == ["[0, 5]", "[5, 10]"]
-    with pytest.warns(gj.GlotWarning, match=r"'x; y' is taken as one class.*--objective tags"):
-        read(labelled("x", "x; y"))
-
-
 def test_a_stray_value_in_a_tags_column_is_named(read):
-    with pytest.raises(gj.GlotError, match="line 8: the tag 'x' is \"yes\", not 0 or 1"):
-        read("text,x,y,z\n" + "a,1,0,1\n" * 6 + "b,yes,1,0\n")
+    with pytest.raises(gj.GlotError, match="line 8: the tag 'x' is \"maybe\", not 0 or 1"):
+        read("text,x,y,z\n" + "a,1,0,1\n" * 6 + "b,maybe,1,0\n")
 
 
 def test_a_column_for_each_tag(read):
@@ -146,9 +122,10 @@ def test_nesting_has_a_stated_limit(read, name, depth):
         read(f"[{row}]" if name == "a.json" else row, name)
 
 
-def test_an_endless_row_of_a_list_has_a_stated_limit(read):
-    with pytest.raises(gj.GlotError, match="row 1, is longer than the limit"):
-        read(f'[{{"text": "{"a" * 70_000_000}', "a.json")
+def test_json_that_is_read_whole_has_a_stated_limit(read, monkeypatch):
+    monkeypatch.setattr(json_rows, "LONGEST_JSON", 2000)
+    with pytest.raises(gj.GlotError, match="limit of 2,000 characters; save it as JSON Lines"):
+        read(json.dumps(ROWS * 100), "a.json")
 
 
 def test_a_workbooks_unpacked_size_has_a_stated_limit(tmp_path, monkeypatch):

@@ -88,7 +88,7 @@ def test_any_other_frame_of_two_columns_is_pairs_unless_it_holds_the_labels(brie
 def test_a_frame_never_loses_a_text_with_no_word(brief):
     with pytest.raises(gj.GlotError, match=r"texts\[0\]\[0\]"):
         brief().fit(pd.DataFrame({"title": [None, *TEXTS[1:]], "text": TEXTS}), LABELS)
-    with pytest.warns(gj.GlotWarning, match="only the text is read"):
+    with pytest.raises(gj.GlotError, match="may be pairs"):
         brief().fit(pd.DataFrame({"tweet": TEXTS, "target": TEXTS[::-1]}), LABELS)
 
 
@@ -101,8 +101,8 @@ def test_an_encoder_forgets_a_score_of_weight_zero_and_validates_on_a_frame(back
     assert encoder.fit(frame, validation=frame[:10]).report_["held_out_rows"] == 10
 
 
-def test_labels_that_differ_invisibly_are_warned_of(brief):
-    with pytest.warns(gj.GlotWarning, match="look alike"):
+def test_labels_that_differ_invisibly_are_refused(brief):
+    with pytest.raises(gj.GlotError, match="differ only invisibly"):
         brief().fit(TEXTS, ["bad", "bad\u200b"] * 32)
 
 

@@ -1,18 +1,38 @@
 PYTHON ?= python3
+# The newest Python for which every dependency has a wheel.
+NEWEST_PYTHON ?= 3.15
 # Python compiles the few modules that are used when it first imports them; compiling all of them takes minutes.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL = -m pip install --quiet --no-compile --disable-pip-version-check --editable
+INSTALL = -m pip install --quiet --no-compile --disable-pip-version-check
+# As constraints, the lock's pins install nothing that is not needed, such as CUDA for a CPU build of PyTorch.
+LOCKED = PIP_CONSTRAINT=requirements.lock PIP_BUILD_CONSTRAINT=requirements.lock
+PYTEST = -m pytest -n 2 --dist worksteal
+# beartype, which checks the shapes, is an extra too.
+WITHOUT_EXTRAS = -p tests.without_extras --jaxtyping-packages=
+DEPRECATIONS_AS_ERRORS = PYTHONWARNINGS=error::DeprecationWarning,error::PendingDeprecationWarning,error::FutureWarning
 
-.PHONY: demo test test-large check docs
+.PHONY: demo test test-large test-newest test-floors check docs lock
 
 demo: .venv/installed
 	.venv/bin/glot demo
 
 test: .venv-dev/installed
-	.venv-dev/bin/pytest -n 2 --dist worksteal
+	.venv-dev/bin/python $(PYTEST)
 
 test-large: .venv-dev/installed
 	.venv-dev/bin/pytest -m large
+
+# setuptools would put the deleted modules that linger in build/lib into the wheel.
+test-newest:
+	rm -rf .venv-newest build/lib
+	micromamba create --quiet --yes --prefix ./.venv-newest --override-channels --channel conda-forge python=$(NEWEST_PYTHON) pip
+	.venv-newest/bin/python $(INSTALL) . pytest pytest-xdist
+	$(DEPRECATIONS_AS_ERRORS) .venv-newest/bin/python $(PYTEST) $(WITHOUT_EXTRAS)
+
+test-floors:
+	python3.11 -m venv --clear .venv-floors
+	.venv-floors/bin/python $(INSTALL) --editable . $$(sed '/^#/d; s/>=/==/' requirements.txt) pytest pytest-xdist
+	.venv-floors/bin/python $(PYTEST) $(WITHOUT_EXTRAS)
 
 check: .venv-dev/installed
 	.venv-dev/bin/ruff check .
@@ -26,12 +46,18 @@ docs: .venv-dev/installed
 	cp -R README.md BUILD.md LICENSE docs build/manual
 	.venv-dev/bin/mkdocs build
 
-.venv/installed: pyproject.toml requirements.txt
+lock:
+	$(PYTHON) -m venv .venv-lock
+	.venv-lock/bin/python $(INSTALL) uv
+	.venv-lock/bin/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+		--quiet --no-annotate --custom-compile-command 'make lock' --output-file requirements.lock
+
+.venv/installed: pyproject.toml requirements.txt requirements.lock
 	$(PYTHON) -m venv .venv
-	.venv/bin/python $(INSTALL) .
+	$(LOCKED) .venv/bin/python $(INSTALL) --editable .
 	touch $@
 
-.venv-dev/installed: pyproject.toml requirements.txt
+.venv-dev/installed: pyproject.toml requirements.txt requirements.lock
 	$(PYTHON) -m venv .venv-dev
-	.venv-dev/bin/python $(INSTALL) '.[dev]'
+	$(LOCKED) .venv-dev/bin/python $(INSTALL) --editable '.[dev]'
 	touch $@

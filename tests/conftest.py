@@ -12,7 +12,9 @@ from glot_jax.training import stopping
 from tests import tiny
 
 # Tiny models spend their time compiling. XLA reads this at first use, and the tests' child processes inherit it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false")
+# A newer XLA ends the process on the flag of the emitters.
+_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The parity tests' tolerances are for float32, which accelerators do not use for products unless asked.
 jax.config.update("jax_default_matmul_precision", "highest")

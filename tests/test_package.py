@@ -3,9 +3,15 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 import glot_jax as gj
+
+ROOT = Path(__file__).parents[1]
 
 # As if these were not installed: each serves one kind of input, edge lists or pictures; torch, only the tests.
 WITH_FEW_LIBRARIES = """
@@ -28,6 +34,21 @@ assert gj.load("saved").predict(texts).tolist() == model.predict(texts).tolist()
 assert gj.LanguageModel and gj.compare  # Naming them imports them.
 assert not absent & sys.modules.keys()
 """
+
+
+def requirements(file):
+    return [Requirement(line) for line in (ROOT / file).read_text().splitlines() if not line.startswith("#")]
+
+
+def test_the_lock_file_pins_every_dependency_within_its_bounds():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    lines = [line for extra in ("dev", "lm-eval", "mteb") for line in extras[extra] if not line.startswith("glot-jax")]
+    locked = requirements("requirements.lock")
+    for wanted in [*requirements("requirements.txt"), *map(Requirement, lines)]:
+        versions = [
+            one.version for pin in locked if pin.name == canonicalize_name(wanted.name) for one in pin.specifier
+        ]
+        assert versions and all(version in wanted.specifier for version in versions), f"{wanted}: run `make lock`"
 
 
 def test_every_public_name_exists():

@@ -1,24 +1,26 @@
-"""A pytest plug-in for an install without PyTorch: a test that imports a package of the extras is skipped."""
+"""A pytest plug-in for an install without the extras: a test is skipped if it imports an absent package."""
 
-import tomllib
 from contextlib import contextmanager
-from pathlib import Path
+from traceback import walk_tb
 
 import pytest
-from packaging.requirements import Requirement
 
-PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-EXTRAS = {Requirement(line).name.replace("-", "_") for lines in PROJECT["optional-dependencies"].values() for line in lines}
+
+def is_needed_by_the_library(error):
+    """Then requirements.txt lacks it, and the test must fail. The integrations have extras of their own."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    importer = frame.f_globals["__name__"]
+    return importer.startswith("glot_jax") and not importer.startswith("glot_jax.integrations")
 
 
 @contextmanager
 def skipping():
     try:
         yield
-    except (ModuleNotFoundError, pytest.Collector.CollectError) as error:
-        missing = error if isinstance(error, ModuleNotFoundError) else error.__cause__
-        if isinstance(missing, ModuleNotFoundError) and missing.name in EXTRAS:
-            pytest.skip(f"needs {missing.name}", allow_module_level=True)
+    except (ImportError, pytest.Collector.CollectError) as error:
+        cause = error if isinstance(error, ModuleNotFoundError) else error.__cause__
+        if isinstance(cause, ModuleNotFoundError) and not is_needed_by_the_library(cause):
+            pytest.skip(f"needs {cause.name}", allow_module_level=True)
         raise
 
 

@@ -8,8 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from glot_jax.backbones.decoder_families import DECODER_FAMILIES
+from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
+from glot_jax.backbones.family import Family
 from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
-from glot_jax.backbones.peft_adapter import check_adapter, with_adapter
+from glot_jax.backbones.peft_adapter import check_adapter, saved_vocabulary, tied_head, with_adapter
 from glot_jax.backbones.weights import Tensor, list_tensors
 from glot_jax.errors import GlotError, GlotWarning
 
@@ -32,7 +35,7 @@ _OPTIONAL = (ADAPTER_CONFIG, MODULES, "chat_template.jinja")
 class Checkpoint:
     """`base` holds the config and the weights. It is the folder that was `named`, unless that is an adapter alone.
 
-    Version 0.1.0 overlooked an adapter and `is_causal`. With `as_first_release` so does this, for the heads it trained.
+    A head of format 1 was trained without any adapter or `is_causal`, which `as_first_release` overlooks likewise.
     """
 
     named: ModelFolder
@@ -41,10 +44,22 @@ class Checkpoint:
     as_first_release: bool = False
 
     @classmethod
-    def find(
-        cls, name: str | os.PathLike[str], revision: str | None = None, base: ModelFolder | None = None
+    def find(cls, name: str | os.PathLike[str], revision: str | None = None) -> "Checkpoint":
+        """Fetches no weights yet, so that an unsupported model is refused before a long download."""
+        checkpoint = cls.find_as_stock(name, revision)
+        for folder, file in ((checkpoint.base, CONFIG), (checkpoint.tokenizer_folder, _TOKENIZER_CONFIG)):
+            if folder.settings_in(file).get("auto_map"):
+                raise GlotError(
+                    f"its {file} names code of its own in auto_map, which is never run; if transformers' stock code "
+                    "gives the same results, remove auto_map from a copy of the folder"
+                )
+        return checkpoint
+
+    @classmethod
+    def find_as_stock(
+        cls, name: str | os.PathLike[str], revision: str | None, base: ModelFolder | None = None
     ) -> "Checkpoint":
-        """Fetches no weights yet, so that an unsupported model is refused before a long download.
+        """Overlooks `auto_map`, for a saved head that was trained on the stock family's states.
 
         `base` takes the place of the one that a lone adapter names.
         """
@@ -83,14 +98,14 @@ class Checkpoint:
 
     def open_config_and_tokenizer(self) -> tuple[Any, Any]:
         # Without a vocabulary, transformers quietly builds a tokenizer that knows no word.
-        if not any(map(self._tokenizer_folder.has, _VOCABULARIES)):
+        if not any(map(self.tokenizer_folder.has, _VOCABULARIES)):
             raise GlotError(f"no tokenizer: it needs one of {', '.join(_VOCABULARIES)}")
         logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
         from transformers import AutoConfig, AutoTokenizer  # Late: this takes seconds.
 
         try:
             config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-            path = self._tokenizer_folder.path
+            path = self.tokenizer_folder.path
             tokenizer = AutoTokenizer.from_pretrained(
                 path, config=config, trust_remote_code=False, truncation_side="right"
             )
@@ -98,7 +113,10 @@ class Checkpoint:
             raise GlotError(f"its config or tokenizer is unusable: {error}") from error
         if self.as_first_release:
             config.is_causal = None
-        self._warn_of_what_is_not_followed()
+        if self.adapter is not None:
+            config.vocab_size = saved_vocabulary(self._adapter_tensors, self._family) or config.vocab_size
+        if self.tokenizer_folder.settings_in(_TOKENIZER_CONFIG).get("truncation_side") == "left":
+            _warn(f"{self.named.name} has truncation_side left, but a text that is cut loses its end here")
         return config, tokenizer
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
@@ -106,7 +124,8 @@ class Checkpoint:
         base = list_tensors(self.weight_files)
         if self.adapter is None:
             return base
-        return with_adapter(base, list_tensors(self._adapter_files[1:]), self.adapter.read_json(ADAPTER_CONFIG), prefix)
+        merged = with_adapter(base, self._adapter_tensors, self.adapter.read_json(ADAPTER_CONFIG), prefix)
+        return tied_head(merged, self._family) | merged if self.settings.get("tie_word_embeddings", True) else merged
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -133,14 +152,22 @@ class Checkpoint:
         return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(Path.stat, self._hashed_files())]
 
     def _hash(self) -> str:
-        # Sets its states apart from those that version 0.1.0 stored for the same files.
+        # Tells the pin of a head that was trained on such states from that of a head of format 1.
         is_read_anew = self.settings.get("is_causal") is False and not self.as_first_release
         return files_digest(self._hashed_files(), *["both ways"] * is_read_anew)
 
     def _hashed_files(self) -> list[Path]:
-        tokenizer = (self._tokenizer_folder.path / name for name in _TOKENIZER)
+        tokenizer = (self.tokenizer_folder.path / name for name in _TOKENIZER)
         files = [self.folder / CONFIG, *self.weight_files, *tokenizer, *self._adapter_files]
         return [file for file in files if file.exists()]
+
+    @property
+    def _family(self) -> Family:
+        return (ENCODER_FAMILIES | DECODER_FAMILIES)[self.settings["model_type"]]
+
+    @property
+    def _adapter_tensors(self) -> dict[str, Tensor]:
+        return list_tensors(self._adapter_files[1:])
 
     @cached_property
     def _adapter_files(self) -> list[Path]:
@@ -149,18 +176,8 @@ class Checkpoint:
         return [self.adapter.path / ADAPTER_CONFIG, *self.adapter.fetch_weights([_ADAPTER_WEIGHTS])]
 
     @cached_property
-    def _tokenizer_folder(self) -> ModelFolder:
+    def tokenizer_folder(self) -> ModelFolder:
         return self.adapter if self.adapter and any(map(self.adapter.has, _VOCABULARIES)) else self.base
-
-    def _warn_of_what_is_not_followed(self) -> None:
-        tokenizer = self._tokenizer_folder.settings_in(_TOKENIZER_CONFIG)
-        if self.settings.get("auto_map") or tokenizer.get("auto_map"):
-            _warn(
-                f"{self.named.name} names code of its own in auto_map, which is never run; it is read as a plain "
-                f"{self.settings['model_type']} model, so its results may differ from its maker's"
-            )
-        if tokenizer.get("truncation_side") == "left":
-            _warn(f"{self.named.name} has truncation_side left, but a text that is too long loses its end here")
 
 
 def _transformer_in(folder: ModelFolder) -> ModelFolder:

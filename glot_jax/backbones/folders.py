@@ -114,9 +114,11 @@ def files_digest(files: Sequence[Path], *notes: str) -> str:
 
 def _sha256(file: Path) -> str:
     # The hub's cache names a large file by its SHA-256, which saves reading gigabytes.
-    blob = file.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
-        return blob.name
+    blob = file
+    while blob.is_symlink():  # Link by link, since that name may lead on to a Xet file, which is named by another hash.
+        blob = blob.parent / blob.readlink()
+        if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+            return blob.name
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -38,8 +38,8 @@ def _find(name: str | os.PathLike[str], revision: str | None, base: Pin | None) 
     """An adapter may name its base by a relative path, or by a branch that has moved on."""
     if base is not None:
         with suppress(GlotError):
-            return Checkpoint.find(name, revision, ModelFolder.find(base["name"], base["revision"]))
-    return Checkpoint.find(name, revision)
+            return Checkpoint.find_as_stock(name, revision, ModelFolder.find(base["name"], base["revision"]))
+    return Checkpoint.find_as_stock(name, revision)
 
 
 def _place(folder: ModelFolder) -> Pin:

@@ -66,6 +66,15 @@ class Recipe:
     similarity: str = "cosine"
     truncate_dim: int | None = None
 
+    @property
+    def query_prompt(self) -> str:
+        return self.prompts["query"]
+
+    @property
+    def document_prompt(self) -> str:
+        """Even if empty: sentence-transformers always has this name, and so never gets to "passage" or "corpus"."""
+        return self.prompts["document"]
+
     def digest(self) -> str:
         """Of what a saved model follows without holding it."""
         steps = [(step.kind, sorted(step.settings.items())) for step in self.steps]

@@ -35,8 +35,16 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     transposed: bool = False
-    # From a LoRA adapter: (scale, B, A), whose product is added on reading.
-    low_rank: "tuple[float, Tensor, Tensor] | None" = None
+    low_rank: "LowRank | None" = None
+
+
+class LowRank(NamedTuple):
+    """A LoRA adapter's term scale · B A, which is added on reading. It is [outputs, inputs], as an embedding is not."""
+
+    scale: float
+    b: Tensor
+    a: Tensor
+    of_embedding: bool
 
 
 def locate_weights(network: nnx.Module, family: Family, tensors: Mapping[str, Tensor]) -> dict[ParameterPath, Tensor]:
@@ -93,9 +101,9 @@ def read_tensor(tensor: Tensor, dtype: DTypeLike = np.float32, part: Any = (slic
     with safe_open(tensor.file, framework="numpy") as file:
         values = file.get_slice(tensor.name)[part]
     if tensor.low_rank is not None:
-        scale, b, a = tensor.low_rank
+        scale, b, a, of_embedding = tensor.low_rank
         term = scale * read_tensor(b) @ read_tensor(a)
-        values = np.asarray(values, np.float32) + (term.T if tensor.transposed else term)[part]
+        values = np.asarray(values, np.float32) + (term.T if tensor.transposed or of_embedding else term)[part]
     return np.asarray(values, dtype)
 
 

@@ -1,7 +1,7 @@
 """`Arach` and `SinkOffset`, and the attention strategies that they hand to a decoder."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,23 +11,51 @@ from jaxtyping import Array, ArrayLike, Float
 from glot_jax.arach.plugins import Plugin, plugin_class
 from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys
 from glot_jax.backbones.decoder import Decoder
+from glot_jax.backbones.decoder_block import DecoderConfig
 from glot_jax.backbones.network import TokenRows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 
 # Past this an offset shuts out the hub, or all else, in any model; far past it, float32 overflows.
 _LARGEST_OFFSET = 1e4
+_PAPERS_OFFSET = -0.5
 _STREAMS = ("tokens", "hubs")
 
 
 @dataclass(frozen=True)
-class Arach(Plugin):
+class _OffsetPlugin(Plugin):
+    offset: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.offset is not None:
+            check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+
+    def for_decoder(self, config: DecoderConfig) -> Self:
+        kept = super().for_decoder(config)
+        object.__setattr__(kept, "offset", self._offset_for(config))
+        return kept
+
+    def _offset_for(self, config: DecoderConfig) -> float:
+        if self.offset is not None:
+            return self.offset
+        # Of the families, GPT-2 alone has no rotary positions.
+        if config.rotations[0].frequencies:
+            raise GlotError(
+                f"{type(self).__name__} needs an offset on this model, since its default is known to help GPT-2 only; "
+                "see whether any helps with LanguageModel.sweep, or with `glot perplexity --sweep`"
+            )
+        return _PAPERS_OFFSET
+
+
+@dataclass(frozen=True)
+class Arach(_OffsetPlugin):
     """Runs a stream of hubs beside the tokens, and adds `offset` to every attention logit that points at a hub.
 
     Hub i and token i each attend to hub i and to tokens 1 to i. Hubs take position 0, and tokens count from 1. Nothing
     is trained. The method is that of arXiv 2603.11067.
 
     Args:
-        offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts.
+        offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts. On
+            GPT-2 it is by default the paper's −0.5, and any other family needs one.
         hub: What every hub starts from: "mean", the mean embedding; or "gaussian", one draw with the embeddings' mean
             and covariance.
         seed: Decides the Gaussian draw.
@@ -39,7 +67,6 @@ class Arach(Plugin):
         ```
     """
 
-    offset: float = -0.5
     hub: str = "mean"
     seed: int = 0
     pooled: str = "tokens"
@@ -47,7 +74,7 @@ class Arach(Plugin):
     name: ClassVar[str] = "arach"
 
     def __post_init__(self) -> None:
-        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+        super().__post_init__()
         check_choice("hub", self.hub, ("mean", "gaussian"))
         check_integer("seed", self.seed, 0)
         check_choice("pooled", self.pooled, _STREAMS)
@@ -59,25 +86,22 @@ class Arach(Plugin):
         if self.hub == "gaussian":
             mix = np.random.default_rng(self.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
         hub = _mix_rows(table, mix - mix.mean() + 1 / len(table))
-        return _HubStream(hub, jnp.float32(self.offset))
+        return _HubStream(hub, jnp.float32(self._offset_for(decoder.config)))
 
     @property
     def pooled_stream(self) -> int:
         return _STREAMS.index(self.pooled)
 
-    @property
-    def harms_rotary_models(self) -> bool:
-        return self.offset == Arach.offset
-
 
 @dataclass(frozen=True)
-class SinkOffset(Plugin):
+class SinkOffset(_OffsetPlugin):
     """ARACH's control: the mean embedding as one extra token at position 0, with `offset` added to its logits.
 
     It has no second stream, so a comparison with `Arach` shows what the hubs add to a mere place for attention to go.
 
     Args:
-        offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away.
+        offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away. On
+            GPT-2 it is by default −0.5, and any other family needs one.
 
     Examples:
         ```python
@@ -85,12 +109,7 @@ class SinkOffset(Plugin):
         ```
     """
 
-    offset: float = -0.5
-
     name: ClassVar[str] = "sink"
-
-    def __post_init__(self) -> None:
-        check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
 
     def strategy(self, decoder: Decoder) -> AttentionStrategy:
         """The sink sees only itself, so its keys and values are the same for every text, and are computed here."""
@@ -100,11 +119,7 @@ class SinkOffset(Plugin):
         _, *blocks = decoder.layers(one_token, _LoneVector(mean_embedding))
         keys = jnp.array([block.keys for block in blocks])
         values = jnp.array([block.values for block in blocks])
-        return _Sink(keys, values, jnp.float32(self.offset))
-
-    @property
-    def harms_rotary_models(self) -> bool:
-        return self.offset == SinkOffset.offset
+        return _Sink(keys, values, jnp.float32(self._offset_for(decoder.config)))
 
 
 def named_plugin(name: str | None, offset: float | None, pooled: str | None = None) -> Plugin | None:

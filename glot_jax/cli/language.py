@@ -1,8 +1,9 @@
 """The commands that run a decoder: `glot generate`, `perplexity` and `score`."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 Decoder = Annotated[str, Option(help="The decoder's hub name or folder.")]
 PluginName = Annotated[str | None, Option(help="arach or sink; by default the plain model.")]
-Offset = Annotated[float | None, Option(help="The plug-in's offset; by default -0.5.")]
+Offset = Annotated[float | None, Option(help="The plug-in's offset; for GPT-2 by default -0.5.")]
 Window = Annotated[int | None, Option(help="Tokens read at once; by default what the model takes, up to 2,048.")]
 Stride = Annotated[int | None, Option(help="Tokens between windows' starts; by default half a window.")]
 MaxTokens = Annotated[int | None, Option(help="Read only this many tokens of each text.")]
@@ -35,6 +36,9 @@ def generate(
     repetition_penalty: Annotated[float | None, Option(help="Above 1, make repeated tokens less likely.")] = None,
     chat: Annotated[bool, Option("--chat", help="Send the prompt as a user's message, by the chat template.")] = False,
     system: Annotated[str | None, Option(help="A system message to come first; it implies --chat.")] = None,
+    chat_template_args: Annotated[
+        str | None, Option(metavar="JSON", help='As in {"enable_thinking": false}; it implies --chat.')
+    ] = None,
     stop: Annotated[list[str] | None, Option(help="End before this string. May be repeated.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same sample.")] = 0,
     revision: Revision = None,
@@ -42,10 +46,14 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Print a prompt's continuation."""
-    language_model = _open(model, revision, dtype, plugin, offset)
+    try:
+        template_args = None if chat_template_args is None else json.loads(chat_template_args)
+    except ValueError as error:
+        raise GlotError(f"--chat-template-args is not JSON: {error}") from error
+    language_model = _open(model, revision, dtype, plugin, offset, template_args)
     messages = [] if system is None else [{"role": "system", "content": system}]
     text = language_model.generate(
-        [*messages, {"role": "user", "content": prompt}] if chat or messages else prompt,
+        [*messages, {"role": "user", "content": prompt}] if chat or messages or chat_template_args else prompt,
         max_new_tokens,
         temperature=temperature,
         top_k=top_k,
@@ -68,7 +76,7 @@ def perplexity(
     task: Annotated[str | None, Option(help="books, wikitext or lambada, in place of a file.")] = None,
     data_dir: DataDir = None,
     plugin: PluginName = None,
-    offset: Annotated[list[float] | None, Option(help="By default -0.5. With --sweep it may be repeated.")] = None,
+    offset: Annotated[list[float] | None, Option(help="For GPT-2 by default -0.5. --sweep takes several.")] = None,
     sweep: Annotated[bool, Option("--sweep", help="Compare offsets with the plain model, and name the best.")] = False,
     window: Window = None,
     stride: Stride = None,
@@ -82,7 +90,7 @@ def perplexity(
     """Measure a decoder's perplexity on texts of any length, or choose a plug-in's offset on them."""
     texts = _documents(file, task, data_dir, Columns(text_column, encoding=encoding))
     if sweep:
-        language_model = _open(model, revision, dtype, plugin, 0.0 if plugin else None)  # The sweep sets the offset.
+        language_model = _open(model, revision, dtype, plugin, offset=None)
         offsets = [offset] if offset else []
         found = language_model.sweep(texts, *offsets, window=window, stride=stride, max_tokens=max_tokens)
         if as_json:
@@ -136,11 +144,14 @@ def _documents(file: str | None, task: str | None, data_dir: Path | None, column
     return running_texts(benchmark.name, checked_rows(benchmark.name, benchmark.sheet("test", data_dir)))
 
 
-def _open(model: str, revision: str | None, dtype: str, plugin: str | None, offset: float | None) -> "LanguageModel":
+def _open(
+    model: str, revision: str | None, dtype: str, plugin: str | None, offset: float | None, template_args: Any = None
+) -> "LanguageModel":
     find_backbone(model, revision)
     prepare_process()
     from glot_jax import Backbone, LanguageModel
     from glot_jax.arach.built_in import named_plugin
 
     chosen = named_plugin(plugin, offset)
-    return LanguageModel(Backbone.from_pretrained(model, revision=revision, dtype=dtype), chosen)
+    backbone = Backbone.from_pretrained(model, revision=revision, dtype=dtype)
+    return LanguageModel(backbone, chosen, chat_template_args=template_args)

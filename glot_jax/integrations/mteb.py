@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 from jaxtyping import Float
+from mteb import TaskMetadata
 from mteb.models.abs_encoder import AbsEncoder
 from mteb.models.model_meta import ModelMeta, ScoringFunction
 from mteb.types import PromptType
@@ -32,7 +33,9 @@ _SCORING = {
 class MtebEncoder(AbsEncoder):
     """A sentence encoder to pass to `mteb.evaluate`.
 
-    MTEB caches results by name and revision, so the revision is a hash of all that decides a vector.
+    A task gets the checkpoint's prompt that MTEB would give it under sentence-transformers, unless the encoder was
+    fitted or has a prompt of its own. MTEB caches results by name and revision, so the revision is a hash of all
+    that decides a vector.
 
     Args:
         encoder: The encoder to score. The head that it has now is kept, whatever is fitted later.
@@ -43,10 +46,12 @@ class MtebEncoder(AbsEncoder):
             raise GlotError(f"MTEB needs a SentenceEncoder; got {encoder!r:.60}")
         pipeline = encoder.pipeline_
         self._encoder = copy(encoder)
+        if _takes_named_prompts(encoder):
+            self.model_prompts, _ = self.validate_task_to_prompt_name(encoder.prompts, raise_for_invalid_keys=False)
         self.mteb_model_meta = ModelMeta.create_empty(
             {
                 "name": f"glot_jax/{Path(pipeline.reader.backbone.name).name}-{pipeline.design.pooler.name}",
-                "revision": _revision(encoder),
+                "revision": _revision(encoder, self.model_prompts),
                 "embed_dim": encoder.encode([]).shape[1],
                 "max_tokens": pipeline.reader.max_length,
                 "similarity_fn_name": _SCORING[encoder.similarity_fn_name],
@@ -54,11 +59,16 @@ class MtebEncoder(AbsEncoder):
         )
 
     def encode(
-        self, inputs: Iterable[Mapping[str, Any]], *, prompt_type: PromptType | None = None, **task: Any
+        self,
+        inputs: Iterable[Mapping[str, Any]],
+        *,
+        task_metadata: TaskMetadata,
+        prompt_type: PromptType | None = None,
+        **task: Any,
     ) -> Float[np.ndarray, "texts width"]:
-        """Queries and documents get the checkpoint's prompts. MTEB's batches are joined, so that they can be packed."""
-        by_type = {PromptType.query: self._encoder.encode_query, PromptType.document: self._encoder.encode_document}
-        return by_type.get(prompt_type, self._encoder.encode)([text for batch in inputs for text in batch["text"]])
+        """MTEB's batches are joined, so that they can be packed."""
+        texts = [text for batch in inputs for text in batch["text"]]
+        return self._encoder.encode(texts, prompt_name=self.get_prompt_name(task_metadata, prompt_type))
 
     def similarity(self, a: Any, b: Any) -> Any:
         """As the encoder's own."""
@@ -70,8 +80,15 @@ class MtebEncoder(AbsEncoder):
         return torch.from_numpy(np.array([self._encoder.similarity(*pair) for pair in pairs]))
 
 
-def _revision(encoder: SentenceEncoder) -> str:
+def _takes_named_prompts(encoder: SentenceEncoder) -> bool:
+    """Not where one prompt serves all texts: the user's own, or the one that it was trained under."""
+    if not encoder.prompts or getattr(encoder, "history_", None):
+        return False
+    return encoder.pipeline_.design.prompt == encoder.pipeline_.reader.backbone.recipe.default_prompt
+
+
+def _revision(encoder: SentenceEncoder, prompts: dict[str, str] | None) -> str:
     pipeline = encoder.pipeline_
-    settings = describe_pipeline(pipeline)
+    settings = [describe_pipeline(pipeline), prompts, repr(pipeline.design.plugin)]
     description = json.dumps(settings, sort_keys=True, default=str).encode()
     return hashlib.sha256(description + safetensors.numpy.save(named_arrays(pipeline.head))).hexdigest()[:40]

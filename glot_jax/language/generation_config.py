@@ -1,7 +1,8 @@
-"""Warns of what a checkpoint's generation_config.json asks for, and a call does not do."""
+"""Finds what a checkpoint's generation_config.json asks for, and a call does not do."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from glot_jax.errors import GlotWarning
 from glot_jax.features.backbone import Backbone
@@ -18,27 +19,28 @@ _NEUTRAL_AT_ONE = {
     *("temperature", "top_p", "typical_p", "repetition_penalty", "encoder_repetition_penalty", "guidance_scale"),
     *("num_beams", "num_beam_groups", "num_return_sequences"),
 }
-_OF_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff"}
+_OF_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
 
 
 def warn_of_unfollowed_settings(backbone: Backbone, given: Collection[str], *, samples: bool) -> None:
     """`given` names the settings that the caller chose, which take the place of the file's."""
     settings = backbone.checkpoint.generation_settings()
     has_chosen_a_way = bool(_OF_SAMPLING.intersection(given))
-    settled = _HARMLESS | set(given) | ({"do_sample"} if has_chosen_a_way else set())
-    if not samples and (has_chosen_a_way or not settings.get("do_sample")):
-        settled |= _OF_SAMPLING
-    unfollowed = [
-        f"{name}={value!r:.60}"
-        for name, value in settings.items()
-        if name not in settled and not _is_neutral(name, value)
-    ]
-    if unfollowed:
+    settled = {*given, "do_sample"} if has_chosen_a_way else given
+    would_sample = samples or (not has_chosen_a_way and bool(settings.get("do_sample")))
+    if unfollowed := unfollowed_settings(settings, settled, samples=would_sample):
         message = (
-            f"the generation config of {backbone.name} has {', '.join(unfollowed)}, which this text does not "
+            f"the generation config of {backbone.name} has {unfollowed}, which this text does not "
             "follow; temperature, top_k, top_p and repetition_penalty can be given as arguments"
         )
         warnings.warn(message, GlotWarning, stacklevel=3)
+
+
+def unfollowed_settings(settings: Mapping[str, Any], followed: Collection[str], *, samples: bool) -> str:
+    """Lists the others that would change a text."""
+    settled = {*_HARMLESS, *followed, *(() if samples else _OF_SAMPLING)}
+    unfollowed = (name for name, value in settings.items() if name not in settled and not _is_neutral(name, value))
+    return ", ".join(f"{name}={settings[name]!r:.60}" for name in unfollowed)
 
 
 def _is_neutral(name: str, value: object) -> bool:

@@ -1,22 +1,21 @@
 """A frozen decoder that scores and generates text, with or without a plug-in."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, overload
 
 from glot_jax.arach.analysis import attention_mass
 from glot_jax.arach.built_in import Arach
 from glot_jax.arach.mass import AttentionMass
-from glot_jax.arach.plugins import Plugin, warn_of_rotary_model
+from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.arach.sweep import FEWEST_TOKENS, Logprobs, Sweep, compare_offsets, perplexity
 from glot_jax.benchmarks.catalogue import DataDir, find_benchmark
 from glot_jax.data.texts import as_list
 from glot_jax.decoding.sampling import Sampler
-from glot_jax.errors import GlotError, check_integer
+from glot_jax.errors import GlotError, check_integer, check_number
 from glot_jax.features.backbone import Backbone, BackboneLike
 from glot_jax.features.calls import packed_calls
 from glot_jax.language import tasks
-from glot_jax.language.chat import Messages, Prompts, is_one_prompt, read_prompts
+from glot_jax.language.chat import Messages, Prompts, TemplateArgs, checked_template_args, is_one_prompt, read_prompts
 from glot_jax.language.generation_config import warn_of_unfollowed_settings
 from glot_jax.language.prompts import prompt_ids
 from glot_jax.language.runner import DecoderRunner, Likelihood, Texts, count_scored, text_list
@@ -28,6 +27,7 @@ class LanguageModel:
     Args:
         backbone: A `Backbone`, or the hub name or folder of one. Models made from one `Backbone` share its weights.
         plugin: `Arach(...)`, `SinkOffset(...)`, an `arach.Plugin` of your own, or None for the plain model.
+        chat_template_args: Variables for the chat template, such as {"enable_thinking": False}.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Examples:
@@ -38,9 +38,16 @@ class LanguageModel:
         ```
     """
 
-    def __init__(self, backbone: BackboneLike, plugin: Plugin | None = None, *, progress: bool | None = None) -> None:
+    def __init__(
+        self,
+        backbone: BackboneLike,
+        plugin: Plugin | None = None,
+        *,
+        chat_template_args: TemplateArgs | None = None,
+        progress: bool | None = None,
+    ) -> None:
         self._runner = DecoderRunner(backbone, plugin, progress)
-        warn_of_rotary_model(plugin, self.backbone.config)
+        self._template_args = checked_template_args(chat_template_args)
 
     @property
     def backbone(self) -> Backbone:
@@ -111,11 +118,11 @@ class LanguageModel:
             A `Sweep`. Print it for a table; its `best_offset` is None if no offset clearly helps.
         """
         plugin: Any = self.plugin or Arach()
-        if "offset" not in getattr(plugin, "__dataclass_fields__", ()):
-            raise GlotError(f"a sweep sets a dataclass's field offset, which {self.plugin!r:.60} lacks")
-        plugins: list[Any] = [replace(plugin, offset=offset) for offset in as_list(offsets, "offsets")]
+        plugins: list[Any] = [with_settings(plugin, {"offset": offset}) for offset in as_list(offsets, "offsets")]
         if not plugins:
             raise GlotError("offsets is empty")
+        for plugin in plugins:
+            check_number("offset", plugin.offset)
         runners = {float(plugin.offset): self._runner.with_plugin(plugin) for plugin in plugins}
         # Every run reads the same windows, so they must leave room for a plug-in.
         windows = self._runner.with_plugin(plugins[0]).windows(texts, window, stride, max_tokens)
@@ -161,7 +168,7 @@ class LanguageModel:
             For each prompt, `(logprob, greedy)`: the continuation's log-probability, and whether greedy decoding
             gives it. One prompt gives one result, and lists give a list.
         """
-        passages = self._runner.continuations(prompts, continuations)
+        passages = self._runner.continuations(read_prompts(self.backbone, prompts, self._template_args), continuations)
         likelihoods = self._runner.likelihoods(passages)
         return likelihoods[0] if is_one_prompt(prompts) else likelihoods
 
@@ -204,7 +211,8 @@ class LanguageModel:
         check_integer("batch_size", batch_size, 1)
         if "" in stops:
             raise GlotError("a stop string is empty")
-        sequences = [prompt_ids(self.backbone, prompt) for prompt in read_prompts(self.backbone, prompts)]
+        contexts = read_prompts(self.backbone, prompts, self._template_args)
+        sequences = [prompt_ids(self.backbone, prompt) for prompt in contexts]
         for number, ids in enumerate(sequences):
             self._runner.check_fit(number, len(ids), max_new_tokens)
         chosen = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}

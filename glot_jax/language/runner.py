@@ -1,13 +1,14 @@
 """Runs a decoder under a plug-in. `LanguageModel`, its benchmarks and the harness's model all work through this."""
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin
 from glot_jax.arach.sweep import Logprobs
+from glot_jax.backbones.decoder_block import DecoderConfig
 from glot_jax.data.texts import as_texts
 from glot_jax.decoding.causal_lm import CausalLM
 from glot_jax.decoding.generation import Request, generate
@@ -16,7 +17,7 @@ from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.features.tokenizing import TokenIds
-from glot_jax.language.chat import Prompts, read_prompts
+from glot_jax.language.chat import Prompt
 from glot_jax.language.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, whole_text_ids
 from glot_jax.progress import progress_bar
 
@@ -46,15 +47,19 @@ class DecoderRunner:
         self.backbone = as_backbone(backbone)
         self.plugin = plugin
         self._progress = progress
+        self._built: tuple[str, CausalLM] | None = None
         if not self.backbone.config.causal:
             raise GlotError(f"{self.backbone.name} is an encoder; only a causal decoder can score and generate text")
 
-    @cached_property
+    @property
     def causal_lm(self) -> CausalLM:
-        """Loads the weights."""
-        head = self.backbone.output_head
-        decoder = self.backbone.frozen_network
-        return CausalLM(decoder, head, attention_strategy(self.plugin, decoder))
+        """Loads the weights. It is built anew once the plug-in has been trained further."""
+        if self._built is None or self._built[0] != repr(self.plugin):
+            plugin = self.plugin and self.plugin.for_decoder(cast(DecoderConfig, self.backbone.config))
+            head = self.backbone.output_head
+            decoder = self.backbone.frozen_network
+            self._built = repr(self.plugin), CausalLM(decoder, head, attention_strategy(plugin, decoder))
+        return self._built[1]
 
     @property
     def max_length(self) -> int:
@@ -94,9 +99,8 @@ class DecoderRunner:
         sequences = self.tokenize(texts, max_tokens)
         return [passage for ids in sequences for passage in sliding_windows(ids, window, stride)]
 
-    def continuations(self, prompts: Prompts, continuations: Texts) -> list[Passage]:
+    def continuations(self, contexts: Sequence[Prompt], continuations: Texts) -> list[Passage]:
         """For each prompt, a passage that scores its continuation."""
-        contexts = read_prompts(self.backbone, prompts)
         continuations = text_list(continuations)
         if len(contexts) != len(continuations):
             raise GlotError(f"there are {len(contexts)} prompts but {len(continuations)} continuations")
@@ -138,22 +142,37 @@ class DecoderRunner:
             text = continuation_text(self.backbone, prompt, new_ids)
             return any(stop in text for stop in stops)
 
+        generated = self.generate_ids(
+            prompts, max_new_tokens, sampler, has_stopped, end_tokens(self.backbone, stops), seed, batch_size
+        )
+        texts = (continuation_text(self.backbone, *pair) for pair in zip(prompts, generated, strict=True))
+        return [cut_at_stop(text, stops) for text in texts]
+
+    def generate_ids(
+        self,
+        prompts: Sequence[TokenIds],
+        max_new_tokens: int,
+        sampler: Sampler,
+        has_stopped: Callable[[TokenIds, list[int]], bool],
+        ends: Sequence[int],
+        seed: int,
+        batch_size: int,
+    ) -> list[list[int]]:
+        """Each prompt's new tokens, up to the model's limit. A few may follow the one with which it has stopped."""
         requests = [
-            Request(prompt, max_new_tokens, number, partial(has_stopped, prompt))
+            Request(prompt, min(max_new_tokens, self.max_length - len(prompt)), number, partial(has_stopped, prompt))
             for number, prompt in enumerate(prompts)
         ]
         # Prompts of like length share a batch, since its longest sets the size of the cache.
         requests.sort(key=lambda request: len(request.prompt))
-        texts = [""] * len(requests)
+        generated: dict[int, list[int]] = {}
         with progress_bar("Generating", len(requests), self._progress, transient=True) as advance:
             for first in range(0, len(requests), batch_size):
                 batch = requests[first : first + batch_size]
-                generated = generate(self.causal_lm, batch, sampler, seed, end_tokens(self.backbone, stops))
-                for request, new_ids in zip(batch, generated, strict=True):
-                    text = continuation_text(self.backbone, request.prompt, new_ids)
-                    texts[request.number] = cut_at_stop(text, stops)
+                numbers = [request.number for request in batch]
+                generated |= zip(numbers, generate(self.causal_lm, batch, sampler, seed, ends), strict=True)
                 advance(len(batch))
-        return texts
+        return [generated[number] for number in range(len(prompts))]
 
     def _score(self, passages: Sequence[Passage]) -> list[Scores]:
         with progress_bar("Scoring tokens", count_scored(passages), self._progress, transient=True) as advance:

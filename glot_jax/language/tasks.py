@@ -13,6 +13,7 @@ from glot_jax.data.sheet import Sheet
 from glot_jax.decoding.sampling import Sampler
 from glot_jax.decoding.scoring import Passage
 from glot_jax.errors import GlotError, check_integer
+from glot_jax.language.chat import Prompt
 from glot_jax.language.runner import DecoderRunner
 
 Row = dict[str, Any]
@@ -79,7 +80,7 @@ def score_story_cloze(runner: DecoderRunner, rows: Sequence[Row]) -> Outcomes:
     """The likelier of two endings is the answer."""
     stories = [" ".join(row[column] for column in _STORY) for row in rows for _ in _ENDINGS]
     endings = [f" {row[column]}" for row in rows for column in _ENDINGS]
-    likelihoods = runner.likelihoods(runner.continuations(stories, endings))
+    likelihoods = runner.likelihoods(runner.continuations([Prompt(story) for story in stories], endings))
     logprobs = np.reshape([ending.logprob for ending in likelihoods], (-1, len(_ENDINGS)))
     predictions = 1 + logprobs.argmax(1)
     labels = [int(row["answer_right_ending"]) for row in rows]

@@ -19,7 +19,7 @@ def test_the_plain_models_sink_score_is_transformers_attention_on_the_first_toke
 
 
 def test_the_four_blocks_as_numbers_a_table_and_a_picture(llama, tmp_path):
-    mass = gj.LanguageModel(llama, gj.Arach()).attention(tiny.random_texts(3, longest=200))
+    mass = gj.LanguageModel(llama, gj.Arach(-0.5)).attention(tiny.random_texts(3, longest=200))
     for stream in ("tokens", "hubs"):
         np.testing.assert_allclose(mass.blocks[f"{stream}_to_tokens"] + mass.blocks[f"{stream}_to_hub"], 1, rtol=1e-5)
     assert f"{mass.hubs.rest[1]:.3f}" in str(mass).splitlines()[2]

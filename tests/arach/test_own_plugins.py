@@ -1,5 +1,7 @@
 """A user's own plug-in, and heads on the states under a plug-in."""
 
+import json
+import pickle
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,8 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
+from sklearn.base import clone
 
 import glot_jax as gj
+from glot_jax.arach.plugins import describe_plugin, restore_plugin, with_settings
 from tests import oracles, tiny
 
 TEXTS, LABELS = tiny.reviews(40)
@@ -33,6 +38,26 @@ class ByLayer(gj.arach.Plugin):
 
     def strategy(self, decoder):
         return Hubs(decoder.embeddings.tokens.embedding[...].mean(0), jnp.array(self.offsets))
+
+
+@dataclass
+class Learned(gj.arach.Plugin):
+    shape: tuple[int, ...] = (2,)
+    offset: float = -1.0
+
+    def __post_init__(self):
+        self.offsets = nnx.Param(jnp.full(self.shape, self.offset, jnp.float32))
+        self.hub_map = nnx.Linear(32, 32, use_bias=False, rngs=nnx.Rngs(0))
+        self.hub_map.kernel[...] = jnp.eye(32)
+
+    def strategy(self, decoder):
+        return Hubs(self.hub_map(decoder.embeddings.tokens.embedding[...].mean(0)), self.offsets[...])
+
+
+def trained(*offsets):
+    plugin = Learned()
+    plugin.offsets[...] = jnp.array(offsets, jnp.float32)
+    return plugin
 
 
 def test_offsets_by_layer_equal_the_literal_implementation(llama):
@@ -85,15 +110,6 @@ def test_a_strategy_that_is_no_pytree_is_refused(llama):
         gj.LanguageModel(llama, Broken()).perplexity(TEXT)
 
 
-def test_the_defaults_are_warned_of_on_a_rotary_model_alone(llama, decoder_of, recwarn):
-    gj.LanguageModel(decoder_of("gpt2"), gj.Arach())
-    gj.LanguageModel(llama, gj.Arach(-3))
-    assert not [warning for warning in recwarn if warning.category is gj.GlotWarning]
-    for use in (gj.LanguageModel, lambda *_: gj.SentenceEncoder(llama, plugin=gj.Arach()).encode(TEXT)):
-        with pytest.warns(gj.GlotWarning, match="rotary"):
-            use(llama, gj.Arach())
-
-
 def test_the_network_under_a_strategy_gives_the_states_that_an_estimator_pools(llama, backbone):
     texts, plugin = tiny.random_texts(3), gj.Arach(-1)
     rows, network = llama.tokenize(texts), llama.network
@@ -105,3 +121,62 @@ def test_the_network_under_a_strategy_gives_the_states_that_an_estimator_pools(l
         network(rows, strategy=plugin)
     with pytest.raises(gj.GlotError, match="is an encoder"):
         backbone.network(backbone.tokenize(texts), strategy=plugin.strategy(network))
+
+
+def test_the_gradient_by_a_plugins_parameters_is_the_slope_of_the_literal_implementation(llama):
+    def literal(offsets):
+        return oracles.states_with_hubs(llama.name, TEXT, offsets.tolist())[-1, 0]
+
+    def last_state(plugin, network):
+        return network(llama.tokenize([TEXT]), strategy=plugin.strategy(network))[0, 20, 0]
+
+    found = nnx.jit(nnx.grad(last_state))(Learned(), llama.network)
+    slopes = [(literal(-1 + step) - literal(-1 - step)) / 0.1 for step in 0.05 * np.eye(2)]
+    assert tiny.relative_error(found.offsets[...], slopes) < 1e-2
+    assert np.any(found.hub_map.kernel[...])
+
+
+def test_a_language_model_follows_its_plugin_as_it_is_trained(llama):
+    model = gj.LanguageModel(llama, plugin := Learned())
+    for offsets in ([-1.0, -1.0], [1.5, -1.0]):
+        plugin.offsets[...] = jnp.array(offsets)
+        expected, _ = oracles.with_extra_tokens(llama.name, TEXT, "arach", offsets)
+        np.testing.assert_allclose(model.token_logprobs(TEXT), expected, atol=1e-5)
+
+
+def test_the_values_of_the_parameters_tell_plugins_and_their_stored_states_apart(llama):
+    plugins = [trained(1, 2), trained(1, 2), trained(1, 3)]
+    assert [gj.SentenceEncoder(llama, plugin=plugin).keep_states([TEXT]) for plugin in plugins] == [21, 0, 21]
+    assert len(set(plugins)) == len(set(map(repr, plugins))) == 2
+    assert clone(gj.TextClassifier(llama, plugin=plugins[0])).plugin == pickle.loads(pickle.dumps(plugins[1]))
+
+
+def test_a_models_copy_is_left_alone_by_later_training(llama):
+    kept = (plugin := trained(1, 2)).for_decoder(llama.config)
+    plugin.offsets[...] += 1
+    assert kept == trained(1, 2) != plugin
+
+
+def test_a_plugin_comes_back_from_its_saved_form():
+    description, arrays = describe_plugin(trained(1, 2))
+    assert arrays.keys() == {"plugin.offsets", "plugin.hub_map.kernel"}
+    restored = restore_plugin(json.loads(json.dumps(description)), arrays | {"top.kernel": np.zeros(3)})
+    assert restored == trained(1, 2)
+    assert isinstance(restored.offsets, nnx.Param)
+    with pytest.raises(gj.GlotError, match=r"plugin\.offsets does not fit"):
+        restore_plugin(description, arrays | {"plugin.offsets": np.zeros(3)})
+    of_format_2 = {"name": "arach", "settings": {"offset": -0.5, "hub": "mean", "seed": 0, "pooled": "hubs"}}
+    assert restore_plugin(of_format_2, {}) == gj.Arach(-0.5, pooled="hubs")
+
+
+def test_new_settings_never_discard_trained_parameters(llama):
+    assert gj.TextClassifier(llama, plugin=gj.Arach()).set_params(plugin__offset=2).plugin == gj.Arach(2)
+    assert with_settings(Learned(), {"offset": 2}).offsets[...].tolist() == [2, 2]
+    with pytest.raises(gj.GlotError, match="discard the trained parameters"):
+        gj.LanguageModel(llama, trained(1, 2)).sweep(TEXT)
+
+
+@pytest.mark.parametrize("offsets", [[1.0, 2.0], nnx.Param(np.ones(2))], ids=["list", "parameter"])
+def test_an_estimator_refuses_a_field_that_is_no_plain_setting(llama, offsets):
+    with pytest.raises(gj.GlotError, match="fields are plain settings"):
+        gj.TextClassifier(llama, plugin=ByLayer(offsets)).fit(TEXTS, LABELS)

@@ -6,11 +6,11 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.arach.built_in import named_plugin
-from glot_jax.arach.plugins import attention_strategy
+from glot_jax.arach.plugins import attention_strategy, describe_plugin
 from tests import oracles, tiny
 
 TEXT = tiny.random_texts(1, shortest=20, longest=20)[0]
-PLUGINS = [None, gj.Arach(), gj.SinkOffset()]
+PLUGINS = [None, gj.Arach(-0.5), gj.SinkOffset(-0.5)]
 
 
 @pytest.mark.parametrize("plugin", ["arach", "sink"])
@@ -53,7 +53,7 @@ def test_a_real_rotary_decoder_equals_the_literal_implementation():
     text = " ".join(
         f"In {year} the river rose again, and the miller moved his sacks upstairs." for year in range(1901, 1909)
     )
-    found = gj.LanguageModel(name, gj.Arach()).token_logprobs(text)
+    found = gj.LanguageModel(name, gj.Arach(-0.5)).token_logprobs(text)
     np.testing.assert_allclose(found, oracles.with_extra_tokens(name, text, "arach", -0.5)[0], atol=1e-3, rtol=0)
 
 
@@ -89,7 +89,7 @@ def test_a_new_offset_compiles_nothing(llama, kind, compilations):
 
 def test_the_gaussian_hub_has_the_embeddings_mean_and_covariance(llama):
     def hub(seed):
-        return attention_strategy(gj.Arach(hub="gaussian", seed=seed), llama.frozen_network).hub
+        return attention_strategy(gj.Arach(0, hub="gaussian", seed=seed), llama.frozen_network).hub
 
     table = np.asarray(llama.frozen_network.embeddings.tokens.embedding[...])
     hubs = np.stack([hub(seed) for seed in range(3000)])
@@ -102,6 +102,20 @@ def test_the_gaussian_hub_has_the_embeddings_mean_and_covariance(llama):
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(gj.GlotError, match=next(iter(settings))):
         gj.Arach(**settings)
+
+
+@pytest.mark.parametrize("kind", [gj.Arach, gj.SinkOffset])
+def test_the_default_offset_is_for_gpt2_alone(kind, llama, decoder_of):
+    gpt2 = decoder_of("gpt2")
+    assert gj.LanguageModel(gpt2, kind()).perplexity(TEXT) == gj.LanguageModel(gpt2, kind(-0.5)).perplexity(TEXT)
+    assert describe_plugin(kind().for_decoder(gpt2.config))[0]["settings"]["offset"] == -0.5
+    for use in (
+        lambda: gj.LanguageModel(llama, kind()).perplexity(TEXT),
+        lambda: gj.SentenceEncoder(llama, plugin=kind()).encode(TEXT),
+        lambda: kind().strategy(llama.network),
+    ):
+        with pytest.raises(gj.GlotError, match=r"needs an offset.*sweep"):
+            use()
 
 
 def test_two_stream_attention_is_attention_under_the_mask_in_value_and_gradient():

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,12 +17,19 @@ def test_generate_prints_the_continuation(glot, llama):
     assert glot("generate", "--model", llama.name, *options, "--json").json["text"] == expected
 
 
+def test_generate_gives_the_chat_template_its_variables(glot, llama):
+    shutil.copytree(llama.name, "chat")
+    Path("chat/chat_template.jinja").write_text("<s> {{ messages[0].content }} {{ ending }}")
+    printed = glot("generate", "w1", "--model", "chat", "--chat-template-args", '{"ending": "w2"}').out
+    assert printed == gj.LanguageModel(llama).generate("w1 w2") + "\n"
+
+
 def test_perplexity_of_rows_and_of_a_plain_text(glot, llama):
     Path("texts.jsonl").write_text("\n".join(json.dumps({"Text": text}) for text in TEXTS))
     Path("book.txt").write_text("\n".join(TEXTS))
     for file, texts in (("texts.jsonl", TEXTS), ("book.txt", "\n".join(TEXTS))):
-        found = glot("perplexity", "--model", llama.name, "--plugin", "sink", file, "--json").json
-        assert found["metrics"] == {"perplexity": gj.LanguageModel(llama, gj.SinkOffset()).perplexity(texts)}
+        found = glot("perplexity", "--model", llama.name, "--plugin", "sink", "--offset", 1, file, "--json").json
+        assert found["metrics"] == {"perplexity": gj.LanguageModel(llama, gj.SinkOffset(1)).perplexity(texts)}
 
 
 def test_a_sweep_prints_each_offset(glot, llama):
@@ -38,6 +46,9 @@ def test_a_sweep_prints_each_offset(glot, llama):
         (["generate", TEXTS[0]], "does not fit"),
         (["generate", "--plugin", "hub", "w1"], "plugin must be one of arach, sink"),
         (["generate", "--offset", "-1", "w1"], "an offset needs a plugin"),
+        (["generate", "--plugin", "arach", "w1"], "needs an offset"),
+        (["generate", "--chat-template-args", "thinking=no", "w1"], "is not JSON"),
+        (["generate", "--chat-template-args", "[]", "w1"], "must be a dictionary"),
         (["perplexity", "absent.txt"], "cannot read absent.txt"),
     ],
 )

@@ -44,7 +44,7 @@ def test_greedy_text_of_real_checkpoints_matches_transformers(name):
     assert_greedy_matches_transformers(gj.Backbone.from_pretrained(name), ["The river rose, and", "In 1905"], 16)
 
 
-@pytest.mark.parametrize("plugin", [None, gj.Arach(), gj.SinkOffset()], ids=repr)
+@pytest.mark.parametrize("plugin", [None, gj.Arach(-0.5), gj.SinkOffset(-0.5)], ids=repr)
 @pytest.mark.parametrize("family", ["gpt2", "gemma2"])
 def test_cached_decoding_equals_a_full_pass(decoder_of, family, plugin):
     model = DecoderRunner(decoder_of(family), plugin).causal_lm
@@ -61,7 +61,9 @@ def test_cached_decoding_equals_a_full_pass(decoder_of, family, plugin):
         assert tiny.relative_error(logits, full[[0, 1], places]) < 1e-5
 
 
-@pytest.mark.parametrize(("plugin", "options"), [(None, {}), (gj.Arach(), {}), (None, {"temperature": 1.0})], ids=repr)
+@pytest.mark.parametrize(
+    ("plugin", "options"), [(None, {}), (gj.Arach(-0.5), {}), (None, {"temperature": 1.0})], ids=repr
+)
 def test_a_prompts_text_does_not_depend_on_its_batch(llama, plugin, options):
     model = gj.LanguageModel(llama, plugin)
     assert model.generate(PROMPTS, 12, **options) == model.generate(PROMPTS, 12, batch_size=1, **options)

@@ -4,7 +4,9 @@ import pytest
 from datasets import Dataset, DatasetDict
 from mteb.abstasks import AbsTaskSTS
 from mteb.cache import ResultCache
+from mteb.models import SentenceTransformerEncoderWrapper
 from mteb.types import PromptType
+from torch.utils.data import DataLoader
 
 import glot_jax as gj
 from glot_jax.integrations.mteb import MtebEncoder
@@ -49,12 +51,28 @@ def test_a_saved_head_keeps_its_revision(backbone, tmp_path):
     assert saved == loaded
 
 
-def test_queries_and_documents_get_the_checkpoints_prompts(checkpoint, tmp_path):
-    recipes.save_new_layout(checkpoint, tmp_path, prompts=recipes.PROMPTS, similarity_fn_name="dot")
-    model, plain = MtebEncoder(gj.SentenceEncoder.from_pretrained(tmp_path)), gj.SentenceEncoder(checkpoint)
-    found = [
-        model.encode([{"text": ["w1"]}], prompt_type=kind) for kind in (PromptType.query, PromptType.document, None)
-    ]
-    np.testing.assert_allclose(np.concatenate(found), plain.encode(["w7 w8 w1", "w9 w1", "w1"]), atol=1e-5)
-    np.testing.assert_allclose(model.similarity(*found[:2]), found[0] @ found[1].T, rtol=1e-5)
-    np.testing.assert_allclose(model.similarity_pairwise(*found[:2]), [np.sum(found[0] * found[1])], rtol=1e-5)
+def encoded(model, name="STS12", kind=None):
+    batches = DataLoader(Dataset.from_dict({"text": ["w1", "w2 w3"]}))
+    metadata = mteb.get_task(name).metadata
+    return model.encode(batches, task_metadata=metadata, hf_split="test", hf_subset="default", prompt_type=kind)
+
+
+@pytest.mark.filterwarnings("ignore:(Task name|Some prompts)")
+def test_a_task_gets_the_prompt_that_mtebs_own_wrapper_gives_it(checkpoint, tmp_path):
+    names = ["query", "passage", "STS", "STS13", "Retrieval-query", "SciFact-document", "other"]
+    prompts = {name: f"w{10 + number} " for number, name in enumerate(names)}
+    recipes.save_new_layout(
+        checkpoint, tmp_path, prompts=prompts, default_prompt_name="other", similarity_fn_name="dot"
+    )
+    encoder = gj.SentenceEncoder.from_pretrained(tmp_path)
+    ours, theirs = MtebEncoder(encoder), SentenceTransformerEncoderWrapper(str(tmp_path), device="cpu")
+    theirs.model.tokenizer.pad_token = "<pad>"
+    for name in ("STS12", "STS13", "SciFact", "NFCorpus", "Banking77Classification.v2"):
+        for kind in (None, PromptType.query, PromptType.document):
+            np.testing.assert_allclose(encoded(ours, name, kind), encoded(theirs, name, kind), atol=1e-5)
+
+    a, b = encoded(ours), encoded(ours, "STS13")
+    np.testing.assert_allclose(ours.similarity(a, b), theirs.similarity(a, b), rtol=1e-5)
+    np.testing.assert_allclose(ours.similarity_pairwise(a, b), theirs.similarity_pairwise(a, b), rtol=1e-5)
+    own = MtebEncoder(encoder.set_params(prompt="w7 "))
+    np.testing.assert_allclose(encoded(own), theirs.model.encode(["w1", "w2 w3"], prompt="w7 "), atol=1e-5)

@@ -58,6 +58,18 @@ def test_messages_go_through_the_chat_template(begun, folder):
     )
 
 
+def test_the_chat_template_gets_the_users_variables(folder):
+    (folder / "chat_template.jinja").write_text(TEMPLATE + "{% if enable_thinking is false %} w8 {{ tone }}{% endif %}")
+    args = {"enable_thinking": False, "tone": "good"}
+    model, tokenizer = oracles.open_decoder(folder)
+    ids = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True, return_tensors="pt", **args).input_ids
+    assert tokenizer.decode(ids[0]).endswith("w7 w8 good")
+    ours = gj.LanguageModel(folder, chat_template_args=args)
+    assert ours.generate(MESSAGES, 12).strip() == their_text(model, tokenizer, ids)
+    expected = model(ids).logits[0, -1].log_softmax(-1)[tokenizer.convert_tokens_to_ids("w9")]
+    assert ours.likelihood(MESSAGES, " w9").logprob == pytest.approx(float(expected), abs=1e-4)
+
+
 def test_messages_that_cannot_be_used(llama, folder):
     with pytest.raises(gj.GlotError, match="has no chat template"):
         gj.LanguageModel(llama).generate(MESSAGES)

@@ -1,27 +1,28 @@
-"""Speed, always beside a peer in the same run. Needs the `dev` extra and an idle machine."""
+"""Speed, with any peer in the same run. Needs the `dev` extra and an idle machine."""
 
 import json
 import os
 import pkgutil
 import tempfile
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
 import jax
 import typer
 
 from experiments.benchmarks.inputs import Inputs
+from experiments.benchmarks.small_jobs import JOBS
 from experiments.benchmarks.timing import compile_clock, empty_store
+from experiments.files import DEFAULT_OUT, public_name
 from experiments.options import BERT, GPT2, MINILM, PYTHIA
-from experiments.records import environment, write_json
+from experiments.records import Record, files_digest
 
 # By name, so that a process whose memory is measured imports only what it needs.
 BENCHMARKS = {
     "encoding": "encoding:measure",
     "one-text": "one_text:measure",
-    "host-time": "beside_release:measure_host_time",
-    "compare": "beside_release:measure_compare",
-    "compare-named": "beside_release:measure_compare_named",
-    "auto": "beside_release:measure_auto",
     "glot-step": "glot_step:measure",
     "authors-way": "authors_way:measure",
     "fine-tuning": "fine_tuning:measure",
@@ -32,36 +33,58 @@ BENCHMARKS = {
     "long-text": "long_text:measure",
     "rerun": "whole_run:measure_rerun",
     "growth": "whole_run:measure_growth",
+    "small-jobs": "small_jobs:measure",
 }
+_TASKS = ("cola", "rte", "imdb", "banking77", "books")
 
 
 def main(
     names: list[str] = typer.Argument(None, help=f"Of {', '.join(BENCHMARKS)}; by default all."),
-    data_dir: Path = typer.Option(help="Holds the folders cola, rte, imdb, banking77 and books."),
+    data_dir: Path = typer.Option(help=f"Holds the folders {', '.join(_TASKS)}."),
     encoder: str = BERT,
     small_encoder: str = MINILM,
     decoder: str = GPT2,
     tuned_decoder: str = "HuggingFaceTB/SmolLM2-360M",
     layered: str = PYTHIA,
     random_weights: bool = typer.Option(False, help="Make models of the same sizes, and download nothing."),
-    out: Path = typer.Option(Path("docs/results/speed"), help="The folder for each benchmark's JSON."),
+    job: Annotated[list[str], typer.Option(help="Those of small-jobs to run.")] = list(JOBS),
+    out: Path = typer.Option(DEFAULT_OUT, help="The folder of results. Each benchmark writes speed/NAME.json there."),
 ) -> None:
     if unknown := set(names or ()) - BENCHMARKS.keys():
         raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
+    if unknown := set(job) - JOBS.keys():
+        raise typer.BadParameter(f"there is no job {min(unknown)}; there are {', '.join(JOBS)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     # PyTorch's float32 products are not rounded on a GPU, so neither are our heads'. The variable is for children.
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     jax.config.update("jax_default_matmul_precision", "highest")
+    models = encoder, small_encoder, decoder, tuned_decoder, layered
+    settings = {"models": list(map(public_name, models)), "random_weights": random_weights}
+    data = files_digest(file for task in _TASKS for file in (data_dir / task).glob("*.jsonl"))
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(
-            encoder, small_encoder, decoder, tuned_decoder, layered, data_dir, random_weights, Path(scratch)
-        )
+        inputs = Inputs(*models, data_dir, random_weights, Path(scratch))
         for name in names or BENCHMARKS:
-            with empty_store(), compile_clock() as compiling:
-                figures = pkgutil.resolve_name(f"experiments.benchmarks.{BENCHMARKS[name]}")(inputs)
-            figures["compile_seconds"] = compiling.seconds
-            write_json(out / f"{name}.json", {**environment(), "random_weights": random_weights, "figures": figures})
-            print(name, json.dumps(figures, indent=1), flush=True)
+            record = Record(out, f"speed/{name}", settings, data, backbone=None)
+            measure = partial(pkgutil.resolve_name(f"experiments.benchmarks.{BENCHMARKS[name]}"), inputs)
+            cells = {one: partial(measure, one) for one in job} if name == "small-jobs" else {name: measure}
+            for cell, work in cells.items():
+                figures = _without_paths(_measured(work), models)
+                record.write(cell, figures)  # A time is never reused.
+                print(cell, json.dumps(figures, indent=1), flush=True)
+
+
+def _measured(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    with empty_store(), compile_clock() as compiling:
+        figures = work()
+    # What child processes compile is not on this clock.
+    return figures | {"compile_seconds": compiling.seconds} if compiling.seconds else figures
+
+
+def _without_paths(figures: dict[str, Any], models: Iterable[str]) -> dict[str, Any]:
+    text = json.dumps(figures)
+    for model in models:
+        text = text.replace(json.dumps(model), json.dumps(public_name(model)))
+    return json.loads(text)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import typer
 import glot_jax as gj
 from experiments import heads
 from experiments.benchmarks import timing
+from experiments.files import read_columns
 from experiments.floor import draw
 from experiments.options import MINILM, Setup, command
-from experiments.records import read_columns
 
 
 def main(setup: Setup, task: str = "emotion", shots: int = 8, classes: int = 15, most_steps: int = 200) -> None:
@@ -26,7 +27,8 @@ def main(setup: Setup, task: str = "emotion", shots: int = 8, classes: int = 15,
         with timing.empty_store():
             return timing.in_own_process(settings["fit"], setup, draw(train, shots, seed), test, seed, most_steps)
 
-    record = setup.record(f"setfit/{task}-{shots}", shots=shots, classes=len(kept), most_steps=most_steps)
+    settings = {"shots": shots, "classes": len(kept), "most_steps": most_steps, "setfit": version("setfit")}
+    record = setup.record(f"setfit/{task}-{shots}", (train, test), **settings)
     heads.fill(record, {"auto": {"fit": _auto}, "SetFit": {"fit": _setfit}}, setup.seeds, run, ["accuracy", "seconds"])
 
 
@@ -45,7 +47,7 @@ def _of_classes(rows: heads.Rows, classes: list[Any]) -> heads.Rows:
 
 def _auto(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int, most_steps: int) -> dict[str, Any]:
     started = time.perf_counter()
-    classifier = gj.TextClassifier(setup.model, "auto", random_state=seed).fit(*train)
+    classifier = gj.TextClassifier(setup.model, "auto", random_state=seed, long_texts="cut").fit(*train)
     return _outcome(time.perf_counter() - started, classifier.predict, test) | classifier.report_["auto"]
 
 

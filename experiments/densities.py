@@ -7,7 +7,8 @@ import numpy as np
 import typer
 
 import glot_jax as gj
-from experiments.records import Record, read_columns
+from experiments.files import DEFAULT_OUT, public_name, read_columns
+from experiments.records import Record, digest
 
 MODELS = [
     "google-bert/bert-base-uncased",
@@ -28,27 +29,28 @@ def main(
     data_dir: Path = typer.Option(help="Holds cola/train.jsonl."),
     model: list[str] = MODELS,
     rows: int = typer.Option(200, help="Random sentences to calibrate on, and as many others to measure on."),
-    out: Path = Path("docs/results/densities.json"),
+    out: Path = typer.Option(DEFAULT_OUT, help="The folder of results."),
 ) -> None:
     table = np.array(read_columns(data_dir / "cola/train.jsonl", "sentence", "label"))
     texts, labels = table[:, np.random.default_rng(0).permutation(table.shape[1])[: 2 * rows]]
-    record = Record(out, {"rows": rows})
+    weights = digest([gj.Backbone.from_pretrained(name).digest for name in model])
+    record = Record(out, "densities", {"rows": rows}, (texts.tolist(), labels.tolist()), weights)
 
     def run(name: str) -> dict[str, Any]:
         backbone = gj.Backbone.from_pretrained(name)
-        classifier = gj.TextClassifier(backbone, training=gj.Training(max_epochs=1)).fit(texts[:rows], labels[:rows])
-        tau, unseen = (
-            classifier.report_["pooler"]["tau"],
-            [layers[-1] for layers in backbone.hidden_states(texts[rows:])],
-        )
+        classifier = gj.TextClassifier(backbone, training=gj.Training(max_epochs=1), long_texts="cut")
+        tau = classifier.fit(texts[:rows], labels[:rows]).report_["pooler"]["tau"]
+        unseen = [layers[-1] for layers in backbone.hidden_states(texts[rows:])]
         return {
             "density_at_0.6": density(unseen, 0.6),
             "calibrated_tau": tau,
             "calibrated_density": density(unseen, tau),
         }
 
+    if len({*map(public_name, model)}) < len({*model}):
+        raise typer.BadParameter("two of the models' folders have the same name; rename one")
     for name in model:
-        print(name, record.cell(name, run, name))
+        print(name, record.cell(public_name(name), run, name))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ def main(
     design: list[str] = typer.Option([], help="Only these designs; by default all."),
 ) -> None:
     task, backbone = TASKS[task_name], setup.backbone
-    record, train = setup.record(f"designs/{question}-{task.name}"), setup.read(task.name, "train")
+    train = setup.read(task.name, "train")
+    record = setup.record(f"designs/{question}-{task.name}", train)
 
     def run(settings: dict[str, Any], seed: int) -> dict[str, Any]:
         estimator = task.estimator(backbone, seed, training=NO_FLOOR, **settings).fit(*train)

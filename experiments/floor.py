@@ -38,7 +38,7 @@ def main(
                 return _head(setup, drawn, rows[1], seed, **settings) if settings else _reference(setup, drawn, rows[1])
 
             variants: dict[str, Any] = {REFERENCE: {}} | {choice: {"pooler": choice} for choice in pooler}
-            record = setup.record(f"floor/{name}-{count or 'all'}", shots=count)
+            record = setup.record(f"floor/{name}-{count or 'all'}", (train, test), shots=count)
             heads.fill(record, variants, setup.seeds, run, TASKS[name].metrics)
 
 
@@ -49,7 +49,7 @@ def draw(rows: heads.Rows, shots: int, seed: int) -> heads.Rows:
 
 def _head(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int, pooler: str) -> dict[str, Any]:
     started = time.perf_counter()
-    classifier = gj.TextClassifier(setup.backbone, pooler, random_state=seed).fit(*train)
+    classifier = gj.TextClassifier(setup.backbone, pooler, random_state=seed, long_texts="cut").fit(*train)
     report = classifier.report_
     outcome = {"seconds": time.perf_counter() - started, "head_share": report["floor"]["head_share"]}
     return heads.evaluate(classifier, test) | outcome | report.get("auto", {})
@@ -57,7 +57,7 @@ def _head(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int, pooler: 
 
 def fit_reference(setup: Setup, train: heads.Rows, test_texts: list[str]) -> Any:
     """A scikit-learn pipeline from texts to labels."""
-    encoder = gj.SentenceEncoder(setup.backbone)
+    encoder = gj.SentenceEncoder(setup.backbone, "mean", long_texts="cut")
     encoder.keep_states(train[0] + test_texts)
     search = GridSearchCV(LogisticRegression(max_iter=2000), {"C": INVERSE_PENALTIES}, cv=3)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Some intents have fewer rows than folds.

@@ -12,7 +12,6 @@ from experiments.options import Setup
 from experiments.records import Record
 from experiments.tasks import TASKS, Task
 from glot_jax.benchmarks.catalogue import BENCHMARKS
-from glot_jax.models.pipeline import storing_states
 from glot_jax.poolers.base import BackboneFacts
 
 NO_EDGES = "glot, no edges"
@@ -79,8 +78,8 @@ def count_parameters(config: gj.poolers.PoolerConfig, backbone: gj.Backbone) -> 
 
 def evaluate(estimator: Any, test: Rows) -> dict[str, Any]:
     """Keeps the texts' states, since every other cell reads them too."""
-    with storing_states():
-        return estimator.evaluate(*test)
+    estimator.keep_states(test[0])
+    return estimator.evaluate(*test)
 
 
 def score(setup: Setup, record: Record, task: Task, variants: Variants, train: Rows, test: Rows, **fit: Any) -> None:

@@ -34,7 +34,7 @@ def main(
             return {group: heads.evaluate(classifier, rows)["accuracy"] for group, rows in groups.items()}
 
         sizes = {group: len(rows[0]) for group, rows in groups.items()}
-        record = setup.record(f"long-texts/{name}", train_rows=len(train[0]), test_rows=sizes)
+        record = setup.record(f"long-texts/{name}", (train, groups), train_rows=len(train[0]), test_rows=sizes)
         heads.fill(record, variants, setup.seeds, run, groups)
 
 
@@ -48,7 +48,7 @@ def _noise(lengths: list[int], train_words: int, test_rows: int) -> tuple[heads.
 
 def _reviews(setup: Setup, train_rows: int) -> tuple[heads.Rows, Groups]:
     texts, labels = setup.read("imdb", "test")
-    tokens = [len(ids) for ids in setup.backbone.token_sequences(texts, 10**6).sequences]
+    tokens = [len(ids) for ids in setup.backbone.tokenizer(texts, verbose=False)["input_ids"]]
     numbers = np.digitize(tokens, _REVIEW_LENGTHS) - 1
     names = [f"{low} to {high - 1} tokens" for low, high in pairwise(_REVIEW_LENGTHS)]
     names.append(f"{_REVIEW_LENGTHS[-1]} tokens or more")

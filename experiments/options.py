@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import glot_jax as gj
+from experiments.files import DEFAULT_OUT, public_name
 from experiments.records import Record
 
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
@@ -22,7 +23,7 @@ class Setup:
     data_dir: Annotated[Path | None, typer.Option(help="Holds TASK/SPLIT.jsonl. By default, the hub is read.")] = None
     seeds: int = 3
     dtype: str = "float32"
-    out: Annotated[Path, typer.Option(help="The folder of results.")] = Path("docs/results")
+    out: Annotated[Path, typer.Option(help="The folder of results.")] = DEFAULT_OUT
 
     @cached_property
     def backbone(self) -> gj.Backbone:
@@ -31,12 +32,13 @@ class Setup:
     def read(self, task: str, split: str) -> Any:
         return gj.read_task(task, split, data_dir=self.data_dir)
 
-    def file(self, name: str) -> Path:
-        return self.out / f"{name}-{Path(self.model).name}.json"
+    def record_name(self, name: str) -> str:
+        return f"{name}-{Path(public_name(self.model)).name}"
 
-    def record(self, name: str, **settings: Any) -> Record:
-        pinned = {"model": self.model, "revision": self.backbone.revision, "dtype": self.dtype}
-        return Record(self.file(name), pinned | settings)
+    def record(self, name: str, data: Any, **settings: Any) -> Record:
+        """`data` is all that its cells read."""
+        pinned = {"model": public_name(self.model), "revision": self.backbone.revision, "dtype": self.dtype}
+        return Record(self.out, self.record_name(name), pinned | settings, data, self.backbone.digest)
 
 
 def command(script: Callable[..., None], model: str) -> typer.Typer:

@@ -14,10 +14,11 @@ VARIANTS = {
 
 def main(setup: Setup) -> None:
     """Nothing is trained or drawn, so there is one run."""
-    record, rows = setup.record("prompting/stsb"), setup.read("stsb", TASKS["stsb"].split)
+    rows = setup.read("stsb", TASKS["stsb"].split)
+    record = setup.record("prompting/stsb", rows)
 
     def run(pooler: str, prompt: str | None) -> dict[str, float]:
-        return gj.SentenceEncoder(setup.backbone, pooler, prompt=prompt).evaluate(*rows)
+        return gj.SentenceEncoder(setup.backbone, pooler, prompt=prompt, long_texts="cut").evaluate(*rows)
 
     for name, variant in VARIANTS.items():
         print(f"{name}:", record.cell(f"{name}, seed 0", run, *variant), flush=True)

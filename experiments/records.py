@@ -1,61 +1,118 @@
-"""What the scripts share: reading a benchmark's rows, and writing results with all that is needed to repeat them."""
+"""Files of results. All cells of a file come from the same data, settings, backbone and code, and each says so."""
 
+import hashlib
 import json
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
 
+import glot_jax as gj
+from experiments.files import CHECKOUT, check_replaceable, check_unpublished, write_whole
 from glot_jax.checking.report import processor
 
-
-def read_columns(file: Path, *names: str, rows: int | None = None) -> list[list[Any]]:
-    with file.open(encoding="utf-8") as lines:
-        table = [json.loads(line) for line in lines][:rows]
-    return [[row[name] for row in table] for name in names]
+_WRITER = "experiments.records"
+_PACKAGES = ("jax", "flax", "optax", "numpy", "scikit-learn", "transformers", "tokenizers")
 
 
-def environment() -> dict[str, Any]:
-    devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    return {
-        "versions": {name: version(name) for name in ("glot-jax", "jax", "flax", "transformers")},
-        "hardware": f"{devices}; {processor()}",
-    }
+def digest(contents: Any) -> str:
+    return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def files_digest(files: Iterable[Path]) -> str:
+    return digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(files)])
+
+
+def library_digest(folder: Path) -> str:
+    return files_digest(folder.rglob("*.py"))
+
+
+# Taken at the start, so that an edit in the middle of a long run is not taken for the code that ran.
+CODE = {
+    "library": library_digest(Path(gj.__file__).parent),
+    "scripts": files_digest(file for file in CHECKOUT.glob("experiments/**/*.py") if file.parent.name != "pages"),
+    "versions": {"glot-jax": gj.__version__} | {name: version(name) for name in _PACKAGES},
+}
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    check_replaceable(file, f'"written_by": "{_WRITER}"')
+    return json.loads(file.read_bytes())
+
+
+def finished_cells(file: Path, **settings: Any) -> list[str]:
+    """Those from this code, with these among their settings. Their data and backbone are not looked at."""
+    if not file.exists() or not settings.items() <= (saved := read_record(file))["settings"].items():
+        return []
+    return [name for name, origin in saved["provenance"].items() if CODE.items() <= origin.items()]
 
 
 class Record:
-    """A JSON file of named cells. A cell that the file holds already is not computed again."""
+    """The cells of OUT/NAME.json. A file from other inputs is moved to a folder `earlier`, until those come back.
 
-    def __init__(self, file: Path, settings: dict[str, Any]) -> None:
-        self._file, self._settings = file, settings
-        saved = json.loads(file.read_bytes()) if file.exists() else {"settings": settings, "cells": {}}
-        if saved["settings"] != settings:
-            raise SystemExit(f"{file} holds results for other settings, {saved['settings']}; choose another --out")
-        self._cells = saved["cells"]
+    `data` is all that the cells read, as anything that JSON can hold. `backbone` is a hash of the weights.
+    """
 
-    @staticmethod
-    def cells_in(file: Path, **settings: Any) -> list[str]:
-        """Those that are done, with these among their settings."""
-        saved = json.loads(file.read_bytes()) if file.exists() else {"settings": {}}
-        return list(saved["cells"]) if settings.items() <= saved["settings"].items() else []
+    def __init__(self, out: Path, name: str, settings: dict[str, Any], data: Any, backbone: str | None) -> None:
+        self._file = out / f"{name}.json"
+        check_unpublished(self._file)
+        precision = jax.config.values["jax_default_matmul_precision"]
+        self._inputs = {"data": digest(data), "backbone": backbone, "precision": precision, **CODE}
+        self._saved: dict[str, Any] = {
+            "written_by": _WRITER,
+            "name": name,
+            "key": digest([settings, self._inputs]),
+            "settings": settings,
+            "cells": {},
+            "provenance": {},
+        }
+        self._seen: set[str] = set()
+        self._read()
 
     @property
     def name(self) -> str:
         return self._file.stem
 
     def cell(self, name: str, compute: Callable[..., Any], *arguments: Any) -> Any:
-        if name not in self._cells:
-            self._cells[name] = compute(*arguments)
-            write_json(self._file, {"settings": self._settings, **environment(), "cells": self._cells})
-        return self._cells[name]
+        if name not in self._saved["cells"]:
+            self.write(name, compute(*arguments))
+        elif name not in self._seen:
+            origin = self._saved["provenance"][name]
+            print(f"{self.name}: reusing {name}, run on {origin['date']} on {origin['hardware']}", file=sys.stderr)
+        self._seen.add(name)
+        return self._saved["cells"][name]
 
+    def write(self, name: str, figures: Any) -> None:
+        self._read()  # Another command may have added cells since.
+        hardware = f"{jax.device_count()} × {jax.devices()[0].device_kind}; {processor()}"
+        self._saved["cells"][name] = figures
+        self._saved["provenance"][name] = self._inputs | {"hardware": hardware, "date": date.today().isoformat()}
+        if not jax.process_index():  # Every host has the same results.
+            write_whole(self._file, json.dumps(self._saved, indent=1) + "\n")
 
-def write_json(file: Path, contents: dict[str, Any]) -> None:
-    if jax.process_index():  # Every host has the same results.
-        return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(".draft")
-    draft.write_text(json.dumps(contents, indent=1) + "\n")
-    draft.replace(file)
+    def _read(self) -> None:
+        if not jax.process_index():
+            self._make_way()
+        for file in filter(Path.exists, (self._file, self._earlier(self._saved))):
+            if (found := read_record(file))["key"] == self._saved["key"]:
+                self._saved["cells"] |= found["cells"]
+                self._saved["provenance"] |= found["provenance"]
+
+    def _make_way(self) -> None:
+        if self._file.exists() and (found := read_record(self._file))["key"] != self._saved["key"]:
+            theirs = {"settings": found["settings"], **next(iter(found["provenance"].values()))}
+            ours = {"settings": self._saved["settings"], **self._inputs}
+            changed = ", ".join(name for name in ours if digest(ours[name]) != digest(theirs.get(name)))
+            aside = self._earlier(found)
+            aside.parent.mkdir(exist_ok=True)
+            self._file.replace(aside)
+            print(f"{self.name}: changed since its last run: {changed}. Those results are in {aside}", file=sys.stderr)
+        if not self._file.exists() and self._earlier(self._saved).exists():
+            self._earlier(self._saved).replace(self._file)
+
+    def _earlier(self, saved: dict[str, Any]) -> Path:
+        return self._file.parent / "earlier" / f"{self.name}-{saved['key']}.json"

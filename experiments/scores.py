@@ -12,7 +12,7 @@ from experiments.tasks import TASKS
 def main(setup: Setup, task: list[str], pooler: list[str] = heads.TOKEN_POOLERS, train_rows: int | None = None) -> None:
     for name in task:
         train, test, samples = heads.read_splits(setup, name, train_rows)
-        record = setup.record(f"scores/{name}", **samples)
+        record = setup.record(f"scores/{name}", (train, test), **samples)
         if "accuracy" in TASKS[name].metrics:
             record.cell("majority", _majority, train[1], test[1])
         heads.score(setup, record, TASKS[name], heads.with_poolers(pooler), train, test)

@@ -26,16 +26,16 @@ def main(setup: Setup, pooler: list[str] = ["mean", "glot", "fusion"]) -> None:
     def run(settings: dict[str, Any], seed: int) -> dict[str, float]:
         if not settings:
             return _reference(setup, train, test, seed)
-        classifier = gj.TextClassifier(setup.backbone, random_state=seed, **settings).fit(*train)
+        classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut", **settings).fit(*train)
         return heads.evaluate(classifier, test)
 
-    record = setup.record("tags/go_emotions", train_rows=len(train[0]))
+    record = setup.record("tags/go_emotions", (train, test), train_rows=len(train[0]))
     heads.fill(record, {REFERENCE: {}, **heads.with_poolers(pooler)}, setup.seeds, run, METRICS)
 
 
 def _reference(setup: Setup, train: heads.Rows, test: heads.Rows, seed: int) -> dict[str, float]:
     """A held-out tenth chooses the penalty and, by the heads' own rule, the thresholds. Then all rows are fitted."""
-    encoder = gj.SentenceEncoder(setup.backbone)
+    encoder = gj.SentenceEncoder(setup.backbone, "mean", long_texts="cut")
     encoder.keep_states(train[0] + test[0])
     scaler, binarizer = StandardScaler(), MultiLabelBinarizer()
     vectors = scaler.fit_transform(encoder.encode(train[0]))

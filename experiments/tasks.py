@@ -15,7 +15,7 @@ class Task(NamedTuple):
 
     def estimator(self, backbone: gj.Backbone, seed: int, **settings: Any) -> Any:
         kind = gj.SentenceEncoder if "spearman" in self.metrics else gj.TextClassifier
-        return kind(backbone, random_state=seed, **settings)
+        return kind(backbone, random_state=seed, long_texts="cut", **settings)
 
 
 TASKS = {

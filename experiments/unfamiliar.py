@@ -40,12 +40,12 @@ def main(
             drawn = floor.draw(([train[0][row] for row in rows], [train[1][row] for row in rows]), count, seed)
             if not settings:
                 return _figures(floor.fit_reference(setup, drawn, texts), texts, np.array(labels))
-            classifier = gj.TextClassifier(setup.backbone, random_state=seed, **settings).fit(*drawn)
+            classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut", **settings).fit(*drawn)
             classifier.keep_states(texts)
             auroc = roc_auc_score(~np.isin(labels, known), classifier.unfamiliarity(texts))
             return _figures(classifier, texts, np.array(labels)) | {"unfamiliarity_auroc": auroc}
 
-        record = setup.record(f"unfamiliar/{task}-{count}", shots=count, classes=classes)
+        record = setup.record(f"unfamiliar/{task}-{count}", (train, texts, labels), shots=count, classes=classes)
         heads.fill(record, _VARIANTS, setup.seeds, run, list(FIGURES)[:-1])
 
 

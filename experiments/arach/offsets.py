@@ -16,13 +16,15 @@ def main(
     window: int = 1023,
     book_tokens: int = typer.Option(1023, help="Of each book."),
 ) -> None:
+    books = read_books(setup)
+
     def run(plugin: Any) -> dict[str, Any]:
         model = gj.LanguageModel(setup.backbone, plugin)
-        sweep = model.sweep(read_books(setup), offset, window=window, max_tokens=book_tokens)
+        sweep = model.sweep(books, offset, window=window, max_tokens=book_tokens)
         print(plugin, sweep, sep="\n", flush=True)
         return asdict(sweep)
 
-    record = setup.record("offsets/books", offsets=offset, window=window, book_tokens=book_tokens)
+    record = setup.record("offsets/books", books, offsets=offset, window=window, book_tokens=book_tokens)
     for name in ("arach", "sink"):
         record.cell(name, run, PLUGINS[name])
 

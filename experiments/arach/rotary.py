@@ -54,8 +54,9 @@ def main(
     tuning_tokens: int = typer.Option(255, help="Of each book, from a quarter of the way through."),
     book_tokens: int = typer.Option(1023, help="Of each book, from its middle."),
 ) -> None:
-    record = setup.record("rotary/books", offsets=offset, tuning_tokens=tuning_tokens, book_tokens=book_tokens)
     tuning, reported = read_books(setup, start=0.25), read_books(setup)
+    settings = {"offsets": offset, "tuning_tokens": tuning_tokens, "book_tokens": book_tokens}
+    record = setup.record("rotary/books", (tuning, reported), **settings)
 
     def tuning_perplexity(rule: HubRule) -> float:
         model = gj.LanguageModel(setup.backbone, rule)

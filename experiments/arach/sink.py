@@ -10,11 +10,13 @@ from experiments.options import GPT2, Setup, command
 
 
 def main(setup: Setup, book_tokens: int = typer.Option(1023, help="Of each book.")) -> None:
+    books = read_books(setup)
+
     def run(plugin: Any) -> dict[str, list[float]]:
-        mass = gj.LanguageModel(setup.backbone, plugin).attention(read_books(setup), max_tokens=book_tokens).tokens
+        mass = gj.LanguageModel(setup.backbone, plugin).attention(books, max_tokens=book_tokens).tokens
         return {"first_token": mass.first_token.tolist(), "hub": mass.hub.tolist()}
 
-    record = setup.record("sink/books", book_tokens=book_tokens)
+    record = setup.record("sink/books", books, book_tokens=book_tokens)
     for name, plugin in PLUGINS.items():
         print(name, *(f"{share:.2f}" for share in record.cell(name, run, plugin)["first_token"]))
 

@@ -8,6 +8,7 @@ import typer
 import glot_jax as gj
 from experiments.arach.variants import with_offsets
 from experiments.options import GPT2, Setup, command
+from glot_jax.benchmarks.catalogue import find_benchmark
 
 LANGUAGE_TASKS = ["books", "lambada", "wikitext", "squad", "storycloze"]
 # Neighbouring tokens gain and lose together, so paired intervals are taken over runs of them.
@@ -43,7 +44,9 @@ def main(
         return {"metrics": outcomes.metrics, "count": count, "values": written}
 
     for name in task:
-        record = setup.record(f"language/{name}", **settings.get(name, {}))
+        benchmark = find_benchmark(name, ("language",))
+        rows = list(benchmark.sheet(str(benchmark.split), setup.data_dir).records())
+        record = setup.record(f"language/{name}", rows, **settings.get(name, {}))
         for variant, plugin in with_offsets(offset).items():
             print(name, variant, record.cell(variant, run, name, plugin)["metrics"], flush=True)
 

@@ -1,8 +1,8 @@
 """The three models that every table compares, and the text that the analyses read."""
 
 import glot_jax as gj
+from experiments.files import read_columns
 from experiments.options import Setup
-from experiments.records import read_columns
 
 PLUGINS: dict[str, gj.arach.Plugin | None] = {"plain": None, "arach": gj.Arach(-0.5), "sink": gj.SinkOffset(-0.5)}
 _BOOKS = 4

@@ -1,1 +1,1 @@
-"""One module for each benchmark. They time the library's inner parts, so they import those directly."""
+"""One module for each benchmark. Those that time the library's inner parts import them directly."""

@@ -39,7 +39,7 @@ def measure(inputs: Inputs) -> dict[str, Any]:
     theirs = by_row["extract"] * (len(texts) + len(test[0])) + by_row["step"] * len(texts) * _EPOCHS
 
     config, training = gj.poolers.GlotConfig(tau=_TAU, standardise=False), gj.Training.glot_paper()
-    classifier = gj.TextClassifier(model, config, training=training, progress=False)
+    classifier = gj.TextClassifier(model, config, training=training, long_texts="cut", progress=False)
     ours = seconds(lambda: classifier.fit(texts, labels, validation=test))
     return {
         "model": inputs.encoder,

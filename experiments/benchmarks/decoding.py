@@ -11,17 +11,17 @@ import glot_jax as gj
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.timing import ratio
 from glot_jax.checking.timing import take_turns
-from glot_jax.language.runner import default_window
 
-_PLUGINS = {"arach": gj.Arach(), "plain": None, "sink": gj.SinkOffset()}
+_PLUGINS = {"arach": gj.Arach(-0.5), "plain": None, "sink": gj.SinkOffset(-0.5)}
+_WINDOW = 1023
 _PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 12
 
 
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:
-    """One full window of a book."""
+    """One window of a book."""
     models = _models(inputs)
     text = _book(inputs)
-    window = default_window(models["plain"].backbone)
+    window = min(_WINDOW, models["plain"].backbone.max_length - 1)
     works = {name: partial(model.perplexity, text, max_tokens=window) for name, model in models.items()}
     return {"model": inputs.decoder, "tokens": window, **_beside_plain(take_turns(works, _ROUNDS))}
 

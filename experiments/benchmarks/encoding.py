@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from sentence_transformers import SentenceTransformer
+from sklearn.preprocessing import normalize
 
 import glot_jax as gj
 from experiments.benchmarks.inputs import Inputs
@@ -16,7 +17,6 @@ from experiments.benchmarks.onnx import OnnxEncoder, has_export
 from experiments.benchmarks.timing import ratio
 from glot_jax.checking.speed import encoder_operations
 from glot_jax.checking.timing import matrix_products, take_turns
-from glot_jax.tasks.embedding import normalised
 
 # Sentences, paragraphs and reviews.
 _MIX = {("cola", "sentence"): 1500, ("rte", "sentence1"): 420, ("imdb", "text"): 80}
@@ -34,13 +34,13 @@ def measure(inputs: Inputs) -> dict[str, Any]:
 def _compare(inputs: Inputs, name: str, texts: list[str], rounds: int) -> dict[str, Any]:
     model = inputs.find(name)
     backbone = gj.Backbone.from_pretrained(model)
-    ours = gj.SentenceEncoder(backbone, max_length=_MAX_LENGTH, progress=False)
+    our_encoder = partial(gj.SentenceEncoder, pooler="mean", max_length=_MAX_LENGTH, long_texts="cut", progress=False)
     peer = SentenceTransformer(model)
     peer.max_seq_length = _MAX_LENGTH
-    encoders: dict[str, Any] = {"ours": ours, "sentence_transformers": peer}
+    encoders: dict[str, Any] = {"ours": our_encoder(backbone), "sentence_transformers": peer}
     if has_export(inputs, name):
         narrow = gj.Backbone.from_pretrained(model, dtype="bfloat16")
-        encoders["ours_bfloat16"] = gj.SentenceEncoder(narrow, max_length=_MAX_LENGTH, progress=False)
+        encoders["ours_bfloat16"] = our_encoder(narrow)
         for dtype in ("float32", "int8"):
             encoders[f"onnx_{dtype}"] = OnnxEncoder(model, dtype, backbone.tokenizer, _MAX_LENGTH)
     products, product_operations = matrix_products(_PRODUCTS)
@@ -49,7 +49,7 @@ def _compare(inputs: Inputs, name: str, texts: list[str], rounds: int) -> dict[s
     lengths = np.array([len(ids) for ids in peer.tokenizer(texts, truncation=True, max_length=_MAX_LENGTH).input_ids])
     operations = {"ours": encoder_operations(backbone.config, lengths), "product": product_operations}
     rates = {side: [count / time / 1e9 for time in times[side]] for side, count in operations.items()}
-    units = {side: normalised(encoder.encode(texts[:32])) for side, encoder in encoders.items()}
+    units = {side: normalize(encoder.encode(texts[:32])) for side, encoder in encoders.items()}
     others = [side for side in encoders if side != "ours"]
     return {
         "tokens": int(lengths.sum()),

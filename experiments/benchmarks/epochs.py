@@ -23,9 +23,8 @@ def classification_problem(
 ) -> Problem:
     rows = Rows(texts, labels)
     task = Classification.for_rows(rows, TaskSettings())
-    return Problem.from_rows(
-        Design(pooler, adapt).training_reader(backbone, None), task, rows, None, held_out, 0, progress=False
-    )
+    reader = Design(pooler, adapt, long_texts="cut").training_reader(backbone, None)
+    return Problem.from_rows(reader, task, rows, None, held_out, 0, progress=False)
 
 
 class Epochs:
@@ -36,7 +35,7 @@ class Epochs:
     ) -> None:
         problem.corpus.store()
         self._trainer = Trainer(problem, training, False, adapt)
-        start = self._trainer.calibration.start(Run(Design(pooler, adapt), seed=0))
+        start = self._trainer.calibration.start(Run(Design(pooler, adapt, long_texts="cut"), seed=0))
         self._stepper = self._trainer.stepper([start])
         self._neighbours = self._trainer.neighbours(start)
         self.steps = self._trainer.planner.steps_per_epoch

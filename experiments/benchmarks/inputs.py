@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from experiments.files import read_columns
 from experiments.options import BERT, GPT2, MINILM, PYTHIA
-from experiments.records import read_columns
 
 
 def _sizes(family: str, vocabulary: int, width: int, depth: int, heads: int, inner: int, **more: Any) -> dict[str, Any]:

@@ -25,7 +25,8 @@ def _predict(model: str, book: str) -> dict[str, Any]:
     backbone, words, figures = gj.Backbone.from_pretrained(model), book.split(), dict[str, Any]()
     openings = [" ".join(words[first : first + 100]) for first in range(0, 800, 100)]
     for length in _LENGTHS:
-        classifier = gj.TextClassifier(backbone, max_length=length, training=gj.Training(max_epochs=1), progress=False)
+        training = gj.Training(max_epochs=1)
+        classifier = gj.TextClassifier(backbone, max_length=length, long_texts="cut", training=training, progress=False)
         classifier.fit(openings, [0, 1] * 4)
         text = " ".join(words[:length])
         states = backbone.hidden_states([text], max_length=length)[0][-1]

@@ -20,7 +20,7 @@ def measure(inputs: Inputs) -> dict[str, Any]:
     sentences = inputs.column("cola", "sentence")
     texts = sentences[:: len(sentences) // _TEXTS][:_TEXTS]
     backbone = gj.Backbone.from_pretrained(model)
-    ours = gj.SentenceEncoder(backbone, max_length=_MAX_LENGTH, progress=False)
+    ours = gj.SentenceEncoder(backbone, "mean", max_length=_MAX_LENGTH, long_texts="cut", progress=False)
     warm_up_seconds = seconds(ours.warm_up)
     with compile_clock() as stalls:
         for words in range(1, _MAX_LENGTH - 1, 7):

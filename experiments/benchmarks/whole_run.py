@@ -41,7 +41,7 @@ def _train(model: str, *options: Any) -> dict[str, float]:
     started, peak = time.perf_counter(), 0.0
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as output:
         glot = str(Path(sys.executable).with_name("glot"))
-        command = [glot, "train", "--model", model, *map(str, options), "--out", out, "--json"]
+        command = [glot, "train", "--model", model, *map(str, options), "--long-texts", "cut", "--out", out, "--json"]
         with subprocess.Popen(command, stdout=output) as process:
             while process.poll() is None:
                 peak = max(peak, resident_gigabytes("RssAnon", process.pid))

@@ -2,6 +2,7 @@
 
 import glot_jax as gj
 from experiments import heads
+from experiments.glot.glue import TRAIN_ROWS
 from experiments.options import BERT, Setup, command
 from experiments.tasks import TASKS
 
@@ -18,8 +19,9 @@ def main(
         **{f"glot, {name}": {"pooler": gj.poolers.GlotConfig(convolution=name)} for name in convolution},
     }
     for name in task:
-        train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
-        heads.score(setup, setup.record(f"scores/{name}"), TASKS[name], variants, train, test)
+        train, test, samples = heads.read_splits(setup, name, TRAIN_ROWS.get(name))
+        record = setup.record(f"scores/{name}", (train, test), **samples)
+        heads.score(setup, record, TASKS[name], variants, train, test)
 
 
 app = command(main, BERT)

@@ -24,7 +24,7 @@ def main(
                 gj.signal_in_noise(rows, noise_ratio=share, leaky=name == "leaky", seed=seed)
                 for seed, rows in enumerate([train_rows, train_rows // 4])
             )
-            record = setup.record(f"noise/{name}-{share}", train_rows=train_rows)
+            record = setup.record(f"noise/{name}-{share}", (train, test), train_rows=train_rows)
             variants = heads.with_poolers(pooler, max_length=_MAX_LENGTHS[name])
             heads.score(setup, record, Task("signal_in_noise", "test"), variants, train, test)
 

@@ -20,7 +20,7 @@ def main(
         train, test, samples = read_splits(setup, name)
         settings = authors_settings(setup, name)
         variants = {label: {"pooler": pooler, **settings} for label, pooler in poolers(baseline, tau).items()}
-        record = setup.record(f"protocol/{name}", **samples)
+        record = setup.record(f"protocol/{name}", (train, test), **samples)
         heads.score(setup, record, TASKS[name], variants, train, test, validation=test)
 
 

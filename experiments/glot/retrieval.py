@@ -1,13 +1,16 @@
 """Contrastive training, then retrieval on DATA/scifact; or, with --mteb-task, any of MTEB's tasks."""
 
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import typer
 
 import glot_jax as gj
 from experiments import heads
+from experiments.files import read_columns
 from experiments.options import MINILM, Setup, command
-from experiments.records import read_columns
+from experiments.records import files_digest
 
 UNTRAINED = "mean, untrained"
 WITH_FLOOR = ", with the floor"
@@ -24,10 +27,13 @@ def main(
     if not mteb_task and setup.data_dir is None:
         raise typer.BadParameter("give --data-dir, or --mteb-task SciFact to read the hub")
     pairs, _ = heads.sample(setup.read(train, "train"), train_rows)
-    record = setup.record(f"retrieval/{'-'.join(mteb_task) or 'scifact'}", train=train, train_rows=len(pairs))
+    # A release of MTEB pins its tasks' data.
+    scored = version("mteb") if mteb_task else files_digest(Path(str(setup.data_dir), "scifact").rglob("*.*"))
+    name = f"retrieval/{'-'.join(mteb_task) or 'scifact'}"
+    record = setup.record(name, (pairs, scored), train=train, train_rows=len(pairs))
 
     def run(settings: dict[str, Any], seed: int) -> dict[str, float]:
-        encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, **settings).fit(pairs)
+        encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, long_texts="cut", **settings).fit(pairs)
         return _on_mteb(encoder, mteb_task) if mteb_task else _on_scifact(encoder, setup)
 
     variants = {UNTRAINED: _AS_IT_COMES, **heads.with_poolers(pooler, training=heads.NO_FLOOR)}

@@ -17,8 +17,6 @@ from experiments import heads
 from experiments.glot import protocol
 from experiments.options import BERT, Setup, command
 from experiments.tasks import TASKS
-from glot_jax.features.corpus import Corpus
-from glot_jax.features.reader import Reader
 
 MLP = "mlp of as many parameters"
 METHODS = ["glot", heads.NO_EDGES, MLP]
@@ -87,10 +85,9 @@ def pooler_of(method: str, cell: Cell, backbone: gj.Backbone) -> gj.poolers.Pool
 def _search(setup: Setup, task: str, cells: list[int]) -> None:
     train, test, samples = protocol.read_splits(setup, task)
     settings, metric = protocol.authors_settings(setup, task), TASKS[task].metrics[0]
-    record = setup.record(f"search/{task}", **samples)
+    record = setup.record(f"search/{task}", (train, test), **samples)
 
     def run(method: str, cell: Cell, seed: int) -> dict[str, Any]:
-        _store_tokens_and_means(setup.backbone, settings["max_length"], train[0] + test[0])
         training = replace(settings["training"], learning_rate=cell.rate, weight_decay=cell.decay, coupled_decay=True)
         own = settings | {"pooler": pooler_of(method, cell, setup.backbone), "training": training}
         estimator = TASKS[task].estimator(setup.backbone, seed, **own).fit(*train, validation=test)
@@ -107,12 +104,6 @@ def _search(setup: Setup, task: str, cells: list[int]) -> None:
         names = {seed: heads.cell_name(fresh_name(method, best), seed) for seed in seeds}
         fresh = [record.cell(name, run, method, GRID[best], seed)["best_epoch"] for seed, name in names.items()]
         print(f"{record.name}, {method}: best {by_cell[best]:.3f}, fresh seeds {np.mean(fresh):.3f}", flush=True)
-
-
-def _store_tokens_and_means(backbone: gj.Backbone, max_length: int, inputs: list[Any]) -> None:
-    """GLOT reads the one and the MLP the other, and a single pass of the backbone gives both."""
-    texts = [text for row in inputs for text in ([row] if isinstance(row, str) else row)]
-    Corpus(Reader(backbone, (backbone.depth,), max_length, means=True), texts).store()
 
 
 app = command(main, BERT)

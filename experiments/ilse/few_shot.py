@@ -17,7 +17,7 @@ def main(
         train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
         smallest_class = min(Counter(train[1]).values())
         for count in (count for count in shots if count <= smallest_class):
-            record = setup.record(f"few-shot/{name}-{count}", shots=count)
+            record = setup.record(f"few-shot/{name}-{count}", (train, test), shots=count)
             heads.score(setup, record, TASKS[name], heads.with_poolers(pooler, shots=count), train, test)
 
 

@@ -16,7 +16,7 @@ _CONFIGS = [
 
 
 def main(setup: Setup) -> None:
-    record = setup.record("parameters/poolers")
+    record = setup.record("parameters/poolers", None)
     for config in _CONFIGS:
         print(config.name, record.cell(config.name, count_parameters, config, setup.backbone))
 

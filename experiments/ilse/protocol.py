@@ -26,13 +26,14 @@ def main(setup: Setup, task: list[str] = ["banking77"], pooler: list[str] = PUBL
 
         def run(settings: dict[str, Any], seed: int, name: str = name, rows: Any = (train, validation, test)) -> Any:
             train, validation, test = rows
-            classifier = gj.TextClassifier(setup.backbone, random_state=seed, **settings)
+            classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut", **settings)
             classifier.fit(*train, validation=validation)
             scores = heads.evaluate(classifier, test)
             scores["probe"] = probe_accuracy(classifier.encode, train, test, rows_a_class(name))
             return scores | {figure: classifier.report_[figure] for figure in ("best_epoch", "parameters")}
 
-        heads.fill(setup.record(f"protocol/{name}"), variants, setup.seeds, run, ["accuracy", "probe"])
+        record = setup.record(f"protocol/{name}", (train, validation, test))
+        heads.fill(record, variants, setup.seeds, run, ["accuracy", "probe"])
 
 
 def authors_settings(method: str) -> dict[str, Any]:

@@ -23,14 +23,15 @@ def main(
 
     def run(settings: dict[str, Any], seed: int) -> dict[str, float]:
         settings = {"training": heads.NO_FLOOR} | settings
-        encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, **settings).fit(*train, validation=validation)
+        encoder = gj.SentenceEncoder(setup.backbone, random_state=seed, long_texts="cut", **settings)
+        encoder.fit(*train, validation=validation)
         return {name: heads.evaluate(encoder, rows)["spearman"] for name, rows in tests.items()}
 
     # As in the paper, no linear map follows a pooler. So that a trained baseline is there too, one follows the last.
     variants = {**heads.with_poolers(pooler, projection=False), "best-layer, projected": {"pooler": "best-layer"}}
     if protocol:
         variants = {name: authors_settings(name) | {"projection": False} for name in pooler}
-    record = setup.record("similarity/protocol" if protocol else "similarity/stsb", tasks=task)
+    record = setup.record(f"similarity/{'protocol' if protocol else 'stsb'}", (train, validation, tests), tasks=task)
     heads.fill(record, variants, setup.seeds, run, task)
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from experiments.adapting import WAYS
 from experiments.floor import POOLERS, REFERENCE
-from experiments.pages.plots import COLOURS
+from experiments.pages.plots import COLOURS, save
 from experiments.pages.results import Results, Run, Sections, table
 from experiments.tags import METRICS
 from experiments.tasks import TASKS
@@ -112,5 +112,5 @@ def _plot(file: Path, run: Run, metric: str, title: str) -> str:
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set(ylabel=f"{metric} × 100", title=title)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(file, dpi=110)
+    save(figure, file)
     return f"![{metric} against time and memory]({file.name})"

@@ -6,11 +6,19 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from experiments.files import check_replaceable
+
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ["#8C8C8C", "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
+_WRITER = "experiments.pages"
 
 # For each x, the values whose mean and range are drawn.
 Curve = Mapping[float, Sequence[float]]
+
+
+def save(figure: Figure, file: Path) -> None:
+    check_replaceable(file, _WRITER)
+    figure.savefig(file, dpi=110, metadata={"Software": _WRITER})
 
 
 def plot(file: Path, panels: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log_x: bool = False) -> str:
@@ -31,5 +39,5 @@ def plot(file: Path, panels: Mapping[str, Mapping[str, Curve]], x_label: str, y_
             axes.set_xscale("log", base=2)
             axes.set_xticks(xs, map(str, xs))
     figure.legend(lines.values(), lines, loc="outside right center", frameon=False)
-    figure.savefig(file, dpi=110)
+    save(figure, file)
     return f"![{y_label} by {x_label}]({file.name})"

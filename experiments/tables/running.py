@@ -10,9 +10,10 @@ import typer
 
 import glot_jax as gj
 from experiments import heads
+from experiments.files import public_name
 from experiments.options import Setup
 from experiments.pages import __main__ as pages
-from experiments.records import Record
+from experiments.records import finished_cells
 from experiments.tables.estimates import Cost, Model, working_rate
 
 
@@ -31,8 +32,8 @@ class Part(NamedTuple):
         return [heads.cell_name(variant, seed) for variant in self.variants for seed in range(seeds)]
 
     def cells_left(self, setup: Setup) -> list[str]:
-        file = setup.file(self.record)
-        done = Record.cells_in(file, dtype=setup.dtype)
+        file = setup.out / f"{setup.record_name(self.record)}.json"
+        done = finished_cells(file, model=public_name(setup.model), dtype=setup.dtype)
         return [cell for cell in self.cells(setup.seeds) if cell not in done]
 
 
@@ -45,7 +46,7 @@ def table_command(
         seeds: int = typer.Option(3, min=1),
         dtype: str = "float32",
         data_dir: Path | None = typer.Option(None, help="Holds TASK/SPLIT.jsonl. By default, the hub is read."),
-        out: Path = typer.Option(Path("tables"), help="The folder of results. Cells that it holds are skipped."),
+        out: Path = typer.Option(Path("tables"), help="The folder of results."),
         dry_run: bool = typer.Option(False, "--dry-run", help="List the cells, and estimate disk and time."),
     ) -> None:
         for unknown in sorted({*task} - {*tasks}):
@@ -56,7 +57,6 @@ def table_command(
         if dry_run:
             _estimate(list(setups), parts, working_rate(dtype))
             return
-        out.mkdir(parents=True, exist_ok=True)
         are_whole = [_run(setup, parts) for setup in setups]
         print(f"The tables are in {out}.")
         if not all(are_whole):
@@ -103,6 +103,7 @@ def _estimate(setups: list[Setup], parts: list[Part], rate: float) -> None:
             seconds += cost.seconds(left, rate)
     device = f"{jax.local_device_count()} × {jax.devices()[0].device_kind}"
     print(f"In all: {cells:,} cells to run, about {disk / 1e9:,.0f} GB of disk and {_duration(seconds)} on {device}.")
+    print("Finished cells also run again if their data, settings or weights have changed, which this does not check.")
     if unknown:
         print(f"That leaves out {', '.join(unknown)}.")
 

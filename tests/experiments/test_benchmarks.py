@@ -2,18 +2,16 @@
 
 import json
 import math
-import subprocess
 from functools import partial
 
 import jax
 import pytest
 
 import glot_jax as gj
-from experiments import benchmark
-from experiments.benchmarks import beside_release, either_release, inputs, whole_run
-from glot_jax.adapting.design import Design
+from experiments import benchmark, records
+from experiments.benchmarks import inputs, small_job, small_jobs, whole_run
+from glot_jax import cli
 from glot_jax.checking import random_models, timing
-from glot_jax.reports import comparing
 from tests import tiny
 from tests.experiments.rows import write_data
 
@@ -24,6 +22,7 @@ ROWS = [
 ]
 FILES = dict.fromkeys(["cola/train", "cola/validation", "rte/train", "imdb/train", "banking77/train"], ROWS)
 FILES["books/test"] = [{"text": " ".join(tiny.random_texts(400))}]
+SPLITS = ("train", "test")
 TOY = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SMALLER = {
     "adapting._STEPS": 2,
@@ -31,8 +30,6 @@ SMALLER = {
     "decoding._BATCHES": (2,),
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
-    "either_release._MORE_EPOCHS": 2,
-    "either_release._ROUNDS": 1,
     "fine_tuning._OUR_STEPS": 2,
     "fine_tuning._PEER_STEPS": 1,
     "glot_step._ROUNDS": 1,
@@ -42,7 +39,6 @@ SMALLER = {
     "one_text._MAX_LENGTH": 16,
     "one_text._ROUNDS": 1,
     "whole_run._COPIES": 2,
-    "beside_release._NAMED": ["mean"],
     "timing.in_own_process": lambda work, *arguments: work(*arguments),
     "glot_step.save_random_model": lambda *where, **_: random_models.save_random_model(
         *where, **TOY | {"vocab_size": 1024}
@@ -53,10 +49,6 @@ SMALLER = {
 FIGURES = {
     "encoding": "sentence_transformers_over_ours",
     "one-text": "sentence_transformers_over_ours",
-    "host-time": "share",
-    "compare": "speed_up",
-    "compare-named": "speed_up",
-    "auto": "glot_fits",
     "glot-step": "dense_over_ours",
     "authors-way": "speed_up",
     "fine-tuning": "run_over_ours",
@@ -81,8 +73,6 @@ def toy_sizes(monkeypatch, short_default_budget):
     monkeypatch.setattr(gj, "TopBlocks", partial(gj.TopBlocks, 1))
     train = whole_run._train
     monkeypatch.setattr(whole_run, "_train", lambda *arguments: train(*arguments, "--max-epochs", 1))
-    designs = comparing._designs(["mean"], (), Design(gj.poolers.MeanConfig()))
-    monkeypatch.setattr(comparing, "_designs", lambda *_: designs)
     for variable, value in {
         "JAX_DEFAULT_MATMUL_PRECISION": "highest",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -90,15 +80,10 @@ def toy_sizes(monkeypatch, short_default_budget):
         monkeypatch.setenv(variable, value)  # So that the command's own setting of them ends with the test.
 
 
-def on_both_sides_here(_, name, *arguments):
-    return dict.fromkeys(["ours", "release"], getattr(either_release, name)(*arguments))
-
-
-@pytest.mark.parametrize("name", benchmark.BENCHMARKS)
-def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path, monkeypatch):
-    monkeypatch.setattr(beside_release, "_both_sides", on_both_sides_here)
+@pytest.mark.parametrize("name", [name for name in benchmark.BENCHMARKS if name != "small-jobs"])
+def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path):
     benchmark.main([name], write_data(tmp_path / "data", FILES), random_weights=True, out=tmp_path)
-    figures = json.loads((tmp_path / f"{name}.json").read_bytes())["figures"]
+    figures = json.loads((tmp_path / f"speed/{name}.json").read_bytes())["cells"][name]
     numbers = {
         jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(figures) if not isinstance(x, str)
     }
@@ -106,9 +91,63 @@ def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path, monkeypatch):
     assert any(f"'{FIGURES[name]}'" in path for path in numbers)
 
 
-def test_the_release_and_this_checkout_each_run_their_own_code(checkpoint, tmp_path):
-    if subprocess.run(["git", "cat-file", "-e", beside_release._RELEASE], cwd=beside_release._CHECKOUT).returncode:
-        pytest.skip("this copy of the repository has no history, and so no release to run")
-    given = inputs.Inputs(*[""] * 5, tmp_path, False, tmp_path)
-    sides = beside_release._both_sides(given, "fit", str(checkpoint), TEXTS[:8], LABELS[:8])
-    assert (sides["ours"]["pooler"], sides["release"]["pooler"]) == ("auto", "glot")
+def test_a_time_is_taken_anew_and_names_no_path(toy_sizes, checkpoint, tmp_path, monkeypatch):
+    times = iter([1.0, 2.0])
+    monkeypatch.setattr(whole_run, "measure_rerun", lambda given: {given.encoder: next(times), "model": given.encoder})
+    for _ in range(2):
+        benchmark.main(["rerun"], tmp_path, str(checkpoint), random_weights=False, out=tmp_path)
+    text = (tmp_path / "speed/rerun.json").read_text()
+    assert json.loads(text)["cells"] == {"rerun": {checkpoint.name: 2.0, "model": checkpoint.name}}
+    assert str(checkpoint.parent) not in text
+
+
+def test_the_small_jobs_give_their_figures(toy_sizes, checkpoint, tmp_path, monkeypatch, capsys):
+    def here(*command):
+        if "predict" in command:
+            cli.main(list(map(str, command[1:])))
+        else:
+            small_job.main(*command[-2:])
+        return 1e6
+
+    monkeypatch.setattr(cli, "app", partial(cli.app, standalone_mode=False))
+    monkeypatch.setattr(small_jobs, "_seconds", here)
+    monkeypatch.setattr(small_jobs, "find_spec", lambda name: None)
+    # Which heads train is all that differs between the jobs, and each would have to compile.
+    classifier = gj.TextClassifier
+    monkeypatch.setattr(gj, "TextClassifier", lambda model, pooler=None, **rest: classifier(model, "mean", **rest))
+    monkeypatch.setattr(gj, "compare", partial(gj.compare, poolers=["mean"], seeds=1, rates=1))
+    for name, size in {"_DOCUMENTS": 20, "_WORDS": 8, "_FIRST_INTENTS": 1, "_SECOND_INTENTS": 2}.items():
+        monkeypatch.setattr(small_jobs, name, size)
+    intents = [row | {"label": row["label"] * (1 + (number < 32))} for number, row in enumerate(ROWS)]
+    files = {f"{task}/{split}": rows for task, rows in {"imdb": ROWS, "banking77": intents}.items() for split in SPLITS}
+    models = {"small_encoder": str(checkpoint), "layered": str(checkpoint)}
+    benchmark.main(["small-jobs"], write_data(tmp_path / "data", files), **models, random_weights=False, out=tmp_path)
+    cells = json.loads((tmp_path / "speed/small-jobs.json").read_bytes())["cells"]
+    assert list(cells) == list(small_jobs.JOBS)
+    assert all(0 <= cell["accuracy"] <= 1 and cell["library"] == records.CODE["library"] for cell in cells.values())
+    assert "fit_over_encoding" in cells["documents"] and "floors_share" in cells["classes"]
+    assert "pip install --no-deps ilge" in capsys.readouterr().err
+
+
+def test_a_small_job_runs_the_library_that_pythonpath_names_with_an_empty_store(tmp_path, store, monkeypatch):
+    (other := tmp_path / "glot_jax").mkdir()
+    (other / "__init__.py").write_text(
+        "import os\n"
+        "class TextClassifier:\n"
+        "    def __init__(self, model, **settings): assert not os.listdir(os.environ['GLOT_CACHE'])\n"
+        "    def fit(self, texts, labels): return self\n"
+        "    def score(self, texts, labels): return len(texts) / 8\n"
+    )
+    (store / "states").mkdir(parents=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    found = small_jobs._run("fit", "model", (TEXTS, LABELS), (TEXTS[:2], LABELS[:2]))
+    assert found["accuracy"] == 0.25
+    assert found["library"] == records.library_digest(other) != records.CODE["library"]
+
+
+def test_the_many_classes_follow_from_their_texts(tmp_path):
+    rows = [{"text": f"{intent}-{number}", "label": intent} for intent in range(77) for number in range(9)]
+    given = inputs.Inputs(*[""] * 5, write_data(tmp_path, {"banking77/train": rows}), False, tmp_path)
+    texts, labels = small_jobs._paired_intents(given, "train", 2)
+    intents = [tuple(word.partition("-")[0] for word in text.split()) for text in texts]
+    assert len(set(intents)) == len(set(labels)) == len(set(zip(intents, labels, strict=True))) == 1000

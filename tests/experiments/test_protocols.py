@@ -41,7 +41,7 @@ class LocalClassification(AbsTaskClassification):
 
 
 def test_the_probe_gives_mtebs_score(backbone):
-    encoder = gj.SentenceEncoder(backbone)
+    encoder = gj.SentenceEncoder(backbone, "mean")
     expected = mteb.evaluate(MtebEncoder(encoder), LocalClassification(), cache=None).task_results[0].get_score()
     assert 0.5 < expected < 1
     assert probe.probe_accuracy(encoder.encode, TRAIN, TEST, shots=8) == pytest.approx(expected, abs=1e-6)

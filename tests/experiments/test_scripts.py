@@ -1,7 +1,9 @@
 """Each script on tiny models and data, and then the pages that are made of their JSON."""
 
 import json
+import re
 import shutil
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from tests import tiny
 from tests.experiments.rows import CLASSES, LABELS, TEXTS, write_data
 from tests.integrations import test_mteb
 
+ESTIMATORS = ("TextClassifier", "TextRegressor", "SentenceEncoder")
 # A script's options, and the heading of the section that it fills.
 SCRIPTS = {
     "glot.glue": ("--task cola --pooler mean", "GLUE, validation"),
@@ -62,8 +65,15 @@ def run(checkpoint, llama, tmp_path):
     return run
 
 
+def told_how_to_read(estimator, *given, long_texts, **settings):
+    """A published figure must not move with the library's default."""
+    return estimator(*given, long_texts=long_texts, **settings)
+
+
 def test_each_script_fills_its_section_and_then_skips_its_cells(run, short_default_budget, tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.benchmarks.timing.in_own_process", lambda work, *given: work(*given))
+    for name in ESTIMATORS:
+        monkeypatch.setattr(gj, name, partial(told_how_to_read, getattr(gj, name)))
     for script, (options, heading) in SCRIPTS.items():
         run(script, options)
         pages.main(tmp_path / "out")
@@ -72,14 +82,18 @@ def test_each_script_fills_its_section_and_then_skips_its_cells(run, short_defau
         assert page.partition(f"## {heading}")[2].split("\n\n")[1].startswith(("|", "![")), script
     assert "a sample of 30 rows, scored on a sample of 40" in (tmp_path / "out/glot.md").read_text(encoding="utf-8")
     saved = {file: file.read_bytes() for file in (tmp_path / "out").rglob("*.json")}
-    assert all({"settings", "versions", "hardware"} <= json.loads(text).keys() for text in saved.values())
-    for name in ("TextClassifier", "SentenceEncoder", "LanguageModel"):
+    assert not any(str(tmp_path.parent).encode() in text for text in saved.values())
+    for name in (*ESTIMATORS, "LanguageModel"):
         monkeypatch.setattr(gj, name, None)
     for script, (options, _) in SCRIPTS.items():
         run(script, options)
     assert saved == {file: file.read_bytes() for file in saved}
-    with pytest.raises(SystemExit, match="other settings"):
-        run("glot.imdb", "--pooler mean --train-rows 20")
+    # With other words in every file, each script that reads one has to build a model again.
+    for file in (tmp_path / "data").rglob("*.jsonl"):
+        file.write_text(re.sub(r'("(?:text|sentence1?)": "[^"]*)', r"\1 good", file.read_text()))
+    for script in [script for script in SCRIPTS if script not in ("glot.noise", "ilse.parameters")]:
+        with pytest.raises(TypeError, match="'NoneType' object is not callable"):
+            run(script, SCRIPTS[script][0])
 
 
 def test_on_an_mteb_task_the_untrained_row_is_the_backbones_own_score(run, backbone, tmp_path, monkeypatch):
@@ -87,7 +101,9 @@ def test_on_an_mteb_task_the_untrained_row_is_the_backbones_own_score(run, backb
     run("glot.retrieval", "--pooler mean --mteb-task LocalSimilarity")
     (file,) = (tmp_path / "out/retrieval").iterdir()
     found = json.loads(file.read_bytes())["cells"]["mean, untrained, seed 0"]["LocalSimilarity"]
-    assert found == pytest.approx(gj.SentenceEncoder(backbone).score(test_mteb.PAIRS, test_mteb.SCORES), abs=1e-3)
+    assert found == pytest.approx(
+        gj.SentenceEncoder(backbone, "mean").score(test_mteb.PAIRS, test_mteb.SCORES), abs=1e-3
+    )
 
 
 def test_ilses_protocol_chooses_on_a_validation_split_where_there_is_one(run, tmp_path, monkeypatch):
@@ -109,8 +125,8 @@ def test_the_comparisons_behind_the_defaults_run(run, checkpoint, tmp_path):
     run("designs", "fusion cola --design glot")
     (file,) = (tmp_path / "out/designs").iterdir()
     assert json.loads(file.read_bytes())["cells"]["glot, seed 0"]["loss"] < np.log(2)
-    densities.main(tmp_path / "data", [str(checkpoint)], 20, file := tmp_path / "densities.json")
-    (found,) = json.loads(file.read_bytes())["cells"].values()
+    densities.main(tmp_path / "data", [str(checkpoint)], 20, tmp_path)
+    found = json.loads((tmp_path / "densities.json").read_bytes())["cells"][checkpoint.name]
     assert found["calibrated_density"] == pytest.approx(0.1, abs=0.05)
 
 

@@ -8,6 +8,7 @@ import transformers
 import typer
 
 import glot_jax as gj
+from experiments import records
 from experiments.tables import arach, estimates, glot, ilse, running
 from tests.experiments.rows import PAIRS, write_data
 
@@ -49,8 +50,8 @@ def test_a_table_runs_the_cells_that_it_lists_and_then_has_none_left(paper, run,
     assert "In all: 0 cells to run" in run(paper, "--dry-run")
     run(paper)
     assert f"In all: {len(listed)} cells to run" in run(paper, "--dry-run", "--dtype", "bfloat16")
-    with pytest.raises(SystemExit, match="other settings"):
-        run(paper, "--dtype", "bfloat16")
+    monkeypatch.setitem(records.CODE, "library", "edited")
+    assert f"In all: {len(listed)} cells to run" in run(paper, "--dry-run")
 
 
 def test_a_model_that_cannot_be_had_does_not_hold_up_the_next(llama, tmp_path, capsys):

@@ -62,8 +62,9 @@ def test_one_of_two_label_columns_must_be_named_unless_it_is_called_label(read):
 
 @pytest.mark.parametrize("twin", ["café\u200b", "\ufeffcafé", "cafe\u0301"])
 def test_labels_that_nobody_could_tell_apart_are_one_class(read, twin):
-    with pytest.warns(gj.GlotWarning, match="taken as one class"):
-        assert read(column("label", ["café", twin, "café"]))[1] == ["café"] * 3
+    labels = [twin, "café", "café"]
+    assert read(column("label", labels), exact_labels=True)[1] == ["café"] * 3
+    assert read(json.dumps({"text": list("abc"), "label": labels}), "a.json")[1] == ["café"] * 3
 
 
 @pytest.mark.parametrize(("name", "twin"), [("a.csv", "pos."), ("a.csv", "ｐｏｓ"), ("a.json", "Pos")])

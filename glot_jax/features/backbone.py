@@ -1,7 +1,9 @@
 """The handle on a frozen model: its tokenizer, its config and, once needed, its weights."""
 
 import os
+import threading
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -38,11 +40,12 @@ from glot_jax.devices.meshes import backbone_mesh
 from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.features.calls import checked_shape, one_call
 from glot_jax.features.extraction import extract
+from glot_jax.features.opening import open_config_and_tokenizer
+from glot_jax.features.tokenizer import Tokenizer
 from glot_jax.features.tokenizing import (
     TokenIds,
     Tokenized,
     checked_ids,
-    lower_casing,
     start_tokens,
     tokenize_texts,
     warn_of_cut_texts,
@@ -61,17 +64,18 @@ class Backbone:
     Attributes:
         dtype: "float32" or "bfloat16".
         digest: A hash of the weights, the config, the tokenizer and any adapter.
-        tokenizer: The checkpoint's own, from transformers.
     """
 
     checkpoint: Checkpoint
     dtype: str
     digest: str
-    tokenizer: Any = field(compare=False)
+    # What the library tokenizes with. No call on `tokenizer` can change it.
+    plain_tokenizer: Tokenizer = field(compare=False)
     config: NetworkConfig = field(compare=False)
     _family: Family = field(compare=False)
     abstract_network: nnx.Module = field(compare=False)
     _tensors: dict[str, Tensor] = field(compare=False)
+    _of_this_thread: threading.local = field(compare=False, default_factory=threading.local)
 
     @classmethod
     def from_pretrained(
@@ -101,9 +105,8 @@ class Backbone:
         check_choice("model_type", settings.get("model_type"), _FAMILIES)
         for name in filter(settings.get, _REFUSED_SETTINGS):
             raise GlotError(f"unsupported setting {name}={settings[name]!r:.200} in config.json")
-        hub_config, tokenizer = checkpoint.open_config_and_tokenizer()
         family = _FAMILIES[settings["model_type"]]
-        config = family.translate(hub_config)
+        config, tokenizer = open_config_and_tokenizer(checkpoint, family)
         network = nnx.eval_shape(lambda: family.network(config, jnp.dtype(dtype), nnx.Rngs(0)))
         digest = checkpoint.digest
         tensors = checkpoint.tensors(family.prefix)
@@ -136,6 +139,16 @@ class Backbone:
         return self.config.max_length
 
     @property
+    def tokenizer(self) -> Any:
+        """The checkpoint's own, from transformers. Each thread gets its own copy, since a call changes its settings."""
+        own = vars(self._of_this_thread)
+        if "tokenizer" not in own:
+            # The first thread keeps the original, so that later ones inherit what it sets, such as a chat template.
+            is_first = vars(self).setdefault("_first_thread", own) is own
+            own["tokenizer"] = self._hub_tokenizer if is_first else deepcopy(self._hub_tokenizer)
+        return own["tokenizer"]
+
+    @property
     def network(self) -> Network:
         """The model as a Flax NNX module, for your own `jit`, `vmap` and `grad`: `network(rows)` gives its states.
 
@@ -154,13 +167,13 @@ class Backbone:
 
         Args:
             texts: Texts; or pairs of texts, each of which is read as one input.
-            max_length: Longer texts are cut to this many tokens, with a warning; by default the backbone's limit.
+            max_length: Longer texts are cut to this many tokens. Without it, one past the backbone's limit is refused.
             shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
 
         Returns:
             The token rows, whose arrays are each [rows, length].
         """
-        sequences, second_lengths, _ = self._tokenize_and_warn(as_texts_or_pairs(texts), max_length)
+        sequences, second_lengths, _ = self._within_limit(as_texts_or_pairs(texts), max_length)
         return one_call(sequences, second_lengths, checked_shape(shape))
 
     def hidden_states(
@@ -170,12 +183,12 @@ class Backbone:
 
         Args:
             texts: Several texts.
-            max_length: Longer texts are cut to this many tokens, with a warning; by default the backbone's limit.
+            max_length: Longer texts are cut to this many tokens. Without it, one past the backbone's limit is refused.
 
         Returns:
             For each text, an array [depth + 1, tokens, width].
         """
-        sequences = self._tokenize_and_warn(as_texts(texts), max_length).sequences
+        sequences = self._within_limit(as_texts(texts), max_length).sequences
         states: dict[int, np.ndarray] = {}
         for finished in extract(self.frozen_network, sequences, range(self.depth + 1)):
             states |= {text: np.stack(layers) for text, layers in finished.items()}
@@ -200,7 +213,7 @@ class Backbone:
     @cached_property
     def recipe(self) -> Recipe:
         try:
-            return read_recipe(self.checkpoint, self.tokenizer, self.max_length, self.config.causal)
+            return read_recipe(self.checkpoint, self.plain_tokenizer, self.max_length, self.config.causal)
         except GlotError as error:
             raise GlotError(f"cannot follow the sentence-transformers recipe of {self.name}: {error}") from error
 
@@ -241,28 +254,32 @@ class Backbone:
     def length_limit(self, max_length: int | None) -> int:
         if max_length is None:
             return self.max_length
-        check_integer("max_length", max_length, self.tokenizer.num_special_tokens_to_add() + 1, self.max_length)
+        check_integer("max_length", max_length, self.plain_tokenizer.num_special_tokens_to_add() + 1, self.max_length)
         return int(max_length)
 
     def token_sequences(
         self, texts: Sequence[Text], limit: int, prompt: str = "", lower_case: bool = False
     ) -> Tokenized:
-        tokenizer = self._lower_casing_tokenizer if lower_case else self.tokenizer
-        return tokenize_texts(tokenizer, self.config, texts, limit, prompt, self._family.pair_separator)
+        tokenizer = self.plain_tokenizer.lower_casing if lower_case else self.plain_tokenizer
+        return tokenize_texts(tokenizer, self.config, texts, limit, prompt, self.pair_separator)
+
+    @property
+    def pair_separator(self) -> str:
+        return self._family.pair_separator
 
     def token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
         """All of a text's token ids, however many."""
-        ids = self.tokenizer(text, add_special_tokens=special_tokens, verbose=False)["input_ids"]
-        return checked_ids(self.tokenizer, self.config, ids)
+        return checked_ids(self.plain_tokenizer, self.config, self.plain_tokenizer.ids(text, special_tokens))
 
     @cached_property
     def start_tokens(self) -> TokenIds:
         """Those that the tokenizer puts before a text."""
-        return start_tokens(self.tokenizer)
+        return start_tokens(self.plain_tokenizer)
 
     @cached_property
-    def _lower_casing_tokenizer(self) -> Any:
-        return lower_casing(self.tokenizer)
+    def _hub_tokenizer(self) -> Any:
+        self.checkpoint.check_unchanged()
+        return self.checkpoint.open_config_and_tokenizer()[1]
 
     def _untied_head(self, name: str) -> dict[str, Tensor]:
         """Where an adapter brings its own embeddings, PEFT leaves a tied head with the base's."""
@@ -278,9 +295,14 @@ class Backbone:
         self.checkpoint.check_unchanged()
         return module
 
-    def _tokenize_and_warn(self, texts: Sequence[Text], max_length: int | None) -> Tokenized:
+    def _within_limit(self, texts: Sequence[Text], max_length: int | None) -> Tokenized:
         limit = self.length_limit(max_length)
         tokenized = self.token_sequences(texts, limit)
+        if tokenized.cut and max_length is None:
+            raise GlotError(
+                f"{tokenized.cut} of {len(texts)} texts are longer than the backbone's {limit} tokens; "
+                f"pass max_length={limit} to cut them, or let an estimator read them in windows"
+            )
         warn_of_cut_texts(tokenized.cut, len(texts), limit)
         return tokenized
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from glot_jax.errors import GlotError
 from glot_jax.features.calls import tokens_per_call
 from glot_jax.features.extraction import extract
 from glot_jax.features.inventory import check_room
+from glot_jax.features.packing import round_up
+from glot_jax.features.passes import ForwardPass
 from glot_jax.features.reader import Reader
 from glot_jax.features.store import KEY, MEANS, StateStore, StoreLabel
 from glot_jax.features.tokenizing import TokenIds, warn_of_cut_texts
@@ -66,6 +69,23 @@ class Corpus:
         other = copy(self)
         other.reader = reader
         return other
+
+    @property
+    def needs_windows(self) -> bool:
+        """If not, reading these texts whole is the same as cutting them."""
+        return bool(np.any(self.lengths > self.reader.max_length))
+
+    @property
+    def forward(self) -> ForwardPass:
+        """The reader's, but good for these texts alone: under `jit` it makes no room for windows that none needs."""
+        forward = self.reader.forward
+        if forward.windows is None or not self.needs_windows:
+            return replace(forward, windows=None)
+        shorter = np.minimum(self._second_lengths, self.lengths - self._second_lengths)
+        is_long = self.lengths > forward.windows.length
+        if not self._second_lengths[is_long].any():
+            return replace(forward, windows=replace(forward.windows, pair=None))
+        return replace(forward, windows=replace(forward.windows, shorter=round_up(shorter[is_long].max(), steps=2)))
 
     def warn_of_cut_texts(self) -> None:
         warn_of_cut_texts(self._cut, len(self.entries), self.reader.max_length)
@@ -154,4 +174,5 @@ class Corpus:
     def _key(self, ids: TokenIds, second_length: int) -> bytes:
         # No token has a negative id, so a pair never has the key of a single text.
         marked = np.append(ids, np.int32(-second_length)) if second_length else ids
-        return hashlib.blake2b(marked.tobytes() + self.reader.store_salt(len(ids)), digest_size=KEY.itemsize).digest()
+        salt = self.reader.store_salt(len(ids), is_pair=second_length > 0)
+        return hashlib.blake2b(marked.tobytes() + salt, digest_size=KEY.itemsize).digest()

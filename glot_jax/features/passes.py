@@ -1,7 +1,8 @@
 """How a network goes over token rows: under any plug-in's strategy, and over long texts window by window."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import cast
 
 import jax
@@ -13,7 +14,11 @@ from glot_jax.backbones.decoder import Decoder
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.windows import Cut, Windows, cut_into_windows
 from glot_jax.devices.meshes import copies, divide_rows
+from glot_jax.devices.overlap import one_ahead
 from glot_jax.features.calls import tokens_per_call
+from glot_jax.features.packing import round_up
+
+Run = Callable[[TokenRows], list[LayerStates]]
 
 
 @jax.tree_util.register_dataclass
@@ -30,45 +35,59 @@ class ForwardPass:
                 return network.states(rows, layers)
             return cast(Decoder, network).states(rows, layers, self.strategy, self.stream)
 
-        if self.windows is None or isinstance(rows.segments, jax.core.Tracer) or _is_traced(network):
+        if self.windows is None or _is_known_to_fit(rows, self.windows):
+            return run(rows)
+        if _is_traced(network, self.strategy, rows):
             return self.in_windows(run, rows, rows.slots)
         return _call_by_call(run, rows, self.windows, network)
 
-    def in_windows(
-        self, run: Callable[[TokenRows], list[LayerStates]], rows: TokenRows, texts: int
-    ) -> list[LayerStates]:
-        """`run` on all the windows at once, for rows of at most this many texts."""
-        if self.windows is None or np.shape(rows.ids)[1] <= self.windows.length:
+    def in_windows(self, run: Run, rows: TokenRows, texts: int) -> list[LayerStates]:
+        """`run` on all the windows at once, for rows of at most this many texts.
+
+        It makes as many as the rows could need, and pairs can need four times as many as single texts. So rows that
+        hold no pair should have no `types`, and training should take `Corpus.forward`.
+        """
+        if self.windows is None or _is_known_to_fit(rows, self.windows):
             return run(rows)
-        cut = cut_into_windows(rows.segments, self.windows, self.windows.most(np.size(rows.ids), texts))
-        return [cut.join(layer) for layer in run(_window_rows(rows, cut))]
+        windows = replace(self.windows, pair=None) if rows.types is None else self.windows
+        cut, window_rows = _cut_rows(rows, windows, windows.most(np.size(rows.ids), texts))
+        return [cut.join(layer) if windows.pair is None else cut.blend(layer) for layer in run(window_rows)]
 
 
-def _call_by_call(
-    run: Callable[[TokenRows], list[LayerStates]], rows: TokenRows, windows: Windows, network: Network
-) -> list[LayerStates]:
-    """The texts' lengths are known, so no window is empty, and calls have one shape however long a text is."""
-    segments = np.asarray(rows.segments)
-    lengths = np.bincount(segments[segments >= 0])
-    if lengths.max(initial=0) <= windows.length:
-        return run(rows)
-    used = int(windows.count(lengths[lengths > 0]).sum())
-    size = max(1, tokens_per_call() // windows.length) * copies(network.mesh)
-    room = size * (1 << ((used - 1) // size).bit_length())
-    cut = cut_into_windows(segments, windows, room)
-    every = jax.device_get(_window_rows(rows, cut))
-    calls = (jax.tree.map(lambda x, first=first: x[first : first + size], every) for first in range(0, used, size))
-    found = [run(divide_rows(call, network.mesh)) for call in calls]
-    unused = room // size - len(found)
-    return [cut.join(jnp.concatenate(layer + layer[-1:] * unused)) for layer in zip(*found, strict=True)]
+def _call_by_call(run: Run, rows: TokenRows, windows: Windows, network: Network) -> list[LayerStates]:
+    """Only the windows that are used. However long a text is, calls have few shapes, and the host gathers them."""
+    room = windows.most(np.size(rows.ids), rows.slots)
+    size = min(max(1, tokens_per_call() // windows.length), round_up(room, steps=1)) * copies(network.mesh)
+    cut, every = jax.device_get(_cut_rows(rows, windows, room + -room % size))
+    parts = [slice(first, first + size) for first in range(0, np.count_nonzero(cut.sources[:, 0] >= 0), size)]
+    calls = (jax.tree.map(lambda x, part=part: x[part], every) for part in parts)
+    sums: list[np.ndarray] = []
+    for part, layers in zip(parts, one_ahead(run(divide_rows(call, network.mesh)) for call in calls), strict=True):
+        sums = sums or [np.zeros((cut.homes.size, layer.shape[-1]), np.float32) for layer in layers]
+        for total, layer in zip(sums, layers, strict=True):
+            for sources, shares, states in zip(cut.sources[part], cut.shares[part], np.asarray(layer), strict=True):
+                counts = shares > 0
+                total[sources[counts]] += shares[counts, None] * states[counts]
+    # Each sum is let go as soon as it is copied.
+    return [jnp.asarray(sums.pop(0).reshape(*cut.homes.shape, -1), layer.dtype) for layer in layers]
 
 
-def _window_rows(rows: TokenRows, cut: Cut) -> TokenRows:
-    positions = jnp.where(cut.segments < 0, 0, jnp.arange(cut.sources.shape[1])[None])
-    return TokenRows(
-        cut.split(rows.ids), positions, cut.segments, None if rows.types is None else cut.split(rows.types)
-    )
+@partial(jax.jit, static_argnames=("windows", "room"))
+def _cut_rows(rows: TokenRows, windows: Windows, room: int) -> tuple[Cut, TokenRows]:
+    cut = cut_into_windows(rows.segments, windows, room, rows.types)
+    positions = jnp.where(cut.segments < 0, 0, jnp.arange(windows.length)[None])
+    types = jnp.zeros_like(positions)
+    if rows.types is not None and (windows.pair is None or windows.pair.has_types):
+        types = cut.split(rows.types)
+    return cut, TokenRows(cut.split(rows.ids), positions, cut.segments, types)
 
 
-def _is_traced(network: Network) -> bool:
-    return isinstance(jax.tree.leaves(network)[0], jax.core.Tracer)
+def _is_known_to_fit(rows: TokenRows, windows: Windows) -> bool:
+    if np.shape(rows.ids)[1] <= windows.length:
+        return True
+    return not isinstance(rows.positions, jax.core.Tracer) and np.asarray(rows.positions).max() < windows.length
+
+
+def _is_traced(*trees: object) -> bool:
+    # Under `jit` a new array is a tracer, even where all else is constant.
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((trees, jax.device_put(0))))

@@ -1,7 +1,6 @@
 """What to take from a backbone, and how it is to read the texts."""
 
 import hashlib
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -15,7 +14,8 @@ from glot_jax.errors import GlotError
 from glot_jax.features.backbone import Backbone
 from glot_jax.features.passes import ForwardPass
 from glot_jax.features.store import MEANS
-from glot_jax.features.tokenizing import Tokenized, surrounding_tokens
+from glot_jax.features.tokenizer import Tokenizer
+from glot_jax.features.tokenizing import Tokenized, prompted_frame, tokenize_whole
 
 # Windows share a quarter of their tokens, so that each token has context at the price of a third more work.
 _OVERLAP_SHARE = 0.25
@@ -35,10 +35,15 @@ class Reader:
     lower_case: bool = False
     reads_whole: bool = False
     plugin: Plugin | None = None
+    # Models saved in format 2 read a long pair as if it were one text, and counted a prompt before lower-casing it.
+    format_2_windows: bool = False
 
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
-        limit = sys.maxsize // 2 if self.reads_whole else self.max_length
-        return self.backbone.token_sequences(texts, limit, self.prompt, self.lower_case)
+        backbone = self.backbone
+        if not self.reads_whole:
+            return backbone.token_sequences(texts, self.max_length, self.prompt, self.lower_case)
+        settings = (self.max_length, self.prompt, backbone.pair_separator, not self.format_2_windows)
+        return tokenize_whole(self._tokenizer, backbone.config, texts, *settings)
 
     @property
     def is_live(self) -> bool:
@@ -53,11 +58,16 @@ class Reader:
     def windows(self) -> Windows | None:
         if not self.reads_whole:
             return None
-        opening, closing = surrounding_tokens(self.backbone.tokenizer, self.prompt)
-        body = self.max_length - opening - closing
+        tokenizer = self.backbone.plain_tokenizer if self.format_2_windows else self._tokenizer
+        frame = prompted_frame(tokenizer, self.prompt)
+        body = self.max_length - frame.size
         if body < 1:
             raise GlotError(f"the prompt leaves no room in a window of {self.max_length} tokens; raise max_length")
-        return Windows(self.max_length, int(_OVERLAP_SHARE * body), opening, closing, self.backbone.config.causal)
+        pair = prompted_frame(tokenizer, self.prompt, self.backbone.pair_separator)
+        # With no room for a token of each text, a long pair is refused when it is tokenized.
+        reads_pairs = self.max_length - pair.size >= 2 and not self.format_2_windows
+        overlap, causal = int(_OVERLAP_SHARE * body), self.backbone.config.causal
+        return Windows(self.max_length, overlap, frame.opening, frame.closing, causal, pair if reads_pairs else None)
 
     @cached_property
     def forward(self) -> ForwardPass:
@@ -68,10 +78,17 @@ class Reader:
             strategy = attention_strategy(self.plugin, self.backbone.frozen_network)
         return ForwardPass(strategy, self.plugin.pooled_stream, self.windows)
 
-    def store_salt(self, tokens: int) -> bytes:
-        """All that the states of a text of this length depend on, besides its ids and the backbone."""
-        is_windowed = self.reads_whole and tokens > self.max_length
-        return self._plugin_digest + (repr(self.windows).encode() if is_windowed else b"")
+    def store_salt(self, tokens: int, is_pair: bool = False) -> bytes:
+        """All that the states of a text of this length depend on, besides its ids, its types and the backbone."""
+        if tokens <= self.max_length or self.windows is None:
+            return self._plugin_digest
+        of_pair = repr(self.windows.pair) if is_pair and self.windows.pair else ""
+        return self._plugin_digest + (repr(self.windows) + of_pair).encode()
+
+    @property
+    def _tokenizer(self) -> Tokenizer:
+        tokenizer = self.backbone.plain_tokenizer
+        return tokenizer.lower_casing if self.lower_case else tokenizer
 
     @cached_property
     def _plugin_digest(self) -> bytes:

@@ -26,11 +26,17 @@ def test_an_empty_list_an_empty_text_and_one_token(backbone):
     assert all(np.isfinite(layers).all() for layers in states)
 
 
-def test_over_long_texts_are_cut_and_counted(backbone):
+def test_over_long_texts_are_cut_and_counted_on_request(backbone):
     fits = " ".join(["w1"] * 94)
     with pytest.warns(gj.GlotWarning, match="2 of 3 texts were cut to the length limit of 96"):
-        whole, *cut = backbone.hidden_states([fits, f"{fits} w2", f"{fits} {fits}"])
+        whole, *cut = backbone.hidden_states([fits, f"{fits} w2", f"{fits} {fits}"], max_length=96)
     assert all(tiny.relative_error(states, whole) < 1e-5 for states in cut)
+
+
+@pytest.mark.parametrize("method", ["tokenize", "hidden_states"])
+def test_no_text_is_cut_unasked(backbone, method):
+    with pytest.raises(gj.GlotError, match="1 of 2 texts are longer than the backbone's 96 tokens; pass max_length=96"):
+        getattr(backbone, method)(["w1 " * 94, "w1 " * 95])
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def test_each_prompt_has_its_own_states_in_the_store(backbone):
 def test_a_cut_text_keeps_the_end_of_its_template(backbone, llama):
     for model, kept in ((backbone, "w1 w2 w3"), (llama, "w1 w2 w3 w4")):
         with pytest.warns(gj.GlotWarning, match="1 of 1 texts were cut"):
-            rows = gj.SentenceEncoder(model, prompt=TEMPLATE, max_length=8).tokenize(["w1 w2 w3 w4 w5 w6"])
+            encoder = gj.SentenceEncoder(model, prompt=TEMPLATE, max_length=8, long_texts="cut")
+            rows = encoder.tokenize(["w1 w2 w3 w4 w5 w6"])
         assert rows.ids[rows.segments == 0].tolist() == model.tokenizer(filled([kept])[0]).input_ids
 
 

@@ -17,8 +17,11 @@ from glot_jax.features.tokenizer import Tokenizer
 
 # A change in what an entry holds takes a new number.
 _FORMAT = 1
-# The weights are left out, so that an unsupported model is refused before they are fetched.
-_READ_BY_TRANSFORMERS = ("*config.json", "*token*", "vocab*", "merges.txt", "*.model", "chat_template*")
+# The base's weights are left out, so that an unsupported model is refused before they are fetched.
+_DECIDING_FILES = (
+    *("*config.json", "tokenizer*", "*_tokens*.json", "vocab*", "merges.txt", "*.model", "chat_template*"),
+    "adapter_model.safetensors",  # It may bring a larger vocabulary.
+)
 
 
 def open_config_and_tokenizer(checkpoint: Checkpoint, family: Family) -> tuple[NetworkConfig, Tokenizer]:
@@ -39,7 +42,7 @@ def open_config_and_tokenizer(checkpoint: Checkpoint, family: Family) -> tuple[N
 
 def _entry(checkpoint: Checkpoint) -> Path | None:
     folders = [folder.path for folder in (checkpoint.base, checkpoint.adapter) if folder]
-    files = {file for folder in folders for pattern in _READ_BY_TRANSFORMERS for file in folder.glob(pattern)}
+    files = {file for folder in folders for pattern in _DECIDING_FILES for file in folder.glob(pattern)}
     # transformers chooses some tokenizers by the folder's name.
     notes = (_FORMAT, version("transformers"), version("tokenizers"), folders, checkpoint.as_first_release)
     cache = work_folder("tokenizers")

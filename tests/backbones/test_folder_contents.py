@@ -119,8 +119,9 @@ def test_generation_settings_in_an_old_config_are_named(llama, tmp_path):
 def test_a_decoder_that_attends_both_ways_keeps_a_pair_s_texts_apart(tmp_path):
     backbone = gj.Backbone.from_pretrained(tiny.save_decoder(tmp_path, "qwen2", is_causal=False))
     backbone.tokenizer.add_tokens(["\n"])
+    backbone.tokenizer.save_pretrained(tmp_path)
     with pytest.raises(gj.GlotError, match=r"gives the token '\\n'"):
-        backbone.tokenize([("1", "2")])
+        gj.Backbone.from_pretrained(tmp_path).tokenize([("1", "2")])
 
 
 def test_an_adapter_of_another_base_is_refused(checkpoint, tmp_path):

@@ -10,6 +10,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Bool, Shaped
 
-from glot_jax.errors import writing_to
+from glot_jax.errors import GlotError, writing_to
 
 # A new format, or a change in how states are computed, takes a new number; old folders are then never read.
 _FORMAT = 1
@@ -28,6 +29,9 @@ STATES_FILE, INDEX_FILE, LABEL_FILE = "states.bin", "index.bin", "label.json"
 MEANS = "means"
 
 _RECORDS_PER_READ = 65536
+# All that the cache holds. Its root may be the user's own folder, whose mode is not ours to change.
+_STATES = f"states-{_FORMAT}"
+_WORK_FOLDERS = (_STATES, "checkpoints", "comparisons", "compiled")
 
 
 def cache_root() -> Path:
@@ -39,8 +43,26 @@ def cache_root() -> Path:
     return Path(folder).expanduser().resolve()
 
 
+def make_private_folder(folder: Path) -> None:
+    """Makes a work folder and any missing parents for their owner alone, since texts can be recovered from states.
+
+    If the folder exists, it is closed to others. Parents that exist keep their modes.
+    """
+    with writing_to(folder):
+        for missing in reversed([path for path in (folder, *folder.parents) if not path.is_dir()]):
+            missing.mkdir(0o700, exist_ok=True)
+    try:
+        _close_to_others(folder)
+    except OSError as error:
+        raise GlotError(
+            f"cannot keep others from reading {folder}: {error.strerror}; "
+            "set GLOT_CACHE, or checkpoints=, to a folder of your own"
+        ) from error
+
+
 def work_folder(*parts: str) -> Path | None:
-    """For what lets an interrupted run go on. None where the store can only be read."""
+    """For what lets an interrupted run go on, once `make_private_folder` has made it. None in a read-only store."""
+    _close_cache()
     folder = cache_root().joinpath(*parts)
     try:
         tempfile.TemporaryFile(dir=next(filter(Path.exists, (folder, *folder.parents)))).close()
@@ -50,7 +72,7 @@ def work_folder(*parts: str) -> Path | None:
 
 
 def store_root() -> Path:
-    return cache_root() / f"states-{_FORMAT}"
+    return cache_root() / _STATES
 
 
 @dataclass(frozen=True)
@@ -81,7 +103,11 @@ class StateStore:
         self._starts = np.full(len(keys), -1, np.int64)
         self._lengths = np.zeros(len(keys), np.int32)
         self._records_read = 0
-        self.refresh()
+        _close_cache()
+        try:
+            self.refresh()
+        except PermissionError as error:
+            raise GlotError(f"you may not read {store_root()}; set GLOT_CACHE to a folder of your own") from error
 
     @property
     def present(self) -> Bool[np.ndarray, " entries"]:
@@ -135,7 +161,8 @@ class StateStore:
             self.refresh()
 
     def _lock(self) -> FileLock:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(store_root())
+        make_private_folder(self._folder)
         return FileLock(self._folder / "lock")
 
     def _take(self, records: np.ndarray) -> None:
@@ -146,6 +173,19 @@ class StateStore:
             if start >= 0 and len(array) == length and _checksum(key, array) == checksum:
                 self._starts[entry] = start
                 self._lengths[entry] = length
+
+
+def _close_cache() -> None:
+    """Its folders may have been made with open modes. Those that are absent or read-only are left as they are."""
+    root = cache_root()
+    for name in _WORK_FOLDERS:
+        with suppress(OSError):
+            _close_to_others(root / name)
+
+
+def _close_to_others(folder: Path) -> None:
+    if (mode := folder.stat().st_mode) & 0o077:
+        folder.chmod(mode & 0o7700)
 
 
 def _size(file: Path) -> int:

@@ -15,7 +15,8 @@ import jax
 from filelock import FileLock
 
 from glot_jax.devices.hosts import is_first_host, json_from_first_host, on_first_host
-from glot_jax.errors import GlotError, GlotWarning, writing_to
+from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.features.store import make_private_folder
 from glot_jax.training.stopping import History
 
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
@@ -81,8 +82,7 @@ def open_checkpoints(
         yield Checkpoints(None)
         return
     folder = root.expanduser().resolve() / fingerprint()
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     try:
         with FileLock(folder / "lock") if is_first_host() else nullcontext():
             yield Checkpoints(folder / "epochs", from_first_epoch)

@@ -12,6 +12,7 @@ import glot_jax as gj
 from glot_jax.features.corpus import Corpus
 from glot_jax.features.inventory import stored_layers
 from glot_jax.features.reader import Reader
+from glot_jax.training.checkpoints import open_checkpoints
 from tests import tiny
 
 TEXTS = tiny.random_texts(150, shortest=5, longest=40)
@@ -155,6 +156,56 @@ def test_damaged_entries_are_rebuilt(backbone, store, file, damage):
     corpus = stored(backbone)
     assert corpus.tokens_computed > 0
     assert_holds_true_states(corpus, backbone)
+
+
+def mode(path):
+    return path.stat().st_mode & 0o777
+
+
+@pytest.fixture
+def open_umask():
+    usual = os.umask(0)
+    yield
+    os.umask(usual)
+
+
+def test_new_work_folders_are_their_owners_alone(backbone, store, tmp_path, open_umask):
+    stored(backbone, ["w1"])
+    (own := tmp_path / "own").mkdir(0o755)
+    for root in (own, store / "comparisons/name/checkpoints"):
+        with open_checkpoints(root, lambda: "run", False):
+            assert mode(root / "run") == 0o700
+    assert {mode(path) for path in (store, *store.rglob("*")) if path.is_dir()} == {0o700}
+    assert mode(own) == 0o755
+
+
+def test_an_open_store_is_closed_even_by_a_run_that_only_reads_it(backbone, store):
+    stored(backbone, ["w1"])
+    for name in ("checkpoints", "mine"):
+        (store / name).mkdir()
+    for folder in (store, *store.iterdir()):
+        folder.chmod(0o755)
+    assert stored(backbone, ["w1"]).tokens_computed == 0
+    modes = {folder.name: mode(folder) for folder in (store, *store.iterdir())}
+    assert modes == {"store": 0o755, "mine": 0o755, "states-1": 0o700, "checkpoints": 0o700}
+
+
+@pytest.mark.parametrize("call", ["chmod", "stat"])
+def test_the_store_of_another_user_is_refused(backbone, store, monkeypatch, call):
+    """Permissions do not bind root, so the refusals are made here."""
+    stored(backbone, ["w1"])
+    (store / "states-1").chmod(0o777)
+    allowed = getattr(os, call)
+
+    def refuse(path, *arguments, **options):
+        if "states-1" in str(path):
+            raise PermissionError(1, "Operation not permitted")
+        return allowed(path, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(gj.GlotError, match=r"set GLOT_CACHE.* a folder of your own"):
+        patch.setattr(os, call, refuse)
+        stored(backbone, ["w2"])
+    assert stored_layers()[0].texts == 1
 
 
 def test_memory_does_not_grow_with_the_states_stored(backbone):

@@ -6,8 +6,6 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from glot_jax.training.stopping import held_out_figures
-
 # A card that lacks this line is the user's own, and is never replaced.
 MARK = "<!-- glot_jax rewrites this card at each save. Delete this line to keep your changes. -->"
 _CLASSES_LISTED = 100
@@ -20,27 +18,30 @@ _KINDS = {
 
 
 def model_card(saved: dict[str, Any]) -> str:
-    backbone, report, classes = saved["backbone"], saved["report"], saved.get("classes")
+    backbone, report, classes = saved.get("backbone"), saved.get("report") or {}, saved.get("classes")
     kind, call, tag = _KINDS[saved["kind"]]
-    on_hub = backbone["revision"] is not None
+    # A local folder has no revision, and its name is a path, which is not for others.
+    hub_name = backbone["name"] if backbone and backbone["revision"] else None
     metadata = ModelCardData(
         library_name="glot_jax",
-        base_model=backbone["name"] if on_hub else None,
+        base_model=hub_name,
         pipeline_tag=tag,
         tags=["jax", "frozen-backbone", saved["pooler"]["name"]],
     )
-    facts = {
-        "Backbone": _code(backbone["name"]) + f" at {_code(backbone['revision'])}" if on_hub else "A local folder",
-        "Pooler": _code(saved["pooler"]["name"]),
-        "Reads": f"{'Pairs of texts' if saved.get('pairs') else 'Texts'}, up to {saved['max_length']} tokens",
-    }
-    if "adapt" in saved:
+    reads = "Pairs of texts" if saved.get("pairs") else "Texts"
+    example = '[("A text.", "Another.")]' if saved.get("pairs") else '["A text."]'
+    if backbone:
+        source = f"{_code(hub_name)} at {_code(backbone['revision'])}" if hub_name else "A local folder"
+        reads += f", up to {saved['max_length']} tokens"
+        reads += " at a time, in windows" * (saved.get("long_texts") == "windows")
+    else:
+        source, reads, example = "None", "States that you compute, as in training", "gj.States(arrays)"
+    facts = {"Backbone": source, "Pooler": _code(saved["pooler"]["name"]), "Reads": reads}
+    if saved.get("adapt"):
         facts["Adapts"] = _code(saved["adapt"]["name"])
-    if "long_texts" in saved:
-        facts["Reads"] += " at a time, in windows"
-    if "plugin" in saved:
+    if saved.get("plugin"):
         facts["Plug-in"] = _code(saved["plugin"]["name"])
-    if "prompt" in saved:
+    if saved.get("prompt"):
         facts["Prompt"] = _code(saved["prompt"])
     if classes:
         more = len(classes) - _CLASSES_LISTED
@@ -48,23 +49,28 @@ def model_card(saved: dict[str, Any]) -> str:
         facts["Tags" if "thresholds" in saved else "Classes"] = listed + f" and {more} more" * (more > 0)
     if report:
         facts["Trained"] = f"{report['parameters']:,} parameters on {report['train_rows']:,} rows"
-    if report.get("held_out_rows"):
-        scores = held_out_figures(report, saved["history"])
-        listed = ", ".join(f"{name} {value:.3f}" for name, value in scores.items() if name != "train_loss")
-        facts["Held out"] = (
-            f"{listed}, on {report['held_out_rows']:,} rows. They chose the epoch, so this is optimistic"
-        )
-    example = '[("A text.", "Another.")]' if saved.get("pairs") else '["A text."]'
+        facts["Held out"] = _held_out(report, saved.get("history", []))
+    needed = ', backbone="FOLDER OF THE BACKBONE"' if backbone and not hub_name else ""
     lines = [
         f"---\n{metadata.to_yaml()}\n---\n",
         f"# A {kind} on a frozen language model\n",
         "These files hold only what was trained. The backbone's own licence, limits and biases apply as well.\n",
         *(f"- **{name}**: {value}" for name, value in facts.items()),
-        '\n```python\nimport glot_jax as gj\n\nmodel = gj.load("FOLDER or OWNER/NAME")',
+        f'\n```python\nimport glot_jax as gj\n\nmodel = gj.load("FOLDER or OWNER/NAME"{needed})',
         f"model.{call}({example})\n```\n",
         MARK,
     ]
     return "\n".join(lines) + "\n"
+
+
+def _held_out(report: dict[str, Any], history: list[dict[str, float]]) -> str:
+    figures = report.get("held_out")
+    if "held_out" not in report and report.get("held_out_rows"):  # Formats 1 and 2.
+        figures = history[report["best_epoch"] - 1] | report.get("floor", {}).get("blend", {})
+    if not figures:
+        return "No rows were held out, so there is no estimate of how well it does"
+    listed = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if name != "train_loss")
+    return f"{listed}, on {report['held_out_rows']:,} rows. They chose the epoch, so this is optimistic"
 
 
 def _code(value: object) -> str:

@@ -2,24 +2,34 @@
 
 import hashlib
 import json
+import os
 import re
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from filelock import FileLock
 
 from glot_jax.data.files import write_whole
 from glot_jax.errors import GlotError, writing_to
 from glot_jax.models.card import MARK, model_card
+from glot_jax.models.familiarity import Familiar
 from glot_jax.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 
-_DESCRIPTION, _CARD = "model.json", "README.md"
+Description = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+_DESCRIPTION, _CARD, _LOCK = "model.json", "README.md", ".saving"
 FILES = [_DESCRIPTION, _CARD, "head-*.safetensors"]
 _OWN_FILE = re.compile(r"head-[0-9a-f]{16}\.safetensors|\.draft-[0-9a-f]{16}")
+# In place of a path. It cannot be a hub name, so nothing is fetched for it.
+_WITHHELD = "(a folder on its trainer's machine)"
 
 
 def check_destination(folder: Path) -> None:
@@ -28,58 +38,135 @@ def check_destination(folder: Path) -> None:
     if not existing.is_dir():
         raise GlotError(f"cannot save to {folder}: {existing} is a file")
     try:
-        tempfile.TemporaryFile(dir=existing).close()
+        tempfile.TemporaryFile(dir=existing, prefix=_LOCK).close()
     except OSError as error:
         raise GlotError(f"cannot save to {folder}: {error.strerror}") from error
-    if existing != folder or _holds_model(folder):
+    if existing != folder:
         return
-    if others := sorted(path.name for path in folder.iterdir() if not _OWN_FILE.fullmatch(path.name)):
+    # Listed first, since another save may put its model here at any moment.
+    names = sorted(path.name for path in folder.iterdir())
+    others = [name for name in names if not (_OWN_FILE.fullmatch(name) or name.startswith(_LOCK))]
+    if others and not _holds_model(folder):
         raise GlotError(
             f"cannot save to {folder}: it holds {others[0]} and no saved model; choose a new or empty folder"
         )
 
 
-def write_folder(folder: Path, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """The new weights go beside the old, and replacing `model.json` switches from one model to the other at once."""
+def write_folder(folder: Path, description: Description, arrays: Arrays) -> None:
+    """For the user's own use: a local backbone is found again, by a path that does not name the user's home."""
     check_destination(folder)
-    weights = safetensors.numpy.save(arrays)
-    checksum = hashlib.sha256(weights).hexdigest()
-    # A model that was loaded and is saved again brings its old header with it.
-    header = {"library": "glot_jax", "format": FORMAT, "written_by": __version__, "weights_sha256": checksum}
-    text = json.dumps(header | description | header, indent=2, default=_plain_value)
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    write_whole(folder / _weights_name(checksum), weights)
-    write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
-    if not (card := folder / _CARD).exists() or MARK.encode() in card.read_bytes():
-        write_whole(card, model_card(json.loads(text)).encode())
-    for path in folder.iterdir():
-        if _OWN_FILE.fullmatch(path.name) and path.name != _weights_name(checksum):
-            path.unlink()
+    _write(folder, _with_paths(description, _from_home) | {"format": FORMAT}, arrays)
 
 
-def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def copy_for_others(source: Path, folder: Path) -> Description:
+    """The saved model with no local path. It keeps its format, since it keeps its description."""
+    description, arrays = read_folder(source)
+    try:
+        _write(folder, _with_paths(description, lambda path: _WITHHELD), arrays)
+    except (KeyError, TypeError) as error:
+        raise damaged(source, error) from error
+    if _is_users_own(source / _CARD):
+        write_whole(folder / _CARD, (source / _CARD).read_bytes())
+    return description
+
+
+def read_folder(folder: Path) -> tuple[Description, Arrays]:
+    """One whole model, even while another is being saved over it."""
     if not (folder / _DESCRIPTION).is_file():
         cause = f"it has no {_DESCRIPTION}" if folder.is_dir() else "there is no such folder"
         raise GlotError(f"{folder} is not a saved model: {cause}")
     try:
-        description = json.loads((folder / _DESCRIPTION).read_bytes())
-        newer = description["format"] > FORMAT
-        weights = b"" if newer else (folder / _weights_name(description["weights_sha256"])).read_bytes()
+        description, weights = _read_files(folder)
+    except GlotError:
+        raise
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise damaged(folder, error) from error
-    if newer:
-        raise GlotError(
-            f"{folder} has format {description['format']}, and this release reads {FORMAT}; upgrade glot_jax"
-        )
     if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
         raise damaged(folder, "its weights do not match their checksum")
-    return description, safetensors.numpy.load(weights)
+    arrays = safetensors.numpy.load(weights)
+    familiar = Familiar.from_arrays(arrays)
+    return description, arrays if familiar is None else arrays | familiar.arrays()
 
 
 def damaged(folder: Path, cause: object) -> GlotError:
     reason = f"{_DESCRIPTION} lacks {cause}" if isinstance(cause, KeyError) else cause
     return GlotError(f"the saved model in {folder} is damaged: {reason}; copy it or train it again")
+
+
+def _write(folder: Path, description: Description, arrays: Arrays) -> None:
+    """The new weights go beside the old, and replacing `model.json` switches from one model to the other at once."""
+    if (familiar := Familiar.from_arrays(arrays)) is not None:
+        arrays = arrays | familiar.summarised().arrays()
+    weights = safetensors.numpy.save(arrays)
+    checksum = hashlib.sha256(weights).hexdigest()
+    header = {
+        "library": "glot_jax",
+        "format": description["format"],
+        "written_by": __version__,
+        "weights_sha256": checksum,
+    }
+    # The header comes first, and replaces any that the description was read with.
+    text = json.dumps(header | description | header, indent=2, default=_plain_value)
+    card = model_card(json.loads(text))
+    with writing_to(folder), _turn_to_write(folder):
+        write_whole(folder / _weights_name(checksum), weights)
+        write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
+        if not _is_users_own(folder / _CARD):
+            write_whole(folder / _CARD, card.encode())
+        for path in folder.iterdir():
+            if _OWN_FILE.fullmatch(path.name) and path.name != _weights_name(checksum):
+                path.unlink()
+
+
+@contextmanager
+def _turn_to_write(folder: Path) -> Iterator[None]:
+    """Saves take turns, since each deletes all weights but its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK):
+        try:
+            yield
+        finally:
+            # filelock makes one who waited on a deleted file start again. Windows deletes no file that is open.
+            with suppress(OSError):
+                (folder / _LOCK).unlink()
+
+
+def _read_files(folder: Path) -> tuple[Description, bytes]:
+    file = folder / _DESCRIPTION
+    while True:
+        with file.open("rb") as stream:
+            description = json.load(stream)
+            if (found := description["format"]) > FORMAT:
+                raise GlotError(f"{folder} has format {found}, and this release reads {FORMAT}; upgrade glot_jax")
+            try:
+                return description, (folder / _weights_name(description["weights_sha256"])).read_bytes()
+            except FileNotFoundError:
+                was_replaced = not os.path.samestat(os.fstat(stream.fileno()), file.stat())
+                if not was_replaced:
+                    raise
+
+
+def _with_paths(description: Description, rewrite: Callable[[str], str]) -> Description:
+    """Rewrites the folder of a local backbone, and that of an adapter's local base. Only a hub name has a revision."""
+
+    def rewritten(pin: dict[str, Any]) -> dict[str, Any]:
+        name = pin["name"] if pin["revision"] else rewrite(pin["name"])
+        return pin | {"name": name} | ({"base": rewritten(pin["base"])} if pin.get("base") else {})
+
+    return (
+        description | {"backbone": rewritten(description["backbone"])} if description.get("backbone") else description
+    )
+
+
+def _from_home(path: str) -> str:
+    home = Path(os.path.expanduser("~")).resolve()  # noqa: PTH111 (`Path.home` raises where there is none)
+    # An account with no home of its own is often given the root.
+    is_in_home = home != home.parent and Path(path).is_relative_to(home)
+    return Path("~", Path(path).relative_to(home)).as_posix() if is_in_home else path
+
+
+def _is_users_own(card: Path) -> bool:
+    return card.exists() and MARK.encode() not in card.read_bytes()
 
 
 def _holds_model(folder: Path) -> bool:

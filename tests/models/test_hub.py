@@ -7,13 +7,16 @@ import pickle
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from huggingface_hub import constants
 
 import glot_jax as gj
+from glot_jax.models.hub import push_folder
 from tests import recipes, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:the backbone is the local folder")
@@ -23,7 +26,8 @@ class Hub(BaseHTTPRequestHandler):
     def do_POST(self):
         body, files = self.rfile.read(int(self.headers["Content-Length"])), self.server.files
         if self.path.endswith("/repos/create"):
-            self.server.created = json.loads(body)
+            if self.server.is_private is None:
+                self.server.is_private = json.loads(body)["visibility"] == "private"
             return self.reply({"url": f"{constants.ENDPOINT}/owner/head"})
         if "/preupload/" in self.path:
             listed = json.loads(body)["files"]
@@ -47,7 +51,8 @@ class Hub(BaseHTTPRequestHandler):
         if "/tree/" in path:
             return self.reply([{"type": "file", "path": n, "size": len(x), "oid": sha(x)} for n, x in files.items()])
         newest = self.server.unmirrored_commit or self.commit
-        self.reply({"id": "owner/head", "sha": newest, "siblings": [{"rfilename": name} for name in files]})
+        siblings = [{"rfilename": name} for name in files]
+        self.reply({"id": "owner/head", "sha": newest, "private": self.server.is_private, "siblings": siblings})
 
     do_HEAD = do_GET
 
@@ -78,7 +83,7 @@ def sha(content):
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.files, address = {}, f"http://127.0.0.1:{server.server_port}"
-    server.unmirrored_commit, server.cuts_weights = None, False
+    server.unmirrored_commit, server.cuts_weights, server.is_private = None, False, None
     threading.Thread(target=server.serve_forever, args=[0.01]).start()
     monkeypatch.setenv("HF_TOKEN", "made-up")
     monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -141,9 +146,38 @@ def test_a_recipe_that_an_offline_cache_holds_in_part_is_refused(hub, checkpoint
 def test_a_pushed_model_loads_by_name_and_replaces_the_last(hub, backbone, classifier):
     gj.SentenceEncoder(backbone).push_to_hub("owner/head")
     assert classifier.push_to_hub("owner/head").endswith("/owner/head")
-    assert "private" in json.dumps(hub.created) and len(hub.files) == 3 and "README.md" in hub.files
+    assert hub.is_private and len(hub.files) == 3 and "README.md" in hub.files
     texts = tiny.random_texts(3)
-    np.testing.assert_array_equal(gj.load("owner/head").predict_proba(texts), classifier.predict_proba(texts))
+    pushed = gj.load("owner/head", backbone=backbone.name)
+    np.testing.assert_array_equal(pushed.predict_proba(texts), classifier.predict_proba(texts))
+    assert not any(Path(backbone.name).name.encode() in content for content in hub.files.values())
+    with pytest.raises(gj.GlotError, match=r"trainer's machine.*backbone="):
+        gj.load("owner/head")
+
+
+def test_a_public_repository_is_pushed_to_only_on_request(hub, classifier):
+    hub.is_private = False
+    for unasked in ({}, {"private": None}):
+        with pytest.raises(gj.GlotError, match=r"^owner/head is public.*private=False"):
+            classifier.push_to_hub("owner/head", **unasked)
+    assert not hub.files
+    classifier.push_to_hub("owner/head", private=False)
+    assert len(hub.files) == 3
+
+
+def test_a_folder_of_format_2_is_pushed_without_its_rows_or_paths(hub, tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    folder = shutil.copytree(fixtures / "format-2/kinds/tags", tmp_path / "run")
+    (folder / "README.md").write_text("My notes")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    push_folder(folder, "owner/head", private=True)
+    assert before == {file: file.read_bytes() for file in folder.iterdir()}
+    assert hub.files["README.md"] == b"My notes" and b"fixtures" not in hub.files["model.json"]
+    (weights,) = (content for name, content in hub.files.items() if name.startswith("head-"))
+    assert len(safetensors.numpy.load(weights)["familiar.units"]) <= 48 / 3
+    expected = json.loads((folder / "expected.json").read_text())
+    found = gj.load("owner/head", backbone=fixtures / "format-1/backbone").predict_proba(expected["inputs"])
+    assert tiny.relative_error(found, expected["answers"]) < 1e-5
 
 
 @pytest.mark.parametrize("reachable", [True, False])

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,8 @@ import pytest
 from flax import nnx
 
 import glot_jax as gj
+from glot_jax.models.card import model_card
+from glot_jax.models.folder import FORMAT, copy_for_others, read_folder, write_folder
 from tests import tiny
 
 DATA = tiny.reviews(96)
@@ -74,6 +77,68 @@ def test_a_failed_save_leaves_the_old_model_whole(backbone, classifier, run, mon
     np.testing.assert_array_equal(gj.load(run).predict_proba(TEXTS), classifier.predict_proba(TEXTS))
     other.save(run)
     assert (gj.load(run).pooler.name, len(list(run.iterdir()))) == ("mean", 3)
+
+
+def test_of_saves_at_once_one_wins_whole(run, tmp_path):
+    description = read_folder(run)[0]
+
+    def save_and_read(folder, number):
+        write_folder(folder, description | {"random_state": number}, {"weights": np.full(1000, number)})
+        found, arrays = read_folder(folder)
+        assert found["random_state"] == arrays["weights"][0]
+
+    with ThreadPoolExecutor(3) as pool:
+        for folder in (tmp_path / str(trial) for trial in range(10)):
+            list(pool.map(save_and_read, [folder] * 3, range(3)))
+            assert read_folder(folder)[0]["random_state"] in range(3) and len(list(folder.iterdir())) == 3
+
+
+def test_a_save_between_a_readers_two_files_gives_it_the_new_model(run, monkeypatch):
+    description, read_bytes = read_folder(run)[0], Path.read_bytes
+
+    def save_first(file):
+        monkeypatch.setattr(Path, "read_bytes", read_bytes)
+        write_folder(run, description | {"random_state": 7}, {"weights": np.full(3, 7)})
+        return read_bytes(file)
+
+    monkeypatch.setattr(Path, "read_bytes", save_first)
+    found, arrays = read_folder(run)
+    assert (found["random_state"], arrays["weights"].tolist()) == (7, [7, 7, 7])
+
+
+def test_a_model_whose_weights_are_gone_is_refused(run):
+    next(run.glob("head-*")).unlink()
+    with pytest.raises(gj.GlotError, match="damaged"):
+        gj.load(run)
+
+
+def test_a_backbone_in_the_home_folder_is_found_without_naming_that(checkpoint, classifier, tmp_path, monkeypatch):
+    (tmp_path / "home").symlink_to(checkpoint.parent)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    classifier.save(tmp_path / "run")
+    moved = shutil.move(tmp_path / "run", tmp_path / "moved")
+    assert not any(checkpoint.parent.name.encode() in file.read_bytes() for file in moved.iterdir())
+    assert gj.load(moved).backbone.name == classifier.backbone.name
+
+
+def test_a_copy_for_others_withholds_the_local_base_of_an_adapter_from_the_hub(run, tmp_path):
+    base = {"name": "/home/ada/base", "revision": None}
+    change_description(run, backbone={"name": "owner/adapter", "revision": "abc", "base": base})
+    copy_for_others(run, tmp_path / "copy")
+    text = (tmp_path / "copy/model.json").read_text()
+    assert "owner/adapter" in text and "/home" not in text
+
+
+def test_an_old_description_is_saved_under_the_new_header(tmp_path):
+    write_folder(tmp_path / "run", *read_folder(Path(__file__).parents[1] / "fixtures/format-1/classifier"))
+    assert read_folder(tmp_path / "run")[0]["format"] == FORMAT == 3
+
+
+@pytest.mark.parametrize(("figures", "said"), [({"accuracy": 0.75}, "accuracy 0.750, on"), (None, "no estimate")])
+def test_the_card_of_a_head_with_no_backbone(run, figures, said):
+    description = read_folder(run)[0]
+    card = model_card(description | {"backbone": None, "report": description["report"] | {"held_out": figures}})
+    assert said in card and "gj.States" in card
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(classifier, tmp_path):

@@ -28,6 +28,7 @@ class DecoderEmbeddings(nnx.Module):
         self.scale = config.embedding_scale
         self.tokens = table(config.vocabulary)
         self.positions = None if config.rotations[0].frequencies else table(config.max_length)
+        self.learned_positions = None if self.positions is None else config.max_length
         self.norm = norm(config, dtype, rngs) if config.embedding_norm else None
 
     def __call__(self, rows: TokenRows, strategy: AttentionStrategy) -> tuple[Streams, Positions]:

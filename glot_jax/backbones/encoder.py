@@ -48,6 +48,7 @@ class Embeddings(nnx.Module):
             return nnx.Embed(size, config.width, param_dtype=dtype, rngs=rngs)
 
         self.uncounted_token = config.uncounted_token
+        self.learned_positions = config.max_length
         self.tokens = table(config.vocabulary)
         self.positions = table(config.positions)
         self.types = table(config.token_types) if config.token_types else None

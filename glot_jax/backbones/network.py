@@ -1,16 +1,18 @@
 """What every backbone network takes and offers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, overload
 
 import chex
 import jax
+import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy
+from glot_jax.devices.forks import refuse_forked_child
 from glot_jax.devices.meshes import mesh_of
 from glot_jax.errors import GlotError, layer_number
 
@@ -83,15 +85,17 @@ class Network(nnx.Module):
             rows: From `Backbone.tokenize`.
             layers: Numbered as in transformers: 0 is the embedding output, and negative numbers count from the end.
             strategy: For a decoder, what a plug-in's `strategy(network)` gave. The states are then the token stream's.
-                A plug-in takes up one position, so a text must be one token shorter than the backbone's limit;
-                GPT-2 gives NaN past it.
+                A plug-in takes up one position, so where positions are learned, a text as long as the backbone's limit
+                is refused.
 
         Returns:
             The last layer's states, [rows, length, width]; or, with `layers`, a tuple of one such array for each.
         """
+        refuse_forked_child()
         rows.check_shapes()
         depth = len(self.blocks)
         states = self.states if strategy is None else self.states_under(strategy)
+        rows = _within_limit(rows, self.embeddings.learned_positions, has_plugin=strategy is not None)
         if layers is None:
             return states(rows, [depth])[0]
         numbers = [layer_number(layer, depth) for layer in layers]
@@ -120,3 +124,24 @@ class Network(nnx.Module):
     def finish(self, states: LayerStates) -> LayerStates:
         """The last layer's states, from the last block's output."""
         return states
+
+
+def _within_limit(rows: TokenRows, learned_positions: int | None, has_plugin: bool) -> TokenRows:
+    """Refuses a text that runs past the table of positions, whose states would be NaN."""
+    if learned_positions is None:
+        return rows
+    limit = learned_positions - has_plugin
+
+    def checked(positions: Any) -> Any:
+        if (longest := int(np.asarray(positions).max(initial=0)) + 1) > limit:
+            reader = "this backbone under a plug-in" if has_plugin else "this backbone"
+            raise GlotError(f"{reader} reads {limit} tokens, not {longest}; tokenize with max_length={limit}")
+        return positions
+
+    if not isinstance(rows.positions, jax.core.Tracer):
+        checked(rows.positions)
+    elif has_plugin and rows.positions.shape[1] > limit:
+        # Only now can `tokenize` have given too long a text, and only the running program can tell.
+        like = jax.ShapeDtypeStruct(rows.positions.shape, rows.positions.dtype)
+        return replace(rows, positions=jax.pure_callback(checked, like, rows.positions, vmap_method="expand_dims"))
+    return rows

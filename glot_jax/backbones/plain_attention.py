@@ -15,6 +15,8 @@ LONGEST_WHOLE = 2048
 _BLOCK = 512
 # Causal bands skip nearly half of the products, but each adds to the compiled program.
 _BAND = 256
+# With a form's name, it marks that form's operations in a program and in a profile.
+FORM_SCOPE = "attention_as_"
 
 Blocks = Float[Array, "blocks rows groups block size"]
 
@@ -22,9 +24,15 @@ Blocks = Float[Array, "blocks rows groups block size"]
 def attend_plainly(
     query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
 ) -> Attended:
+    attend = attend_by_blocks if query.shape[2] > LONGEST_WHOLE else _attend_by_bands
+    return attend(query, keys, values, mask, extra, cap)
+
+
+@jax.named_scope(FORM_SCOPE + "plain")
+def _attend_by_bands(
+    query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
+) -> Attended:
     length = query.shape[2]
-    if length > LONGEST_WHOLE:
-        return attend_by_blocks(query, keys, values, mask, extra, cap)
     read_keys = keys[0].swapaxes(1, 2)
     read_values = values[0].swapaxes(1, 2)
     band = _BAND if mask.causal else length
@@ -40,6 +48,7 @@ def attend_plainly(
     return jnp.concatenate(bands, axis=2).astype(values.dtype)
 
 
+@jax.named_scope(FORM_SCOPE + "blockwise")
 def attend_by_blocks(
     query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
 ) -> Attended:

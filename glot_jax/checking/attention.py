@@ -1,6 +1,5 @@
 """Holds each form of attention that this device can take to the plain form, in value and in gradient."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from glot_jax.backbones.attention import ExtraKey
-from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows, attention_form, chosen_form
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows, attention_form, forms_in
 
 # Of the relative error against float32. bfloat16 keeps 8 bits, and a kernel's float32 may be TF32 or bfloat16.
 _KERNEL_TOLERANCE, _FLOAT32_TOLERANCE = 2e-2, 1e-4
@@ -34,32 +33,40 @@ CASES = {
     "MiniLM": Case(192, 12, 12, 32, causal=False),
     "BERT": Case(512, 12, 12, 64, causal=False),
     "BERT in float32 on the matrix units": Case(512, 12, 12, 64, causal=False, dtype="float32"),
+    "ModernBERT, with a window": Case(1024, 12, 12, 64, causal=False, window=65),
     "GPT-2": Case(1024, 12, 12, 64, causal=True),
     "GPT-2 under ARACH": Case(1024, 12, 12, 64, causal=True, hubs=True),
-    "Llama, a long text": Case(3072, 8, 2, 128, causal=True),
+    "Llama, a long text": Case(3072, 4, 1, 128, causal=True),
+    "Mistral, a long text with a window": Case(3072, 4, 1, 128, causal=True, window=1000),
     "Gemma2, with a window and a cap": Case(1024, 8, 4, 256, causal=True, window=300, cap=2.0),
 }
 
 
-def check_case(case: Case) -> Iterator[dict[str, Any]]:
-    """One result for the blockwise form, and one for the device's kernel if it serves this case."""
+def check_case(case: Case) -> list[dict[str, Any]]:
+    """One result for the blockwise form, and one for the form that a backbone takes on this device."""
     inputs, mask = _inputs(case)
+    programs = jax.jit(partial(_value, case, mask)), jax.jit(partial(_gradients, case, mask))
     with attention_form("plain"), jax.default_matmul_precision("highest"):
-        expected = jax.jit(partial(_value_and_gradients, case, mask))(inputs)
+        expected = jax.tree.leaves([program(*inputs) for program in programs])
 
-    def result(form: str, dtype: str, tolerance: float) -> dict[str, Any]:
-        found = jax.jit(partial(_value_and_gradients, case, mask))([x.astype(dtype) for x in inputs])
+    def result(dtype: str, tolerance: float) -> dict[str, Any]:
+        operands = [x.astype(dtype) for x in inputs]
+        value, gradients = (program.lower(*operands) for program in programs)
+        found = jax.tree.leaves([program.compile()(*operands) for program in (value, gradients)])
         errors = [_relative_error(*pair) for pair in zip(found, expected, strict=True)]
-        passed = all(error < tolerance for error in errors)
-        return {"form": form, "dtype": dtype, "error": errors[0], "gradient_error": max(errors[1:]), "passed": passed}
+        return {
+            "form": forms_in(value),
+            "gradient_form": forms_in(gradients),
+            "dtype": dtype,
+            "error": errors[0],
+            "gradient_error": float(np.max(errors[1:])),
+            "passed": all(error < tolerance for error in errors),
+        }
 
     with attention_form("blockwise"), jax.default_matmul_precision("highest"):
-        blockwise = result("blockwise", "float32", _FLOAT32_TOLERANCE)
-    yield blockwise
+        blockwise = result("float32", _FLOAT32_TOLERANCE)
     with jax.default_matmul_precision("default" if case.dtype == "float32" else None):
-        form = chosen_form(inputs[0].astype(case.dtype), mask, case.cap)
-        fused = [] if form in ("plain", "blockwise") else [result(form, case.dtype, _KERNEL_TOLERANCE)]
-    yield from fused
+        return [blockwise, result(case.dtype, _KERNEL_TOLERANCE)]
 
 
 def _inputs(case: Case) -> tuple[list[Array], AttentionMask]:
@@ -76,15 +83,16 @@ def _inputs(case: Case) -> tuple[list[Array], AttentionMask]:
     return rounded, AttentionMask(segments, case.causal, case.window)
 
 
-def _value_and_gradients(case: Case, mask: AttentionMask, inputs: list[Array]) -> tuple[Array, ...]:
-    def attend(query: Array, keys: Array, values: Array) -> Array:
-        extra = ExtraKey(keys[1], values[1], _HUB_OFFSET) if case.hubs else None
-        attended = attend_in_rows(query, keys, values, mask, extra, case.cap)
-        return jnp.where((jnp.asarray(mask.segments) >= 0)[None, :, :, None, None], attended, 0)
+def _value(case: Case, mask: AttentionMask, query: Array, keys: Array, values: Array, *_: Array) -> Array:
+    extra = ExtraKey(keys[1], values[1], _HUB_OFFSET) if case.hubs else None
+    attended = attend_in_rows(query, keys, values, mask, extra, case.cap)
+    return jnp.where((jnp.asarray(mask.segments) >= 0)[None, :, :, None, None], attended, 0)
 
+
+def _gradients(case: Case, mask: AttentionMask, *inputs: Array) -> tuple[Array, ...]:
     *operands, cotangent = inputs
-    # The value is computed apart, since a differentiated call may take another form.
-    return attend(*operands), *jax.vjp(attend, *operands)[1](cotangent)
+    _, pullback = jax.vjp(partial(_value, case, mask), *operands)
+    return pullback(cotangent)
 
 
 def _relative_error(found: Array, expected: Array) -> float:

@@ -5,6 +5,7 @@ import platform
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import jax
 from glot_jax.checking import peers, speed
 from glot_jax.checking.attention import CASES, Case, check_case
 from glot_jax.checking.random_models import save_random_model
+from glot_jax.devices.hardware import default_dtype
+from glot_jax.features.calls import tokens_per_call
 from glot_jax.version import __version__
 
 
@@ -35,51 +38,65 @@ def processor() -> str:
     return f"{os.cpu_count()} cores of {named[1] if named else platform.machine()}"
 
 
-def run_checks(scratch: Path, sizes: Sizes, announce: Callable[[str], object]) -> dict[str, Any]:
+def run_checks(
+    scratch: Path, sizes: Sizes, before_each_step: Callable[[str, dict[str, Any]], object]
+) -> dict[str, Any]:
+    """`before_each_step` gets the step's name, and the report so far."""
     started = time.perf_counter()
     failures: list[str] = []
+    attention: dict[str, Any] = {}
+    metrics: dict[str, Any] = {"encoding": {}, "scoring": {}}
+    gflops: dict[str, float] = {}
+    found: dict[str, Any] = {
+        "device": jax.local_devices()[0].device_kind,
+        "devices": jax.local_device_count(),
+        "default_dtype": default_dtype(),
+        "tokens_per_call": tokens_per_call(),
+        "processor": processor(),
+        "versions": {"glot_jax": __version__} | {name: version(name) for name in ("jax", "flax")},
+        "passed": False,
+        "failures": failures,
+        "attention": attention,
+        "product_gflops": gflops,
+        "metrics": metrics,
+    }
 
     def attempt(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
-        announce(name)
+        """Gives None for work that fails, or that needs the result of such work."""
+        if any(argument is None for argument in arguments):
+            return None
+        before_each_step(name, found)
         try:
             return work(*arguments)
         except Exception as error:  # A kernel that does not compile on this device is a finding.
             failures.append(f"{name}: {type(error).__name__}: {error!s:.500}")
             return None
 
-    attention = {}
-    for name, case in sizes.cases.items():
-        attention[name] = attempt(f"Attention: {name}", list, check_case(case)) or []
-        wrong = (result["form"] for result in attention[name] if not result["passed"])
-        failures += [f"Attention: {name}: the {form} form differs from the plain one" for form in wrong]
+    def product_rate(name: str, dtype: str, precision: str | None) -> float | None:
+        rate = attempt(f"A matrix product: {name}", lambda: speed.product_rate(dtype, precision, sizes.product_side))
+        if rate is not None:
+            gflops[name] = rate / 1e9
+        return rate
 
-    # A CPU without bfloat16 instructions would spend minutes on what nobody should run there.
-    dtypes = ["float32"] if jax.default_backend() == "cpu" else ["float32", "bfloat16"]
-    rates = {dtype: speed.product_rate(dtype, "highest", sizes.product_side) for dtype in dtypes}
+    for name, case in sizes.cases.items():
+        attention[name] = attempt(f"Attention: {name}", check_case, case) or []
+        wrong = (result["form"] for result in attention[name] if not result["passed"])
+        failures += [f"Attention: {name}: the {form} form differs from plain float32" for form in wrong]
+
+    save = partial(save_random_model, **sizes.models)
+    encoder, decoder = (attempt(f"A random {name}", save, scratch / name, name) for name in ("bert", "gpt2"))
     # Heads leave the precision to JAX.
-    head_rate = speed.product_rate("float32", None, sizes.product_side)
-    encoder, decoder = (save_random_model(scratch / name, name, **sizes.models) for name in ("bert", "gpt2"))
-    metrics: dict[str, Any] = {"encoding": {}, "scoring": {}}
+    head_rate = product_rate("heads", "float32", None)
     metrics["head_step"] = attempt("A head's step", speed.time_head_step, encoder, head_rate, sizes.steps)
-    for dtype, rate in rates.items():
+    # A CPU without bfloat16 instructions would spend minutes on what nobody should run there.
+    for dtype in ["float32"] if jax.default_backend() == "cpu" else ["float32", "bfloat16"]:
+        rate = product_rate(dtype, dtype, "highest")
         encoding = attempt(f"Encoding in {dtype}", speed.time_encoding, encoder, dtype, rate) or {}
+        metrics["encoding"][dtype] = encoding
         scoring = attempt(f"Scoring and ARACH in {dtype}", speed.time_scoring, decoder, dtype, rate) or {}
+        metrics["scoring"][dtype] = scoring
         if peers.are_installed():
             name = f"sentence-transformers in {dtype}"
             encoding["sentence_transformers"] = attempt(name, peers.time_encoding, encoder, dtype, rate)
             scoring["transformers"] = attempt(f"transformers in {dtype}", peers.time_scoring, decoder, dtype)
-        metrics["encoding"][dtype] = encoding
-        metrics["scoring"][dtype] = scoring
-
-    return {
-        "device": jax.local_devices()[0].device_kind,
-        "devices": jax.local_device_count(),
-        "processor": processor(),
-        "versions": {"glot_jax": __version__} | {name: version(name) for name in ("jax", "flax")},
-        "passed": not failures,
-        "failures": failures,
-        "attention": attention,
-        "product_gflops": {name: rate / 1e9 for name, rate in (rates | {"heads": head_rate}).items()},
-        "metrics": metrics,
-        "seconds": time.perf_counter() - started,
-    }
+    return found | {"passed": not failures, "seconds": time.perf_counter() - started}

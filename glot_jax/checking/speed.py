@@ -11,9 +11,11 @@ import jax
 import numpy as np
 
 from glot_jax.arach.built_in import Arach
+from glot_jax.backbones.row_attention import forms_in
 from glot_jax.checking.random_models import random_texts
 from glot_jax.checking.timing import matrix_products, take_turns
 from glot_jax.features.backbone import Backbone
+from glot_jax.features.calls import packed_calls
 from glot_jax.language.model import LanguageModel
 from glot_jax.models.classifier import TextClassifier
 from glot_jax.models.sentence_encoder import SentenceEncoder
@@ -55,12 +57,13 @@ def mixed_lengths(config: Any, rate: float) -> np.ndarray:
     return lengths[: max(16, int(affordable * len(lengths)))]
 
 
-def time_encoding(folder: Path, dtype: str, rate: float) -> dict[str, float]:
+def time_encoding(folder: Path, dtype: str, rate: float) -> dict[str, Any]:
     """From text to vectors."""
     backbone = Backbone.from_pretrained(folder, dtype=dtype)
     lengths = mixed_lengths(backbone.config, rate)
     encode = partial(SentenceEncoder(backbone, progress=False).encode, random_texts(lengths))
-    return _figures(encode, int(lengths.sum()), encoder_operations(backbone.config, lengths), rate)
+    figures = _figures(encode, int(lengths.sum()), encoder_operations(backbone.config, lengths), rate)
+    return figures | _attention_of(backbone, lengths)
 
 
 def time_head_step(folder: Path, rate: float, steps: int) -> dict[str, float]:
@@ -89,14 +92,24 @@ def time_scoring(folder: Path, dtype: str, rate: float) -> dict[str, Any]:
     count = int(np.clip(_SECONDS_OF_WORK * rate / (blocks + logits), 1, _MOST_TOKENS // window[0]))
     texts = random_texts(window.repeat(count))
     figures: dict[str, Any] = {}
-    for name, plugin, streams in (("plain", None, 1), ("arach", Arach(), 2)):
+    for name, plugin, streams in (("plain", None, 1), ("arach", Arach(-0.5), 2)):
         score = partial(LanguageModel(backbone, plugin, progress=False).perplexity, texts)
         figures[name] = _figures(score, count * int(window[0]), count * (streams * blocks + logits), rate)
+        figures[name] |= _attention_of(backbone, window.repeat(count), plugin)
     return figures | {"arach_over_plain": figures["plain"]["tokens_a_second"] / figures["arach"]["tokens_a_second"]}
 
 
 def median_seconds(work: Callable[[], object]) -> float:
     return median(take_turns({"": work}, ROUNDS)[""])
+
+
+def _attention_of(backbone: Backbone, lengths: np.ndarray, plugin: Arach | None = None) -> dict[str, str]:
+    """The form in the program for the first call on texts of these lengths."""
+    network = backbone.network
+    rows, _ = next(packed_calls([np.zeros(length, np.int32) for length in lengths], mesh=network.mesh))
+    strategy = None if plugin is None else plugin.strategy(network)
+    first_block = jax.jit(lambda network, rows: network(rows, [1], strategy=strategy))
+    return {"attention": forms_in(first_block.lower(network, rows))}
 
 
 def _figures(work: Callable[[], object], tokens: int, operations: int, rate: float) -> dict[str, float]:

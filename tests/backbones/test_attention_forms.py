@@ -1,8 +1,5 @@
 """Which form attention takes. The devices are stand-ins."""
 
-import sys
-from types import SimpleNamespace
-
 import jax
 import jax.numpy as jnp
 import pytest
@@ -10,26 +7,17 @@ import pytest
 import glot_jax as gj
 from glot_jax.backbones.row_attention import AttentionMask, attention_form, chosen_form
 from tests.attention_cases import Case
-
-DEVICES = {
-    "cpu": SimpleNamespace(platform="cpu"),
-    "h100": SimpleNamespace(platform="gpu", compute_capability="9.0"),
-    "b200": SimpleNamespace(platform="gpu", compute_capability="10.0"),
-    "t4": SimpleNamespace(platform="gpu", compute_capability="7.5"),
-    "amd": SimpleNamespace(platform="gpu", compute_capability="gfx942"),
-    "v3": SimpleNamespace(platform="tpu", device_kind="TPU v3"),
-    "v5e": SimpleNamespace(platform="tpu", device_kind="TPU v5 lite"),
-}
+from tests.devices.stand_ins import pretend
 
 
 @pytest.fixture
 def form_on(monkeypatch):
-    def find(device, dtype=jnp.bfloat16, length=512, size=64, window=None, cap=None, precision=None, values=None):
-        monkeypatch.setattr(jax, "local_devices", lambda backend=None: [DEVICES[backend or device]])
+    def find(device, dtype=jnp.bfloat16, length=512, size=64, window=None, causal=True, precision=None, **others):
+        pretend(device, monkeypatch)
         query = jax.ShapeDtypeStruct((1, 2, length, 4, size), dtype)
-        mask = AttentionMask(jax.ShapeDtypeStruct((2, length), jnp.int32), causal=True, window=window)
+        mask = AttentionMask(jax.ShapeDtypeStruct((2, length), jnp.int32), causal, window)
         with jax.default_matmul_precision(precision):
-            return chosen_form(query, mask, cap, values)
+            return chosen_form(query, mask, **others)
 
     return find
 
@@ -44,13 +32,17 @@ def form_on(monkeypatch):
         ("t4", {}, "plain"),
         ("amd", {}, "plain"),
         ("h100", {"length": 16}, "plain"),
-        ("h100", {"size": 256}, "plain"),
+        ("h100", {"size": 256}, "gpu"),
+        ("a100", {"size": 256}, "plain"),
+        ("a100", {"size": 128}, "gpu"),
+        ("a100", {"size": 128, "has_extra_key": True}, "plain"),
+        ("h100", {"size": 128, "has_extra_key": True}, "gpu"),
         ("h100", {"cap": 50.0}, "plain"),
-        ("h100", {"length": 4096, "window": 4096}, "gpu"),
-        ("h100", {"length": 4096, "window": 4095}, "blockwise"),
+        ("h100", {"length": 4096, "window": 9}, "gpu"),
+        ("h100", {"window": 9, "causal": False}, "gpu"),
+        ("h100", {"length": 4096, "window": 9, "causal": False}, "blockwise"),
         ("h100", {"dtype": jnp.float32}, "plain"),
-        ("h100", {"dtype": jnp.float32, "precision": "tensorfloat32"}, "gpu"),
-        ("h100", {"dtype": jnp.float32, "precision": "BF16_BF16_F32_X6"}, "plain"),
+        ("h100", {"dtype": jnp.float32, "precision": "tensorfloat32"}, "plain"),
         ("h100", {"values": jax.ShapeDtypeStruct((1, 2, 512, 4, 3), jnp.bfloat16)}, "plain"),
         ("h100", {"values": jax.ShapeDtypeStruct((1, 2, 512, 4, 64), jnp.float32)}, "plain"),
         ("v5e", {"size": 256, "cap": 50.0, "window": 9}, "tpu"),
@@ -65,25 +57,17 @@ def test_a_kernel_is_chosen_only_where_it_suits(device, case, form, form_on):
     assert form_on(device, **case) == form
 
 
-@pytest.mark.parametrize(
-    ("variable", "value", "forms"),
-    [("GLOT_CUDNN", "0", ["plain", "tpu"]), ("GLOT_ATTENTION", "plain", ["plain", "plain"])],
-)
-def test_the_switches_turn_kernels_off_unless_one_is_forced(variable, value, forms, form_on, monkeypatch):
-    monkeypatch.setenv(variable, value)
-    assert [form_on("h100"), form_on("v5e")] == forms
+def test_the_switch_turns_kernels_off_unless_one_is_forced(form_on, monkeypatch):
+    monkeypatch.setenv("GLOT_ATTENTION", "plain")
+    assert [form_on("h100"), form_on("v5e")] == ["plain", "plain"]
     with attention_form("gpu"):
         assert form_on("h100") == "gpu"
+        assert form_on("h100", jnp.float32) == "plain"
 
 
 def test_a_gpu_host_that_computes_on_its_cpu_takes_the_plain_form(form_on):
     with jax.default_device("cpu"):
         assert form_on("h100") == "plain"
-
-
-def test_a_jax_without_the_kernel_takes_the_plain_form(form_on, monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax.experimental.pallas.ops.gpu.attention", None)
-    assert form_on("h100") == "plain"
 
 
 def test_an_unknown_name_is_refused(form_on, monkeypatch):
@@ -104,6 +88,6 @@ def test_the_form_is_part_of_jits_cache_key():
         traced_as.append(chosen_form(query, case.mask))
 
     for form in ("plain", "gpu", "tpu", "plain", "gpu"):
-        with attention_form(form):
+        with attention_form(form, interpret=True):
             shared(inputs[0])
     assert traced_as == ["plain", "gpu", "tpu"]

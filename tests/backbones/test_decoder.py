@@ -1,5 +1,6 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -154,3 +155,29 @@ def test_an_unsupported_setting_is_named(family, setting, value, named, tmp_path
     config.write_text(json.dumps(json.loads(config.read_text()) | {setting: value}))
     with pytest.raises(gj.GlotError, match=named):
         gj.Backbone.from_pretrained(tmp_path)
+
+
+def test_a_text_past_the_learned_positions_is_refused_also_under_jit(decoder_of):
+    backbone = decoder_of("gpt2")
+    network, limit = backbone.network, backbone.max_length
+    strategy = gj.Arach(-0.5).strategy(network)
+
+    def one_text(tokens, length=limit):
+        is_text = np.arange(length)[None] < tokens
+        return gj.TokenRows(is_text * 5, is_text * np.arange(length), is_text - 1)
+
+    def last_layer(network, rows):
+        return network(rows, strategy=strategy)
+
+    compiled = jax.jit(last_layer)
+    np.testing.assert_allclose(
+        *(run(network, one_text(limit - 1)) for run in (compiled, last_layer)), atol=1e-5, equal_nan=False
+    )
+    with pytest.raises(gj.GlotError, match=f"max_length={limit - 1}"):
+        last_layer(network, one_text(limit))
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=f"max_length={limit - 1}"):
+        compiled(network, one_text(limit)).block_until_ready()
+    with pytest.raises(gj.GlotError, match=f"max_length={limit}"):
+        network(one_text(limit + 1, limit + 1))
+    assert "callback" not in str(compiled.trace(network, one_text(4, limit - 1)).jaxpr)
+    jax.eval_shape(jax.grad(lambda *inputs: last_layer(*inputs).sum()), network, one_text(limit - 1))

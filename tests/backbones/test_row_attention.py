@@ -1,4 +1,4 @@
-"""Every form of attention gives the formula's values and gradients. The kernels run in interpret mode."""
+"""Every form of attention gives the formula's values and gradients. The kernels run as array code."""
 
 import re
 
@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import glot_jax as gj
-from glot_jax.backbones import plain_attention
+from glot_jax.backbones import gpu_attention, plain_attention
 from glot_jax.backbones.row_attention import attention_form, chosen_form
 from tests import oracles, tiny
 from tests.attention_cases import Case, assert_all_close
@@ -22,7 +22,12 @@ ON_BOTH_KERNELS = [
 ]
 ON_THE_GPU_KERNEL = [
     Case(96, size=64, extra="hub"),
-    Case(1024, heads=2, groups=1, rows=1),
+    Case(70, size=20, causal=False, window=10),
+]
+TEXT_BY_TEXT = [
+    Case(70, causal=False),
+    Case(128, window=10),
+    Case(70, window=10, extra="hub"),
 ]
 ON_THE_TPU_KERNEL = [
     Case(96, cap=2.0, window=10, extra="hub"),
@@ -60,6 +65,25 @@ def test_blocks_give_the_formula(case, monkeypatch):
 @pytest.mark.parametrize("case", ON_BOTH_KERNELS + ON_THE_GPU_KERNEL, ids=str)
 def test_the_gpu_kernel_gives_the_formula(case):
     assert_gives_the_formula("gpu", case)
+
+
+@pytest.mark.parametrize("case", TEXT_BY_TEXT, ids=str)
+def test_the_gpu_kernel_gives_the_formula_in_long_rows(case, monkeypatch):
+    monkeypatch.setattr(gpu_attention, "LONGEST_WHOLE", 64)
+    assert_gives_the_formula("gpu", case)
+
+
+@pytest.mark.parametrize("offset", [-0.5, -np.inf])
+def test_a_log_sum_exp_in_bfloat16_does_not_blur_the_extra_keys_share(offset):
+    """With every logit near 100, bfloat16's steps are 0.5 apart."""
+    case = Case(64, extra="hub")
+    (query, keys, values, extra), cotangent = case.inputs()
+    query[..., 0] = keys[..., 0] = extra.key[..., 0] = 10
+    inputs = jax.tree.map(lambda x: x.astype(jnp.bfloat16), (query, keys, values, extra))
+    inputs = (*inputs[:3], inputs[3]._replace(offset=np.float32(offset)))
+    with attention_form("gpu", interpret=True):
+        found = jax.jit(case.attend)(*inputs)
+    assert tiny.relative_error(found, case.expected(inputs, cotangent)[0]) < jnp.finfo(jnp.bfloat16).eps
 
 
 @pytest.mark.parametrize("case", ON_BOTH_KERNELS + ON_THE_TPU_KERNEL, ids=str)

@@ -1,6 +1,7 @@
 """Run with four simulated devices. Holds each kernel on a mesh, in interpret mode, to the plain form on one device."""
 
 import sys
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from glot_jax.backbones.row_attention import attention_form, chosen_form
 from tests.attention_cases import Case, assert_all_close
+from tests.devices.stand_ins import CUDNN_VERSION
 
 # The form, the mesh's shape, the case, and the rows and heads that each device's kernel should get.
 RUNS = [
@@ -31,6 +33,15 @@ def check(form, mesh, case, share):
     assert f"f32[{rows},{case.length},{heads},{case.size}]" in str(traced.jaxpr)
 
 
+def check_cudnn_lowers(mesh, case):
+    narrow = jax.tree.map(lambda x: x.astype("bfloat16"), case.inputs())
+    placed = jax.device_put(narrow, NamedSharding(mesh, PartitionSpec()))
+    with attention_form("gpu"), patch(*CUDNN_VERSION):
+        program = jax.jit(case.results).trace(*placed).lower(lowering_platforms=("cuda",)).as_text()
+    assert "__cudnn$fmha" in program and "manual_computation" in program
+    assert "CustomSPMDPartitioning" not in program  # It fails when the shards outnumber the key-value heads.
+
+
 def check_a_jit_that_closes_over_the_mesh(mesh):
     case = Case(16)
     (query, keys, values, _), _ = case.inputs()
@@ -49,7 +60,7 @@ def check_a_callers_own_shard_map(mesh):
         return query
 
     rows = PartitionSpec(None, "data")
-    with attention_form("gpu"):
+    with attention_form("gpu", interpret=True):
         jax.eval_shape(jax.shard_map(on_each_device, mesh=mesh, in_specs=rows, out_specs=rows), case.inputs()[0][0])
 
 
@@ -61,5 +72,7 @@ if __name__ == "__main__":
     assert "jax.experimental.pallas" not in sys.modules, "Pallas should be imported only when a kernel is used"
     for form, shape, case, share in RUNS:
         check(form, mesh_in(shape), case, share)
+    check_cudnn_lowers(mesh_in((1, 4)), Case(2100, window=9))
+    check_cudnn_lowers(Mesh(np.reshape(jax.devices(), (2, 2)), ("runs", "data")), Case(64))
     check_a_jit_that_closes_over_the_mesh(mesh_in((2, 2)))
     check_a_callers_own_shard_map(mesh_in((2, 2)))

@@ -14,6 +14,8 @@ DEVICES = {
     "v3": SimpleNamespace(platform="tpu", device_kind="TPU v3"),
     "v5e": SimpleNamespace(platform="tpu", device_kind="TPU v5 lite"),
 }
+# To patch in. It is all that JAX asks of cuDNN while lowering.
+CUDNN_VERSION = ("jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 91200)
 
 
 def pretend(device, monkeypatch):

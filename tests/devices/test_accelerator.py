@@ -68,7 +68,9 @@ def test_real_sizes_match_transformers(name, tmp_path):
 
 def test_arach_at_gpt2s_size_matches_the_literal_form(tmp_path):
     save_random(tmp_path, GPT2)
-    found = gj.LanguageModel(str(tmp_path), gj.Arach(-0.5)).token_logprobs(TEXTS[-1])
+    found = gj.LanguageModel(gj.Backbone.from_pretrained(tmp_path, dtype="float32"), gj.Arach(-0.5)).token_logprobs(
+        TEXTS[-1]
+    )
     np.testing.assert_allclose(found, oracles.with_extra_tokens(tmp_path, TEXTS[-1], "arach", -0.5)[0], atol=1e-4)
 
 
@@ -88,12 +90,14 @@ KERNEL_CASES = [
     Case(384, size=64, extra="hub"),
     Case(1024, size=128, heads=8),
     Case(3072, size=128, rows=1),
+    Case(3072, size=64, window=1000),
+    Case(3072, size=64, causal=False),
 ]
 
 
 def skip_without_a_kernel(case):
     narrow = jax.ShapeDtypeStruct((1, case.rows, case.length, case.heads, case.size), jnp.bfloat16)
-    if chosen_form(narrow, case.mask, case.cap) != jax.default_backend():
+    if chosen_form(narrow, case.mask, case.cap, has_extra_key=bool(case.extra)) != jax.default_backend():
         pytest.skip("this device's kernel does not serve the case")
 
 
@@ -108,6 +112,8 @@ def test_the_kernel_gives_the_formula_in_bfloat16(case):
 
 @pytest.mark.parametrize("case", KERNEL_CASES, ids=str)
 def test_a_forced_kernel_keeps_float32_at_full_precision(case):
+    if jax.default_backend() != "tpu":
+        pytest.skip("cuDNN takes no float32")
     skip_without_a_kernel(case)
     inputs, cotangent = case.inputs()
     with attention_form(jax.default_backend()):

@@ -1,6 +1,6 @@
 """Blocks and their gradients lower with each kernel for its platform, at real sizes and with abstract weights.
 
-Lowering builds a kernel's Triton or Mosaic program. It does not compile that program, which needs the device.
+Lowering builds splash's Mosaic program, or the call to cuDNN, whose arguments JAX checks. Compiling needs the device.
 """
 
 import re
@@ -23,6 +23,7 @@ from glot_jax.backbones.encoder import Encoder, EncoderBlock
 from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
 from glot_jax.backbones.layers import compiled_call
 from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.rotary import Rotation
 from glot_jax.backbones.row_attention import attention_form
 from glot_jax.backbones.weights import weight_axes
 from glot_jax.heads.head import Head
@@ -30,16 +31,22 @@ from glot_jax.heads.model import Model
 from glot_jax.poolers import Glot
 from glot_jax.tasks.classification import Classification
 from tests.attention_cases import Case
+from tests.devices.stand_ins import CUDNN_VERSION
 
 PLATFORMS = {"gpu": "cuda", "tpu": "tpu"}
-KERNEL_CALL = re.compile(r"custom_call @\S*(?:triton|tpu_custom_call)")
-# Forward, and two for the backward pass.
+KERNEL_CALL = re.compile(r"custom_call @\S*(?:cudnn|tpu_custom_call)")
+# Forward, and two for the backward pass: splash has two kernels for it, and cuDNN runs forward again.
 CALLS_WITH_GRADIENT = 3
-# Its 16 shards outnumber Mistral's 8 key-value heads.
+# Its 16 shards outnumber Mistral's 8 key-value heads. cuDNN lowers only on real devices: see `kernels_on_a_mesh`.
 MESH = AbstractMesh((2, 16), ("data", "model"))
 BERT = ENCODER_FAMILIES["bert"].translate(transformers.BertConfig())
 MISTRAL = DECODER_FAMILIES["mistral"].translate(transformers.MistralConfig())
 GEMMA = DECODER_FAMILIES["gemma2"].translate(transformers.Gemma2Config())
+
+
+@pytest.fixture(autouse=True)
+def _as_if_cudnn_were_installed(monkeypatch):
+    monkeypatch.setattr(*CUDNN_VERSION)
 
 
 def array(shape, dtype, mesh=None, axes=()):
@@ -82,21 +89,23 @@ def has_a_square(program, length):
     return f"{length}x{length}x" in program
 
 
-@pytest.mark.parametrize("form", PLATFORMS)
-@pytest.mark.parametrize(("dtype", "precision"), [(jnp.bfloat16, None), (jnp.float32, "tensorfloat32")])
+@pytest.mark.parametrize(
+    ("form", "dtype", "precision"),
+    [("gpu", jnp.bfloat16, None), ("tpu", jnp.bfloat16, None), ("tpu", jnp.float32, "tensorfloat32")],
+)
 def test_an_encoder_block_and_its_gradient(form, dtype, precision):
     block = abstract(lambda rngs: EncoderBlock(BERT, dtype, rngs))
     inputs = array((8, 192, BERT.width), dtype), array((8, 192), jnp.int32)
     with jax.default_matmul_precision(precision):
         program = lower(form, with_gradient(compiled_call), block, *inputs)
     assert len(KERNEL_CALL.findall(program)) == CALLS_WITH_GRADIENT
-    assert not has_a_square(program, 192)
+    assert f"{BERT.heads}x192x192x" not in program
 
 
 @pytest.mark.parametrize(
     ("form", "config", "window", "mesh"),
-    [("gpu", MISTRAL, None, MESH), ("tpu", MISTRAL, 4096, MESH), ("tpu", GEMMA, 4096, None)],
-    ids=["gpu-mistral-mesh", "tpu-mistral-mesh", "tpu-gemma2"],
+    [("gpu", MISTRAL, 4096, None), ("tpu", MISTRAL, 4096, MESH), ("tpu", GEMMA, 4096, None)],
+    ids=["gpu-mistral", "tpu-mistral-mesh", "tpu-gemma2"],
 )
 def test_a_decoder_block_and_its_gradient_on_a_long_text(form, config, window, mesh):
     program = lower(form, with_gradient(decoder_block), *decoder_arguments(config, window, 6144, mesh))
@@ -105,28 +114,35 @@ def test_a_decoder_block_and_its_gradient_on_a_long_text(form, config, window, m
     assert not has_a_square(program, 6144)
 
 
-@pytest.mark.parametrize("form", PLATFORMS)
-def test_arach_runs_the_kernel_once_and_takes_the_plain_forms_gradient(form):
-    arguments = decoder_arguments(MISTRAL, 4096, 256, MESH, hubs=True)
+@pytest.mark.parametrize(("form", "mesh"), [("gpu", None), ("tpu", MESH)], ids=list(PLATFORMS))
+def test_arach_runs_the_kernel_once_and_takes_the_plain_forms_gradient(form, mesh):
+    arguments = decoder_arguments(replace(MISTRAL, head_size=64, rotations=(Rotation(),)), 4096, 256, mesh, hubs=True)
     assert len(KERNEL_CALL.findall(lower(form, decoder_block, *arguments))) == 1
     assert not KERNEL_CALL.search(lower(form, with_gradient(decoder_block), *arguments))
 
 
-def test_a_window_on_a_gpu_goes_by_blocks():
-    program = lower("gpu", with_gradient(decoder_block), *decoder_arguments(MISTRAL, 4096, 6144, MESH))
-    assert not KERNEL_CALL.search(program)
-    assert not has_a_square(program, 6144)
+@pytest.mark.parametrize(
+    ("case", "mask_type", "window"),
+    [(Case(70, size=20, window=9), "CAUSAL", 0), (Case(2100, window=9), "PADDING_CAUSAL", 9)],
+    ids=["short", "long"],
+)
+def test_cudnn_is_told_of_causality_windows_and_lengths_also_under_vmap(case, mask_type, window):
+    (query, keys, values, _), cotangent = jax.tree.map(lambda x: x.astype(jnp.bfloat16), case.inputs())
+    each_query = jax.vmap(lambda query: case.results((query, keys, values, None), cotangent))
+    program = lower("gpu", each_query, array((3, *query.shape), query.dtype)).replace("\\22", "")
+    assert len(KERNEL_CALL.findall(program)) == CALLS_WITH_GRADIENT
+    assert set(re.findall(r"mask_type: (\w+)", program)) == {mask_type}
+    assert set(re.findall(r"sliding_window_length: (\d+)", program)) == {str(window)}
 
 
-@pytest.mark.parametrize("form", PLATFORMS)
 @pytest.mark.parametrize(
     ("dtype", "setting", "level"),
     [(jnp.float32, None, "HIGHEST"), (jnp.float32, "bfloat16", "DEFAULT"), (jnp.bfloat16, "highest", "DEFAULT")],
 )
-def test_both_passes_of_a_kernel_have_the_right_precision(form, dtype, setting, level):
+def test_both_passes_of_splash_have_the_right_precision(dtype, setting, level):
     case = Case(16)
     inputs = jax.tree.map(lambda x: x.astype(dtype), case.inputs())
-    with attention_form(form), jax.default_matmul_precision(setting):
+    with attention_form("tpu"), jax.default_matmul_precision(setting):
         jaxpr = str(jax.jit(case.results).trace(*inputs).jaxpr)
     levels = re.findall(r"precision=\(Precision\.(\w+)", jaxpr)
     assert len(levels) == jaxpr.count("dot_general[")

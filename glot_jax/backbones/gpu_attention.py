@@ -95,7 +95,7 @@ _with_gradient.defvjp(_forward, _backward)
 
 def _within_texts(work: Work, mask: AttentionMask, *arrays: Array) -> Any:
     route = _under_a_mask if jnp.shape(mask.segments)[1] <= LONGEST_WHOLE else _text_by_text
-    # JAX's own rule for `vmap` of cuDNN takes neither a mask that the heads share, nor an operand that is not mapped.
+    # JAX 0.10's rule for `vmap` of cuDNN takes neither a mask that the heads share, nor an operand that is not mapped.
     return sequential_vmap(partial(route, work))(mask, *arrays)
 
 

@@ -12,7 +12,7 @@ import optax
 import pytest
 import transformers
 from flax import nnx
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from glot_jax.arach.built_in import _HubStream
 from glot_jax.backbones.attention import Plain
@@ -38,7 +38,7 @@ KERNEL_CALL = re.compile(r"custom_call @\S*(?:cudnn|tpu_custom_call)")
 # Forward, and two for the backward pass: splash has two kernels for it, and cuDNN runs forward again.
 CALLS_WITH_GRADIENT = 3
 # Its 16 shards outnumber Mistral's 8 key-value heads. cuDNN lowers only on real devices: see `kernels_on_a_mesh`.
-MESH = AbstractMesh((2, 16), ("data", "model"))
+MESH = AbstractMesh((2, 16), ("data", "model"), (AxisType.Auto,) * 2)
 BERT = ENCODER_FAMILIES["bert"].translate(transformers.BertConfig())
 MISTRAL = DECODER_FAMILIES["mistral"].translate(transformers.MistralConfig())
 GEMMA = DECODER_FAMILIES["gemma2"].translate(transformers.Gemma2Config())

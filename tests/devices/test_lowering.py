@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import transformers
 from flax import nnx
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 import glot_jax as gj
 from glot_jax.arach.built_in import _HubStream
@@ -34,7 +34,7 @@ from glot_jax.training import step
 from glot_jax.training.optimizers import Optimizer
 from glot_jax.training.stacking import split_head
 
-MESH = AbstractMesh((2, 4), ("data", "model"))
+MESH = AbstractMesh((2, 4), ("data", "model"), (AxisType.Auto,) * 2)
 CONFIG = DECODER_FAMILIES["mistral"].translate(transformers.MistralConfig())
 WIDTH, LONG = CONFIG.width, 32768
 
@@ -119,7 +119,7 @@ def abstract_head(task):
 
 @pytest.mark.parametrize("runs", [1, 2])
 def test_training_on_short_and_long_texts(runs):
-    task, mesh = Classification(2), AbstractMesh((runs, 8 // runs), ("runs", "data"))
+    task, mesh = Classification(2), AbstractMesh((runs, 8 // runs), ("runs", "data"), (AxisType.Auto,) * 2)
     structure, weights, untrained = split_head(abstract_head(task))
 
     def whole(*shape, dtype=jnp.float32):

@@ -9,7 +9,9 @@ LOCKED = PIP_CONSTRAINT=requirements.lock PIP_BUILD_CONSTRAINT=requirements.lock
 PYTEST = -m pytest -n 2 --dist worksteal
 # beartype, which checks the shapes, is an extra too.
 WITHOUT_EXTRAS = -p tests.without_extras --jaxtyping-packages=
-DEPRECATIONS_AS_ERRORS = PYTHONWARNINGS=error::DeprecationWarning,error::PendingDeprecationWarning,error::FutureWarning
+DEPRECATIONS = error::DeprecationWarning,error::PendingDeprecationWarning,error::FutureWarning
+# Orbax's own use of jax, which Python does not show to users.
+NOT_OURS = ignore:jax.sharding.SingleDeviceSharding is deprecated:DeprecationWarning
 
 .PHONY: demo test test-large test-newest test-floors check docs lock
 
@@ -27,7 +29,7 @@ test-newest:
 	rm -rf .venv-newest build/lib
 	micromamba create --quiet --yes --prefix ./.venv-newest --override-channels --channel conda-forge python=$(NEWEST_PYTHON) pip
 	.venv-newest/bin/python $(INSTALL) . pytest pytest-xdist
-	$(DEPRECATIONS_AS_ERRORS) .venv-newest/bin/python $(PYTEST) $(WITHOUT_EXTRAS)
+	PYTHONWARNINGS='$(DEPRECATIONS),$(NOT_OURS)' .venv-newest/bin/python $(PYTEST) $(WITHOUT_EXTRAS)
 
 test-floors:
 	python3.11 -m venv --clear .venv-floors

@@ -18,7 +18,8 @@ def show_result(result: Mapping[str, Any], as_json: bool) -> None:
 def show_columns(table: Any) -> None:
     """A file of plain lines has none to speak of."""
     if table.columns_read and table.sheet.has_columns:
-        listed = ", ".join(f"{role} from {column!r:.200}" for role, column in table.columns_read.items())
+        texts_first = sorted(table.columns_read.items(), key=lambda read: read[0] not in ("text", "pair"))
+        listed = ", ".join(f"{role} from {column!r:.200}" for role, column in texts_first)
         print(f"{table.sheet.name}: {listed}", file=sys.stderr)
 
 

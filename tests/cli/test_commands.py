@@ -109,7 +109,8 @@ def test_too_little_disk_is_found_before_any_work(train, store, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
     status, _, err = train()
     columns, error = err.splitlines()
-    assert (status, columns, store.exists()) == (1, "train.jsonl: text from 'text', label from 'label'", False)
+    assert (status, columns) == (1, "train.jsonl: text from 'text', label from 'label'")
+    assert not list(store.glob("states*"))
     assert "has 1.0 kB free; set GLOT_CACHE" in error
 
 

@@ -40,7 +40,7 @@ def main(
         backbone = gj.Backbone.from_pretrained(name)
         classifier = gj.TextClassifier(backbone, training=gj.Training(max_epochs=1), long_texts="cut")
         tau = classifier.fit(texts[:rows], labels[:rows]).report_["pooler"]["tau"]
-        unseen = [layers[-1] for layers in backbone.hidden_states(texts[rows:])]
+        unseen = [layers[-1] for layers in backbone.hidden_states(texts[rows:], max_length=backbone.max_length)]
         return {
             "density_at_0.6": density(unseen, 0.6),
             "calibrated_tau": tau,

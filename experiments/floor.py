@@ -15,7 +15,7 @@ import glot_jax as gj
 from experiments import heads
 from experiments.options import MINILM, Setup, command
 from experiments.tasks import TASKS
-from glot_jax.tasks.split import few_shot
+from glot_jax.training.splits import few_shot
 
 REFERENCE = "logistic regression"
 POOLERS = ["mean", "adapool", "glot", "cayley", "fusion", "auto"]

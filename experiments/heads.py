@@ -11,7 +11,7 @@ import glot_jax as gj
 from experiments.options import Setup
 from experiments.records import Record
 from experiments.tasks import TASKS, Task
-from glot_jax.benchmarks.catalogue import BENCHMARKS
+from glot_jax.data.benchmarks import BENCHMARKS
 from glot_jax.poolers.base import BackboneFacts
 
 NO_EDGES = "glot, no edges"

@@ -15,7 +15,7 @@ from experiments import heads
 from experiments.floor import INVERSE_PENALTIES, REFERENCE
 from experiments.options import MINILM, Setup, command
 from glot_jax.tasks.metrics import tag_metrics
-from glot_jax.tasks.probabilities import best_thresholds
+from glot_jax.training.calibration import best_thresholds
 
 METRICS = ("micro_f1", "macro_f1")
 

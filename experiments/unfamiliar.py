@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import glot_jax as gj
 from experiments import floor, heads
 from experiments.options import MINILM, Setup, command
-from glot_jax.tasks.diagnosis import Confidence
+from glot_jax.reports.diagnosis import Confidence
 
 FIGURES = {
     "accuracy": "accuracy",

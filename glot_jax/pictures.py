@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glot_jax.data.outputs import Output
+from glot_jax.data.files import Output
 from glot_jax.errors import GlotError, GlotWarning
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import glot_jax as gj
-from glot_jax.devices.programs import make_room_to_compile
+from glot_jax.devices import make_room_to_compile
 from glot_jax.training import stopping
 from tests import tiny
 

@@ -9,7 +9,19 @@ import glot_jax as gj
 
 PUBLIC = [getattr(module, name) for module in (gj, gj.arach, gj.graphs, gj.poolers) for name in module.__all__]
 # They serve the rest of the library.
-INTERNAL = {"from_fitted", "search", "read", "from_pin", "length_limit", "token_sequences", "token_ids"}
+INTERNAL = {
+    "from_fitted",
+    "search",
+    "features",
+    "states",
+    "on",
+    "merged",
+    "outputs_and_unfamiliarity",
+    "from_pin",
+    "length_limit",
+    "token_sequences",
+    "token_ids",
+}
 # Users get these from other calls, and never from their constructors.
 NOT_CONSTRUCTED = (gj.Backbone, gj.Model, gj.arach.AttentionStrategy, gj.GlotError, gj.GlotWarning)
 WITH_METHODS = (gj.TextClassifier, gj.TextRegressor, gj.SentenceEncoder, gj.LanguageModel, gj.Backbone, gj.Model)

@@ -14,8 +14,8 @@ import typer
 import yaml
 
 import glot_jax as gj
-from glot_jax.adapting.design import Design
 from glot_jax.cli import main
+from glot_jax.model import ModelConfig
 from glot_jax.reports import comparing
 from tests import tiny
 
@@ -74,8 +74,8 @@ def test_a_pages_python_runs(page, folder, backbone):
 
 @pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
-    designs = comparing._designs(poolers, (), Design(gj.poolers.MeanConfig()))
-    monkeypatch.setattr(comparing, "_designs", lambda *_: designs)
+    designs = comparing._configs(poolers, (), ModelConfig(gj.poolers.MeanConfig()))
+    monkeypatch.setattr(comparing, "_configs", lambda *_: designs)
     lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
     for line in (line for line in lines if line.startswith("glot ")):
         with pytest.raises(SystemExit) as ending:

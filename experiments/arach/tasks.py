@@ -8,7 +8,7 @@ import typer
 import glot_jax as gj
 from experiments.arach.variants import with_offsets
 from experiments.options import GPT2, Setup, command
-from glot_jax.benchmarks.catalogue import find_benchmark
+from glot_jax.data.benchmarks import find_benchmark
 
 LANGUAGE_TASKS = ["books", "lambada", "wikitext", "squad", "storycloze"]
 # Neighbouring tokens gain and lose together, so paired intervals are taken over runs of them.

@@ -9,10 +9,10 @@ from typing import Any
 
 import glot_jax as gj
 from experiments.benchmarks import timing
-from experiments.benchmarks.epochs import Epochs, classification_problem
+from experiments.benchmarks.epochs import Epochs, classification_dataset
 from experiments.benchmarks.fine_tuning import BATCH, EPOCHS, Rows, fine_tune, sample_of_cola
 from experiments.benchmarks.inputs import Inputs
-from glot_jax.adapting.configs import Adaptation
+from glot_jax.adapters import Adaptation
 from glot_jax.checking.timing import seconds, take_turns
 
 _STEPS = 8
@@ -38,10 +38,10 @@ def _train(model: str, rows: Rows, adapt: Adaptation) -> dict[str, float]:
     backbone = gj.Backbone.from_pretrained(model)
     with timing.compile_clock() as compiling:
         with timing.empty_store():
-            classification_problem(backbone, _MEAN, *rows, adapt=adapt).corpus.store()
-        problem = classification_problem(backbone, _MEAN, *rows, adapt=adapt)
-        extraction = seconds(problem.corpus.store)
-        epoch = Epochs(problem, _MEAN, gj.Training(), adapt)
+            classification_dataset(backbone, _MEAN, *rows, adapt=adapt).corpus.store()
+        dataset = classification_dataset(backbone, _MEAN, *rows, adapt=adapt)
+        extraction = seconds(dataset.corpus.store)
+        epoch = Epochs(dataset, _MEAN, gj.Training(), adapt)
         times = take_turns({"": epoch}, 2)[""]
     return {
         "step_seconds": median(times) / epoch.steps,

@@ -1,45 +1,50 @@
 """A head's training epochs alone, on stored states."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 import glot_jax as gj
-from glot_jax.adapting.configs import Adaptation
-from glot_jax.adapting.design import Design
+from glot_jax.adapters import Adaptation
+from glot_jax.model import ModelConfig
+from glot_jax.states.dataset import Dataset
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
-from glot_jax.training.problem import Problem
-from glot_jax.training.runs import Run
-from glot_jax.training.trainer import Trainer
+from glot_jax.training.config import with_adapting_defaults
+from glot_jax.training.initialise import Candidate, initialise
+from glot_jax.training.loop import Runs
+from glot_jax.training.splits import split_dataset
 
 
-def classification_problem(
+def classification_dataset(
     backbone: gj.Backbone,
     pooler: gj.poolers.PoolerConfig,
     texts: Sequence[str],
     labels: Any,
     held_out: float = 0,
     adapt: Adaptation | None = None,
-) -> Problem:
-    rows = Rows(texts, labels)
-    task = Classification.for_rows(rows, TaskSettings())
-    reader = Design(pooler, adapt, long_texts="cut").training_reader(backbone, None)
-    return Problem.from_rows(reader, task, rows, None, held_out, 0, progress=False)
+) -> Dataset:
+    rows, reader = Rows(texts, labels), ModelConfig(pooler, adapt, long_texts="cut").frozen_reader(backbone, 0)
+    task = Classification.from_rows(rows, TaskSettings())
+    training = gj.Training(held_out=held_out)
+    return split_dataset(reader, task, rows, np.ones(len(texts)), None, training, 0, progress=False)[0]
 
 
 class Epochs:
     """Each call trains for one more epoch."""
 
     def __init__(
-        self, problem: Problem, pooler: gj.poolers.PoolerConfig, training: gj.Training, adapt: Adaptation | None = None
+        self, dataset: Dataset, pooler: gj.poolers.PoolerConfig, training: gj.Training, adapt: Adaptation | None = None
     ) -> None:
-        problem.corpus.store()
-        self._trainer = Trainer(problem, training, False, adapt)
-        start = self._trainer.calibration.start(Run(Design(pooler, adapt, long_texts="cut"), seed=0))
-        self._stepper = self._trainer.stepper([start])
-        self._neighbours = self._trainer.neighbours(start)
-        self.steps = self._trainer.planner.steps_per_epoch
-        self.parameters = sum(array.size for array in start.head.weights.values())
+        dataset.corpus.store()
+        dataset = replace(dataset, batch_size=training.batch_size)
+        training = training if adapt is None else with_adapting_defaults(training, len(dataset.train))
+        start = initialise(Candidate(pooler.name, ModelConfig(pooler, adapt, long_texts="cut"), 0), dataset, training)
+        self._runs = Runs([start], dataset, training, progress=False)
+        self.steps = dataset.planner.steps_per_epoch
+        self.parameters = sum(array.size for array in start.model.weights.values())
 
     def __call__(self) -> object:
-        return self._trainer.epoch(self._stepper, [0], self._neighbours, 1)
+        return self._runs.epoch(1)

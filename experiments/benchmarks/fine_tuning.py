@@ -10,7 +10,7 @@ from typing import Any
 
 import glot_jax as gj
 from experiments.benchmarks import timing
-from experiments.benchmarks.epochs import Epochs, classification_problem
+from experiments.benchmarks.epochs import Epochs, classification_dataset
 from experiments.benchmarks.inputs import Inputs
 from glot_jax.checking.timing import seconds, take_turns
 
@@ -53,14 +53,14 @@ def _compare(model: str, rows: Rows, all_rows: int) -> dict[str, Any]:
 def _extract(model: str, rows: Rows) -> dict[str, float]:
     backbone = gj.Backbone.from_pretrained(model)
     with timing.compile_clock() as compiling, timing.empty_store():
-        classification_problem(backbone, _GLOT, *rows).corpus.store()
-    taken = seconds(classification_problem(backbone, _GLOT, *rows).corpus.store)
+        classification_dataset(backbone, _GLOT, *rows).corpus.store()
+    taken = seconds(classification_dataset(backbone, _GLOT, *rows).corpus.store)
     return {"seconds": taken, "compile_seconds": compiling.seconds, "peak_gigabytes": timing.jax_peak_gigabytes()}
 
 
 def _train_head(model: str, rows: Rows) -> dict[str, float]:
     with timing.compile_clock() as compiling:
-        epoch = Epochs(classification_problem(gj.Backbone.from_pretrained(model), _GLOT, *rows), _GLOT, gj.Training())
+        epoch = Epochs(classification_dataset(gj.Backbone.from_pretrained(model), _GLOT, *rows), _GLOT, gj.Training())
         times = take_turns({"": epoch}, 5)[""]
     return {
         "step_seconds": median(times) / epoch.steps,

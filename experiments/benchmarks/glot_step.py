@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import glot_jax as gj
-from experiments.benchmarks.epochs import Epochs, classification_problem
+from experiments.benchmarks.epochs import Epochs, classification_dataset
 from experiments.benchmarks.geometric import DEVICE, GeometricGlot, token_masks
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.timing import ratio
@@ -38,9 +38,9 @@ def _compare(backbone: gj.Backbone, length: int, steps: int) -> dict[str, Any]:
     texts = random_texts(np.full(_TEXTS * steps, length))
     labels = np.arange(len(texts)) % 2
     pooler = gj.poolers.GlotConfig(layer=0, density=_DENSITY)
-    problem = classification_problem(backbone, pooler, texts, labels.tolist())
-    ours = Epochs(problem, pooler, gj.Training(batch_size=_TEXTS))
-    states = np.stack(problem.corpus.stored_states(0, problem.corpus.entries[:_TEXTS]))
+    dataset = classification_dataset(backbone, pooler, texts, labels.tolist())
+    ours = Epochs(dataset, pooler, gj.Training(batch_size=_TEXTS))
+    states = np.stack(dataset.corpus.stored_states(0, dataset.corpus.entries[:_TEXTS]))
 
     def repeat(step: Callable[[], object]) -> list[object]:
         return [step() for _ in range(steps)]

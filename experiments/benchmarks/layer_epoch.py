@@ -13,14 +13,14 @@ import torch
 from torch_geometric.nn import GINConv
 
 import glot_jax as gj
-from experiments.benchmarks.epochs import Epochs, classification_problem
+from experiments.benchmarks.epochs import Epochs, classification_dataset
 from experiments.benchmarks.geometric import DEVICE
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.timing import ratio
 from glot_jax.checking.timing import take_turns
-from glot_jax.features.store import MEANS
 from glot_jax.graphs.layers import cayley_mask
-from glot_jax.training.problem import Problem
+from glot_jax.states.dataset import Dataset
+from glot_jax.states.store import MEANS
 
 _BATCH, _HIDDEN, _DROPOUT, _ROUNDS = 64, 256, 0.1, 5
 
@@ -31,17 +31,17 @@ def measure(inputs: Inputs) -> dict[str, Any]:
     works: dict[str, Callable[[], object]] = {}
     for form in ("jraph", "dense"):
         config, training = gj.poolers.CayleyConfig(form=form), gj.Training(batch_size=_BATCH)
-        problem = classification_problem(backbone, config, *train, training.held_out)
-        works[form] = Epochs(problem, config, training)
-    times = take_turns(works | {"geometric": _geometric_epoch(problem, len(set(train[1])))}, _ROUNDS)
+        dataset = classification_dataset(backbone, config, *train, training.held_out)
+        works[form] = Epochs(dataset, config, training)
+    times = take_turns(works | {"geometric": _geometric_epoch(dataset, len(set(train[1])))}, _ROUNDS)
     speed_ups = {f"geometric_over_{form}": ratio(times["geometric"], times[form]) for form in works}
     return {"model": inputs.layered, "seconds": {name: median(found) for name, found in times.items()}, **speed_ups}
 
 
-def _geometric_epoch(problem: Problem, classes: int) -> Callable[[], float]:
+def _geometric_epoch(dataset: Dataset, classes: int) -> Callable[[], float]:
     device, nn = DEVICE, torch.nn
-    means = torch.tensor(np.array(problem.corpus.stored_states(MEANS, problem.train.texts.ravel())), device=device)
-    means, labels = (means - means.mean(0)) / means.std(0), torch.tensor(problem.train.targets, device=device).long()
+    means = torch.tensor(np.array(dataset.corpus.stored_states(MEANS, dataset.train.texts.ravel())), device=device)
+    means, labels = (means - means.mean(0)) / means.std(0), torch.tensor(dataset.train.targets, device=device).long()
     _, layers, width = means.shape
     nodes = len(mask := cayley_mask(layers))
     edges = torch.tensor(np.hstack([np.add(np.nonzero(mask), text * nodes) for text in range(_BATCH)]), device=device)

@@ -8,7 +8,7 @@ from flax import nnx
 from transformers import AutoConfig
 
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
-from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
+from glot_jax.backbones.encoder import ENCODER_FAMILIES
 from glot_jax.backbones.weights import weight_bytes
 from glot_jax.checking.speed import product_rate
 from glot_jax.errors import check_choice

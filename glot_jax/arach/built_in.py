@@ -1,18 +1,19 @@
-"""`Arach` and `SinkOffset`, and the attention strategies that they hand to a decoder."""
+"""ARACH (arXiv 2603.11067) and its one-stream control: the plug-ins, and their attention as pure array code."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from glot_jax.arach.plugins import Plugin, plugin_class
+from glot_jax.arach.plugins import Plugin, plugin_class, with_settings
 from glot_jax.backbones.attention import AttentionStrategy, ExtraKey, Keys
-from glot_jax.backbones.decoder import Decoder
-from glot_jax.backbones.decoder_block import DecoderConfig
+from glot_jax.backbones.decoder import Decoder, DecoderConfig
 from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 
 # Past this an offset shuts out the hub, or all else, in any model; far past it, float32 overflows.
@@ -130,9 +131,8 @@ def named_plugin(name: str | None, offset: float | None, pooled: str | None = No
         if offset is not None:
             raise GlotError(f"an offset needs a plugin: {Arach.name} or {SinkOffset.name}")
         return None
-    check_choice("plugin", name, (Arach.name, SinkOffset.name))
     settings = {setting: value for setting, value in {"offset": offset, "pooled": pooled}.items() if value is not None}
-    return plugin_class(name)(**settings)
+    return with_settings(plugin_class(name)(), settings) if settings else plugin_class(name)()
 
 
 class _HubStream(NamedTuple):
@@ -177,3 +177,54 @@ def _mix_rows(
 ) -> Float[Array, " width"]:
     # Computed once and kept, so it must not depend on the precision in effect at that moment.
     return jnp.matmul(shares, table.astype(jnp.float32), precision="highest").astype(table.dtype)
+
+
+def two_stream_mask(tokens: int) -> Bool[Array, "2*{tokens} 2*{tokens}"]:
+    """Builds ARACH's attention mask, under which hub c_i and token x_i each see c_i and x_1 to x_i.
+
+    Args:
+        tokens: T, the number of tokens.
+
+    Returns:
+        A boolean array [2T, 2T], over T hubs followed by T tokens. Entry [i, j] says that i attends to j.
+
+    Examples:
+        >>> two_stream_mask(2).astype(int).tolist()
+        [[1, 0, 1, 0], [0, 1, 1, 1], [1, 0, 1, 0], [0, 1, 1, 1]]
+    """
+    return jnp.tile(jnp.hstack([jnp.eye(tokens, dtype=bool), jnp.tri(tokens, dtype=bool)]), (2, 1))
+
+
+def two_stream_attention(
+    query: Float[ArrayLike, "*rows both heads size"],
+    key: Float[ArrayLike, "*rows both groups size"],
+    value: Float[ArrayLike, "*rows both groups size"],
+    offset: Float[ArrayLike, ""] | int = -0.5,
+) -> Float[Array, "*rows both heads size"]:
+    """Computes softmax(q·k / √size + offset·[k is a hub]) v under `two_stream_mask`, without building that matrix.
+
+    Args:
+        query: [*rows, 2T, heads, size], over T hubs followed by T tokens.
+        key: [*rows, 2T, groups, size]. `groups` divides `heads`, as in grouped-query attention.
+        value: Of the same shape as `key`.
+        offset: Added to the logits that point at a hub.
+
+    Returns:
+        An array of the query's shape.
+
+    Examples:
+        >>> x = jnp.ones((6, 2, 4))
+        >>> two_stream_attention(x, x, x, offset=-0.5).shape
+        (6, 2, 4)
+    """
+    *_, both, _, size = shape = jnp.shape(query)
+    chex.assert_is_divisible(both, 2)
+    tokens = both // 2
+    queries, keys, values = (
+        jnp.reshape(x, (-1, 2, tokens, *jnp.shape(x)[-2:])).swapaxes(0, 1) for x in (query, key, value)
+    )
+    scaled = queries * size**-0.5
+    mask = AttentionMask(jnp.zeros(queries.shape[1:3], jnp.int32), causal=True)
+    hubs = ExtraKey(keys[0], values[0], offset)
+    attended = attend_in_rows(scaled, keys[1:], values[1:], mask, hubs)
+    return attended.swapaxes(0, 1).reshape(shape).astype(scaled.dtype)

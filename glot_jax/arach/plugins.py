@@ -12,8 +12,7 @@ import numpy as np
 from flax import nnx
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain
-from glot_jax.backbones.decoder import Decoder
-from glot_jax.backbones.decoder_block import DecoderConfig
+from glot_jax.backbones.decoder import Decoder, DecoderConfig
 from glot_jax.errors import GlotError, check_choice
 
 # The names of a plug-in's saved arrays start with this.
@@ -106,11 +105,6 @@ def check_plugin(plugin: object, *, for_estimator: bool = False) -> None:
                 f"for an estimator, {plugin.name} must be a dataclass whose fields are plain settings, with tuples for "
                 "lists; make any parameters in its __post_init__"
             )
-
-
-def warn_of_rotary_model(plugin: Plugin | None, config: Any) -> None:
-    if plugin is not None:
-        plugin.for_decoder(config)
 
 
 def with_settings(plugin: Any, settings: Mapping[str, Any]) -> Plugin:

@@ -1,7 +1,11 @@
-"""Attention, and the protocol through which a plug-in changes a decoder's."""
+"""What attention computes: its masks, the protocol through which a plug-in changes it, and its plain forms."""
 
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -144,3 +148,179 @@ def soft_cap(logits: Array, cap: float | None) -> Array:
 
 def _for_each_reader(x: Float[Array, "#rows #length groups size"]) -> Float[Array, "#rows groups 1 1 #length size"]:
     return x.swapaxes(1, 2)[:, :, None, None].astype(jnp.float32)
+
+
+# Neither a text nor the rows' own padding, which is −1.
+_ADDED_SEGMENT = -2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class AttentionMask:
+    """A query sees the keys of its own segment. It always sees itself, so no softmax is empty.
+
+    Attributes:
+        segments: Each token's text. Padding is one more segment.
+        causal: Whether later keys are hidden.
+        window: A query sees keys that are fewer than this many tokens away; None for all.
+        bias: Is added to the logits, by a key's place after its query. The middle column is for the query's own place,
+            and the outermost serve all keys beyond them.
+    """
+
+    segments: Int[ArrayLike, "rows length"]
+    causal: bool = field(metadata={"static": True})
+    window: int | None = field(default=None, metadata={"static": True})
+    bias: Float[Array, "heads offsets"] | None = None
+
+    @property
+    def effective_window(self) -> int | None:
+        """The window, if it hides anything in rows of this length."""
+        if self.window is None:
+            return None
+        return self.window if self.window < jnp.shape(self.segments)[1] else None
+
+    def visible(self, queries: Int[Array, " queries"], keys: Int[Array, " keys"]) -> Visible:
+        """Between these places of each row."""
+        segments = jnp.asarray(self.segments)
+        same_text = segments[:, queries, None] == segments[:, None, keys]
+        if not self.causal and self.window is None:
+            return same_text
+        distances = queries[None, :, None] - keys[None, None, :]
+        return same_text & visible_keys(distances if self.causal else jnp.abs(distances), self.window)
+
+    def logit_bias(
+        self, queries: Int[Array, " queries"], keys: Int[Array, " keys"]
+    ) -> Float[Array, "heads queries keys"] | None:
+        if self.bias is None:
+            return None
+        reach = self.bias.shape[1] // 2
+        return self.bias[:, reach + jnp.clip(keys[None, :] - queries[:, None], -reach, reach)]
+
+    def padded(self, multiple: int) -> "AttentionMask":
+        """For rows lengthened to a multiple of this, by tokens that no other token sees."""
+        segments = pad_to_multiple(jnp.asarray(self.segments, jnp.int32), 1, multiple, _ADDED_SEGMENT)
+        return replace(self, segments=segments, window=self.effective_window)
+
+
+def pad_to_multiple(x: Array, axis: int, multiple: int, fill: int = 0) -> Array:
+    missing = -x.shape[axis] % multiple
+    if not missing:
+        return x
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = (0, missing)
+    return jnp.pad(x, widths, constant_values=fill)
+
+
+# Longer rows go block by block, so that no array is tokens × tokens.
+LONGEST_WHOLE = 2048
+_BLOCK = 512
+# Causal bands skip nearly half of the products, but each adds to the compiled program.
+_BAND = 256
+# With a form's name, it marks that form's operations in a program and in a profile.
+FORM_SCOPE = "attention_as_"
+
+Blocks = Float[Array, "blocks rows groups block size"]
+
+
+def attend_plainly(
+    query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
+) -> Attended:
+    attend = attend_by_blocks if query.shape[2] > LONGEST_WHOLE else _attend_by_bands
+    return attend(query, keys, values, mask, extra, cap)
+
+
+@jax.named_scope(FORM_SCOPE + "plain")
+def _attend_by_bands(
+    query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
+) -> Attended:
+    length = query.shape[2]
+    read_keys = keys[0].swapaxes(1, 2)
+    read_values = values[0].swapaxes(1, 2)
+    band = _BAND if mask.causal else length
+    bands = []
+    for start in range(0, length, band):
+        end = min(start + band, length)
+        places = jnp.arange(start, end), jnp.arange(end)
+        band_extra = _slice_extra(extra, start, end - start)
+        band_query = query[:, :, start:end]
+        read = read_keys[:, :, :end], read_values[:, :, :end]
+        sums = attention_sums(band_query, *read, mask.visible(*places), band_extra, cap, mask.logit_bias(*places))
+        bands.append(sums.mean)
+    return jnp.concatenate(bands, axis=2).astype(values.dtype)
+
+
+@jax.named_scope(FORM_SCOPE + "blockwise")
+def attend_by_blocks(
+    query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
+) -> Attended:
+    """An online softmax (Milakov and Gimelshein, 2018). Blocks that are in the future or past the window never run.
+
+    The backward pass computes each block's weights again, so its memory too grows only with the length.
+    """
+    streams, rows, length, heads, _ = query.shape
+    size = min(_BLOCK, length)
+    key_blocks = _in_blocks(keys[0], size)
+    value_blocks = _in_blocks(values[0], size)
+    query_blocks = pad_to_multiple(query, 2, size).reshape(streams, rows, len(key_blocks), size, heads, -1)
+    if extra is not None:
+        extra = ExtraKey(_pad_positions(extra.key, size), _pad_positions(extra.value, size), extra.offset)
+    attend = jax.checkpoint(partial(_attend_from_block, cap=cap), prevent_cse=False)
+    shared = (key_blocks, value_blocks, mask.padded(size), extra)
+    numbered = (jnp.arange(len(key_blocks)), jnp.moveaxis(query_blocks, 2, 0))
+    blocks = jax.lax.map(lambda block: attend(*block, *shared), numbered)
+    attended = jnp.moveaxis(blocks, 0, 2).reshape(streams, rows, -1, heads, values.shape[-1])
+    return attended[:, :, :length].astype(values.dtype)
+
+
+def _attend_from_block(
+    own: Int[Array, ""],
+    query: Queries,
+    keys: Blocks,
+    values: Blocks,
+    mask: AttentionMask,
+    extra: ExtraKey | None,
+    cap: float | None,
+) -> Attended:
+    """From the queries of block number `own`."""
+    count, _, _, size, _ = keys.shape
+    places = jnp.arange(size)
+
+    def sums_of(number: Array, block_keys: Array, block_values: Array, extra: ExtraKey | None = None) -> Sums:
+        between = own * size + places, number * size + places
+        visible = mask.visible(*between)
+        return attention_sums(query, block_keys, block_values, visible, extra, cap, mask.logit_bias(*between))
+
+    # Reverse mode needs a loop of fixed length, so a step that has nothing to add is skipped by a condition.
+    @partial(jax.checkpoint, prevent_cse=False)
+    def add(sums: Sums, block: tuple[Array, Array, Array]) -> tuple[Sums, None]:
+        number = block[0]
+        is_needed = number < own if mask.causal else number != own
+        return jax.lax.cond(is_needed, lambda: sums.merged(sums_of(*block)), lambda: sums), None
+
+    others = (jnp.arange(count), keys, values)
+    if mask.window is not None:
+        reach = math.ceil((mask.window - 1) / size)
+        span = min(reach if mask.causal else 2 * reach + 1, count)
+        first = jnp.clip(own - reach, 0, count - span)
+        others = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, span), others)
+    diagonal = sums_of(own, keys[own], values[own], _slice_extra(extra, own * size, size))
+    sums, _ = jax.lax.scan(add, diagonal, others)
+    return sums.mean
+
+
+def _in_blocks(x: Float[Array, "rows length groups size"], block: int) -> Blocks:
+    rows, _, groups, size = x.shape
+    return pad_to_multiple(x, 1, block).reshape(rows, -1, block, groups, size).transpose(1, 0, 3, 2, 4)
+
+
+def _pad_positions(x: Float[Array, "#rows #length groups size"], block: int) -> Array:
+    return x if x.shape[1] == 1 else pad_to_multiple(x, 1, block)
+
+
+def _slice_extra(extra: ExtraKey | None, start: ArrayLike, size: int) -> ExtraKey | None:
+    """For a span of the queries. A key or value that all positions share stays whole."""
+
+    def cut(x: Float[Array, "#rows #length groups size"]) -> Array:
+        return x if x.shape[1] == 1 else jax.lax.dynamic_slice_in_dim(x, start, size, axis=1)
+
+    return None if extra is None else ExtraKey(cut(extra.key), cut(extra.value), extra.offset)

@@ -3,17 +3,17 @@
 import logging
 import os
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
-from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
-from glot_jax.backbones.family import Family
+from glot_jax.backbones.encoder import ENCODER_FAMILIES
 from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
-from glot_jax.backbones.peft_adapter import check_adapter, saved_vocabulary, tied_head, with_adapter
-from glot_jax.backbones.weights import Tensor, list_tensors
+from glot_jax.backbones.network import Family
+from glot_jax.backbones.weights import Tensor, check_adapter, list_tensors, saved_vocabulary, tied_head, with_adapter
 from glot_jax.errors import GlotError, GlotWarning
 
 _WEIGHTS, _ADAPTER_WEIGHTS = "model.safetensors", "adapter_model.safetensors"
@@ -53,6 +53,8 @@ class Checkpoint:
                     f"its {file} names code of its own in auto_map, which is never run; if transformers' stock code "
                     "gives the same results, remove auto_map from a copy of the folder"
                 )
+        if checkpoint.tokenizer_folder.settings_in(_TOKENIZER_CONFIG).get("truncation_side") == "left":
+            _warn(f"{checkpoint.named.name} has truncation_side left, but a text that is cut loses its end here")
         return checkpoint
 
     @classmethod
@@ -115,8 +117,6 @@ class Checkpoint:
             config.is_causal = None
         if self.adapter is not None:
             config.vocab_size = saved_vocabulary(self._adapter_tensors, self._family) or config.vocab_size
-        if self.tokenizer_folder.settings_in(_TOKENIZER_CONFIG).get("truncation_side") == "left":
-            _warn(f"{self.named.name} has truncation_side left, but a text that is cut loses its end here")
         return config, tokenizer
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
@@ -213,3 +213,41 @@ def _warn(message: str) -> None:
 def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
     """transformers announces that no model can run without PyTorch, which is untrue of ours."""
     return not record.getMessage().startswith("PyTorch was not found")
+
+
+Pin = dict[str, Any]
+
+
+def pin_of(checkpoint: Checkpoint, dtype: str) -> Pin:
+    pin = {**_place(checkpoint.named), "dtype": dtype, "digest": checkpoint.digest}
+    has_own_base = checkpoint.base.name == checkpoint.named.name
+    return pin if has_own_base else pin | {"base": _place(checkpoint.base)}
+
+
+def find_pinned(pin: Pin, name: str | os.PathLike[str], revision: str | None) -> Checkpoint:
+    """The checkpoint of that name, if it is the one that was pinned; any other would give wrong answers."""
+    failure = GlotError(f"{name} differs in weights, config or tokenizer from the model this head was trained on")
+    try:
+        checkpoint = _find(name, revision, pin.get("base"))
+        if checkpoint.digest == pin["digest"]:
+            return checkpoint
+    except GlotError as error:
+        advice = "if the backbone has moved, say where to with backbone= in gj.load, or with --model"
+        failure = GlotError(f"cannot load the model {name}: {error}; {advice}")
+    with suppress(GlotError):
+        checkpoint = Checkpoint.find_as_first_release(name, revision)
+        if checkpoint.digest == pin["digest"]:
+            return checkpoint
+    raise failure
+
+
+def _find(name: str | os.PathLike[str], revision: str | None, base: Pin | None) -> Checkpoint:
+    """An adapter may name its base by a relative path, or by a branch that has moved on."""
+    if base is not None:
+        with suppress(GlotError):
+            return Checkpoint.find_as_stock(name, revision, ModelFolder.find(base["name"], base["revision"]))
+    return Checkpoint.find_as_stock(name, revision)
+
+
+def _place(folder: ModelFolder) -> Pin:
+    return {"name": folder.name, "revision": folder.revision}

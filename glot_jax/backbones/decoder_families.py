@@ -4,11 +4,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from glot_jax.backbones.decoder import Decoder
-from glot_jax.backbones.decoder_block import DecoderConfig
-from glot_jax.backbones.family import Family, require_setting
-from glot_jax.backbones.layers import ACTIVATIONS
-from glot_jax.backbones.rotary import Rotation
+from glot_jax.backbones.decoder import Decoder, DecoderConfig
+from glot_jax.backbones.layers import ACTIVATIONS, Rotation
+from glot_jax.backbones.network import Family, require_setting
 from glot_jax.errors import check_choice
 
 

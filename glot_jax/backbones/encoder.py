@@ -1,7 +1,7 @@
 """The post-norm transformer encoder that BERT, RoBERTa, XLM-RoBERTa, DistilBERT and MPNet share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.backbones.layers import ACTIVATIONS, Linear, compiled_call, layer_norm
-from glot_jax.backbones.network import Network, Streams, TokenRows
+from glot_jax.backbones.network import Family, Network, Streams, TokenRows, require_setting
 from glot_jax.backbones.row_attention import AttentionMask, attend_in_rows
 
 # MPNet's buckets of relative positions: half for each direction, and the farthest from this distance on.
@@ -133,3 +133,92 @@ class Encoder(Network):
     @staticmethod
     def run_block(block: Any, number: int, streams: Streams, rows: TokenRows, strategy: AttentionStrategy) -> Streams:
         return compiled_call(block, streams[0], rows.segments)[None]
+
+
+def _bert(config: Any) -> EncoderConfig:
+    require_setting(config, "hidden_act", ACTIVATIONS)
+    require_setting(config, "position_embedding_type", ["absolute"])
+    require_setting(config, "is_decoder", [False])
+    require_setting(config, "is_causal", [False])
+    require_setting(config, "add_cross_attention", [False])
+    return EncoderConfig(
+        vocabulary=config.vocab_size,
+        width=config.hidden_size,
+        depth=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        inner_width=config.intermediate_size,
+        activation=config.hidden_act,
+        norm_epsilon=config.layer_norm_eps,
+        positions=config.max_position_embeddings,
+        token_types=getattr(config, "type_vocab_size", 0),
+    )
+
+
+def _roberta(config: Any) -> EncoderConfig:
+    return replace(_bert(config), uncounted_token=config.pad_token_id)
+
+
+def _mpnet(config: Any) -> EncoderConfig:
+    require_setting(config, "relative_attention_num_buckets", [BUCKETS])
+    # Whatever its config calls the pad token, the architecture takes 1.
+    return replace(_bert(config), token_types=0, uncounted_token=1, relative_bias=True)
+
+
+def _distilbert(config: Any) -> EncoderConfig:
+    require_setting(config, "is_causal", [False])
+    require_setting(config, "activation", ACTIVATIONS)
+    return EncoderConfig(
+        vocabulary=config.vocab_size,
+        width=config.dim,
+        depth=config.n_layers,
+        heads=config.n_heads,
+        inner_width=config.hidden_dim,
+        activation=config.activation,
+        norm_epsilon=1e-12,  # Fixed by the architecture; its config has no such setting.
+        positions=config.max_position_embeddings,
+        token_types=0,
+    )
+
+
+_EMBEDDINGS = {
+    "embeddings.tokens": "embeddings.word_embeddings",
+    "embeddings.positions": "embeddings.position_embeddings",
+    "embeddings.types": "embeddings.token_type_embeddings",
+    "embeddings.norm": "embeddings.LayerNorm",
+}
+_BERT = _EMBEDDINGS | {
+    "blocks.{}.query": "encoder.layer.{}.attention.self.query",
+    "blocks.{}.key": "encoder.layer.{}.attention.self.key",
+    "blocks.{}.value": "encoder.layer.{}.attention.self.value",
+    "blocks.{}.output": "encoder.layer.{}.attention.output.dense",
+    "blocks.{}.attention_norm": "encoder.layer.{}.attention.output.LayerNorm",
+    "blocks.{}.expand": "encoder.layer.{}.intermediate.dense",
+    "blocks.{}.contract": "encoder.layer.{}.output.dense",
+    "blocks.{}.final_norm": "encoder.layer.{}.output.LayerNorm",
+}
+_MPNET = _BERT | {
+    "blocks.{}.query": "encoder.layer.{}.attention.attn.q",
+    "blocks.{}.key": "encoder.layer.{}.attention.attn.k",
+    "blocks.{}.value": "encoder.layer.{}.attention.attn.v",
+    "blocks.{}.output": "encoder.layer.{}.attention.attn.o",
+    "blocks.{}.attention_norm": "encoder.layer.{}.attention.LayerNorm",
+    "blocks.{}.relative_bias": "encoder.relative_attention_bias",
+}
+_DISTILBERT = _EMBEDDINGS | {
+    "blocks.{}.query": "transformer.layer.{}.attention.q_lin",
+    "blocks.{}.key": "transformer.layer.{}.attention.k_lin",
+    "blocks.{}.value": "transformer.layer.{}.attention.v_lin",
+    "blocks.{}.output": "transformer.layer.{}.attention.out_lin",
+    "blocks.{}.attention_norm": "transformer.layer.{}.sa_layer_norm",
+    "blocks.{}.expand": "transformer.layer.{}.ffn.lin1",
+    "blocks.{}.contract": "transformer.layer.{}.ffn.lin2",
+    "blocks.{}.final_norm": "transformer.layer.{}.output_layer_norm",
+}
+
+ENCODER_FAMILIES = {
+    "bert": Family(Encoder, _bert, _BERT, prefix="bert."),
+    "roberta": Family(Encoder, _roberta, _BERT, prefix="roberta."),
+    "xlm-roberta": Family(Encoder, _roberta, _BERT, prefix="roberta."),
+    "distilbert": Family(Encoder, _distilbert, _DISTILBERT, prefix="distilbert."),
+    "mpnet": Family(Encoder, _mpnet, _MPNET, prefix="mpnet."),
+}

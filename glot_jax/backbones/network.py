@@ -1,6 +1,6 @@
-"""What every backbone network takes and offers."""
+"""What every backbone network takes and offers, and how a family of checkpoints translates to one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, overload
 
@@ -12,9 +12,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.attention import AttentionStrategy
-from glot_jax.devices.forks import refuse_forked_child
-from glot_jax.devices.meshes import mesh_of
+from glot_jax.devices import mesh_of
 from glot_jax.errors import GlotError, layer_number
+from glot_jax.forks import refuse_forked_child
 
 LayerStates = Float[Array, "rows length width"]
 # The tokens' own states first, and then those of any streams that a plug-in adds.
@@ -145,3 +145,26 @@ def _within_limit(rows: TokenRows, learned_positions: int | None, has_plugin: bo
         like = jax.ShapeDtypeStruct(rows.positions.shape, rows.positions.dtype)
         return replace(rows, positions=jax.pure_callback(checked, like, rows.positions, vmap_method="expand_dims"))
     return rows
+
+
+@dataclass(frozen=True)
+class Family:
+    # Called with our config, a dtype and `nnx.Rngs`.
+    network: Callable[..., Any]
+    translate: Callable[[Any], NetworkConfig]
+    # Our module's path → the checkpoint's, with {} for a block's number.
+    modules: Mapping[str, str]
+    # What a checkpoint saved with a task head puts before those names.
+    prefix: str
+    # PyTorch's linear layers keep [outputs, inputs]; GPT-2's do not.
+    kernels_outputs_first: bool = True
+    # Goes between a pair's texts, where the family's tokenizers put nothing there.
+    pair_separator: str = ""
+
+
+def require_setting(config: Any, name: str, supported: Collection[object]) -> None:
+    """Refuses a transformers config that asks for something that our network does not compute."""
+    value = getattr(config, name, None)
+    if value is not None and value not in supported:
+        known = ", ".join(map(repr, supported)) or "none"
+        raise GlotError(f"unsupported setting {name}={value!r} in config.json (supported: {known})")

@@ -8,14 +8,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from glot_jax.backbones.attention import Attended, ExtraKey, Keys, Queries, Values
-from glot_jax.backbones.attention_mask import AttentionMask
-from glot_jax.backbones.fused_attention import Kernel, attend_fused, mesh_under
-from glot_jax.backbones.gpu_attention import GPU_KERNEL
+from glot_jax.backbones.attention import (
+    FORM_SCOPE,
+    LONGEST_WHOLE,
+    Attended,
+    AttentionMask,
+    ExtraKey,
+    Keys,
+    Queries,
+    Values,
+    attend_by_blocks,
+    attend_plainly,
+)
+from glot_jax.backbones.kernels import GPU_KERNEL, TPU_KERNEL, Kernel, attend_fused, mesh_under
 from glot_jax.backbones.layers import matmul_precision
-from glot_jax.backbones.plain_attention import FORM_SCOPE, LONGEST_WHOLE, attend_by_blocks, attend_plainly
-from glot_jax.backbones.tpu_attention import TPU_KERNEL
-from glot_jax.devices.hardware import AMPERE, default_device, nvidia_generation
+from glot_jax.devices import AMPERE, default_device, nvidia_generation
 from glot_jax.errors import check_choice
 
 __all__ = ["AttentionMask", "attend_in_rows", "attention_form", "chosen_form"]

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from glot_jax.backbones.backbone import Backbone
 from glot_jax.checking.random_models import random_texts
 from glot_jax.checking.speed import median_seconds, mixed_lengths
-from glot_jax.features.backbone import Backbone
-from glot_jax.models.sentence_encoder import SentenceEncoder
+from glot_jax.estimators.encoder import SentenceEncoder
 
 # Where PyTorch has only the CPU beside our accelerator, it gets no more than this.
 _TEXTS_ON_A_CPU = 32

@@ -9,7 +9,7 @@ import safetensors.numpy
 from flax import nnx
 
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
-from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
+from glot_jax.backbones.encoder import ENCODER_FAMILIES
 from glot_jax.backbones.weights import checkpoint_names
 
 _SPECIAL = ("<pad>", "<unk>")

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import jax
 
+from glot_jax.backbones.packing import tokens_per_call
 from glot_jax.checking import peers, speed
 from glot_jax.checking.attention import CASES, Case, check_case
 from glot_jax.checking.random_models import save_random_model
-from glot_jax.devices.hardware import default_dtype
-from glot_jax.features.calls import tokens_per_call
+from glot_jax.devices import default_dtype
 from glot_jax.version import __version__
 
 
@@ -69,7 +69,9 @@ def run_checks(
         try:
             return work(*arguments)
         except Exception as error:  # A kernel that does not compile on this device is a finding.
-            failures.append(f"{name}: {type(error).__name__}: {error!s:.500}")
+            # The report is for passing on, so it names no folder of this machine.
+            cause = str(error).replace(str(scratch), "SCRATCH").replace(f"{Path.home()}/", "~/")
+            failures.append(f"{name}: {type(error).__name__}: {cause:.500}")
             return None
 
     def product_rate(name: str, dtype: str, precision: str | None) -> float | None:

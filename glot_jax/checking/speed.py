@@ -11,16 +11,16 @@ import jax
 import numpy as np
 
 from glot_jax.arach.built_in import Arach
+from glot_jax.backbones.backbone import Backbone
+from glot_jax.backbones.packing import packed_calls
 from glot_jax.backbones.row_attention import forms_in
 from glot_jax.checking.random_models import random_texts
 from glot_jax.checking.timing import matrix_products, take_turns
-from glot_jax.features.backbone import Backbone
-from glot_jax.features.calls import packed_calls
+from glot_jax.estimators.classifier import TextClassifier
+from glot_jax.estimators.encoder import SentenceEncoder
 from glot_jax.language.model import LanguageModel
-from glot_jax.models.classifier import TextClassifier
-from glot_jax.models.sentence_encoder import SentenceEncoder
 from glot_jax.poolers.glot import GlotConfig
-from glot_jax.training.settings import Training
+from glot_jax.training.config import Training
 
 ROUNDS = 3
 # A round gets about as much work as takes this long at the rate of one large product, within these limits.

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 
 import typer
 
-from glot_jax.cli import cache, check, compare, demo, language, stream, train, use
-from glot_jax.cli.imports import with_imports
-from glot_jax.cli.output import show_warning
+from glot_jax.cli import cache, check, compare, demo, language, predict, train, use
+from glot_jax.cli.options import with_imports
+from glot_jax.cli.runtime import show_warning
 from glot_jax.errors import GlotError
 from glot_jax.progress import lines_now_and_then
 
@@ -24,8 +24,8 @@ for command in (
     compare.compare,
     train.train,
     use.evaluate,
-    stream.predict,
-    stream.embed,
+    predict.predict,
+    predict.embed,
     use.explain,
     use.export,
     use.push,

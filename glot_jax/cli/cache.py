@@ -8,24 +8,27 @@ from rich.filesize import decimal
 from typer import Option
 
 from glot_jax.cli.options import AsJson
-from glot_jax.cli.output import show_result
+from glot_jax.cli.runtime import show_result
 
 
 def cache(
     model: Annotated[str | None, Option(help="Only this backbone's states, by the name that the list shows.")] = None,
     clear: Annotated[
-        bool, Option("--clear", help="Delete the states and unfinished runs. Saved models do not need them.")
+        bool,
+        Option(
+            "--clear", help="Delete the states, unfinished runs and compiled programs. Saved models do not need them."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List or delete the stored states. GLOT_CACHE sets where they are kept."""
-    from glot_jax.features.inventory import stored_layers
-    from glot_jax.features.store import cache_root
+    from glot_jax.cache import WORK_FOLDERS, cache_root
+    from glot_jax.states.store import stored_layers
 
     layers = [stored for stored in stored_layers() if model in (None, stored.model)]
     for stored in layers if clear else ():
         stored.remove()
-    for folder in ("checkpoints", "comparisons") if clear and model is None else ():
+    for folder in WORK_FOLDERS if clear and model is None else ():
         shutil.rmtree(cache_root() / folder, ignore_errors=True)
     size = sum(stored.bytes for stored in layers)
     if as_json:

@@ -8,8 +8,7 @@ from typer import Option
 
 from glot_jax.cli import options
 from glot_jax.cli.options import given, option
-from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import prepare_process
+from glot_jax.cli.runtime import prepare_process, show_result
 
 
 def compare(
@@ -69,9 +68,8 @@ def compare(
 ) -> None:
     """Find the best head for your rows, and whether it beats the mean. The same command resumes an interrupted run."""
     from glot_jax.cli.inputs import read_inputs
-    from glot_jax.data.columns import Columns
-    from glot_jax.data.outputs import Output
-    from glot_jax.models.folder import check_destination
+    from glot_jax.data.sheet import Columns
+    from glot_jax.estimators.folder import check_destination
 
     check_destination(out := out.expanduser())
     columns = Columns(
@@ -96,8 +94,6 @@ def compare(
     from glot_jax.arach.built_in import named_plugin
     from glot_jax.reports.comparison import REPORT_FILE
 
-    report = Output(out / REPORT_FILE, "report", overwrite)
-    report.check()
     rows.show_columns()
     comparison = compare(
         Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype)),
@@ -115,11 +111,11 @@ def compare(
         plugin=named_plugin(plugin, offset, pooled),
         sample_weight=rows.weights,
         out=out,
+        overwrite=overwrite,
         **settings,
         **given(seeds=seeds, rates=rates, long_texts=long_texts, random_state=seed),
         **given(poolers=" ".join(poolers).replace(",", " ").split() if poolers else None),
     )
-    report.keep_receipt()
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return

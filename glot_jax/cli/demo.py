@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from glot_jax.benchmarks.noise import signal_in_noise
 from glot_jax.cli.options import AsJson, Overwrite
-from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import find_backbone, prepare_process
+from glot_jax.cli.runtime import find_backbone, prepare_process, show_result
+from glot_jax.data.benchmarks import signal_in_noise
 
 if TYPE_CHECKING:
     from glot_jax import TextClassifier
@@ -28,8 +27,8 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Find a short phrase among random words, with the mean and with GLOT."""
-    from glot_jax.data.outputs import Output
-    from glot_jax.models.folder import check_destination
+    from glot_jax.data.files import Output
+    from glot_jax.estimators.folder import check_destination
 
     check_destination(out := out.expanduser())
     # Any saved model may give way to another, but none that the user trained to the demo's.
@@ -70,7 +69,7 @@ def demo(
 
 
 def _heaviest_tokens(classifier: "TextClassifier", texts: list[str]) -> dict[str, float]:
-    from glot_jax.models.explanations import weighted_tokens
+    from glot_jax.estimators.explain import weighted_tokens
 
     weights = defaultdict(list)
     for token, weight in weighted_tokens(classifier.pipeline_, texts):

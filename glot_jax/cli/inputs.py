@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from glot_jax.benchmarks.catalogue import Benchmark, find_benchmark
-from glot_jax.cli.output import show_columns
-from glot_jax.cli.runtime import find_backbone
+from glot_jax.cli.runtime import find_backbone, show_columns
+from glot_jax.data.benchmarks import Benchmark, find_benchmark
 from glot_jax.data.cells import label_key
-from glot_jax.data.columns import Columns
 from glot_jax.data.reading import read_table
+from glot_jax.data.sheet import Columns
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, GlotWarning
 
@@ -75,17 +74,17 @@ def read_inputs(
 
     # Late, so that a missing file or backbone is reported before JAX is imported.
     from glot_jax.tasks.base import TaskSettings
-    from glot_jax.tasks.kinds import kind_named, kind_of_table
+    from glot_jax.tasks.kinds import kind_named, kind_of_table, rows_to_score, rows_to_train
 
     objective = columns.objective or (benchmark.objective if benchmark else None)
     kind = kind_named(objective) if objective else kind_of_table(table)
-    train = kind.read(table)
+    train = rows_to_train(kind, table)
     weights = replace(table, named=columns).weights()
     with warnings.catch_warnings(action="ignore"):  # Training will give them.
-        posed = kind.for_rows(train, TaskSettings())
+        posed = kind.from_rows(train, TaskSettings())
     _warn_of_empty_texts(table, train.inputs)
     validation, reported = (
-        None if more is None else posed.read_more(more) for more in (validation_table, reported_table)
+        None if more is None else rows_to_score(posed, more) for more in (validation_table, reported_table)
     )
     if validation and (validation.targets is None) != (train.targets is None):
         scores = "scores" if train.targets is None else "no scores"

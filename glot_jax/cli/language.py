@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli.options import AsJson, DataDir, Dtype, Encoding, Revision, TextColumn
-from glot_jax.cli.output import show_columns, show_result
-from glot_jax.cli.runtime import find_backbone, prepare_process
-from glot_jax.data.columns import Columns
+from glot_jax.cli.runtime import find_backbone, prepare_process, show_columns, show_result
+from glot_jax.data.sheet import Columns
 from glot_jax.errors import GlotError
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def generate(
     stop: Annotated[list[str] | None, Option(help="End before this string. May be repeated.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same sample.")] = 0,
     revision: Revision = None,
-    dtype: Dtype = "float32",
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a prompt's continuation."""
@@ -84,7 +83,7 @@ def perplexity(
     text_column: TextColumn = None,
     encoding: Encoding = None,
     revision: Revision = None,
-    dtype: Dtype = "float32",
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a decoder's perplexity on texts of any length, or choose a plug-in's offset on them."""
@@ -120,7 +119,7 @@ def score(
     stride: Stride = None,
     max_tokens: MaxTokens = None,
     revision: Revision = None,
-    dtype: Dtype = "float32",
+    dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a decoder on one of the ARACH paper's benchmarks."""
@@ -145,7 +144,12 @@ def _documents(file: str | None, task: str | None, data_dir: Path | None, column
 
 
 def _open(
-    model: str, revision: str | None, dtype: str, plugin: str | None, offset: float | None, template_args: Any = None
+    model: str,
+    revision: str | None,
+    dtype: str | None,
+    plugin: str | None,
+    offset: float | None,
+    template_args: Any = None,
 ) -> "LanguageModel":
     find_backbone(model, revision)
     prepare_process()

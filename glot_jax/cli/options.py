@@ -1,9 +1,16 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and `--import`, which every command takes."""
 
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from glot_jax.errors import GlotError
 
 # Help texts are Rich's markup, in which square brackets make a tag.
 FORMATS = "CSV, TSV, xlsx, JSON Lines, JSON, Parquet, plain lines, or a hub data set as hf:OWNER/NAME:SPLIT"
@@ -44,7 +51,7 @@ WeightColumn = Annotated[str | None, option("Columns", "A column with each train
 
 BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
 Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
-Dtype = Annotated[str | None, option("Backbone", "float32 (the default) or bfloat16.")]
+Dtype = Annotated[str | None, option("Backbone", "float32 or bfloat16; by default what suits the device.")]
 MaxLength = Annotated[int | None, option("Backbone", "How many tokens are read at once; by default 512.")]
 Prompt = Annotated[str | None, option("Backbone", "Put this before each text; or around it, where it holds {text}.")]
 LongTexts = Annotated[
@@ -71,3 +78,35 @@ ClassWeight = Annotated[str | None, option("Training", """balanced, or JSON such
 
 def given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+_HELP = "A module or .py file that defines a pooler or plug-in of your own. May be repeated."
+Modules = Annotated[list[str] | None, Option("--import", metavar="MODULE", help=_HELP)]
+
+
+def with_imports(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(modules: list[str] | None, **arguments: Any) -> None:
+        for module in modules or ():
+            _import(module)
+        command(**arguments)
+
+    signature = inspect.signature(command)
+    option = inspect.Parameter("modules", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Modules)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), option])  # type: ignore[attr-defined]
+    return run
+
+
+def _import(name: str) -> None:
+    """An error within the user's code keeps its traceback."""
+    file = Path(name).expanduser().absolute() if name.endswith(".py") else None
+    if not (file.is_file() if file else all(map(str.isidentifier, name.split(".")))):
+        raise GlotError(f"--import needs a module's name, or a .py file that exists; got {name}")
+    # Last, so that no file beside it takes the place of a library.
+    sys.path.append(str(file.parent if file else Path.cwd()))
+    try:
+        module = import_module(file.stem if file else name)
+    except ModuleNotFoundError as error:
+        raise GlotError(f"cannot import {name}: {error}") from error
+    if file and not file.samefile(getattr(module, "__file__", None) or file.parent):
+        raise GlotError(f"cannot import {name}, since another module is called {file.stem}; rename the file")

@@ -1,7 +1,8 @@
-"""Settings for the whole process, which a command may make and a library may not; and the model that it works with."""
+"""What every command needs: the process's settings, its model, and output with results apart from notes."""
 
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -11,16 +12,11 @@ from glot_jax.errors import GlotError
 def prepare_process() -> None:
     import jax
 
-    from glot_jax.devices.hosts import is_first_host, join_hosts
-    from glot_jax.features.store import work_folder
+    from glot_jax.devices import is_first_host, join_hosts
 
     join_hosts()
     if jax.distributed.is_initialized():
         _keep_stdout_for_results(is_first_host())
-    compiled = work_folder("compiled")
-    if compiled is not None and not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(compiled))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     _quieten_downloads()
 
 
@@ -51,18 +47,17 @@ def _keep_stdout_for_results(prints: bool) -> None:
 
 
 def load_model(folder: str, backbone: str | None) -> Any:
-    from glot_jax.models.folder import read_folder
-    from glot_jax.models.hub import find_saved_model
+    from glot_jax.estimators.folder import find_saved_model, read_folder
 
     _quieten_downloads()
     path = find_saved_model(folder, None)
-    read_folder(path)  # Before the seconds that importing JAX takes.
+    saved = read_folder(path)  # Before the seconds that importing JAX takes.
     if backbone is not None:
         find_backbone(backbone)
     prepare_process()
-    from glot_jax import load
+    from glot_jax.estimators.loading import restore
 
-    return load(path, backbone=backbone)
+    return restore(path, *saved, backbone)
 
 
 def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
@@ -75,3 +70,36 @@ def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
     from glot_jax import SentenceEncoder
 
     return SentenceEncoder.from_pretrained(name)
+
+
+def show_result(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        from glot_jax.data import writing
+
+        print(writing.as_json(result))
+        return
+    for name, value in _lines(result):
+        print(f"{name.replace('_', ' '):<22} {value}")
+
+
+def show_columns(table: Any) -> None:
+    """A file of plain lines has none to speak of."""
+    if table.columns_read and table.sheet.has_columns:
+        texts_first = sorted(table.columns_read.items(), key=lambda read: read[0] not in ("text", "pair"))
+        listed = ", ".join(f"{role} from {column!r:.200}" for role, column in texts_first)
+        print(f"{table.sheet.name}: {listed}", file=sys.stderr)
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _lines(result: Mapping[str, Any], indent: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in result.items():
+        if name == "held_out" and value is None:
+            yield indent + name, "no estimate, since there were too few rows to hold any out"
+        elif not isinstance(value, Mapping):
+            yield indent + name, f"{value:.4g}" if isinstance(value, float) else str(value)
+        elif value:
+            yield indent + name, ""
+            yield from _lines(value, indent + "  ")

@@ -11,8 +11,7 @@ from typer import Option
 
 from glot_jax.cli import options
 from glot_jax.cli.options import given, option
-from glot_jax.cli.output import show_result
-from glot_jax.cli.runtime import prepare_process
+from glot_jax.cli.runtime import prepare_process, show_result
 from glot_jax.errors import GlotError
 
 _POOLERS = (
@@ -78,8 +77,8 @@ def train(
     """Train a classifier, regressor or sentence encoder, and save it. The same command resumes an interrupted run."""
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
-    from glot_jax.data.columns import Columns
-    from glot_jax.models.folder import check_destination
+    from glot_jax.data.sheet import Columns
+    from glot_jax.estimators.folder import check_destination
 
     check_destination(out := out.expanduser().resolve())
     columns = Columns(
@@ -101,10 +100,10 @@ def train(
 
     prepare_process()
     from glot_jax import Backbone, Training
-    from glot_jax.adapting.configs import as_adaptation
+    from glot_jax.adapters import as_adaptation
     from glot_jax.arach.built_in import named_plugin
-    from glot_jax.features.store import work_folder
-    from glot_jax.models.loading import ESTIMATORS
+    from glot_jax.cache import work_folder
+    from glot_jax.estimators.loading import ESTIMATORS
     from glot_jax.training.checkpoints import DivergedError
 
     config = _pooler_config(pooler, given(layer=layer, density=density, tau=tau, convolution=convolution))
@@ -130,24 +129,22 @@ def train(
 
 
 def _forget(checkpoints: Path | None) -> None:
-    from glot_jax.devices.hosts import on_first_host
+    from glot_jax.devices import on_first_host
 
     if checkpoints is not None:
         on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
 
 
 def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:
-    from glot_jax.models.pipeline import storing_states
-    from glot_jax.training.stopping import held_out_figures
+    from glot_jax.estimators.predict import storing_states
 
     report = dict(estimator.report_)
     result = {"pooler": {"name": pooler, **report.pop("auto", {}), **report.pop("pooler")}, "training": report}
-    if report["held_out_rows"]:
-        result["held_out"] = held_out_figures(report, estimator.history_)
+    result["held_out"] = report.pop("held_out")
     report.pop("calibration", None)
     if "floor" in report:
         floor = report.pop("floor")
-        result["floor"] = {"head_share": floor["head_share"], **floor["baseline"]}
+        result["floor"] = {"head_share": floor["head_share"], **floor.get("baseline", {})}
     with storing_states() as tokens_extracted:
         metrics = estimator.evaluate(*reported) if reported else {}
     report["tokens_extracted"] += sum(tokens_extracted)
@@ -155,7 +152,7 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
 
 
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
-    from glot_jax.models.auto import AUTO
+    from glot_jax.estimators.fitting import AUTO
     from glot_jax.poolers.base import config_class
 
     own = set() if name == AUTO else {field.name for field in fields(config_class(name))}

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli import options
-from glot_jax.cli.output import show_columns, show_result
-from glot_jax.cli.runtime import load_model
+from glot_jax.cli.runtime import load_model, show_columns, show_result
 from glot_jax.errors import GlotError
 
 
@@ -37,9 +36,8 @@ def evaluate(
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
     from glot_jax.cli.inputs import chosen_task
     from glot_jax.data.beir import read_beir
-    from glot_jax.data.columns import Columns
-    from glot_jax.data.reading import read_table
-    from glot_jax.data.sources import is_saved_dataset
+    from glot_jax.data.reading import is_saved_dataset, read_table
+    from glot_jax.data.sheet import Columns
 
     benchmark = chosen_task(file, task, data_dir, ("head", "retrieval"))
     split, path = split or (benchmark and benchmark.split) or "test", Path(file or "")
@@ -57,7 +55,9 @@ def evaluate(
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
     )
     model = load_model(folder, backbone)
-    examples = model.pipeline_.task.read_more(table)
+    from glot_jax.tasks.kinds import rows_to_score
+
+    examples = rows_to_score(model.pipeline_.task, table)
     show_columns(table)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
@@ -79,7 +79,7 @@ def explain(
     if out is not None:
         picture_output(out, overwrite)
     model = load_model(folder, backbone)
-    if model.pipeline_.task.encodes_pairs != (second is not None):
+    if (model.pipeline_.task.pairs is None) != (second is None):
         raise GlotError(f"{folder} explains {'two texts' if second is None else 'one text'}; put quotes around each")
     explanation = model.explain(text if second is None else (text, second))
     if out is not None:
@@ -102,8 +102,8 @@ def export(
 ) -> None:
     """Write a saved model and its backbone as one file, which runs with JAX and the tokenizer alone."""
     model = load_model(folder, backbone)
-    from glot_jax.devices.hosts import on_first_host
-    from glot_jax.models.exporting import export_model
+    from glot_jax.devices import on_first_host
+    from glot_jax.estimators.exporting import export_model
 
     on_first_host(export_model, model.pipeline_, file.expanduser(), overwrite)
     show_result({"out": str(file), "bytes": file.expanduser().stat().st_size}, as_json)
@@ -116,6 +116,6 @@ def push(
     as_json: options.AsJson = False,
 ) -> None:
     """Upload a saved model and its card to the Hugging Face hub."""
-    from glot_jax.models.hub import push_folder
+    from glot_jax.estimators.folder import push_folder
 
     show_result({"url": push_folder(folder.expanduser(), name, private=not public)}, as_json)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glot_jax.data.columns import Columns
-from glot_jax.data.sheet import Sheet
-from glot_jax.data.sources import open_sheet
+from glot_jax.data.reading import open_sheet
+from glot_jax.data.sheet import Columns, Sheet
 from glot_jax.errors import GlotError
 
 

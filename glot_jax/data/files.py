@@ -1,17 +1,32 @@
-"""Opens users' files, and writes ours whole."""
+"""Opens users' files within stated limits, and writes ours whole, never over one of theirs."""
 
+import hashlib
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from fsspec.implementations.local import LocalFileSystem
 
-from glot_jax.data.limits import LONGEST_ROW
+from glot_jax.cache import cache_root
 from glot_jax.errors import GlotError, writing_to
+
+# In characters.
+LONGEST_TEXT = 10_000_000
+LONGEST_ROW = 50_000_000
+LONGEST_JSON = 500_000_000
+# In bytes, once it is unpacked.
+LARGEST_WORKBOOK = 500_000_000
+
+
+def check_text_size(text: str, where: str) -> None:
+    if len(text) > LONGEST_TEXT:
+        raise GlotError(f"{where}: the text is longer than the limit of {LONGEST_TEXT:,} characters; split it")
+
 
 COMPRESSED = (".gz", ".bz2", ".xz")
 BYTE_ORDER_MARK = "\ufeff"
@@ -77,3 +92,52 @@ def replacing(file: Path) -> Iterator[Path]:
 def write_whole(file: Path, data: bytes) -> None:
     with replacing(file) as draft:
         draft.write_bytes(data)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Keeps an output from replacing a user's file.
+
+    A receipt in the cache holds the checksum of what was last written to each path. A file that has no receipt, or has
+    changed since, is the user's.
+    """
+
+    file: Path
+    # Such as "picture". An output of one kind does not replace one of another.
+    kind: str
+    overwrite: bool = False
+
+    def check(self, source: str | None = None) -> None:
+        """`source` is the file that is being read, which is the user's whoever wrote it."""
+        if self.file.exists() and not self.file.is_file():
+            raise GlotError(f"cannot write {self.file}: it is not a plain file")
+        if self.overwrite or not self.file.exists() or not self.file.stat().st_size:
+            return
+        is_input = source is not None and (read := Path(source).expanduser()).exists() and read.samefile(self.file)
+        with suppress(OSError):
+            if not is_input and self._receipt.read_bytes() == self._checksum():
+                return
+        cause = "is the input" if is_input else f"exists, and is not an unchanged {self.kind} that glot wrote"
+        raise GlotError(f"{self.file} {cause}; name another, or pass --overwrite, or overwrite=True in Python")
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields a draft to write."""
+        with replacing(self.file.resolve()) as draft:
+            yield draft
+            self.check()  # Only now, since the user may have saved the file during the work.
+        self.keep_receipt()
+
+    def keep_receipt(self) -> None:
+        with suppress(OSError):  # Without one, the next run asks for --overwrite.
+            cache_root().mkdir(0o700, parents=True, exist_ok=True)
+            self._receipt.parent.mkdir(0o700, exist_ok=True)
+            self._receipt.write_bytes(self._checksum())
+
+    @property
+    def _receipt(self) -> Path:
+        return cache_root() / "receipts" / hashlib.sha256(bytes(self.file.resolve())).hexdigest()
+
+    def _checksum(self) -> bytes:
+        with self.file.open("rb") as stream:
+            return self.kind.encode() + hashlib.file_digest(stream, "sha256").digest()

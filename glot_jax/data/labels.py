@@ -1,17 +1,21 @@
-"""Checks the labels and scores that users pass in."""
+"""Checks the labels, tags and scores that users pass in, and turns a column's cells into classes."""
 
+import json
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+import re
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Set
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from glot_jax.data.cells import visible
+from glot_jax.data.cells import FORMULA_STARTS, is_whole, label_key, spelled, visible, word_key
 from glot_jax.data.texts import as_list
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, GlotWarning
 
 Label = str | int | float | bool
 
@@ -67,3 +71,118 @@ def plain_value(value: Any) -> Any:
 
 def _kind(label: object) -> type:
     return next(kind for kind in (bool, str, object) if isinstance(label, kind))
+
+
+EXACT_CURE = "to keep them apart, pass --exact-labels, or exact_labels=True to read_examples"
+
+
+def as_typed_labels(cells: Collection[object], source: str, exact: bool) -> list[Label]:
+    """Whole numbers or booleans if all cells are; else words, each in its commonest spelling. "007" is a word.
+
+    With `exact`, different spellings stay different words.
+    """
+    words = [spelled(cell).strip() for cell in cells]
+    counts = Counter(words)
+    are_typed = all(is_whole(label_key(word)) for word in counts) or set(map(word_key, counts)) <= {"true", "false"}
+    key = label_key if are_typed else word_key
+    merged = lookalikes(counts, key)
+    if merged and exact:
+        return list(words)
+    if merged:
+        message = f"{source} has labels that are taken as one class: {merged}; {EXACT_CURE}"
+        warnings.warn(message, GlotWarning, stacklevel=1)
+    commonest = {key(word): json.loads(key(word)) if are_typed else word for word, _ in reversed(counts.most_common())}
+    return [commonest[key(word)] for word in words]
+
+
+def joined_label(given: Iterable[object]) -> str | None:
+    """One that may be several: it is made of the others, or holds one of them and a mark that few names have."""
+    labels = {label.strip(): label for label in given if isinstance(label, str)}
+    for label in labels:
+        parts = {part.strip() for part in re.split(r"[;|#,/+&\n]", label)} - {""}
+        known = parts & labels.keys()
+        if len(parts) > 1 and (known == parts or (known and re.search("[;|#]", label))):
+            return labels[label]
+    return None
+
+
+def look(label: object) -> str:
+    return unicodedata.normalize("NFKC", word_key(str(label))).rstrip(".")
+
+
+def class_finder(classes: list[Any]) -> Callable[[object], Any]:
+    """A function from a cell to the one class that it spells, or else to None."""
+    exact, keys = {label: label for label in classes}, Counter(map(label_key, classes))
+    alike = {label_key(label): label for label in classes if keys[label_key(label)] == 1}
+
+    def find(cell: object) -> Any:
+        if isinstance(cell, str | int | float) and cell in exact:
+            return exact[cell]
+        word = spelled(cell).strip()
+        if word[:1] == "'" and word[1:].startswith(FORMULA_STARTS):  # As `glot predict` writes it.
+            return find(word[1:])
+        return exact.get(word, alike.get(label_key(cell)))
+
+    return find
+
+
+_FLAGS = {0: False, 1: True, "0": False, "1": True}
+
+
+def listed_labels(labels: Any) -> Any:
+    """As a list, which can be looked at twice; a matrix or a table of tags stays as it is."""
+    if type(getattr(labels, "features", None)).__name__ == "ClassLabel" and -1 in list(labels):
+        raise GlotError("a label of -1 means not labelled; pass the Dataset itself, and such rows are left out")
+    return labels if getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1 else as_list(labels, "labels")
+
+
+class Tagged(NamedTuple):
+    lists: list[list[Label]]
+    # How they came: as "lists", a "matrix" or a "frame".
+    form: str = "lists"
+    # The tag of each column, of the last two.
+    columns: list[Label] | None = None
+
+
+def are_tags(labels: Any) -> bool:
+    """From a list or an array, which this does not use up."""
+    if getattr(labels, "ndim", 1) == 2:
+        return bool(labels.shape[1] > 1)
+    return any(map(_is_collection, labels))
+
+
+def as_tagged(labels: Any, texts: int, form: str | None = None) -> Tagged:
+    """Rows that are equally long and hold only 0 and 1 are a matrix, unless the `form` is known to be lists."""
+    columns = list(labels.columns) if hasattr(labels, "columns") else None
+    if getattr(labels, "ndim", 1) == 2:
+        labels = (labels.toarray() if hasattr(labels, "toarray") else np.asarray(labels)).tolist()
+    rows = as_list(labels, "labels")
+    if len(rows) != texts:
+        raise GlotError(f"there are {texts} texts but {len(rows)} rows of tags")
+    for number, row in enumerate(rows):
+        if not _is_collection(row):
+            raise GlotError(f"labels[{number}] is {row!r:.60}, not a list of tags; give [] for a text that has none")
+    every = [plain_value(tag) for row in rows for tag in row]
+    widths = set(map(len, rows))
+    has_only_flags = all(tag in _FLAGS for tag in every if isinstance(tag, Label) and tag == tag)  # NaN is missing.
+    may_be_matrix = form != "lists" and has_only_flags and not any(isinstance(row, Set) for row in rows)
+    if columns is not None or (may_be_matrix and len(widths) == 1 and min(widths) > 1):
+        names = as_labels(columns or range(min(widths)), len(columns or rows[0]))
+        lists = [_flagged(names, row, number) for number, row in enumerate(rows)]
+        return Tagged(lists, "matrix" if columns is None else "frame", names)
+    if may_be_matrix and max(widths, default=0) > 2:
+        raise GlotError(f"rows of 0 and 1 need a flag for each tag, but these have from {min(widths)} to {max(widths)}")
+    checked = iter(as_labels(every, len(every), "tags"))
+    return Tagged([sorted({next(checked) for _ in row}) for row in rows])
+
+
+def _flagged(names: list[Label], row: Any, number: int) -> list[Label]:
+    flags = dict(zip(names, map(plain_value, row), strict=True))
+    for name, flag in flags.items():
+        if not isinstance(flag, Label) or flag not in _FLAGS:
+            raise GlotError(f"the flag of the tag {name!r} in labels[{number}] is {flag!r:.60}, not 0 or 1")
+    return [name for name, flag in flags.items() if _FLAGS[flag]]
+
+
+def _is_collection(value: object) -> bool:
+    return isinstance(value, list | tuple | Set) or getattr(value, "ndim", 0) == 1

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from glot_jax.data import cells
-from glot_jax.data.columns import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, plain
-from glot_jax.data.sheet import Sheet
+from glot_jax.data.sheet import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, Sheet, plain
 from glot_jax.errors import GlotError
 
 # Groups of usual names.

@@ -8,10 +8,18 @@ from dataclasses import replace
 from typing import Any, Self
 
 from glot_jax.data import cells
-from glot_jax.data.columns import TEXT_NAMES, plain
-from glot_jax.data.label_cells import EXACT_CURE, as_typed_labels, class_finder, joined_label, look
-from glot_jax.data.labels import is_score, label_fault, lookalikes
+from glot_jax.data.labels import (
+    EXACT_CURE,
+    as_typed_labels,
+    class_finder,
+    is_score,
+    joined_label,
+    label_fault,
+    look,
+    lookalikes,
+)
 from glot_jax.data.roles import Names, Roles
+from glot_jax.data.sheet import TEXT_NAMES, plain
 from glot_jax.data.texts import checked_text
 from glot_jax.errors import GlotError, GlotWarning, check_choice
 

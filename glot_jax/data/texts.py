@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glot_jax.data.limits import check_text_size
+from glot_jax.data.files import check_text_size
 from glot_jax.errors import GlotError
 
 # One text; or a pair, to be read as one input.

@@ -3,6 +3,8 @@
 Each takes the graph as it is and adds no self loops. None uses batch statistics.
 """
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,8 +12,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
 from glot_jax.graphs.edges import Graph, edges_of
-
-_glorot = nnx.initializers.glorot_uniform()
+from glot_jax.graphs.weights import constant, glorot, uniform
 
 
 class GAT(nnx.Module):
@@ -26,11 +27,11 @@ class GAT(nnx.Module):
     """
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
-        self.a_receiver = nnx.Param(_glorot(rngs.params(), (1, outputs))[0])
-        self.a_sender = nnx.Param(_glorot(rngs.params(), (1, outputs))[0])
-        self.c = nnx.Param(jnp.zeros(()))
-        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.kernel = nnx.Param(glorot(rngs, inputs, outputs))
+        self.a_receiver = nnx.Param(uniform(rngs, (outputs,), math.sqrt(6 / (1 + outputs))))
+        self.a_sender = nnx.Param(uniform(rngs, (outputs,), math.sqrt(6 / (1 + outputs))))
+        self.c = nnx.Param(constant(0))
+        self.bias = nnx.Param(constant(0, (outputs,)))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
         """Passes messages along the edges once. It adds no self loops.
@@ -60,8 +61,8 @@ class GCN(nnx.Module):
     """
 
     def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.kernel = nnx.Param(glorot(rngs, inputs, outputs))
+        self.bias = nnx.Param(constant(0, (outputs,)))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
         """Passes messages along the edges once. It adds no self loops.
@@ -96,12 +97,13 @@ class GIN(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, *, mlp_layers: int = 2, learn_epsilon: bool = False, rngs: nnx.Rngs
     ) -> None:
-        self.kernel = nnx.Param(_glorot(rngs.params(), (inputs, outputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.kernel = nnx.Param(glorot(rngs, inputs, outputs))
+        self.bias = nnx.Param(constant(0, (outputs,)))
         self.later = nnx.List(
-            nnx.Linear(outputs, outputs, kernel_init=_glorot, rngs=rngs) for _ in range(mlp_layers - 1)
+            nnx.Linear(outputs, outputs, kernel_init=nnx.initializers.glorot_uniform(), rngs=rngs)
+            for _ in range(mlp_layers - 1)
         )
-        self.epsilon = (nnx.Param if learn_epsilon else nnx.Variable)(jnp.zeros(()))
+        self.epsilon = (nnx.Param if learn_epsilon else nnx.Variable)(constant(0))
 
     def __call__(self, nodes: Float[ArrayLike, "*rows nodes inputs"], graph: Graph) -> Float[Array, "*rows nodes out"]:
         """Passes messages along the edges once. It adds no self loops.

@@ -16,15 +16,22 @@ from transformers import GenerationConfig
 
 from glot_jax.arach.built_in import named_plugin
 from glot_jax.arach.plugins import Plugin
-from glot_jax.backbones.decoder_block import DecoderConfig
-from glot_jax.decoding.sampling import Sampler
-from glot_jax.decoding.scoring import Passage
+from glot_jax.backbones.backbone import Backbone
+from glot_jax.backbones.decoder import DecoderConfig
 from glot_jax.errors import GlotError, GlotWarning, check_integer
-from glot_jax.features.backbone import Backbone
-from glot_jax.language.chat import Messages, Prompt, TemplateArgs, chat_text, checked_template_args
-from glot_jax.language.generation_config import unfollowed_settings
-from glot_jax.language.prompts import open_ids, start_token
+from glot_jax.language.generation import Sampler
+from glot_jax.language.model import unfollowed_settings
+from glot_jax.language.prompts import (
+    Messages,
+    Prompt,
+    TemplateArgs,
+    chat_text,
+    checked_template_args,
+    open_ids,
+    start_token,
+)
 from glot_jax.language.runner import DecoderRunner
+from glot_jax.language.scoring import Passage
 
 __all__ = ["HarnessModel"]
 
@@ -45,7 +52,7 @@ class HarnessModel(TemplateLM):
         plugin: `Arach(...)` or `SinkOffset(...)`; or "arach" or "sink".
         offset: The offset of a plug-in that is given by name.
         revision: For a hub name, a branch, tag or commit.
-        dtype: For a name or folder, what the model computes in: "float32" or "bfloat16".
+        dtype: For a name or folder, "float32" or "bfloat16"; by default the one that suits the device.
         max_length: The most tokens read at once. The default is `LanguageModel`'s window, with or without a plug-in.
         chat_template_args: Variables for the chat template.
         enable_thinking: The chat template's variable of that name.
@@ -64,7 +71,7 @@ class HarnessModel(TemplateLM):
         offset: float | None = None,
         *,
         revision: str | None = None,
-        dtype: str = "float32",
+        dtype: str | None = None,
         max_length: int | None = None,
         chat_template_args: TemplateArgs | None = None,
         enable_thinking: bool | None = None,

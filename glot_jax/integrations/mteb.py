@@ -17,8 +17,8 @@ from mteb.models.model_meta import ModelMeta, ScoringFunction
 from mteb.types import PromptType
 
 from glot_jax.errors import GlotError
-from glot_jax.models.saving import describe_pipeline, named_arrays
-from glot_jax.models.sentence_encoder import SentenceEncoder
+from glot_jax.estimators.encoder import SentenceEncoder
+from glot_jax.estimators.saving import describe_pipeline, named_arrays
 
 __all__ = ["MtebEncoder"]
 
@@ -46,11 +46,11 @@ class MtebEncoder(AbsEncoder):
             raise GlotError(f"MTEB needs a SentenceEncoder; got {encoder!r:.60}")
         pipeline = encoder.pipeline_
         self._encoder = copy(encoder)
-        if _takes_named_prompts(encoder):
+        if encoder.takes_named_prompts:
             self.model_prompts, _ = self.validate_task_to_prompt_name(encoder.prompts, raise_for_invalid_keys=False)
         self.mteb_model_meta = ModelMeta.create_empty(
             {
-                "name": f"glot_jax/{Path(pipeline.reader.backbone.name).name}-{pipeline.design.pooler.name}",
+                "name": f"glot_jax/{Path(pipeline.backbone.name).name}-{pipeline.config.pooler.name}",
                 "revision": _revision(encoder, self.model_prompts),
                 "embed_dim": encoder.encode([]).shape[1],
                 "max_tokens": pipeline.reader.max_length,
@@ -80,15 +80,8 @@ class MtebEncoder(AbsEncoder):
         return torch.from_numpy(np.array([self._encoder.similarity(*pair) for pair in pairs]))
 
 
-def _takes_named_prompts(encoder: SentenceEncoder) -> bool:
-    """Not where one prompt serves all texts: the user's own, or the one that it was trained under."""
-    if not encoder.prompts or getattr(encoder, "history_", None):
-        return False
-    return encoder.pipeline_.design.prompt == encoder.pipeline_.reader.backbone.recipe.default_prompt
-
-
 def _revision(encoder: SentenceEncoder, prompts: dict[str, str] | None) -> str:
     pipeline = encoder.pipeline_
-    settings = [describe_pipeline(pipeline), prompts, repr(pipeline.design.plugin)]
+    settings = [describe_pipeline(pipeline), prompts, repr(pipeline.config.plugin)]
     description = json.dumps(settings, sort_keys=True, default=str).encode()
-    return hashlib.sha256(description + safetensors.numpy.save(named_arrays(pipeline.head))).hexdigest()[:40]
+    return hashlib.sha256(description + safetensors.numpy.save(named_arrays(pipeline.trained))).hexdigest()[:40]

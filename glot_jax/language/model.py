@@ -1,23 +1,29 @@
 """A frozen decoder that scores and generates text, with or without a plug-in."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, overload
 
-from glot_jax.arach.analysis import attention_mass
+from glot_jax.arach.analysis import AttentionMass, attention_mass
 from glot_jax.arach.built_in import Arach
-from glot_jax.arach.mass import AttentionMass
 from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.arach.sweep import FEWEST_TOKENS, Logprobs, Sweep, compare_offsets, perplexity
-from glot_jax.benchmarks.catalogue import DataDir, find_benchmark
+from glot_jax.backbones.backbone import Backbone, BackboneLike
+from glot_jax.backbones.packing import packed_calls
+from glot_jax.data.benchmarks import DataDir, find_benchmark
 from glot_jax.data.texts import as_list
-from glot_jax.decoding.sampling import Sampler
-from glot_jax.errors import GlotError, check_integer, check_number
-from glot_jax.features.backbone import Backbone, BackboneLike
-from glot_jax.features.calls import packed_calls
+from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
 from glot_jax.language import tasks
-from glot_jax.language.chat import Messages, Prompts, TemplateArgs, checked_template_args, is_one_prompt, read_prompts
-from glot_jax.language.generation_config import warn_of_unfollowed_settings
-from glot_jax.language.prompts import prompt_ids
+from glot_jax.language.generation import Sampler
+from glot_jax.language.prompts import (
+    Messages,
+    Prompts,
+    TemplateArgs,
+    checked_template_args,
+    is_one_prompt,
+    prompt_ids,
+    read_prompts,
+)
 from glot_jax.language.runner import DecoderRunner, Likelihood, Texts, count_scored, text_list
 
 
@@ -266,3 +272,45 @@ class LanguageModel:
 
     def __repr__(self) -> str:
         return f"LanguageModel({self.backbone!r}, plugin={self.plugin!r})"
+
+
+# End tokens are followed, and the length is always the caller's. The rest cannot change a text.
+_HARMLESS = {
+    *("bos_token_id", "eos_token_id", "pad_token_id", "max_length", "max_new_tokens", "transformers_version"),
+    *("_from_model_config", "use_cache", "cache_implementation", "cache_config", "compile_config", "disable_compile"),
+    *("output_attentions", "output_hidden_states", "output_scores", "output_logits", "return_dict_in_generate"),
+    *("num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold"),
+    *("assistant_lookbehind", "target_lookbehind", "length_penalty", "early_stopping", "attn_implementation"),
+}
+_NEUTRAL_AT_ONE = {
+    *("temperature", "top_p", "typical_p", "repetition_penalty", "encoder_repetition_penalty", "guidance_scale"),
+    *("num_beams", "num_beam_groups", "num_return_sequences"),
+}
+_OF_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
+
+
+def warn_of_unfollowed_settings(backbone: Backbone, given: Collection[str], *, samples: bool) -> None:
+    """`given` names the settings that the caller chose, which take the place of the file's."""
+    settings = backbone.checkpoint.generation_settings()
+    has_chosen_a_way = bool(_OF_SAMPLING.intersection(given))
+    settled = {*given, "do_sample"} if has_chosen_a_way else given
+    would_sample = samples or (not has_chosen_a_way and bool(settings.get("do_sample")))
+    if unfollowed := unfollowed_settings(settings, settled, samples=would_sample):
+        message = (
+            f"the generation config of {backbone.name} has {unfollowed}, which this text does not "
+            "follow; temperature, top_k, top_p and repetition_penalty can be given as arguments"
+        )
+        warnings.warn(message, GlotWarning, stacklevel=3)
+
+
+def unfollowed_settings(settings: Mapping[str, Any], followed: Collection[str], *, samples: bool) -> str:
+    """Lists the others that would change a text."""
+    settled = {*_HARMLESS, *followed, *(() if samples else _OF_SAMPLING)}
+    unfollowed = (name for name, value in settings.items() if name not in settled and not _is_neutral(name, value))
+    return ", ".join(f"{name}={settings[name]!r:.60}" for name in unfollowed)
+
+
+def _is_neutral(name: str, value: object) -> bool:
+    if name in _NEUTRAL_AT_ONE:
+        return value in (None, 1)
+    return value is None if name.endswith("_token_id") else not value

@@ -8,17 +8,21 @@ import numpy as np
 
 from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin
 from glot_jax.arach.sweep import Logprobs
-from glot_jax.backbones.decoder_block import DecoderConfig
+from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
+from glot_jax.backbones.decoder import DecoderConfig
+from glot_jax.backbones.tokenizing import TokenIds
 from glot_jax.data.texts import as_texts
-from glot_jax.decoding.causal_lm import CausalLM
-from glot_jax.decoding.generation import Request, generate
-from glot_jax.decoding.sampling import Sampler
-from glot_jax.decoding.scoring import Passage, Scores, score, sliding_windows
 from glot_jax.errors import GlotError, check_integer
-from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
-from glot_jax.features.tokenizing import TokenIds
-from glot_jax.language.chat import Prompt
-from glot_jax.language.prompts import continuation_text, continued_prompt, cut_at_stop, end_tokens, whole_text_ids
+from glot_jax.language.generation import Request, Sampler, generate
+from glot_jax.language.prompts import (
+    Prompt,
+    continuation_text,
+    continued_prompt,
+    cut_at_stop,
+    end_tokens,
+    whole_text_ids,
+)
+from glot_jax.language.scoring import CausalLM, Passage, Scores, score, sliding_windows
 from glot_jax.progress import progress_bar
 
 # Attention's time grows with the square of the window, so a longer one has to be asked for.

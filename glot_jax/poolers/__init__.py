@@ -1,30 +1,37 @@
 """States → one vector for each text: NNX modules on plain arrays, and the configs that name them."""
 
-from glot_jax.poolers.adapool import AdaPool, AdaPoolConfig
-from glot_jax.poolers.base import Pooler, PoolerConfig
-from glot_jax.poolers.dwatt import DWAtt, DWAttConfig
-from glot_jax.poolers.fixed import Cls, ClsConfig, Max, MaxConfig, Mean, MeanConfig
+from glot_jax.poolers.base import (
+    Batch,
+    LayerPooler,
+    LayerPoolerConfig,
+    Pooler,
+    PoolerConfig,
+    TokenPooler,
+    TokenPoolerConfig,
+)
 from glot_jax.poolers.fusion import Fusion, FusionConfig
 from glot_jax.poolers.glot import Glot, GlotConfig
 from glot_jax.poolers.ilse import Cayley, CayleyConfig, DeepSet, DeepSetConfig, FullyConnected, FullyConnectedConfig
-from glot_jax.poolers.layers import LayerPooler, LayerPoolerConfig
-from glot_jax.poolers.probes import (
+from glot_jax.poolers.layer_baselines import (
     AllLayers,
     AllLayersConfig,
     BestLayerConfig,
+    DWAtt,
+    DWAttConfig,
     Mlp,
     MlpConfig,
     OneLayer,
     Weighted,
     WeightedConfig,
 )
-from glot_jax.poolers.tokens import TokenPooler, TokenPoolerConfig
+from glot_jax.poolers.token_baselines import AdaPool, AdaPoolConfig, Cls, ClsConfig, Max, MaxConfig, Mean, MeanConfig
 
 __all__ = [
     "AdaPool",
     "AdaPoolConfig",
     "AllLayers",
     "AllLayersConfig",
+    "Batch",
     "BestLayerConfig",
     "Cayley",
     "CayleyConfig",

@@ -1,26 +1,22 @@
-"""What a pooler is: a frozen config that says what it reads, and the module that the config builds."""
+"""What a pooler is: a frozen config that says what it reads, and a module with one call, from states to vectors."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import numpy as np
+import jax
+import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from glot_jax.errors import GlotError, check_choice
+from glot_jax.errors import GlotError, check_choice, check_integer, layer_number
+from glot_jax.poolers.parts import Sample, Segments, Standardiser, States, Vectors, check_dropout, membership
 
-Vectors = Float[Array, "slots out"]
-# Packed rows, as (states, segments).
-Sample = Sequence[tuple[ArrayLike, ArrayLike]]
 # Every layer from the embedding output on, averaged over each text's tokens.
 LayerMeans = Float[ArrayLike, "slots layers layer_width"]
+Part = TypeVar("Part")
 
 _CONFIGS: dict[str, type["PoolerConfig"]] = {}
-
-
-class Calibrated(nnx.Variable):
-    """A value found on the training texts: saved with the head, never trained."""
 
 
 class BackboneFacts(NamedTuple):
@@ -31,56 +27,58 @@ class BackboneFacts(NamedTuple):
     causal: bool
 
 
+class Block(NamedTuple):
+    states: Shaped[ArrayLike, "rows length width"]
+    segments: Int[ArrayLike, "rows length"]
+    # The token graph, where training has built it beforehand.
+    mask: Bool[ArrayLike, "rows length length"] | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
+    """The states of some texts, as a pooler reads them.
+
+    Attributes:
+        blocks: Packed rows, each with `states` and `segments`; none where no tokens are read. Texts of more than 512
+            tokens have a block of their own, so a pooler that goes by the rows' length goes by each text's own.
+        layer_means: [slots, layers, width]; None where they are not read.
+        slots: The number of texts that there is room for.
+        layers: The layers that the blocks hold, joined end to end. With none, they hold each token's id and type.
+    """
+
+    blocks: tuple[Block, ...]
+    layer_means: Any
+    slots: int = field(metadata={"static": True})
+    layers: tuple[int, ...] = field(default=(), metadata={"static": True})
+
+
 class Pooler(nnx.Module):
-    """What training sees of a pooler. One that reads only tokens or only layers has a simpler base class of its own."""
+    """States → one vector of `output_width` for each text.
+
+    A pooler of only tokens or only layers has a simpler base class. One that holds a `TokenPooler` and a `LayerPooler`
+    is calibrated and explained through those.
+    """
 
     output_width: int
 
-    def pool_batch(self, blocks: Sample, layer_means: Any, slots: int, key: Array | None) -> Vectors:
-        """One finite vector of `output_width` for each slot. `key` is for dropout, and None outside training."""
+    def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
+        """Pools each text.
+
+        Args:
+            batch: What the config reads.
+            key: A fresh random key during training, for dropout, and None otherwise.
+
+        Returns:
+            The vectors, [slots, output_width]. An empty slot's must be finite.
+        """
         raise NotImplementedError
 
-    # A token graph that depends on no weight can be built once, before training.
 
-    @property
-    def has_frozen_graph(self) -> bool:
-        return False
-
-    def frozen_graph(self, states: Any, segments: Any) -> Bool[Array, "rows length length"]:
-        """A symmetric mask, for rows of up to 512 tokens."""
-        raise NotImplementedError
-
-    def pool_on_graph(self, blocks: Sample, layer_means: Any, slots: int, key: Array | None, graph: Array) -> Vectors:
-        """As `pool_batch`, given the first block's `frozen_graph`."""
-        raise NotImplementedError
-
-    def keep_time_linear(self) -> None:
-        """Is called before training where texts are read whole, and so may be of any length."""
-
-    def calibrate_batch(self, blocks: Sample, layer_means: Any) -> None:
-        """Sets untrained variables from training texts."""
-
-    def tally(self, states: Any, segments: Any) -> dict[str, Array]:
-        """Counts that describe a block of packed rows. They are summed over all blocks and handed to `report`."""
-        return {}
-
-    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
-        """The figures that users should see of these texts."""
-        return {}
-
-    # What `explain` shows. A pooler that has no such thing gives None.
-
-    def token_weights(self, states: Any, segments: Any, slots: int) -> Float[Array, "rows length"] | None:
-        """Each token's share in its text's vector. A text's weights sum to 1."""
-        return None
-
-    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"] | None:
-        """The pairs of one text's tokens that messages pass between."""
-        return None
-
-    def usual_layer_means(self) -> Float[np.ndarray, "layers width"] | None:
-        """Of the training texts."""
-        return None
+def outermost(kind: type[Part], module: nnx.Module) -> list[Part]:
+    """The module's parts of this kind, itself included, that lie within no other of them."""
+    found = {path: part for path, part in nnx.iter_modules(module) if isinstance(part, kind)}
+    return [part for path, part in found.items() if not any(path[:depth] in found for depth in range(len(path)))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,3 +122,160 @@ def as_config(pooler: str | PoolerConfig) -> PoolerConfig:
     if "name" not in vars(type(pooler)):
         raise GlotError(f"{type(pooler).__name__} needs a `name` of its own, under which it is saved")
     return pooler
+
+
+class TokenPooler(Pooler):
+    """Turns packed rows into one vector of `output_width` for each slot. An empty slot's vector must be finite."""
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        """Pools each text's token states.
+
+        Args:
+            states: [rows, length, width]. A row may hold several texts.
+            segments: [rows, length]. Each token's text, from 0 to `slots` − 1, and −1 for padding.
+            slots: The number of vectors to give. It must be static under `jit`.
+            key: A fresh random key during training, for dropout, and None otherwise.
+
+        Returns:
+            The vectors, [slots, output_width].
+        """
+        raise NotImplementedError
+
+    def calibrate(self, sample: Sample) -> None:
+        """Sets what is found on the training texts and never trained, such as τ and the standardiser.
+
+        Args:
+            sample: Batches of training texts, each as (states, segments).
+        """
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"] | None:
+        """Says where the pooler looks, for `explain`. A subclass need not have it.
+
+        Args:
+            states: [rows, length, width].
+            segments: [rows, length].
+            slots: The number of texts.
+
+        Returns:
+            Each token's share in its text's vector, [rows, length]. A text's shares sum to 1.
+        """
+        return None
+
+    def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
+        vectors = jnp.zeros((batch.slots, self.output_width))
+        for states, segments, mask in batch.blocks:
+            graph = {} if mask is None else {"mask": mask}
+            is_here = membership(segments, batch.slots).any(1, keepdims=True)
+            vectors += jnp.where(is_here, self(states, segments, batch.slots, key=key, **graph), 0)
+        return vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenPoolerConfig(PoolerConfig):
+    """The base of a token pooler's settings.
+
+    Args:
+        layer: The one to read. 0 is the embedding output, and negative numbers count from the end.
+    """
+
+    layer: int = -1
+
+    def reads(self, depth: int) -> tuple[int, ...]:
+        return (layer_number(self.layer, depth),)
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> TokenPooler:
+        """Builds the pooler that these settings describe.
+
+        Args:
+            width: The width of the backbone's states.
+            causal: Whether they come from a decoder.
+            rngs: For the first weights.
+
+        Returns:
+            An untrained pooler.
+        """
+        raise NotImplementedError
+
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> TokenPooler:
+        return self.build(source.width * len(self.reads(source.depth)), causal=source.causal, rngs=rngs)
+
+
+class LayerPooler(Pooler):
+    """The base of a pooler that turns each text's layer means into one vector of `output_width`.
+
+    A subclass reads them through `standardiser`.
+
+    Args:
+        width: The width of the backbone's states.
+        layers: The number of layers, the embedding output included.
+        config: Its settings, which say whether `calibrate` standardises.
+    """
+
+    def __init__(self, width: int, layers: int, config: "LayerPoolerConfig") -> None:
+        self.standardise = config.standardise
+        self.standardiser = Standardiser(layers, width)
+
+    def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
+        """Pools each text's layers.
+
+        Args:
+            layer_means: [texts, layers, width]. Each layer's mean over a text's tokens, from the embedding output on.
+            key: A fresh random key during training, for dropout, and None otherwise.
+
+        Returns:
+            The vectors, [texts, output_width].
+        """
+        raise NotImplementedError
+
+    def calibrate(self, layer_means: LayerMeans) -> None:
+        """Sets what is found on the training texts and never trained, such as the standardiser.
+
+        Args:
+            layer_means: Of training texts, [texts, layers, width].
+        """
+        if self.standardise:
+            self.standardiser.calibrate(layer_means)
+
+    def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
+        return self(batch.layer_means, key=key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerPoolerConfig(PoolerConfig):
+    """The base of a layer pooler's settings.
+
+    Args:
+        standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+    """
+
+    standardise: bool = True
+
+    reads_layer_means: ClassVar[bool] = True
+
+    def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> LayerPooler:
+        """Builds the pooler that these settings describe.
+
+        Args:
+            width: The width of the backbone's states.
+            layers: The number of layers, the embedding output included.
+            rngs: For the first weights.
+
+        Returns:
+            An untrained pooler.
+        """
+        raise NotImplementedError
+
+    def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> LayerPooler:
+        return self.build(source.width, source.depth + 1, rngs=rngs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiddenLayersConfig(LayerPoolerConfig):
+    """What the layer poolers with hidden layers of their own share."""
+
+    hidden_width: int = 256
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_integer("hidden_width", self.hidden_width, 2)
+        check_dropout(self.dropout)

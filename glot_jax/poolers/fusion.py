@@ -1,23 +1,29 @@
 """Tokens and layers together: GLOT on a learned mix of a few layers, beside the Cayley encoder of all of them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from glot_jax.errors import GlotError, check_number, layer_number
-from glot_jax.poolers.base import BackboneFacts, LayerMeans, Pooler, PoolerConfig, Sample, Vectors
-from glot_jax.poolers.dense import check_dropout, dropout, split_key
-from glot_jax.poolers.glot import Glot, GlotConfig
+from glot_jax.graphs.weights import constant
+from glot_jax.poolers.base import BackboneFacts, Batch, Block, LayerMeans, Pooler, PoolerConfig
+from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph
 from glot_jax.poolers.ilse import Cayley, CayleyConfig
-from glot_jax.poolers.standardiser import Standardiser
-from glot_jax.poolers.tokens import Segments, States, TokenPooler, check_rows, join_blocks
+from glot_jax.poolers.parts import (
+    Sample,
+    Segments,
+    Standardiser,
+    States,
+    Vectors,
+    check_dropout,
+    check_rows,
+    dropout,
+    split_key,
+)
 
 _DEFAULT_DEPTHS = (0.25, 0.5, 0.75, 1.0)
 # Adam moves every weight at one pace, at which a few scalars would barely leave their start in a short run.
@@ -59,7 +65,7 @@ class FusionConfig(PoolerConfig):
         return Fusion(source.width, source.depth + 1, self, rngs=rngs)
 
 
-class MixedGlot(TokenPooler):
+class MixedGlot(GraphPooler):
     """GLOT on a learned softmax mix of standardised layers, which come joined along the width.
 
     The graph is built on their plain mean, so that it stays at the density for which τ was calibrated.
@@ -68,56 +74,38 @@ class MixedGlot(TokenPooler):
     def __init__(self, width: int, layers: int, config: FusionConfig, *, rngs: nnx.Rngs) -> None:
         self.rate, self.standardise = config.dropout, config.standardise
         self.standardiser = Standardiser(layers, width)
-        self.logits = nnx.Param(jnp.zeros(layers))
-        self.glot = Glot(width, GlotConfig(density=config.density, standardise=False), rngs=rngs)
+        self.logits = nnx.Param(constant(0, (layers,)))
+        self.config = GlotConfig(density=config.density, standardise=False)
+        self.glot = Glot(width, self.config, rngs=rngs)
         self.output_width = self.glot.output_width
 
     @property
     def shares(self) -> Float[Array, " mixed"]:
         return jax.nn.softmax(_MIX_PACE * self.logits[...])
 
-    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
-        return self._pool(states, segments, slots, key, None)
-
-    @property
-    def has_frozen_graph(self) -> bool:
-        return type(self) is MixedGlot and self.glot.has_frozen_graph
-
-    def frozen_graph(self, states: States, segments: Segments) -> Bool[Array, "rows length length"]:
-        return self.glot.frozen_graph(self._standardised(states).mean(2), segments)
-
-    def pool_on_graph(
-        self, blocks: Sample, layer_means: object, slots: int, key: Array | None, graph: Array
+    def __call__(
+        self, states: States, segments: Segments, slots: int, *, key: Array | None = None, mask: Array | None = None
     ) -> Vectors:
-        by_block = [
-            self._pool(states, segments, slots, key, own_graph)
-            for (states, segments), own_graph in zip_longest(blocks, [graph])
-        ]
-        return join_blocks(by_block, blocks, slots, self.output_width)
+        check_rows(states, segments, self.standardiser.mean.size)
+        mixed = dropout(self._mix(self._standardised(states)), self.rate, key)
+        parts = self.glot.refine(mixed, self.token_graph(states, segments, slots), mask)
+        return self.glot.readout(parts, segments, slots)
+
+    def token_graph(self, states: States, segments: Segments, slots: int) -> TokenGraph:
+        return self.glot.token_graph(self._plain_mean(states), segments, slots)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
-        layers = self._standardised(states)
-        return self.glot.weigh_features(self._mix(layers), layers.mean(2), segments, slots)
-
-    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
-        return self.glot.token_edges(self._standardised(jnp.asarray(states)[None])[0].mean(1))
+        parts = self.glot.refine(self._mix(self._standardised(states)), self.token_graph(states, segments, slots))
+        return self.glot.readout.token_weights(parts, segments, slots)
 
     def calibrate(self, sample: Sample) -> None:
         if self.standardise:
             self.standardiser.calibrate_on_tokens(sample)
-        self.glot.calibrate([(self._standardised(states).mean(2), segments) for states, segments in sample])
+        self.glot.calibrate([(self._plain_mean(states), segments) for states, segments in sample])
 
-    def tally(self, states: States, segments: Segments) -> dict[str, Array]:
-        return self.glot.tally(self._standardised(states).mean(2), segments)
-
-    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
-        return self.glot.report(totals)
-
-    def _pool(self, states: States, segments: Segments, slots: int, key: Array | None, graph: Array | None) -> Vectors:
-        check_rows(states, segments, self.standardiser.mean.size)
-        layers = self._standardised(states)
-        mixed = dropout(self._mix(layers), self.rate, key)
-        return self.glot.pool_features(mixed, layers.mean(2), segments, slots, graph)
+    @jax.jit
+    def _plain_mean(self, states: States) -> Float[Array, "rows length layer_width"]:
+        return self._standardised(states).mean(2)
 
     def _mix(self, layers: Float[Array, "rows length mixed layer_width"]) -> Float[Array, "rows length layer_width"]:
         return sum((share * layers[:, :, layer] for layer, share in enumerate(self.shares)), jnp.zeros(()))
@@ -157,45 +145,8 @@ class Fusion(Pooler):
         Returns:
             The vectors, [texts, output_width].
         """
-        return self.pool_batch([(states, segments)], layer_means, jnp.shape(layer_means)[0], key)
+        return self.pool(Batch((Block(states, segments),), layer_means, jnp.shape(layer_means)[0]), key)
 
-    def pool_batch(self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None) -> Vectors:
-        halves = zip((self.tokens, self.layers), split_key(key, 2), strict=True)
-        return jnp.concatenate([half.pool_batch(blocks, layer_means, slots, own_key) for half, own_key in halves], 1)
-
-    @property
-    def has_frozen_graph(self) -> bool:
-        return type(self) is Fusion and self.tokens.has_frozen_graph
-
-    def frozen_graph(self, states: States, segments: Segments) -> Bool[Array, "rows length length"]:
-        return self.tokens.frozen_graph(states, segments)
-
-    def pool_on_graph(
-        self, blocks: Sample, layer_means: LayerMeans, slots: int, key: Array | None, graph: Array
-    ) -> Vectors:
+    def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
         token_key, layer_key = split_key(key, 2)
-        of_tokens = self.tokens.pool_on_graph(blocks, layer_means, slots, token_key, graph)
-        return jnp.concatenate([of_tokens, self.layers(layer_means, key=layer_key)], 1)
-
-    def keep_time_linear(self) -> None:
-        self.tokens.glot.keep_time_linear()
-
-    def calibrate_batch(self, blocks: Sample, layer_means: LayerMeans) -> None:
-        self.tokens.calibrate(blocks)
-        self.layers.calibrate(layer_means)
-
-    def tally(self, states: States, segments: Segments) -> dict[str, Array]:
-        return self.tokens.tally(states, segments)
-
-    def report(self, totals: Mapping[str, float]) -> dict[str, float | int]:
-        shares = zip(self.mixed_layers, self.tokens.shares.tolist(), strict=True)
-        return self.tokens.report(totals) | {f"share_of_layer_{layer}": share for layer, share in shares}
-
-    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
-        return self.tokens.token_weights(states, segments, slots)
-
-    def token_edges(self, states: Float[ArrayLike, "tokens width"]) -> Int[np.ndarray, "edges 2"]:
-        return self.tokens.token_edges(states)
-
-    def usual_layer_means(self) -> Float[np.ndarray, "layers width"]:
-        return self.layers.usual_layer_means()
+        return jnp.concatenate([self.tokens.pool(batch, token_key), self.layers.pool(batch, layer_key)], axis=1)

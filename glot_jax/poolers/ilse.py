@@ -1,8 +1,9 @@
 """ILSE's three encoders of a model's layers (arXiv 2603.22665): over a Cayley graph, the complete graph, or none."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +11,28 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool
 
-from glot_jax.errors import check_choice, check_integer
+from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.graphs.convolutions import GCN, GIN
 from glot_jax.graphs.layers import cayley_mask, edge_list
-from glot_jax.poolers.base import LayerMeans, Vectors
-from glot_jax.poolers.dense import Dense, dropout, split_key
-from glot_jax.poolers.layers import HiddenLayersConfig, LayerPooler
+from glot_jax.poolers.base import (
+    HiddenLayersConfig,
+    LayerMeans,
+    LayerPooler,
+)
+from glot_jax.poolers.parts import (
+    Dense,
+    Vectors,
+    check_convolution,
+    check_graph,
+    dropout,
+    split_key,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerGraphConfig(HiddenLayersConfig):
-    convolution: str = "gin"
+    graph: Callable[..., Any] | None = None
+    convolution: str | Callable[..., Any] = "gin"
     gnn_layers: int = 1
     mlp_layers: int = 1
     readout: str = "mean"
@@ -28,7 +40,8 @@ class LayerGraphConfig(HiddenLayersConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("convolution", self.convolution, ("gin", "gcn"))
+        check_graph(self.graph)
+        check_convolution(self.convolution, ("gin", "gcn"))
         check_choice("readout", self.readout, ("mean", "sum"))
         check_choice("form", self.form, ("jraph", "dense"))
         check_integer("gnn_layers", self.gnn_layers, 1)
@@ -40,7 +53,10 @@ class CayleyConfig(LayerGraphConfig):
     """The settings of the pooler "cayley", which runs a GNN over the layers on a Cayley graph.
 
     Args:
-        convolution: "gin" or "gcn".
+        graph: In place of the pooler's own, a function from the number of layers to a NumPy boolean [nodes, nodes],
+            whose [i, j] says that node i receives from node j. Layer l is node l, and any further nodes are virtual.
+        convolution: "gin" or "gcn"; or your own module's class, which is built and called as `GCN` is, on a mask
+            [texts, nodes, nodes] with self loops.
         gnn_layers: The number of convolutions.
         mlp_layers: The number of linear maps in each GIN.
         readout: "mean" or "sum", over the layers' nodes.
@@ -61,7 +77,10 @@ class FullyConnectedConfig(LayerGraphConfig):
     """The settings of the pooler "fc", which runs a GNN over the layers on the complete graph.
 
     Args:
-        convolution: "gin" or "gcn".
+        graph: In place of the pooler's own, a function from the number of layers to a NumPy boolean [nodes, nodes],
+            whose [i, j] says that node i receives from node j. Layer l is node l, and any further nodes are virtual.
+        convolution: "gin" or "gcn"; or your own module's class, which is built and called as `GCN` is, on a mask
+            [texts, nodes, nodes] with self loops.
         gnn_layers: The number of convolutions.
         mlp_layers: The number of linear maps in each GIN.
         readout: "mean" or "sum", over the layers' nodes.
@@ -90,7 +109,7 @@ class LayerGraph(LayerPooler):
         self.convolutions = nnx.List(
             GIN(hidden, hidden, mlp_layers=config.mlp_layers, learn_epsilon=learn_epsilon, rngs=rngs)
             if config.convolution == "gin"
-            else GCN(hidden, hidden, rngs=rngs)
+            else (config.convolution if callable(config.convolution) else GCN)(hidden, hidden, rngs=rngs)
             for _ in range(config.gnn_layers)
         )
         self.norms = nnx.List(
@@ -106,7 +125,7 @@ class LayerGraph(LayerPooler):
         texts, layers, _ = jnp.shape(layer_means)
         first_key, *keys = split_key(key, 1 + config.gnn_layers)
         is_gin = config.convolution == "gin"
-        mask = self.mask(layers)
+        mask = self.mask(layers) if config.graph is None else _checked_mask(config.graph(layers), layers)
         mask = _edges_that_reach(mask, layers, config.gnn_layers) if is_gin else mask | np.eye(len(mask), dtype=bool)
         graph = mask if config.form == "dense" else edge_list(mask)
         # All texts share the graph. With the nodes' axis first, a message is one long row for all of them.
@@ -115,12 +134,22 @@ class LayerGraph(LayerPooler):
         nodes = dropout(jax.nn.relu(jnp.concatenate([real, virtual])), config.dropout, first_key)
         for convolution, norm, own_key in zip(self.convolutions, self.norms, keys, strict=True):
             wanted = layers if norm is self.norms[-1] else len(mask)
-            if isinstance(convolution, GIN):
+            if is_gin:
                 nodes = norm(jax.nn.relu(convolution.first_nodes(nodes, graph, wanted)))
+            elif callable(config.convolution):
+                by_text = convolution(nodes.swapaxes(0, 1), jnp.broadcast_to(mask, (texts, *mask.shape)))
+                nodes = jax.nn.relu(norm(by_text.swapaxes(0, 1)[:wanted]))
             else:
                 nodes = jax.nn.relu(norm(jax.vmap(partial(convolution, graph=graph), 1, 1)(nodes)[:wanted]))
             nodes = dropout(nodes, config.dropout, own_key)
         return nodes.mean(0) if config.readout == "mean" else nodes.sum(0)
+
+
+def _checked_mask(edges: Any, layers: int) -> Bool[np.ndarray, "nodes nodes"]:
+    mask = np.asarray(edges) if not isinstance(edges, jax.core.Tracer) else np.zeros(0)
+    if mask.dtype != bool or mask.ndim != 2 or not layers <= len(mask) == mask.shape[1]:
+        raise GlotError(f"graph must return a square NumPy array of booleans, with at least {layers} rows")
+    return mask & ~np.eye(len(mask), dtype=bool)
 
 
 def _edges_that_reach(mask: Bool[np.ndarray, "nodes nodes"], layers: int, hops: int) -> Bool[np.ndarray, "kept kept"]:

@@ -13,9 +13,19 @@ from glot_jax.backbones.layers import ACTIVATIONS
 from glot_jax.backbones.recipe import Recipe, Step
 from glot_jax.backbones.weights import list_tensors, read_tensor
 from glot_jax.errors import GlotError, check_choice
-from glot_jax.poolers.base import Calibrated, PoolerConfig, Vectors
-from glot_jax.poolers.fixed import Cls, Max, Mean
-from glot_jax.poolers.tokens import Segments, States, TokenPooler, flatten_rows, membership
+from glot_jax.poolers.base import (
+    PoolerConfig,
+    TokenPooler,
+)
+from glot_jax.poolers.parts import (
+    Calibrated,
+    Segments,
+    States,
+    Vectors,
+    flatten_rows,
+    membership,
+)
+from glot_jax.poolers.token_baselines import Cls, Max, Mean
 
 # By the names of PyTorch's classes.
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -31,7 +41,7 @@ _EXACT = jax.lax.Precision.HIGHEST
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeConfig(PoolerConfig):
-    """It has no settings, and `Design` builds it, since all of it is in the backbone's folder."""
+    """It has no settings, and `ModelConfig` builds it, since all of it is in the backbone's folder."""
 
     name: ClassVar[str] = "recipe"
 

@@ -1,39 +1,61 @@
 """`compare`: which head to use, and whether it really beats the mean."""
 
+import shutil
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
-from glot_jax.adapting.configs import Adaptation, as_adaptation, spelling
-from glot_jax.adapting.design import Design
+import numpy as np
+
+from glot_jax.adapters import Adaptation, as_adaptation, spelling
 from glot_jax.arach.plugins import Plugin
-from glot_jax.data.texts import as_list
-from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.features.backbone import Backbone, BackboneLike, as_backbone
-from glot_jax.features.reader import Reader
-from glot_jax.features.tokenizing import checked_prompt
-from glot_jax.models.arguments import RandomState, WeightedRows, checked_settings, task_settings
-from glot_jax.models.estimator import Folder
-from glot_jax.models.folder import check_destination
-from glot_jax.models.loading import ESTIMATORS
-from glot_jax.poolers import GlotConfig, MeanConfig
+from glot_jax.backbones.backbone import BackboneLike
+from glot_jax.cache import work_folder
+from glot_jax.data.files import Output
+from glot_jax.data.labels import listed_labels
+from glot_jax.data.reading import inputs_of, is_table, read_table
+from glot_jax.data.sheet import Columns
+from glot_jax.data.texts import as_list, as_rows
+from glot_jax.devices import on_first_host
+from glot_jax.errors import GlotError, check_choice, check_integer, check_number
+from glot_jax.estimators.arguments import (
+    RandomState,
+    Weights,
+    checked_settings,
+    further_rows,
+    model_config,
+    open_backbone,
+    task_settings,
+    weighted,
+)
+from glot_jax.estimators.base import Folder
+from glot_jax.estimators.fitting import as_fitted
+from glot_jax.estimators.folder import check_destination
+from glot_jax.estimators.loading import ESTIMATORS
+from glot_jax.model import ModelConfig
+from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.poolers.recipe import RecipeConfig
-from glot_jax.reports.comparison import Comparison
-from glot_jax.reports.entries import entries_of, layer_intervals
-from glot_jax.reports.mending import diagnose
-from glot_jax.reports.results import BASELINE
-from glot_jax.reports.splitting import read_rows, split_rows
-from glot_jax.reports.trials import Part, Trials
-from glot_jax.reports.tuning import RATE_FACTORS, Budget, tune
-from glot_jax.tasks.classes import ClassWeight
-from glot_jax.tasks.kinds import check_options
-from glot_jax.training.problem import Problem, tokenize_parts
-from glot_jax.training.settings import Training
-from glot_jax.training.trainer import checked_metric
+from glot_jax.reports.comparison import REPORT_FILE, Comparison
+from glot_jax.reports.diagnosis import Diagnosis, diagnose, mistakes
+from glot_jax.reports.results import BASELINE, Entry, Interval
+from glot_jax.states.dataset import Examples
+from glot_jax.tasks.base import Outputs, Rows, Task
+from glot_jax.tasks.classification import ClassWeight, Labelling
+from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table, rows_to_train
+from glot_jax.training.config import Training, with_metric_named
+from glot_jax.training.evaluate import Pass, Score
+from glot_jax.training.finalize import finalize
+from glot_jax.training.loop import Callback
+from glot_jax.training.search import RATE_FACTORS, Budget, Search, Standing
+from glot_jax.training.splits import hold_out, row_groups, split_dataset
+
+_REPORTED_SHARE = 0.2
+_RESAMPLES = 1000
 
 POOLERS = (
     *("mean", "max", "cls", "adapool", "glot", "glot-no-edges"),
@@ -45,7 +67,7 @@ Adaptations = Adaptation | str | Iterable[Adaptation | str] | None
 
 
 def compare(
-    backbone: BackboneLike,
+    backbone: BackboneLike | None,
     texts: Any,
     labels: Iterable[Any] | None = None,
     *,
@@ -62,18 +84,20 @@ def compare(
     training: Training | None = None,
     max_length: int | None = None,
     prompt: str | None = None,
-    long_texts: str = "cut",
+    long_texts: str | None = None,
     plugin: Plugin | None = None,
     class_weight: ClassWeight = None,
     pairs: str = "joint",
     random_state: RandomState = 0,
     out: Folder | None = None,
+    overwrite: bool = False,
+    callback: Callback | None = None,
     progress: bool | None = None,
 ) -> Comparison:
     """Trains every pooler on one pass of the backbone. The same call resumes an interrupted comparison.
 
     Args:
-        backbone: A `Backbone`, or the hub name or folder of one.
+        backbone: A `Backbone`, or the hub name or folder of one; or None, to compare on your own `States`.
         texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
         labels: The label, tags or score of each; None for contrastive pairs.
         evaluation: The rows to report on, as (texts, labels) or a table; or a share of `texts`, by default a fifth.
@@ -89,14 +113,17 @@ def compare(
         metric: What is reported, and what the rates and the winner are chosen by; by default the task's first.
         objective: "classification", "tags", "regression", "similarity" or "contrastive"; by default as the rows imply.
         training: How to train; by default `Training()`.
-        max_length: Longer texts are cut to this many tokens; by default 512, or the backbone's limit if lower.
+        max_length: The most tokens that the backbone reads at once; by default 512, or its own limit if lower.
         prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
-        long_texts: "cut"; or "windows", which reads all of a text in overlapping windows of `max_length` tokens.
-        plugin: A decoder's states are read under this plug-in, such as `Arach()`.
+        long_texts: "windows" reads all of a text, in overlapping windows of `max_length` tokens; "cut" reads its start.
+            By default a text is cut only under a paper's preset.
+        plugin: A decoder's states are read under this plug-in, such as `Arach(offset=-0.5)`.
         class_weight: None, "balanced", or a weight for each label.
         pairs: How a classifier or regressor reads a pair: "joint", "concat" or "compare", as in `TextClassifier`.
         random_state: Seeds the splits, and is the first of the seeds.
         out: A folder to save the winner in, with report.html.
+        overwrite: Replace a report.html there that is not this library's own.
+        callback: Is given a dictionary after each epoch of each run, as in `fit`.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Returns:
@@ -104,64 +131,81 @@ def compare(
     """
     if out is not None:
         check_destination(Path(out).expanduser())
+        Output(Path(out, REPORT_FILE).expanduser(), "report", overwrite).check()
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
-    designs = _designs(poolers, adapt, Design(MeanConfig(), None, checked_prompt(prompt), long_texts, plugin))
-    settings = checked_settings(training, random_state)
-    training = settings.training
-    kind, rows = read_rows(texts, labels, objective)
+    training, seed = checked_settings(training, random_state, validation)
+    reading = {"max_length": max_length, "prompt": prompt, "long_texts": long_texts, "plugin": plugin}
+    plain = model_config(MeanConfig(), None, training, None, **reading)
+    configs = _configs(poolers, adapt, plain)
+
+    kind, rows = _read_rows(texts, labels, objective)
     is_set = {"class_weight": class_weight is not None, "pairs": pairs != "joint"}
     check_options(kind, {option: option for option in is_set if is_set[option]})
-    metric = metric or kind.reported_metrics[0]
-    check_choice("metric", metric, kind.reported_metrics)
-    checked_metric(training, kind.epoch_metrics)
+    metric = metric or kind.metric_names[0]
+    check_choice("metric", metric, kind.metric_names)
+    with_metric_named(training, kind.metric_names)
     own_settings = task_settings(training, pairs=pairs, class_weight=class_weight)
-    task = kind.for_rows(rows, own_settings)
-    parts = split_rows(task, WeightedRows.of(task.checked(rows), sample_weight), validation, evaluation, settings)
-    # Class weights and the range of scores come from the training rows alone.
-    task = task.for_part(parts.train.rows, own_settings)
-    backbone = as_backbone(backbone)
-    designs[BASELINE].warn_of_plugin(backbone)
+    task = kind.from_rows(rows, own_settings)
+    rows, weights, reported_rows = _set_aside(task, *weighted(task.checked(rows), sample_weight), evaluation, seed)
+    if not isinstance(task, Labelling):  # The unit of the numbers comes from rows that are not reported.
+        task = kind.from_rows(rows, own_settings)
+    validation_rows = further_rows(task, validation, "validation")
 
+    opened = open_backbone(backbone, list(configs.values()), rows.inputs)
+    plain = model_config(MeanConfig(), None, training, opened, **reading)
+    configs = {name: replace(config, plugin=plain.plugin) for name, config in configs.items()}
+    reader = plain.reader(opened)
     started = time.perf_counter()
-    reader = _reader(backbone, designs.values(), max_length)
-    corpus, examples = tokenize_parts(reader, task, [part.rows for part in parts], progress)
-    train, held_out, reported = (own.weighted(part.weights) for own, part in zip(examples, parts, strict=True))
-    corpus.warn_of_cut_texts()
-    corpus.store()
+    dataset, reported = split_dataset(
+        reader, task, rows, weights, validation_rows, training, seed, reported=reported_rows, progress=progress
+    )
+    for name, examples in (("evaluation", reported), ("validation", dataset.held_out)):
+        if len(examples) < 2:
+            raise GlotError(f"there are too few {name} rows for a comparison; give more rows, or {name} rows apart")
+    # Finished runs are kept here, so that an interrupted comparison makes none twice.
+    folder = work_folder("comparisons", dataset.fingerprint(metric))
+    search = Search(dataset, training, metric=metric, checkpoints=folder, callback=callback, progress=progress)
+    each_layer = replace(plain, pooler=BestLayerConfig())
+    search.store([*configs.values(), each_layer])
     extraction_seconds = time.perf_counter() - started
 
-    problem = Problem(corpus, task, train, held_out, is_validation_given=not isinstance(validation, Real | None))
-    trials = Trials(problem, parts.held_out.rows, Part(parts.reported.rows, reported), training, metric)
-    baseline = trials.baseline() if training.floor else None
-    budget = Budget(settings.seed, seeds, rates, poolers is POOLERS if drop_behind is None else drop_behind)
-    tuned = tune(trials, designs, backbone.depth, budget, progress)
-    entries, floor = entries_of(trials, tuned, baseline)
-    winner, outputs = trials.refitted(max(tuned.trials[entries[0].pooler], key=lambda trial: trial.held_out))
-    task = winner.pipeline.task
-    answers = task.reported_answers(trials.reported.rows, outputs)
+    by_layer = [
+        trial.alone for trial in search.variants("best-layer", each_layer, seed, races_floor=False) if trial.alone
+    ]
+    standings = search.run(
+        configs, Budget(seed, rates, seeds, poolers is POOLERS if drop_behind is None else drop_behind)
+    )
+    entries, floor = _entries(search, standings, plain, reported)
+    final = finalize(search, search.best(standings[0].trials), refit=True)
+    winner = final.trial.trained
+    outputs = Pass(search.dataset_for(winner.candidate.config), reported).outputs(final.model)
+    decisions = final.task.decisions(outputs, reported.targets)
+    fitted = as_fitted(search, final, replace(training, learning_rate=winner.learning_rate))
+
     comparison = Comparison(
         entries=entries,
-        model=ESTIMATORS[task.estimator].from_fitted(winner).set_params(progress=progress),
+        model=ESTIMATORS[task.estimator].from_fitted(fitted).set_params(progress=progress),
         metric=metric,
-        metrics=task.reported_scores(answers, task.truth(trials.reported.rows)),
-        by_layer=[trial.alone.score for trial in tuned.by_layer],
-        layer_intervals=layer_intervals(trials, tuned),
-        rows=dict(zip(("train", "held_out", "reported"), map(len, examples), strict=True)),
+        metrics=task.metrics(decisions, reported.targets),
+        by_layer=[score.figures[metric] for score in by_layer],
+        layer_intervals=intervals(task, metric, dataset.held_out.targets, [[score.decisions] for score in by_layer]),
+        rows={"train": len(dataset.train), "held_out": len(dataset.held_out), "reported": len(reported)},
         rates=rates,
         extraction_seconds=extraction_seconds,
-        mistakes=task.mistakes(trials.reported.rows, answers),
+        mistakes=mistakes(task, reported, decisions),
         floor=floor,
-        stored_share=1 - corpus.tokens_computed / max(int(corpus.lengths.sum()), 1),
-        diagnosis=diagnose(trials, task, outputs, parts.train.rows, isinstance(evaluation, Real | None)),
+        stored_share=1 - search.tokens_extracted / max(int(dataset.corpus.lengths.sum()), 1),
+        diagnosis=_diagnosis(search, final.task, plain, reported, outputs, isinstance(evaluation, Real | None)),
     )
     if out is not None:
-        comparison.save(out)
-    trials.forget()
+        comparison.save(out, overwrite=overwrite)
+    if folder is not None:
+        on_first_host(shutil.rmtree, folder, ignore_errors=True)
     return comparison
 
 
-def _designs(poolers: Poolers, adapt: Adaptations, plain: Design) -> dict[str, Design]:
+def _configs(poolers: Poolers, adapt: Adaptations, plain: ModelConfig) -> dict[str, ModelConfig]:
     named = poolers if isinstance(poolers, Mapping) else {str(name): name for name in as_list(poolers, "poolers")}
     configs = {
         name: GlotConfig(density=0.0) if pooler == "glot-no-edges" else as_config(pooler)
@@ -174,8 +218,95 @@ def _designs(poolers: Poolers, adapt: Adaptations, plain: Design) -> dict[str, D
     return frozen | {spelling(adaptation): replace(plain, adapt=adaptation) for adaptation in adaptations}
 
 
-def _reader(backbone: Backbone, designs: Iterable[Design], max_length: int | None) -> Reader:
-    """Of all that any of the poolers reads, and of the layer means, which every comparison probes."""
-    readers = [design.training_reader(backbone, max_length) for design in designs]
-    layers = sorted({layer for reader in readers for layer in reader.layers})
-    return replace(readers[0], layers=tuple(layers), means=True)
+def _read_rows(texts: Any, labels: Any, objective: str | None) -> tuple[type[Task], Rows]:
+    if labels is None and is_table(texts):
+        table = read_table(texts, Columns(objective=objective), may_be_empty=False)
+        kind = kind_of_table(table)
+        return kind, rows_to_train(kind, table)
+    rows = Rows(as_rows(inputs_of(texts, None), "texts"), None if labels is None else listed_labels(labels))
+    return kind_of_rows(*rows) if objective is None else kind_named(objective), rows
+
+
+def _set_aside(task: Task, rows: Rows, weights: Weights, evaluation: Any, seed: int) -> tuple[Rows, Weights, Rows]:
+    """The rows that are left, their weights, and those to report on."""
+    if (apart := further_rows(task, evaluation, "evaluation")) is not None:
+        return rows, weights, apart
+    share = _REPORTED_SHARE if evaluation is None else evaluation
+    check_number("evaluation, as a share of the rows,", share, 0, 0.5)
+    kept, reported = hold_out(task, rows, row_groups(task, rows), share, seed)
+    return rows.take(kept), weights[kept], rows.take(reported)
+
+
+def _entries(
+    search: Search, standings: list[Standing], plain: ModelConfig, reported: Examples
+) -> tuple[list[Entry], Entry | None]:
+    """A line for each head, with the winner first; and one for the floor by itself."""
+    task, metric = search.task, search.metric
+
+    def decided(outputs: Outputs, held_out: Score | None) -> np.ndarray:
+        """At any thresholds that the held-out rows chose."""
+        assert held_out is not None
+        scaled = outputs / np.float32(held_out.calibration.temperature)
+        return held_out.calibration.task(task).decisions(scaled, reported.targets)
+
+    decisions, figures = {}, {}
+    for name, trials, is_dropped in standings:
+        decisions[name] = [decided(search.outputs(trial, reported), trial.blended) for trial in trials]
+        figures[name] = {
+            "held_out": fmean(trial.blended.figures[metric] for trial in trials if trial.blended),
+            "learning_rate": trials[0].trained.learning_rate,
+            "parameters": trials[0].trained.parameters,
+            "seconds": median(trial.trained.seconds for trial in trials),
+            "histories": [trial.trained.history for trial in trials],
+            "head_share": fmean(trial.share for trial in trials),
+            "dropped": is_dropped,
+        }
+    baseline, floor = search.baseline(plain), search.floor_score(plain)
+    if baseline is not None and floor is not None:
+        decisions[task.baseline_name] = [decided(baseline.outputs(reported), floor)]
+        costs = {"learning_rate": 0.0, "parameters": baseline.parameters, "seconds": baseline.seconds}
+        figures[task.baseline_name] = {"held_out": floor.figures[metric], "histories": [], "head_share": 0.0, **costs}
+
+    scores = {name: [task.metrics(own, reported.targets)[metric] for own in seeds] for name, seeds in decisions.items()}
+    bounds = intervals(task, metric, reported.targets, list(decisions.values()), decisions[BASELINE])
+    entries = [
+        Entry(name, scores[name], fmean(scores[name]) - fmean(scores[BASELINE]), interval, **figures[name])  # type: ignore[arg-type]
+        for name, interval in zip(decisions, bounds, strict=True)
+    ]
+    return entries[: len(standings)], next(iter(entries[len(standings) :]), None)
+
+
+def intervals(
+    task: Task, metric: str, targets: np.ndarray, systems: list[list[np.ndarray]], baseline: Sequence[np.ndarray] = ()
+) -> list[Interval]:
+    """The 95% bootstrap interval of each system's mean score over its seeds, less any baseline's on the same rows."""
+    from scipy.stats import bootstrap
+
+    # Heads that the floor holds up decide alike, and are scored once.
+    distinct = {own.tobytes(): own for seeds in (*systems, baseline) for own in seeds}
+    columns = [[list(distinct).index(own.tobytes()) for own in seeds] for seeds in (*systems, baseline)]
+
+    def statistic(resamples: np.ndarray, axis: int) -> np.ndarray:
+        rows = np.atleast_2d(resamples)
+        scores = np.array(
+            [[task.metrics(own[drawn], targets[drawn])[metric] for drawn in rows] for own in distinct.values()]
+        )
+        means = np.array([scores[seeds].mean(0) if seeds else 0 * scores[0] for seeds in columns])
+        return (means[:-1] - means[-1]).reshape(-1, *resamples.shape[:-1])
+
+    settings = {"n_resamples": _RESAMPLES, "batch": 50, "vectorized": True, "method": "percentile"}
+    found = bootstrap((np.arange(len(targets)),), statistic, rng=np.random.default_rng(0), **settings)
+    return [(float(low), float(high)) for low, high in zip(*found.confidence_interval, strict=True)]
+
+
+def _diagnosis(
+    search: Search, task: Task, plain: ModelConfig, reported: Examples, outputs: Outputs, is_reported_ours: bool
+) -> Diagnosis | None:
+    """Reported rows that were split off the training rows are suspects too."""
+    baseline = search.baseline(plain, even_if_off=True) if isinstance(task, Labelling) else None
+    if baseline is None or not isinstance(task, Labelling):
+        return None
+    examples, logits = baseline.out_of_fold(every_row=True)
+    if is_reported_ours:
+        examples, logits = examples + reported, np.concatenate([logits, baseline.outputs(reported)])
+    return diagnose(task, reported, outputs, (examples, logits))

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from glot_jax.reports.bootstrap import Interval
-from glot_jax.reports.mending import Diagnosis
-from glot_jax.tasks.diagnosis import Listing
+from glot_jax.reports.diagnosis import Diagnosis, Listing
 from glot_jax.training.stopping import History
 
 BASELINE = "mean"
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)

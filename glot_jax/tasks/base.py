@@ -1,22 +1,23 @@
-"""What the rest of the library knows of a task. Nothing outside this package asks which kind it is."""
+"""What training knows of a task: its targets, output layer, loss, metrics and answers.
 
-from collections.abc import Callable, Iterable, Sequence
+`losses` and `answers` take NumPy's arrays as well as JAX's, so that scoring on the host compiles nothing.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text
-from glot_jax.tasks.classes import ClassWeight
-from glot_jax.tasks.diagnosis import Confidence, Listing
-from glot_jax.tasks.output_layers import OutputLayer
-from glot_jax.tasks.probes import Recipe, Sample
-from glot_jax.tasks.split import RowNumbers, group_numbers, hold_out_groups
+from glot_jax.data.texts import Text, as_texts_or_pairs
+from glot_jax.errors import GlotError, check_choice
+from glot_jax.graphs.weights import constant
 
-# A head's outputs for the backbone's inputs, in their order.
 Outputs = Float[np.ndarray, "rows outputs"]
+# For each way of reading a pair's texts apart, how many vectors' width the output layer reads.
+PAIR_PARTS = {"concat": 2, "compare": 4}
 
 
 class Rows(NamedTuple):
@@ -34,214 +35,126 @@ class TaskSettings(NamedTuple):
     """Each kind of task takes those that concern it."""
 
     pairs: str = "joint"
-    class_weight: ClassWeight = None
+    class_weight: Any = None
     projection: bool = True
     lowest_cosine: float = 0.0
     temperature: float = 0.07
     batch_size: int = 32
 
 
-class Answering(NamedTuple):
-    """How `glot predict` is to answer, where there are probabilities."""
+class OutputLayer(nnx.Module):
+    output_width: int
 
-    # Give this many of the likeliest answers.
-    top: int | None = None
-    # Give none whose probability is below this.
-    abstain: float = 0.0
+    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "rows outputs"]:
+        raise NotImplementedError
 
 
+@dataclass(frozen=True, kw_only=True)
 class Task:
-    """A frozen dataclass. The compiled step is specialised on the fields that it compares, and reads no others."""
+    """Its fields are what a saved model holds of it. The compiled step reads only those that it compares."""
+
+    # How an example's two texts are read by a model that gives one answer for both; otherwise None.
+    pairs: str | None = field(default=None, compare=False)
 
     # As `--objective` spells it.
     name: ClassVar[str]
-    # The estimator that trains it.
+    # The estimator that trains it, and that one's arguments which not every task has.
     estimator: ClassVar[str]
-    # That estimator's arguments which not every task has.
     options: ClassVar[tuple[str, ...]] = ()
-    # After each epoch, and in a comparison. The first of each is the default.
-    epoch_metrics: ClassVar[tuple[str, ...]]
-    reported_metrics: ClassVar[tuple[str, ...]]
+    # Those that can choose a model, with the usual one first. Higher is better.
+    metric_names: ClassVar[tuple[str, ...]]
     # Times the pooler's own learning rate.
     rate_factor: ClassVar[float] = 1.0
-    gives_probabilities: ClassVar[bool] = False
-    # What the floor under a head is called, and whether it has to be fitted.
+    # What the floor under a head is called.
     baseline_name: ClassVar[str]
-    has_probe: ClassVar[bool] = False
-
-    @property
-    def usual_metric(self) -> str:
-        """What tells the better of two models, unless the user names a metric."""
-        return self.epoch_metrics[0]
-
-    @property
-    def guessing_loss(self) -> float:
-        """The loss of a model that knows nothing, or infinity where the loss is bounded anyway."""
-        return np.inf
-
-    # Rows.
-
-    @staticmethod
-    def read(table: Table) -> Rows:
-        """A table's rows, to train on."""
-        raise NotImplementedError
 
     @classmethod
-    def for_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
+    def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
         """The task that these training rows pose."""
-        raise NotImplementedError
-
-    def for_part(self, rows: Rows, settings: TaskSettings) -> Self:
-        """The same task, where only these of its checked rows are to be trained on."""
-        return self.for_rows(rows, settings)
-
-    def read_more(self, table: Table) -> Rows:
-        """A table's rows, to score a model of this task on."""
         raise NotImplementedError
 
     def checked(self, rows: Rows, name: str = "texts") -> Rows:
         """As lists. Rows that do not suit this task are refused."""
         raise NotImplementedError
 
-    def groups(self, rows: Rows, identify: Callable[[str], str] = str) -> RowNumbers:
-        """Rows of one group stay on one side of a split."""
-        return group_numbers(frozenset(map(identify, texts_of(row))) for row in rows.inputs)
-
-    def split(self, rows: Rows, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
-        """The rows that stay, and the share that is held out."""
-        return hold_out_groups(groups, share, seed)
-
-    # Reading.
-
-    @property
-    def predicts_pairs(self) -> bool:
-        """Whether `predictions` are for pairs of texts."""
+    def targets(self, rows: Rows, entries: Int[np.ndarray, "examples texts_each"] | None = None) -> np.ndarray:
+        """From checked rows, what `losses` and `metrics` take. Zeros stand for an empty slot."""
         raise NotImplementedError
-
-    @property
-    def encodes_pairs(self) -> bool:
-        """Whether the estimator's `encode` and `explain` take pairs."""
-        return self.predicts_pairs
-
-    @property
-    def joins_pairs(self) -> bool:
-        """Whether a pair goes through the backbone as one input."""
-        return False
-
-    @property
-    def inputs_per_output(self) -> int:
-        """How many of the backbone's inputs give one row of the output layer."""
-        return 1
-
-    def backbone_inputs(self, inputs: Sequence[Any]) -> list[Text]:
-        """What the backbone reads of these rows."""
-        return list(inputs) if self.joins_pairs else [text for row in inputs for text in texts_of(row)]
-
-    # Training.
-
-    def targets(self, rows: Rows, entries: Int[np.ndarray, "examples texts_each"]) -> np.ndarray:
-        """What `losses` takes. Zeros stand for an empty slot."""
-        raise NotImplementedError
-
-    def weights(self, targets: np.ndarray) -> Float[np.ndarray, " examples"]:
-        return np.ones(len(targets))
 
     def output_layer(self, width: int, rngs: nnx.Rngs) -> OutputLayer:
         raise NotImplementedError
 
-    def losses(self, outputs: Float[Array, "rows outputs"], targets: Any) -> Float[Array, " examples"]:
+    def losses(self, outputs: Any, targets: Any) -> Any:
+        """One for each example."""
         raise NotImplementedError
 
-    def answers(self, outputs: Float[Array, "rows outputs"], targets: Any) -> Array:
-        """What `metrics` needs of each example."""
-        raise NotImplementedError
-
-    def metrics(self, answers: np.ndarray, targets: Any) -> dict[str, float]:
-        """Higher is better in each of `epoch_metrics`."""
-        raise NotImplementedError
-
-    # The floor.
-
-    def baseline_layer(self, width: int) -> OutputLayer:
-        """What turns mean vectors into outputs. A probe is filled in later."""
-        raise NotImplementedError
-
-    def tune_probe(self, sample: Sample, groups: RowNumbers) -> Recipe:
-        raise NotImplementedError
-
-    def blend_scale(self, means: Float[np.ndarray, "texts width"], outputs: Outputs) -> float:
-        """Brings a head's outputs to the baseline's unit."""
-        return 1.0
-
-    def label_names(self) -> Rows | None:
-        """Each label as a text, where labels are words."""
-        return None
-
-    # Probabilities.
-
-    def calibration(self, sample: Sample, scales: bool) -> dict[str, Any]:
-        """Any "temperature" and "thresholds", from outputs for rows that the model was not fitted on."""
-        return {}
-
-    def calibrated(self, calibration: dict[str, Any]) -> Self:
-        """With its thresholds. The temperature goes into the head."""
-        return self
-
-    def by_class(self, rows: Rows, answers: np.ndarray) -> Listing:
-        raise NotImplementedError
-
-    def confidence(self, rows: Rows, outputs: Outputs) -> Confidence:
-        raise NotImplementedError
-
-    def suspects(self, rows: Rows, outputs: Outputs) -> Listing:
-        """The rows whose labels are most probably wrong, by a model that was not fitted on them."""
-        raise NotImplementedError
-
-    # Comparing.
-
-    def truth(self, rows: Rows) -> np.ndarray:
-        """One value for each unit that is scored, and that a bootstrap resamples."""
-        raise NotImplementedError
-
-    def reported_answers(self, rows: Rows, outputs: Outputs) -> np.ndarray:
-        raise NotImplementedError
-
-    def reported_scores(self, answers: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-        return self.metrics(answers, truth)
-
-    def mistakes(self, rows: Rows, answers: np.ndarray) -> Listing:
-        raise NotImplementedError
-
-    # Using a trained model.
-
-    def predictions(self, outputs: Outputs, answering: Answering = Answering()) -> dict[str, list[Any]]:
-        """The columns that `glot predict` adds."""
-        raise NotImplementedError
-
-    def exported(self, outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
-        """What an exported model returns."""
+    def answers(self, outputs: Any) -> Any:
+        """What users get: probabilities, numbers in their own unit, or vectors."""
         return outputs
 
-    def explained(self, output: Float[np.ndarray, " outputs"]) -> tuple[Any, float | None]:
-        """The prediction and its probability, where one text has such."""
-        return None, None
-
-    def lost(self, output: Float[np.ndarray, " outputs"], changed: Outputs) -> Float[np.ndarray, " rows"]:
-        """How much of an output each changed one has lost."""
+    def decisions(self, outputs: Outputs, targets: np.ndarray) -> np.ndarray:
+        """What `metrics` needs of each example, and what a bootstrap resamples."""
         raise NotImplementedError
 
-    @classmethod
-    def restore(cls, saved: dict[str, Any]) -> Self:
+    def metrics(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         raise NotImplementedError
 
-    def describe(self) -> dict[str, Any]:
-        """Its part of a saved model."""
-        raise NotImplementedError
+
+class LinearOutput(OutputLayer):
+    """Logits, or a number, from a vector or from a pair's two."""
+
+    def __init__(self, width: int, outputs: int, pairs: str | None, *, rngs: nnx.Rngs) -> None:
+        self.pairs = pairs
+        self.output_width = outputs
+        inputs = width * PAIR_PARTS.get(pairs or "", 1)
+        self.linear = nnx.Linear(inputs, outputs, kernel_init=_zeros, bias_init=_zeros, rngs=rngs)
+
+    def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "examples outputs"]:
+        return self.linear(pair_features(vectors, self.pairs))
+
+
+def _zeros(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:
+    return constant(0, shape)
+
+
+def pair_features(vectors: Any, pairs: str | None) -> Any:
+    """z as it is; or, for each two slots, [z_a; z_b] or [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b]."""
+    if pairs not in PAIR_PARTS:
+        return vectors
+    a, b = vectors[::2], vectors[1::2]
+    return vectors.__array_namespace__().concat([a, b, abs(a - b), a * b][: PAIR_PARTS[pairs]], axis=1)
+
+
+def slots_per_output(pairs: str | None) -> int:
+    return 2 if pairs in PAIR_PARTS else 1
+
+
+def backbone_inputs(inputs: Sequence[Any], pairs: str | None) -> list[Text]:
+    """What the backbone reads of these rows: each as one input, or their texts one by one."""
+    return list(inputs) if pairs == "joint" else [text for row in inputs for text in texts_of(row)]
 
 
 def texts_of(row: str | Sequence[str]) -> Sequence[str]:
     return [row] if isinstance(row, str) else row
 
 
-def one_line(row: str | Sequence[str]) -> str:
-    return "  ↔  ".join(texts_of(row))
+def way_of_reading(inputs: Sequence[Text], settings: TaskSettings) -> str | None:
+    check_choice("pairs", settings.pairs, ("joint", *PAIR_PARTS))
+    return None if isinstance(inputs[0], str) else settings.pairs
+
+
+def checked_inputs(task: Task, inputs: Any) -> Sequence[Text]:
+    """Texts for a task of texts, and pairs for one of pairs."""
+    rows = as_texts_or_pairs(inputs)
+    if rows and isinstance(rows[0], str) != (task.pairs is None):
+        kinds = ("single texts", "pairs of texts")
+        trained, given = kinds if task.pairs is None else kinds[::-1]
+        model = task.estimator.removeprefix("Text").lower()
+        raise GlotError(f"the {model} is trained on {trained}, but these are {given}")
+    return rows
+
+
+def log_softmax(logits: Any) -> Any:
+    xp = logits.__array_namespace__()
+    shifted = logits - logits.max(1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(1, keepdims=True))

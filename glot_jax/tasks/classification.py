@@ -1,197 +1,193 @@
-"""One class for each text or pair, by cross-entropy."""
+"""Classes, one for each text or pair; and tags, any number for each."""
 
-import re
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import jax
 import numpy as np
-import optax
-from jaxtyping import Array, Float, Int
-from scipy.special import logsumexp, softmax
+from flax import nnx
+from jaxtyping import Bool, Float, Int
+from scipy.special import logit
 
-from glot_jax.data.labels import as_labels
-from glot_jax.data.tables import Table
+from glot_jax.data.labels import Label, as_labels, as_tagged
 from glot_jax.data.texts import Text, as_texts_or_pairs
-from glot_jax.errors import GlotError, GlotWarning
-from glot_jax.tasks.base import Answering, Outputs, Rows, TaskSettings, one_line
-from glot_jax.tasks.classes import ClassWeight, class_numbers, class_weights, find_classes
-from glot_jax.tasks.diagnosis import MISTAKES_SHOWN, SUSPECTS_SHOWN, Confidence, Listing, precision_and_recall
-from glot_jax.tasks.labelled import Labelled, way_of_reading
-from glot_jax.tasks.metrics import classification_metrics
-from glot_jax.tasks.probabilities import best_temperature
-from glot_jax.tasks.probes import Recipe, Sample, cross_entropy, tune_logistic_regression
-from glot_jax.tasks.split import RowNumbers, hold_out
+from glot_jax.errors import GlotError, GlotWarning, check_number
+from glot_jax.tasks.base import (
+    LinearOutput,
+    Outputs,
+    Rows,
+    Task,
+    TaskSettings,
+    checked_inputs,
+    log_softmax,
+    way_of_reading,
+)
+from glot_jax.tasks.metrics import classification_metrics, tag_metrics
+
+ClassWeight = Mapping[Any, float] | str | None
+Flags = Bool[np.ndarray, "rows tags"]
 
 # With this many rows, and more classes than this share of them, the labels are probably not labels.
 _ROWS_TO_SUSPECT, _SUSPECT_SHARE = 20, 0.6
 
 
-@dataclass(frozen=True)
-class Classification(Labelled):
-    classes: np.ndarray = field(default_factory=lambda: np.zeros(0), compare=False)
-    # As the user gave it, and for each class.
+@dataclass(frozen=True, kw_only=True)
+class Labelling(Task):
+    """A task whose outputs are a logit for each label."""
+
+    classes: np.ndarray = field(compare=False)
+
+    estimator = "TextClassifier"
+    baseline_name = "logistic regression"
+
+    def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearOutput:
+        return LinearOutput(width, len(self.classes), self.pairs, rngs=rngs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Labelling):
+    """By cross-entropy."""
+
     class_weight: ClassWeight = field(default=None, compare=False)
-    weight_of_class: np.ndarray | None = field(default=None, compare=False)
 
     name = "classification"
-    estimator = "TextClassifier"
     options = ("class_weight", "pairs", "shots")
-    epoch_metrics = reported_metrics = ("accuracy", "f1", "mcc")
-    baseline_name = "logistic regression"
-    gives_probabilities = True
+    metric_names = ("accuracy", "f1", "mcc")
 
-    @property
-    def usual_metric(self) -> str:
-        """Whoever weighs the classes has said that accuracy misleads."""
-        return "accuracy" if self.class_weight is None else "mcc"
-
-    @property
-    def guessing_loss(self) -> float:
-        return float(np.log(self.count))
-
-    @staticmethod
-    def read(table: Table) -> Rows:
-        return Rows(table.inputs(table.holds_pairs), table.labels())
-
-    @staticmethod
-    def listed(rows: Rows) -> Rows:
+    @classmethod
+    def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
         inputs = as_texts_or_pairs(rows.inputs)
-        return Rows(inputs, as_labels(rows.targets, len(inputs)))
-
-    @classmethod
-    def for_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
-        inputs, labels = cls.listed(rows)
-        classes = find_classes(labels)
+        labels = as_labels(rows.targets, len(inputs))
+        classes = sorted(set(labels))
+        if len(classes) < 2:
+            found = f"only {classes[0]!r}" if classes else "no rows"
+            raise GlotError(
+                f"training needs at least two classes; found {found}; add rows of another, or check the label column"
+            )
         _check_for_mix_ups(inputs, labels)
-        weights = class_weights(settings.class_weight, classes, class_numbers(labels, classes))
-        return cls(len(classes), way_of_reading(inputs, settings), classes, settings.class_weight, weights)
-
-    @classmethod
-    def restore(cls, saved: dict[str, Any]) -> Self:
-        weight = saved["class_weight"]
-        classes = np.array(saved["classes"])
-        return cls(len(classes), saved["pairs"], classes, dict(weight) if isinstance(weight, list) else weight)
-
-    def describe(self) -> dict[str, Any]:
-        weight = self.class_weight
-        # JSON's keys are strings, whatever the labels are.
-        listed = [list(pair) for pair in weight.items()] if isinstance(weight, Mapping) else weight
-        return {"classes": self.classes.tolist(), "pairs": self.pairs, "class_weight": listed}
-
-    def read_more(self, table: Table) -> Rows:
-        return Rows(table.inputs(self.predicts_pairs), table.labels(self.classes.tolist()))
+        _check_class_weight(settings.class_weight, np.array(classes))
+        pairs = way_of_reading(inputs, settings)
+        return cls(classes=np.array(classes), pairs=pairs, class_weight=settings.class_weight)
 
     def checked(self, rows: Rows, name: str = "texts") -> Rows:
-        inputs = self.checked_inputs(rows.inputs)
+        inputs = checked_inputs(self, rows.inputs)
         checked = Rows(inputs, as_labels(rows.targets, len(inputs)))
-        self.truth(checked)  # Refuses a label that training lacks.
+        self.targets(checked)  # Refuses a label that training lacks.
         return checked
 
-    def split(self, rows: Rows, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
-        return hold_out(self.truth(rows), groups, share, seed)
-
-    def targets(self, rows: Rows, entries: np.ndarray) -> Int[np.ndarray, " examples"]:
-        return self.truth(rows)
-
-    def weights(self, targets: Int[np.ndarray, " examples"]) -> Float[np.ndarray, " examples"]:
-        return super().weights(targets) if self.weight_of_class is None else self.weight_of_class[targets]
-
-    def losses(self, outputs: Float[Array, "rows classes"], targets: Int[Array, " rows"]) -> Float[Array, " rows"]:
-        return optax.softmax_cross_entropy_with_integer_labels(outputs, targets)
-
-    def answers(self, outputs: Float[Array, "rows classes"], targets: Any) -> Int[Array, " rows"]:
-        return outputs.argmax(1)
-
-    def metrics(self, answers: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, float]:
-        return classification_metrics(targets, answers, self.count)
-
-    def tune_probe(self, sample: Sample, groups: RowNumbers) -> Recipe:
-        return tune_logistic_regression(sample, groups)
-
-    def label_names(self) -> Rows | None:
-        labels = self.classes.tolist()
-        if self.predicts_pairs or not isinstance(labels[0], str):
-            return None
-        return Rows([re.sub(r"[\W_]+", " ", label).strip() or label for label in labels], labels)
-
-    def calibration(self, sample: Sample, scales: bool) -> dict[str, Any]:
-        logits, labels, weights = sample
-
-        def loss(scaled: Outputs) -> float:
-            return float(weights @ cross_entropy(scaled, labels))
-
-        return {"temperature": best_temperature(logits, loss)} if scales else {}
-
-    def by_class(self, rows: Rows, answers: Int[np.ndarray, " rows"]) -> Listing:
-        numbers = np.arange(self.count)[None]
-        return precision_and_recall(
-            "Class", self.classes, self.truth(rows)[:, None] == numbers, answers[:, None] == numbers
-        )
-
-    def confidence(self, rows: Rows, outputs: Outputs) -> Confidence:
-        return Confidence(self.probabilities(outputs).max(1), outputs.argmax(1) == self.truth(rows))
-
-    def suspects(self, rows: Rows, outputs: Outputs) -> Listing:
-        """By the lead of the likeliest class over the given one."""
-        probabilities = self.probabilities(outputs)
-        best, likeliest = probabilities.max(1), self.predicted(outputs).tolist()
-        leads = best - probabilities[np.arange(len(outputs)), self.truth(rows)]
-        worst = [row for row in np.argsort(-leads)[:SUSPECTS_SHOWN] if leads[row] > 0]
-        lines = [(rows.targets[row], likeliest[row], f"{best[row]:.0%}", one_line(rows.inputs[row])) for row in worst]
-        return Listing("labels", ("Label", "More likely", "Probability", "Text"), lines)
-
-    def truth(self, rows: Rows) -> Int[np.ndarray, " rows"]:
+    def targets(self, rows: Rows, entries: Any = None) -> Int[np.ndarray, " examples"]:
         return class_numbers(rows.targets, self.classes)
 
-    def reported_answers(self, rows: Rows, outputs: Outputs) -> Int[np.ndarray, " rows"]:
+    def losses(self, outputs: Any, targets: Any) -> Any:
+        return -log_softmax(outputs)[np.arange(len(targets)), targets]
+
+    def answers(self, outputs: Any) -> Any:
+        return outputs.__array_namespace__().exp(log_softmax(outputs))
+
+    def decisions(self, outputs: Outputs, targets: Any = None) -> Int[np.ndarray, " rows"]:
         return outputs.argmax(1)
 
-    def mistakes(self, rows: Rows, answers: np.ndarray) -> Listing:
-        pairs = list(zip(rows.targets, self.classes[answers].tolist(), strict=True))
-        confusions = Counter(pair for pair in pairs if pair[0] != pair[1])
-        sizes = Counter(rows.targets)
-        lines = [
-            (*pair, f"{count} of {sizes[pair[0]]}", one_line(rows.inputs[pairs.index(pair)]))
-            for pair, count in confusions.most_common(MISTAKES_SHOWN)
-        ]
-        return Listing("commonest confusions", ("Label", "Taken for", "Rows", "Example"), lines)
+    def metrics(self, decisions: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, float]:
+        return classification_metrics(targets, decisions, len(self.classes))
 
-    def probabilities(self, outputs: Outputs) -> Float[np.ndarray, "rows classes"]:
-        return softmax(outputs.astype(np.float64), axis=1)
 
-    def predicted(self, outputs: Outputs) -> np.ndarray:
-        return self.classes[outputs.argmax(1)]
+@dataclass(frozen=True, kw_only=True)
+class Tags(Labelling):
+    """By a binary cross-entropy for each tag."""
 
-    def predictions(self, outputs: Outputs, answering: Answering = Answering()) -> dict[str, list[Any]]:
-        probabilities = self.probabilities(outputs)
-        ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, : answering.top or 1]
-        is_sure = probabilities.max(1) >= answering.abstain
-        columns: dict[str, list[Any]] = {}
-        for rank, numbers in enumerate(ranked.T, 1):
-            suffix = f"_{rank}" if rank > 1 else ""
-            labels = self.classes[numbers].tolist()
-            columns[f"prediction{suffix}"] = [
-                label if sure or rank > 1 else None for label, sure in zip(labels, is_sure, strict=True)
-            ]
-            columns[f"probability{suffix}"] = probabilities[np.arange(len(numbers)), numbers].tolist()
-        return columns
+    # In which the tags were given, and are predicted: "lists", "matrix" or "frame".
+    form: str = field(default="lists", compare=False)
+    # A tag is given where its probability is above its threshold.
+    thresholds: Float[np.ndarray, " tags"] = field(compare=False)
 
-    def exported(self, outputs: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
-        return jax.nn.softmax(outputs)
+    name = "tags"
+    options = ("pairs",)
+    metric_names = ("micro_f1", "macro_f1")
 
-    def explained(self, output: Float[np.ndarray, " classes"]) -> tuple[Any, float]:
-        return self.classes.tolist()[output.argmax()], float(self.probabilities(output[None]).max())
+    @classmethod
+    def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
+        inputs = as_texts_or_pairs(rows.inputs)
+        tagged = as_tagged(rows.targets, len(inputs))
+        found = sorted({tag for tags in tagged.lists for tag in tags})
+        if not found:
+            raise GlotError("training needs at least one text with a tag; found none")
+        classes = np.array(tagged.columns or found)
+        pairs = way_of_reading(inputs, settings)
+        return cls(classes=classes, pairs=pairs, form=tagged.form, thresholds=np.full(len(classes), 0.5))
 
-    def lost(self, output: Float[np.ndarray, " classes"], changed: Outputs) -> Float[np.ndarray, " rows"]:
-        """Log-odds of the prediction."""
-        logits = np.vstack([output, changed]).astype(np.float64)
-        best = output.argmax()
-        odds = logits[:, best] - logsumexp(np.delete(logits, best, axis=1), axis=1)
-        return odds[0] - odds[1:]
+    def checked(self, rows: Rows, name: str = "texts") -> Rows:
+        """Each row's tags become a set, which no later check can take for a row of a matrix."""
+        inputs = checked_inputs(self, rows.inputs)
+        may_list_flags = self.form == "lists" and {str(tag) for tag in self.classes.tolist()} & {
+            "0",
+            "1",
+            "False",
+            "True",
+        }
+        tagged = as_tagged(rows.targets, len(inputs), "lists" if may_list_flags else None)
+        lists, columns = tagged.lists, tagged.columns or ()
+        if tagged.form == "matrix":
+            if len(columns) != len(self.classes):
+                raise GlotError(f"the matrix of tags has {len(columns)} columns, for {len(self.classes)} tags")
+            lists = [self.classes[np.array(tags, int)].tolist() for tags in lists]
+        elif tagged.form == "frame":
+            for tag in sorted(set(self.classes.tolist()).difference(columns)):
+                raise GlotError(f"the table of tags has no column for {tag!r}")
+        checked = Rows(inputs, list(map(frozenset, lists)))
+        self.targets(checked)  # Refuses a tag that training lacks.
+        return checked
+
+    def targets(self, rows: Rows, entries: Any = None) -> Flags:
+        flags = np.zeros((len(rows.targets), len(self.classes)), bool)
+        owners = [row for row, tags in enumerate(rows.targets) for _ in tags]
+        flags[owners, class_numbers([tag for tags in rows.targets for tag in tags], self.classes)] = True
+        return flags
+
+    def losses(self, outputs: Any, targets: Any) -> Any:
+        return (outputs.__array_namespace__().logaddexp(0.0, outputs) - targets * outputs).sum(1)
+
+    def answers(self, outputs: Any) -> Any:
+        xp = outputs.__array_namespace__()
+        return xp.exp(-xp.logaddexp(0.0, -outputs))
+
+    def decisions(self, outputs: Outputs, targets: Any = None) -> Flags:
+        return outputs > logit(self.thresholds)[None]
+
+    def metrics(self, decisions: Flags, targets: Flags) -> dict[str, float]:
+        return tag_metrics(targets, decisions)
+
+
+def prior_logits(flags: Flags) -> Float[np.ndarray, " tags"]:
+    return logit((flags.sum(0) + 0.5) / (len(flags) + 1))
+
+
+def class_numbers(labels: list[Label], classes: np.ndarray) -> Int[np.ndarray, " rows"]:
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    for label in labels:
+        if label not in numbers:
+            raise GlotError(f"the label {label!r:.60} is not among the training labels {list(numbers)!r:.200}")
+    return np.array([numbers[label] for label in labels], np.int32)
+
+
+def class_weights(task: Classification, targets: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " classes"]:
+    """As in scikit-learn, from rows that hold every class."""
+    from sklearn.utils.class_weight import compute_class_weight
+
+    setting = task.class_weight
+    if isinstance(setting, Mapping):
+        setting = dict(zip(class_numbers(list(setting), task.classes).tolist(), setting.values(), strict=True))
+    return compute_class_weight(setting, classes=np.arange(len(task.classes)), y=targets)
+
+
+def _check_class_weight(setting: object, classes: np.ndarray) -> None:
+    if isinstance(setting, Mapping):
+        for label, weight in setting.items():
+            check_number(f"class_weight[{label!r}]", weight, 0)
+        if len(class_numbers(list(setting), classes)) == len(classes) and not any(setting.values()):
+            raise GlotError("class_weight gives every class the weight 0")
+    elif setting is not None and not (isinstance(setting, str) and setting == "balanced"):
+        raise GlotError(f'class_weight must be None, "balanced" or a weight for each label; got {setting!r}')
 
 
 def _check_for_mix_ups(inputs: Sequence[Text], labels: list[Any]) -> None:
@@ -200,5 +196,7 @@ def _check_for_mix_ups(inputs: Sequence[Text], labels: list[Any]) -> None:
         raise GlotError("one text of each pair is that row's own label; give the texts without the labels' column")
     classes = len(set(labels))
     if len(labels) >= _ROWS_TO_SUSPECT and classes > _SUSPECT_SHARE * len(labels):
-        advice = "the texts and the labels may be swapped" if len(set(inputs)) < classes else "check the label column"
-        warnings.warn(f"{len(labels)} rows have {classes} different labels; {advice}", GlotWarning, stacklevel=1)
+        found = f"{len(labels)} rows have {classes} different labels"
+        if (texts := len(set(inputs))) < classes:
+            raise GlotError(f"{found} and only {texts} different texts, so those are swapped; give the texts first")
+        warnings.warn(f"{found}; check the label column", GlotWarning, stacklevel=1)

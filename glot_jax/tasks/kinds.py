@@ -1,22 +1,20 @@
-"""The kinds of task, and which of them some rows imply."""
+"""The kinds of task, which of them some rows imply, and how each reads a table."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from glot_jax.benchmarks.catalogue import DataDir, find_benchmark
-from glot_jax.data.columns import Columns
+from glot_jax.data.benchmarks import DataDir, find_benchmark
+from glot_jax.data.labels import are_tags
 from glot_jax.data.reading import read_table
+from glot_jax.data.sheet import Columns
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, check_choice
-from glot_jax.tasks.base import Task
-from glot_jax.tasks.classification import Classification
-from glot_jax.tasks.contrastive import Contrastive
+from glot_jax.tasks.base import Rows, Task
+from glot_jax.tasks.classification import Classification, Tags
+from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
 from glot_jax.tasks.regression import Regression
-from glot_jax.tasks.similarity import Similarity
-from glot_jax.tasks.tag_forms import are_tags
-from glot_jax.tasks.tags import Tags
 
 KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Tags, Regression, Similarity, Contrastive)}
 
@@ -47,6 +45,30 @@ def kind_of_rows(inputs: Sequence[Any], targets: Sequence[Any] | None) -> type[T
         return Contrastive
     has_fractions = any(isinstance(target, Real) and target % 1 for target in targets)
     return Similarity if has_fractions else Classification
+
+
+def rows_to_train(kind: type[Task], table: Table) -> Rows:
+    if kind is Contrastive:
+        return Rows(table.pairs_with_negatives(), None)
+    if kind is Similarity:
+        return Rows(table.pairs(), table.scores())
+    inputs = table.inputs(table.holds_pairs)
+    return Rows(inputs, table.labels() if kind is Classification else table.tags() if kind is Tags else table.scores())
+
+
+def rows_to_score(task: Task, table: Table) -> Rows:
+    """An encoder can be scored on pairs with or without scores, whichever it was trained on."""
+    if isinstance(task, Embedding):
+        return Rows(*table.encoder_rows())
+    inputs = table.inputs(takes_pairs(task))
+    if isinstance(task, Tags):
+        return Rows(inputs, replace(table, named=replace(table.named, objective=task.name)).tags(task.classes.tolist()))
+    return Rows(inputs, table.labels(task.classes.tolist()) if isinstance(task, Classification) else table.scores())
+
+
+def takes_pairs(task: Task) -> bool:
+    """Whether it gives an answer for a pair of texts, and not for one."""
+    return isinstance(task, Embedding) or task.pairs is not None
 
 
 def check_options(kind: type[Task], given: dict[str, str]) -> None:
@@ -92,7 +114,7 @@ def read_examples(
     named = Columns(text, pair, label, None, header, sheet, encoding, exact_labels, objective)
     named = replace(named, decimal=decimal, tag_separator=tag_separator)
     table = read_table(source, named, may_be_empty=False)
-    inputs, targets = kind_of_table(table).read(table)
+    inputs, targets = rows_to_train(kind_of_table(table), table)
     return list(inputs), targets
 
 
@@ -108,5 +130,5 @@ def read_task(name: str, split: str = "train", *, data_dir: DataDir = None) -> t
         The texts or pairs, and their labels, as `read_examples` gives them.
     """
     benchmark = find_benchmark(name, ("head",))
-    inputs, targets = kind_named(benchmark.objective).read(benchmark.table(split, data_dir))
+    inputs, targets = rows_to_train(kind_named(benchmark.objective), benchmark.table(split, data_dir))
     return list(inputs), targets

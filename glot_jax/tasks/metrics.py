@@ -1,8 +1,12 @@
-"""The figures that are reported, all as fractions."""
+"""The figures that are reported, all as fractions; and the comparisons of vectors and the rankings behind some."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
-from scipy.stats import rankdata
+from jaxtyping import ArrayLike, Bool, Float, Int
+
+from glot_jax.data.beir import Collection
+from glot_jax.errors import GlotError
 
 
 def classification_metrics(
@@ -37,9 +41,110 @@ def tag_metrics(truth: Bool[np.ndarray, "rows tags"], predicted: Bool[np.ndarray
 
 def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.ndarray, " pairs"]) -> dict[str, float]:
     """Where either side is constant there is no correlation, which counts as 0."""
+    from scipy.stats import rankdata
+
     if not (np.ptp(truth) and np.ptp(cosines)):
         return {"spearman": 0.0, "pearson": 0.0}
     return {
         "spearman": float(np.corrcoef(rankdata(truth), rankdata(cosines))[0, 1]),
         "pearson": float(np.corrcoef(truth, cosines)[0, 1]),
     }
+
+
+_DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock"}
+
+
+def similarities(
+    a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"], function: str = "cosine"
+) -> Float[np.ndarray, "..."]:
+    """Compares each of some vectors with each of others. Higher is more alike, and a vector of zeros has cosine 0.
+
+    Args:
+        a: [m, width], or one vector.
+        b: [n, width], or one vector.
+        function: "cosine", "dot", "euclidean" or "manhattan". An encoder passes its own `similarity_fn_name`.
+
+    Returns:
+        An array [m, n], without the axis of an argument that is one vector.
+    """
+    a, b = np.asarray(a), np.asarray(b)
+    if not all(x.dtype.kind in "fiu" and x.ndim in (1, 2) for x in (a, b)) or a.shape[-1] != b.shape[-1]:
+        raise GlotError(
+            f"similarity takes vectors of one width, from encode; got {a.dtype} {a.shape} and {b.dtype} {b.shape}"
+        )
+    if function in _DISTANCES:
+        from scipy.spatial.distance import cdist
+
+        distances = cdist(np.atleast_2d(a), np.atleast_2d(b), _DISTANCES[function])
+        return -distances.reshape(a.shape[:-1] + b.shape[:-1]).astype(np.float32)
+    return a @ b.T if function == "dot" else normalised(a) @ normalised(b).T
+
+
+def pair_cosines(vectors: Float[np.ndarray, "texts width"]) -> Float[np.ndarray, " pairs"]:
+    """Rounded only at the end, so that all pairs of identical texts tie in a ranking."""
+    units = normalised(vectors.astype(np.float64))
+    return np.sum(units[::2] * units[1::2], axis=1).astype(np.float32)
+
+
+def normalised(vectors: Float[np.ndarray, "*texts width"]) -> Float[np.ndarray, "*texts width"]:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+_NDCG_DEPTH, _RECALL_DEPTHS = 10, (1, 10, 100)
+_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 1024, 8192
+
+Vectors = Float[np.ndarray, "texts width"]
+Encode = Callable[[list[str]], Vectors]
+Similarity = Callable[[Vectors, Vectors], Float[np.ndarray, "queries documents"]]
+
+
+def search(collection: Collection, encode_queries: Encode, encode: Encode, similarity: Similarity) -> dict[str, float]:
+    return retrieval_metrics(rankings(collection, encode_queries, encode, similarity), list(collection.grades.values()))
+
+
+def rankings(
+    collection: Collection, encode_queries: Encode, encode: Encode, similarity: Similarity = np.inner
+) -> list[list[str]]:
+    """For each judged query, the ids of its nearest documents."""
+    ids = list(collection.documents)
+    texts = list(collection.documents.values())
+    chunks = (encode(texts[first : first + _DOCUMENTS_AT_ONCE]) for first in range(0, len(texts), _DOCUMENTS_AT_ONCE))
+    queries = encode_queries([collection.queries[query] for query in collection.grades])
+    # One more than is scored, since a query may find itself.
+    found = nearest(queries, chunks, max(_RECALL_DEPTHS) + 1, similarity)
+    ranked = ([ids[number] for number in row] for row in found)
+    return list(map(collection.without_itself, collection.grades, ranked))
+
+
+def nearest(
+    queries: Vectors, document_chunks: Iterable[Vectors], count: int, similarity: Similarity = np.inner
+) -> Int[np.ndarray, "queries count"]:
+    """For each query, the numbers of its nearest documents in order. One chunk of them is in memory at a time."""
+    scores, numbers, seen = np.full((len(queries), count), -np.inf), np.zeros((len(queries), count), int), 0
+    for documents in document_chunks:
+        for first in range(0, len(queries), _QUERIES_AT_ONCE):
+            rows = slice(first, first + _QUERIES_AT_ONCE)
+            merged = np.hstack([scores[rows], similarity(queries[rows], documents)])
+            best = np.argpartition(-merged, count - 1, axis=1)[:, :count]
+            earlier = np.take_along_axis(numbers[rows], best.clip(max=count - 1), axis=1)
+            numbers[rows] = np.where(best < count, earlier, seen + best - count)
+            scores[rows] = np.take_along_axis(merged, best, axis=1)
+        seen += len(documents)
+    return np.take_along_axis(numbers, np.lexsort((numbers, -scores)), axis=1)[:, :seen]
+
+
+def retrieval_metrics(rankings: Sequence[Sequence[str]], grades: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Means over the queries. A document's gain is its grade, and it is relevant if that is above 0."""
+    found = list(map(query_metrics, rankings, grades))
+    return {name: float(np.mean([query[name] for query in found])) for name in found[0]}
+
+
+def query_metrics(ranking: Sequence[str], grades: Mapping[str, float]) -> dict[str, float]:
+    relevant = {document: grade for document, grade in grades.items() if grade > 0}
+    gains, ideal = [relevant.get(document, 0) for document in ranking], sorted(relevant.values(), reverse=True)
+    recalls = {f"recall@{k}": np.count_nonzero(gains[:k]) / max(len(relevant), 1) for k in _RECALL_DEPTHS}
+    return {f"ndcg@{_NDCG_DEPTH}": _discounted(gains) / (_discounted(ideal) or 1), **recalls}
+
+
+def _discounted(gains: Sequence[float]) -> float:
+    return sum(gain / np.log2(rank + 1) for rank, gain in enumerate(gains[:_NDCG_DEPTH], 1))

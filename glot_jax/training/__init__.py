@@ -1,1 +1,1 @@
-"""Objectives, the one training loop, and metrics."""
+"""One loop, one search over candidates, and one way from the winner to the model that answers."""

@@ -1,81 +1,105 @@
-"""Makes a run's first head, and sets its untrained variables from a sample of the training texts."""
+"""What is tuned on rows that a model was not fitted on: the temperature of its logits, and each tag's threshold.
 
-import math
-from functools import cached_property
+Each leaves its default only as far as those rows show a gain.
+"""
 
-import jax
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
+from jaxtyping import Float
+from scipy.special import expit
 
-from glot_jax.features.batches import Block, sample_blocks
-from glot_jax.features.plans import Planner
-from glot_jax.features.sources import Source
-from glot_jax.features.store import MEANS
-from glot_jax.heads.head import Head
-from glot_jax.training.optimizers import Adapting
-from glot_jax.training.problem import Problem
-from glot_jax.training.reading import Reading
-from glot_jax.training.runs import Run, Start
-from glot_jax.training.settings import Training
-from glot_jax.training.stacking import split_head
+from glot_jax.tasks.base import Task
+from glot_jax.tasks.classification import Flags, Labelling, Tags
+from glot_jax.tasks.metrics import tag_metrics
 
-# A pooler calibrates on about this many tokens, and a standardiser of vectors on at most this many texts.
-_SAMPLE_TOKENS, _SAMPLE_TEXTS = 16384, 2048
-# Through an adapter, each text of the sample costs a pass of the blocks.
-_SAMPLE_TEXTS_TO_COMPUTE = 256
-# The width at which a linear head takes its pooler's learning rate as it is.
-_USUAL_WIDTH = 768
+Logits = Float[np.ndarray, "rows outputs"]
+
+# Of a normal prior on the temperature's logarithm. Without it, a few rows that are all right would ask for certainty.
+_PRIOR_SPREAD = 0.5
+# A tag with this many rows gets a threshold halfway between its own best one and the one that all tags share.
+_ROWS_FOR_HALF_TRUST = 10
+# How far the thresholds may go, from 0.5 towards the best ones for F1.
+_STRIDES = (0.25, 0.5, 0.75, 1.0)
+_FOLDS, _BY_CHANCE = 5, 0.05
 
 
-class Calibration:
-    """The sample is the same for every seed, so that the runs of a sweep share their token graphs."""
+class Calibration(NamedTuple):
+    temperature: float = 1.0
+    thresholds: list[float] | None = None
 
-    def __init__(self, problem: Problem, training: Training, source: Source, planner: Planner, adapts: bool) -> None:
-        self._problem = problem
-        self._training = training
-        self._steps_per_epoch = planner.steps_per_epoch
-        order = planner.shuffled([0, 0]).ravel()
-        texts = _SAMPLE_TEXTS_TO_COMPUTE if adapts else _SAMPLE_TEXTS
-        sample = problem.train[order[order >= 0][: texts // problem.train.texts.shape[1] or 1]]
-        self._entries = sample.entries
-        self._reading = Reading(source, planner, problem.task, sample)
+    def task(self, task: Task) -> Task:
+        """With its thresholds. The temperature goes into the model's weights."""
+        return (
+            replace(task, thresholds=np.array(self.thresholds)) if isinstance(task, Tags) and self.thresholds else task
+        )
 
-    def start(self, run: Run) -> Start:
-        problem, pooler, adapt = self._problem, run.design.pooler, run.design.adapt
-        backbone = problem.corpus.reader.backbone
-        head = run.design.build(backbone, problem.task, run.seed)
-        if adapt is None:
-            head.pooler.calibrate_batch(self._blocks, self._layer_means)
-        elif jax.tree.leaves(head.pooler):
-            self._calibrate_through_adapter(head)
-        head_rate = pooler.learning_rate * problem.task.rate_factor
-        if self._training.standardise and not head.pooler_has_weights:
-            if not pooler.reads_layer_means:  # A pooler of layers has a standardiser and a switch of its own.
-                head.standardiser.calibrate(self._reading.vectors(head))
-            # Adam moves each weight equally fast, and the fewer they are the further each has to go.
-            head_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
-        if adapt is None:
-            return Start(run, split_head(head), self._training.learning_rate or head_rate)
-        rate = self._training.learning_rate or adapt.learning_rate(backbone.width)
-        steps = self._steps_per_epoch * (self._training.max_epochs or 1)
-        return Start(run, split_head(head), rate, Adapting(steps, head_rate / (rate * run.rate_factor)))
 
-    def report(self, head: Head) -> dict[str, float]:
-        """What its pooler says of the sample."""
-        return self._reading.pooler_report(head)
+def calibrate(task: Task, logits: Logits, targets: np.ndarray, weights: np.ndarray, scales: bool) -> Calibration:
+    if not isinstance(task, Labelling) or not len(targets):
+        return Calibration()
+    temperature = best_temperature(task, logits, targets, weights) if scales else 1.0
+    if not isinstance(task, Tags):
+        return Calibration(temperature)
+    return Calibration(temperature, expit(best_thresholds(logits, targets) / temperature).tolist())
 
-    def _calibrate_through_adapter(self, head: Head) -> None:
-        batches = self._reading.batches(head)
-        means = [batch.layer_means for batch in batches if batch.layer_means is not None]
-        blocks = [block for batch in batches for block in batch.blocks]
-        head.pooler.calibrate_batch(blocks, np.concatenate(means) if means else None)
 
-    @property
-    def _blocks(self) -> list[Block]:
-        corpus = self._problem.corpus
-        enough = 1 + np.searchsorted(np.cumsum(corpus.lengths[self._entries]), _SAMPLE_TOKENS)
-        return sample_blocks(corpus, self._entries[:enough])
+def best_temperature(task: Task, logits: Logits, targets: np.ndarray, weights: np.ndarray) -> float:
+    """Temperature scaling (Guo et al., arXiv 1706.04599). It changes no row's likeliest class."""
+    from scipy.optimize import minimize_scalar
 
-    @cached_property
-    def _layer_means(self) -> np.ndarray | None:
-        corpus = self._problem.corpus
-        return np.stack(corpus.stored_states(MEANS, self._entries)) if corpus.reader.means else None
+    logits = logits.astype(np.float64)
+
+    def cost(logarithm: float) -> float:
+        return weights @ task.losses(logits / np.exp(logarithm), targets) + (logarithm / _PRIOR_SPREAD) ** 2 / 2
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x))
+
+
+def best_thresholds(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:
+    """As logits. They leave 0 only if that clearly raises micro F1, and costs no exact matches, in cross-validation."""
+    fold = np.arange(len(flags)) % _FOLDS
+    left_out = np.stack([_cuts_for_f1(logits[fold != own], flags[fold != own]) for own in range(_FOLDS)])[fold]
+    plain = logits > 0
+    f1 = tag_metrics(flags, plain)["micro_f1"]
+
+    def worth(given: Flags) -> Float[np.ndarray, " rows"]:
+        """Their sum is above 0 exactly where micro F1 is above the plain thresholds'."""
+        return 2 * (given & flags).sum(1) - f1 * (given.sum(1) + flags.sum(1))
+
+    gains = {0.0: 0.0}
+    for stride in _STRIDES:
+        given = logits > stride * left_out
+        loses_matches = (given == flags).all(1).sum() < (plain == flags).all(1).sum()
+        if not loses_matches and is_clear_gain(by_row := worth(given) - worth(plain)):
+            gains[stride] = by_row.sum()
+    return max(gains, key=gains.__getitem__) * _cuts_for_f1(logits, flags)
+
+
+def is_clear_gain(gains: Float[np.ndarray, " rows"]) -> bool:
+    """By a one-sided paired t-test."""
+    from scipy.stats import ttest_rel
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of gains that are all alike.
+        return len(gains) > 1 and bool(ttest_rel(gains, 0 * gains, alternative="greater").pvalue < _BY_CHANCE)
+
+
+def _cuts_for_f1(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:
+    """Each tag's own best, drawn towards the best for micro F1 the fewer rows the tag has."""
+    shared = _best_cut(logits.ravel(), flags.ravel())
+    own = np.array(list(map(_best_cut, logits.T, flags.T)))
+    rows = flags.sum(0)
+    return (rows * own + _ROWS_FOR_HALF_TRUST * shared) / (rows + _ROWS_FOR_HALF_TRUST)
+
+
+def _best_cut(logits: Float[np.ndarray, " rows"], flags: np.ndarray) -> float:
+    """Halfway between two neighbouring values."""
+    if not flags.any():
+        return 0.0
+    order = np.argsort(-logits, kind="stable")
+    falling = np.append(logits[order], logits.min() - 1).astype(np.float64)
+    f1 = 2 * np.cumsum(flags[order]) / (np.arange(1, len(flags) + 1) + flags.sum())
+    best = np.argmax(np.where(falling[:-1] > falling[1:], f1, -1))
+    return float(falling[best : best + 2].mean())

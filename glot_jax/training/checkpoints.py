@@ -1,7 +1,7 @@
 """Orbax checkpoints of runs in progress."""
 
+import json
 import logging
-import math
 import re
 import shutil
 import time
@@ -12,15 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+import safetensors.numpy
 from filelock import FileLock
 
-from glot_jax.devices.hosts import is_first_host, json_from_first_host, on_first_host
+from glot_jax.cache import make_private_folder
+from glot_jax.data.files import write_whole
+from glot_jax.devices import is_first_host, json_from_first_host, on_first_host
 from glot_jax.errors import GlotError, GlotWarning
-from glot_jax.features.store import make_private_folder
 from glot_jax.training.stopping import History
 
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
 _SECONDS_BETWEEN_CHECKPOINTS = 15.0
+_FINISHED = "finished.safetensors"
+_DAMAGED = "the checkpoint in {} is damaged, so training starts afresh"
 
 
 class DivergedError(GlotError):
@@ -33,9 +38,32 @@ class Checkpoints:
     Every host takes part in saving and restoring, so they must share the folder. With no folder, nothing is kept.
     """
 
-    def __init__(self, folder: Path | None, from_first_epoch: bool = False) -> None:
-        self._folder = folder
-        self._last_saved = -math.inf if from_first_epoch else time.monotonic()
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder and folder / "epochs"
+        self._last_saved = time.monotonic()
+
+    def finish(self, weights: list[dict[str, np.ndarray]], histories: list[History], seconds: float) -> None:
+        """Finished runs need no optimizer, and one plain file spares a short job the seconds of importing Orbax."""
+        if self._folder is not None:
+            arrays = {
+                str(number): np.asarray(array, np.float32, "C") for number, array in enumerate(jax.tree.leaves(weights))
+            }
+            notes = np.frombuffer(json.dumps([histories, seconds]).encode(), np.uint8)
+            on_first_host(
+                write_whole, self._folder.with_name(_FINISHED), safetensors.numpy.save(arrays | {"notes": notes})
+            )
+
+    def finished(self, like: Any) -> tuple[Any, list[History], float] | None:
+        if self._folder is None or not json_from_first_host((file := self._folder.with_name(_FINISHED)).exists()):
+            return None
+        leaves, tree = jax.tree.flatten(like)
+        try:
+            arrays = safetensors.numpy.load(file.read_bytes())
+            weights = [arrays[str(number)].astype(leaf.dtype).reshape(leaf.shape) for number, leaf in enumerate(leaves)]
+            return jax.tree.unflatten(tree, weights), *json.loads(arrays["notes"].tobytes())
+        except (KeyError, ValueError, safetensors.SafetensorError):
+            warnings.warn(_DAMAGED.format(file.parent), GlotWarning, stacklevel=1)
+            return None
 
     def is_due(self) -> bool:
         waited = time.monotonic() - self._last_saved
@@ -53,8 +81,7 @@ class Checkpoints:
                 histories = checkpointer.checkpointables_metadata().custom_metadata["histories"]
                 return jax.tree.unflatten(tree, leaves), histories
         except Exception:  # Orbax and TensorStore each have errors of their own.
-            message = f"the checkpoint in {self._folder} is damaged, so training starts afresh"
-            warnings.warn(message, GlotWarning, stacklevel=1)
+            warnings.warn(_DAMAGED.format(self._folder), GlotWarning, stacklevel=1)
             on_first_host(shutil.rmtree, self._folder, ignore_errors=True)
             return None
 
@@ -74,9 +101,7 @@ class Checkpoints:
 
 
 @contextmanager
-def open_checkpoints(
-    root: Path | None, fingerprint: Callable[[], str], from_first_epoch: bool
-) -> Iterator[Checkpoints]:
+def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Iterator[Checkpoints]:
     """Each run has a folder of its own under `root`. A second process with the same run waits, then finds it done."""
     if root is None:
         yield Checkpoints(None)
@@ -85,7 +110,7 @@ def open_checkpoints(
     make_private_folder(folder)
     try:
         with FileLock(folder / "lock") if is_first_host() else nullcontext():
-            yield Checkpoints(folder / "epochs", from_first_epoch)
+            yield Checkpoints(folder)
     except DivergedError:
         on_first_host(shutil.rmtree, folder, ignore_errors=True)
         raise

@@ -1,19 +1,93 @@
-"""The pure training step: a scan over steps, within a map over runs."""
+"""The pure training step: a scan over steps, within a map over runs, on models that are split into plain arrays."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
-from glot_jax.features.plans import EXAMPLE, Layout
-from glot_jax.features.tables import StateTable, gather_batch, take_rows
+from glot_jax.devices import Tree, constrain, from_first_host, replicate
+from glot_jax.model import TRAINABLE, Model, is_frozen, variable_name
+from glot_jax.states.dataset import StateTable, gather_batch, take_rows
+from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
-from glot_jax.training.optimizers import Optimizer
-from glot_jax.training.stacking import Arrays, Structure, for_each_run
+from glot_jax.training.config import Optimizer
+
+# By their `variable_name`.
+Arrays = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model without its arrays. They pass in and out of `jit` as dictionaries, which is far quicker than a module."""
+
+    graph: Any
+    paths: tuple[tuple[Any, ...], ...]
+    # The arrays that are random keys. NumPy cannot hold those, so they travel as their words.
+    keys: tuple[str, ...]
+
+    def filled(self, arrays: Arrays) -> Model:
+        arrays = arrays | {name: jax.random.wrap_key_data(arrays[name]) for name in self.keys}
+        return nnx.merge(self.graph, nnx.from_flat_state([(path, arrays[variable_name(path)]) for path in self.paths]))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.paths)
+
+
+class SplitModel(NamedTuple):
+    structure: Structure
+    weights: Arrays
+    # Found before training, for each run.
+    untrained: Arrays
+    # The backbone's, which all runs share. It is empty where stored states stand in for it.
+    frozen: Arrays
+
+    def model(self) -> Model:
+        return self.structure.filled(jax.device_put(self.weights | self.untrained) | self.frozen)
+
+
+def split_model(model: Model) -> SplitModel:
+    graph, *states = nnx.split(model, TRAINABLE, nnx.Not(is_frozen), ...)
+    by_path = [dict(nnx.to_flat_state(nnx.as_pure(state))) for state in states]
+    weights, untrained, frozen = ({variable_name(path): array for path, array in own.items()} for own in by_path)
+    keys = {name: jax.random.key_data(array) for name, array in untrained.items() if _is_key(array)}
+    paths = tuple(path for own in by_path for path in own)
+    return SplitModel(Structure(graph, paths, tuple(keys)), weights, untrained | keys, frozen)
+
+
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
+
+
+def stack_runs(runs: Sequence[Tree], mesh: Mesh | None) -> Tree:
+    """On every device. Hosts that kept their own values, which may differ by rounding, would drift apart."""
+    return replicate(from_first_host(jax.tree.map(lambda *arrays: np.stack(arrays), *runs)), mesh)
+
+
+def one_run(stacked: Tree, run: int) -> Tree:
+    """A copy on the host, which no later step overwrites."""
+    return jax.tree.map(lambda array: np.array(np.asarray(array)[run]), stacked)
+
+
+def for_each_run(work: Callable[..., Any], mesh: Mesh | None, *stacked: ArrayLike | Any) -> Any:
+    """Under `jit`: maps `work` over the runs. Every device gets all of the results."""
+    if len(jax.tree.leaves(stacked)[0]) == 1:  # So that a lone fit also takes a pooler that `vmap` cannot.
+        results = jax.tree.map(lambda x: x[None], work(*jax.tree.map(lambda x: x[0], stacked)))
+    else:
+        results = jax.vmap(work, spmd_axis_name=None if mesh is None else "runs")(*constrain(stacked, mesh, "runs"))
+    return constrain(results, mesh)
+
 
 # Step t enters the running average with weight (1 + this) / (t + this), so it spans about the last quarter of a run
 # of any length (polynomial-decay averaging, Shamir and Zhang, 2013).
@@ -65,6 +139,7 @@ def train_steps(
     layout: Layout,
     state: TrainState,
     constants: RunConstants,
+    frozen: Arrays,
     table: StateTable,
     labels: Labels,
     indices: Int[Array, "steps runs 3 slots"],
@@ -72,7 +147,7 @@ def train_steps(
     """The state after a plan's steps, which takes over the last one's memory, and each step's loss."""
 
     def one_run(state: TrainState, constants: RunConstants, steps: Array) -> tuple[TrainState, Array]:
-        return jax.lax.scan(partial(_step, program, layout, constants, table, labels), state, steps)
+        return jax.lax.scan(partial(_step, program, layout, constants, frozen, table, labels), state, steps)
 
     return for_each_run(one_run, program.mesh, state, constants, indices.swapaxes(0, 1))
 
@@ -81,31 +156,33 @@ def _step(
     program: Program,
     layout: Layout,
     constants: RunConstants,
+    frozen: Arrays,
     table: StateTable,
     labels: Labels,
     state: TrainState,
     step: Int[Array, "3 slots"],
 ) -> tuple[TrainState, Float[Array, ""]]:
     examples = step[EXAMPLE, :: program.texts_each]
-    targets, example_weights = (take_rows(column, examples) for column in labels)
-    batch = gather_batch(table, layout, step, program.mesh)
-    key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
 
     def batch_loss(weights: Arrays) -> Array:
-        head = program.structure.filled(weights, constants.untrained)
-        outputs = head(head.pool(batch, step.shape[1], key))
+        model = program.structure.filled(weights | constants.untrained | frozen)
+        key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
+        outputs = model(gather_batch(table, layout, step, program.mesh), key=key)
+        targets, example_weights = (take_rows(column, examples) for column in labels)
         return jnp.sum(example_weights * program.task.losses(outputs, targets))
 
-    loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
-    if not state.weights:
-        return state, loss
-    optimizer = program.optimizer.build(constants.weight_decay)
-    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
-    weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
-    steps = state.steps + 1
-    newest_share = (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER)
-    average = optax.incremental_update(weights, state.average, newest_share) if state.average else {}
-    stepped = TrainState(weights, average, optimizer_state, steps)
+    def learn() -> tuple[TrainState, Array]:
+        loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
+        if not state.weights:
+            return state, loss
+        optimizer = program.optimizer.build(constants.weight_decay)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
+        weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
+        steps = state.steps + 1
+        newest_share = (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER)
+        average = optax.incremental_update(weights, state.average, newest_share) if state.average else {}
+        stepped = TrainState(weights, average, optimizer_state, steps)
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), stepped, state), loss
+
     # An empty step fills up a call, or belongs to a run that has stopped.
-    is_real = (examples >= 0).any()
-    return jax.tree.map(lambda new, old: jnp.where(is_real, new.astype(old.dtype), old), stepped, state), loss
+    return jax.lax.cond((examples >= 0).any(), learn, lambda: (state, jnp.zeros(())))

@@ -2,96 +2,128 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
-from glot_jax.training.settings import Training
+from glot_jax.training.config import Training
 
-# An epoch of a small data set is only a few steps, so budgets in epochs have a floor in steps.
-_PATIENCE_STEPS = 200
+# An epoch of a small data set is only a few steps, so a head that has yet to fit its rows gets this many to find a way.
+_PATIENCE_EPOCHS, _PATIENCE_STEPS = 3, 200
 _DEFAULT_EPOCHS, _DEFAULT_STEPS = 100, 5000
 # On separable data the loss falls for ever; a smaller gain than this does not buy more epochs.
 _SMALLEST_GAIN = 1e-3
+# A training loss below this share of the held-out one means that the rows have little more to teach.
+_LEARNED_BY_HEART = 0.25
 
-# One epoch's figures.
-Epoch = dict[str, float]
-History = list[Epoch]
+# The losses and metrics of one epoch, or of one model. Where no rows are held out, an epoch has only "train_loss".
+Figures = dict[str, float]
+History = list[Figures]
+
+
+def rank(figures: Figures, metric: str) -> tuple[float, float]:
+    """The one rule by which epochs and models are chosen. Higher is better, and the loss breaks any metric's ties."""
+    loss = figures["loss" if "loss" in figures else "train_loss"]
+    return figures[metric] if metric != "loss" and metric in figures else -loss, -loss
+
+
+class Race(NamedTuple):
+    """What a head has to beat, on the held-out rows."""
+
+    floor_loss: float
+    # No head can earn a share where the floor's score is perfect, or where no rows can show a gain.
+    is_lost: bool
+
+
+class Limits(NamedTuple):
+    """What a search adds to the user's own settings."""
+
+    # The length of a first, short trial.
+    epochs: int | None = None
+    race: Race | None = None
 
 
 class Stopping:
     """Follows one run, epoch by epoch.
 
     Attributes:
-        best_epoch: Counted from 1.
+        best_epoch: Counted from 1. With no held-out rows, it is the last.
         rate_factor: What is left of the learning rate.
     """
 
     def __init__(
-        self, training: Training, steps_per_epoch: int, *, learns: bool = True, history: Iterable[Epoch] = ()
+        self, training: Training, steps_per_epoch: int, limits: Limits = Limits(), history: Iterable[Figures] = ()
     ) -> None:
         self.history: History = []
         self.best_epoch = 0
         self.rate_factor = 1.0
         self._training = training
         self._steps_per_epoch = steps_per_epoch
-        self._learns = learns
-        self._score_to_beat = -math.inf
-        self._epochs_without_gain = 0
-        self._lowest_loss = math.inf
-        self._epochs_without_lower_loss = 0
-        for epoch in history:
-            self.add(epoch)
+        self._limits = limits
+        self._score_to_beat = self._minus_lowest_loss = -math.inf
+        self._epochs_without_gain = self._epochs_without_lower_loss = 0
+        for figures in history:
+            self.add(figures)
 
-    def add(self, epoch: Epoch) -> None:
-        self.history.append(epoch)
-        score = selection_score(epoch, self._training.metric)
-        if not self.best_epoch or score > self.best_score:
+    def add(self, figures: Figures) -> None:
+        self.history.append(figures)
+        score, minus_loss = own = rank(figures, self._training.metric)
+        if "loss" not in figures or not self.best_epoch or own > rank(self._best, self._training.metric):
             self.best_epoch = len(self.history)
-        if score[0] > self._score_to_beat:
-            self._score_to_beat = score[0] + _SMALLEST_GAIN
-            self._epochs_without_gain = 0
-        else:
-            self._epochs_without_gain += 1
-        if epoch["loss"] < self._lowest_loss:
-            self._lowest_loss = epoch["loss"]
-            self._epochs_without_lower_loss = 0
-        else:
-            self._epochs_without_lower_loss += 1
-        if self._ends_plateau():
+
+        self._epochs_without_gain += 1
+        if score > self._score_to_beat:
+            self._score_to_beat, self._epochs_without_gain = score + _SMALLEST_GAIN, 0
+        self._epochs_without_lower_loss += 1
+        if minus_loss > self._minus_lowest_loss:
+            self._minus_lowest_loss, self._epochs_without_lower_loss = minus_loss, 0
+
+        plateau = self._epochs_without_lower_loss if self._training.halve_on_loss else self._epochs_without_gain
+        if self._training.halve_after and plateau and plateau % self._training.halve_after == 0:
             self.rate_factor /= 2
 
     @property
-    def best_score(self) -> tuple[float, float]:
-        return selection_score(self.history[self.best_epoch - 1], self._training.metric)
-
-    @property
     def reason(self) -> str | None:
-        """Why training ends here: "converged" or "max_epochs". None means that it goes on."""
-        # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
-        if self.history and not self._learns:
+        """Why training ends here. None means that it goes on."""
+        if not self.history:
+            return None
+        if self._epochs_without_gain >= self._patience:
             return "converged"
-        patience = self._training.patience
-        if patience is not None and self._epochs_without_gain >= max(patience, self._epochs_for(_PATIENCE_STEPS)):
-            return "converged"
-        return "max_epochs" if len(self.history) >= self.most_epochs else None
+        if self._is_behind_for_good:
+            return "behind its floor"
+        if len(self.history) >= self.most_epochs:
+            return "max_epochs"
+        return "trial" if len(self.history) == self._limits.epochs else None
 
     @property
     def most_epochs(self) -> int:
         return self._training.max_epochs or max(_DEFAULT_EPOCHS, self._epochs_for(_DEFAULT_STEPS))
 
-    def _ends_plateau(self) -> bool:
-        length = self._training.halve_after
-        epochs = self._epochs_without_lower_loss if self._training.halve_on_loss else self._epochs_without_gain
-        return length is not None and epochs > 0 and epochs % length == 0
+    @property
+    def _best(self) -> Figures:
+        return self.history[self.best_epoch - 1]
+
+    @property
+    def _patience(self) -> float:
+        if self._training.patience != "auto":
+            return self._training.patience or math.inf
+        return (
+            _PATIENCE_EPOCHS if self._has_learned_by_heart else max(_PATIENCE_EPOCHS, self._epochs_for(_PATIENCE_STEPS))
+        )
+
+    @property
+    def _has_learned_by_heart(self) -> bool:
+        return self.history[-1]["train_loss"] < _LEARNED_BY_HEART * self.history[-1].get("loss", 0)
+
+    @property
+    def _is_behind_for_good(self) -> bool:
+        race = self._limits.race
+        if race is None or self._training.patience != "auto" or self._training.max_epochs:
+            return False
+        if race.is_lost or len(self.history) < 2:
+            return race.is_lost
+        before, now = (figures["loss"] for figures in self.history[-2:])
+        # Gains only shrink from here on, so this is more than the head can hope for.
+        hoped_for = min(now - _PATIENCE_EPOCHS * max(before - now, 0), self._best["loss"])
+        return self._has_learned_by_heart and hoped_for > race.floor_loss
 
     def _epochs_for(self, steps: int) -> int:
         return math.ceil(steps / self._steps_per_epoch)
-
-
-def selection_score(epoch: Epoch, metric: str) -> tuple[float, float]:
-    """Higher is better. The loss breaks ties in any other metric."""
-    return -epoch["loss"] if metric == "loss" else epoch[metric], -epoch["loss"]
-
-
-def held_out_figures(report: dict[str, Any], history: History) -> Epoch:
-    """Those of the epoch that was kept; with a floor, of the blend."""
-    return history[report["best_epoch"] - 1] | report.get("floor", {}).get("blend", {})

@@ -180,3 +180,23 @@ def test_new_settings_never_discard_trained_parameters(llama):
 def test_an_estimator_refuses_a_field_that_is_no_plain_setting(llama, offsets):
     with pytest.raises(gj.GlotError, match="fields are plain settings"):
         gj.TextClassifier(llama, plugin=ByLayer(offsets)).fit(TEXTS, LABELS)
+
+
+def test_a_trained_plugin_serves_the_estimators_and_is_saved_as_it_was_fitted(llama, tmp_path):
+    plugin, brief = trained(1.5, -1), gj.Training(max_epochs=2, floor=False)
+    encoder = gj.SentenceEncoder(llama, "cls", plugin=plugin)
+    encoder.encode(TEXT)
+    model = gj.TextClassifier(llama, "adapool", training=brief, plugin=plugin).fit(TEXTS, LABELS)
+    expected, explained = model.predict_proba(TEXTS), str(model.explain(TEXT))
+    gj.compare(llama, TEXTS, LABELS, poolers=[], training=brief, seeds=1, plugin=plugin).save(tmp_path / "best")
+    assert gj.load(tmp_path / "best").plugin == plugin
+
+    plugin.offsets[...] = jnp.array([2.0, 3.0])
+    assert tiny.relative_error(encoder.encode(TEXT), oracles.states_with_hubs(llama.name, TEXT, [2, 3])[-1]) < 1e-5
+    model.save(tmp_path / "run")
+    loaded = gj.load(tmp_path / "run")
+    assert loaded.plugin == trained(1.5, -1)
+    np.testing.assert_allclose(loaded.predict_proba(TEXTS), expected, atol=1e-6)
+    assert str(loaded.explain(TEXT)) == explained
+    with pytest.raises(gj.GlotError, match="discard the trained parameters"):
+        loaded.set_params(plugin__offset=1)

@@ -4,7 +4,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import glot_jax as gj
-from glot_jax.backbones import plain_attention
+from glot_jax.backbones import attention
 from glot_jax.backbones.row_attention import attention_form
 from tests import tiny
 
@@ -77,7 +77,7 @@ BOTH_WAYS = {
     ],
 )
 def test_biases_and_two_sided_windows_match_transformers_in_every_form(family, form, tmp_path, monkeypatch):
-    monkeypatch.setattr(plain_attention, "_BLOCK", 16)
+    monkeypatch.setattr(attention, "_BLOCK", 16)
     longest = 180 if family == "mpnet" else 40  # MPNet's farthest bucket begins at 128 tokens.
     texts = tiny.random_texts(2) + tiny.random_texts(1, shortest=longest, longest=longest)
     with attention_form(form, interpret=True):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import glot_jax as gj
-from glot_jax.backbones import gpu_attention, plain_attention
+from glot_jax.backbones import attention, kernels
 from glot_jax.backbones.row_attention import attention_form, chosen_form
 from tests import oracles, tiny
 from tests.attention_cases import Case, assert_all_close
@@ -58,7 +58,7 @@ def test_the_plain_form_gives_the_formula(case):
 
 @pytest.mark.parametrize("case", IN_BLOCKS, ids=str)
 def test_blocks_give_the_formula(case, monkeypatch):
-    monkeypatch.setattr(plain_attention, "_BLOCK", 8)
+    monkeypatch.setattr(attention, "_BLOCK", 8)
     assert_gives_the_formula("blockwise", case)
 
 
@@ -69,7 +69,7 @@ def test_the_gpu_kernel_gives_the_formula(case):
 
 @pytest.mark.parametrize("case", TEXT_BY_TEXT, ids=str)
 def test_the_gpu_kernel_gives_the_formula_in_long_rows(case, monkeypatch):
-    monkeypatch.setattr(gpu_attention, "LONGEST_WHOLE", 64)
+    monkeypatch.setattr(kernels, "LONGEST_WHOLE", 64)
     assert_gives_the_formula("gpu", case)
 
 
@@ -104,7 +104,7 @@ def test_a_kernel_in_bfloat16_is_within_its_rounding(form):
 
 @pytest.mark.parametrize("form", ["blockwise", "gpu", "tpu"])
 def test_a_form_runs_under_vmap(form, monkeypatch):
-    monkeypatch.setattr(plain_attention, "_BLOCK", 8)
+    monkeypatch.setattr(attention, "_BLOCK", 8)
     case = Case(16, groups=4)
     first = case.inputs()
     second = jax.tree.map(np.flip, first)
@@ -116,7 +116,7 @@ def test_a_form_runs_under_vmap(form, monkeypatch):
 
 def test_blocks_in_the_future_or_past_the_window_never_run(monkeypatch):
     """A block that ran would spread a NaN, since its hidden values would be multiplied by weights of 0."""
-    monkeypatch.setattr(plain_attention, "_BLOCK", 8)
+    monkeypatch.setattr(attention, "_BLOCK", 8)
     case = Case(48, window=17)
     (query, keys, values, _), cotangent = case.inputs()
     values[:, :, 8:16] = np.nan
@@ -142,7 +142,7 @@ def test_a_long_text_matches_transformers(tmp_path):
     text = "".join(map(str, range(800)))
     model, tokenizer = oracles.open_decoder(folder, attention="sdpa")
     expected = model(torch.tensor([tokenizer(text).input_ids]), output_hidden_states=True).hidden_states[-1][0]
-    assert len(expected) > plain_attention.LONGEST_WHOLE
+    assert len(expected) > attention.LONGEST_WHOLE
     assert tiny.relative_error(gj.Backbone.from_pretrained(folder).hidden_states([text])[0][-1], expected) < 1e-4
 
 

@@ -23,6 +23,7 @@ def run_checks(tmp_path, monkeypatch):
 
 
 def test_it_checks_and_times_everything(run_checks):
+    pytest.importorskip("sentence_transformers")
     found = run_checks()
     assert (found["passed"], found["failures"]) == (True, []) and found["device"]
     assert [result["form"] for result in found["attention"]["toy"]] == ["blockwise", "plain"]

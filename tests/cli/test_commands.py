@@ -8,7 +8,7 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.cli import app
-from glot_jax.features.reader import Reader
+from glot_jax.states.corpus import Reader
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(20, seed=1)

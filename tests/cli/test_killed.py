@@ -9,22 +9,22 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.training.trainer import Trainer
+from glot_jax.training.loop import Runs
 from tests import tiny
 
 # Runs the command, and dies when the named function is called with an argument that matches.
 DIES = """
 import os, pathlib, signal, sys
 from glot_jax.cli import main
-from glot_jax.training import checkpoints, trainer
+from glot_jax.training import checkpoints, loop
 
 checkpoints._SECONDS_BETWEEN_CHECKPOINTS = 0
 owner, name, fatal = {{
-    "training": (trainer.Trainer, "epoch", lambda last: last == 3),
+    "training": (loop.Runs, "epoch", lambda number: number == 3),
     "saving": (pathlib.Path, "replace", lambda last: last.name == "model.json"),
 }}["{}"]
 real = getattr(owner, name)
-setattr(owner, name, lambda *given: os.kill(os.getpid(), signal.SIGKILL) if fatal(given[-1]) else real(*given))
+setattr(owner, name, lambda *given: os.kill(os.getpid(), signal.SIGKILL) if fatal(given[1]) else real(*given))
 main()
 """
 
@@ -38,7 +38,7 @@ def test_a_killed_run_resumes_to_the_same_weights(glot, checkpoint, monkeypatch)
         with pytest.raises(gj.GlotError, match="not a saved model"):
             gj.load("run")
     with monkeypatch.context() as patch:
-        patch.delattr(Trainer, "epoch")  # All the epochs were finished.
+        patch.delattr(Runs, "epoch")  # All the epochs were finished.
         assert glot(*command, "--out", "run", "--json").json["training"]["tokens_extracted"] == 0
     glot(*command, "--out", "unbroken")
     resumed, unbroken = ({file.name for file in Path(folder).iterdir()} for folder in ("run", "unbroken"))

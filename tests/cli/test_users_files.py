@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.cli.output import show_result
+from glot_jax.cli.runtime import show_result
 from glot_jax.poolers import base
 from tests import tiny
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data import json_rows, workbooks
+from glot_jax.data import records, spreadsheets
 
 ROWS = [{"text": "café", "label": "a"}, {"text": "naïve", "label": "b"}]
 EXPECTED = (["café", "naïve"], ["a", "b"])
@@ -114,22 +114,22 @@ def test_a_column_for_each_tag(read):
     assert tags.to_dict("list") == {"x": [1, 0, 0], "y": [1, 0, 1]}
 
 
-@pytest.mark.parametrize("depth", [3000, 200_000])
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
-def test_nesting_has_a_stated_limit(read, name, depth):
+def test_endless_nesting_is_refused(read, name):
+    depth = 200_000
     row = f'{{"text": "a", "label": 1, "other": {"[" * depth}{"]" * depth}}}'
-    with pytest.raises(gj.GlotError, match="limit of 500 levels"):
+    with pytest.raises(gj.GlotError, match="nested too deeply"):
         read(f"[{row}]" if name == "a.json" else row, name)
 
 
 def test_json_that_is_read_whole_has_a_stated_limit(read, monkeypatch):
-    monkeypatch.setattr(json_rows, "LONGEST_JSON", 2000)
+    monkeypatch.setattr(records, "LONGEST_JSON", 2000)
     with pytest.raises(gj.GlotError, match="limit of 2,000 characters; save it as JSON Lines"):
         read(json.dumps(ROWS * 100), "a.json")
 
 
 def test_a_workbooks_unpacked_size_has_a_stated_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(workbooks, "LARGEST_WORKBOOK", 10**6)
+    monkeypatch.setattr(spreadsheets, "LARGEST_WORKBOOK", 10**6)
     pd.DataFrame(ROWS).to_excel(file := tmp_path / "a.xlsx")
     with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as workbook:
         workbook.writestr("xl/sharedStrings2.xml", " " * 10**6)

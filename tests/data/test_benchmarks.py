@@ -4,7 +4,7 @@ import datasets
 import pytest
 
 import glot_jax as gj
-from glot_jax.benchmarks.catalogue import BENCHMARKS
+from glot_jax.data.benchmarks import BENCHMARKS
 
 DATA = Path(__file__).parents[3] / "shared/data"
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.columns import Columns
+from glot_jax.data.labels import as_tagged, listed_labels
 from glot_jax.data.reading import inputs_of, labelled_rows, read_table
-from glot_jax.tasks.tag_forms import as_tagged, listed_labels
+from glot_jax.data.sheet import Columns
 from tests import tiny
 
 TAGS = [["red", "ripe"], ["red"], ["ripe"]]

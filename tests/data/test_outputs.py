@@ -1,7 +1,7 @@
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.outputs import Output
+from glot_jax.data.files import Output
 
 
 def write(file, text, kind="table", overwrite=False):

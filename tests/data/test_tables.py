@@ -1,9 +1,9 @@
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.columns import Columns
 from glot_jax.data.reading import read_table
-from glot_jax.tasks.kinds import kind_of_table
+from glot_jax.data.sheet import Columns
+from glot_jax.tasks.kinds import kind_of_table, rows_to_train
 
 CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\n'
 
@@ -11,7 +11,7 @@ CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\
 def read(tmp_path, content, **named):
     (tmp_path / "rows.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
     table = read_table(tmp_path / "rows.jsonl", Columns(**named), may_be_empty=False)
-    return kind_of_table(table).read(table)
+    return rows_to_train(kind_of_table(table), table)
 
 
 @pytest.mark.parametrize(

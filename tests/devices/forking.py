@@ -5,9 +5,8 @@ import multiprocessing
 import sys
 
 import glot_jax as gj
-from glot_jax.devices import forks  # noqa: F401
 
-ENCODER, DECODER = sys.argv[1:]
+ENCODER, DECODER, FOLDER = sys.argv[1:]
 TEXTS, LABELS = ["good film", "bad film", "a good one", "a bad one"] * 4, [1, 0] * 8
 made = {}
 
@@ -18,10 +17,12 @@ def fit():
 
 CALLS = {
     "fit": fit,
+    "load": lambda: gj.load(FOLDER).predict(TEXTS),
     "predict": lambda: made["classifier"].predict(TEXTS),
     "encode": lambda: gj.SentenceEncoder(ENCODER).encode(TEXTS),
     "open a language model": lambda: gj.LanguageModel(DECODER, gj.Arach(-1.0)).perplexity(TEXTS),
     "score": lambda: made["language"].perplexity(TEXTS),
+    "generate": lambda: made["language"].generate(TEXTS[0], 2),
     "network": lambda: made["network"](made["language"].backbone.tokenize(TEXTS)),
     "tokenize": lambda: made["language"].backbone.tokenize(TEXTS),
 }
@@ -46,6 +47,7 @@ def main():
     assert gj.SentenceEncoder  # JAX is imported, but has not started.
     found = {"before": in_a_child(call, "encode")}
     made["classifier"] = fit()
+    made["classifier"].save(FOLDER)
     made["language"] = gj.LanguageModel(DECODER)
     made["network"] = made["language"].backbone.network
     call("score")

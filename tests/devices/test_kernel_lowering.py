@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 import transformers
@@ -16,18 +17,15 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from glot_jax.arach.built_in import _HubStream
 from glot_jax.backbones.attention import Plain
-from glot_jax.backbones.decoder import _run_block
-from glot_jax.backbones.decoder_block import DecoderBlock
+from glot_jax.backbones.decoder import DecoderBlock, _run_block
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
-from glot_jax.backbones.encoder import Encoder, EncoderBlock
-from glot_jax.backbones.encoder_families import ENCODER_FAMILIES
-from glot_jax.backbones.layers import compiled_call
+from glot_jax.backbones.encoder import ENCODER_FAMILIES, Encoder, EncoderBlock
+from glot_jax.backbones.layers import Rotation, compiled_call
 from glot_jax.backbones.network import TokenRows
-from glot_jax.backbones.rotary import Rotation
+from glot_jax.backbones.passes import ForwardPass
 from glot_jax.backbones.row_attention import attention_form
 from glot_jax.backbones.weights import weight_axes
-from glot_jax.heads.head import Head
-from glot_jax.heads.model import Model
+from glot_jax.model import Head, Model
 from glot_jax.poolers import Glot
 from glot_jax.tasks.classification import Classification
 from tests.attention_cases import Case
@@ -151,12 +149,12 @@ def test_both_passes_of_splash_have_the_right_precision(dtype, setting, level):
 
 @pytest.mark.parametrize("form", PLATFORMS)
 def test_a_whole_step_from_token_rows_to_new_weights(form):
-    task, optimizer = Classification(2), optax.adamw(1e-4)
+    task, optimizer = Classification(classes=np.arange(2)), optax.adamw(1e-4)
 
     def build(rngs):
         pooler = Glot(BERT.width, rngs=rngs)
         network = Encoder(replace(BERT, depth=2), jnp.bfloat16, rngs)
-        return Model(network, Head(pooler, task.output_layer(pooler.output_width, rngs)), [2], False)
+        return Model(Head(pooler, task.output_layer(pooler.output_width, rngs)), (2,), False).on(network, ForwardPass())
 
     def step(weights, untrained, rows, targets):
         def loss(weights):

@@ -19,20 +19,17 @@ from glot_jax.backbones.decoder import Decoder, OutputHead, _run_block
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.layers import compiled_call
 from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.packing import Shape
 from glot_jax.backbones.weights import weight_axes, weight_bytes
-from glot_jax.decoding import generation, scoring
-from glot_jax.decoding.cache import BlockCache
-from glot_jax.decoding.causal_lm import CausalLM
-from glot_jax.decoding.sampling import Sampler
-from glot_jax.features.batches import RowStates
-from glot_jax.features.calls import Shape
-from glot_jax.features.tables import StateTable
-from glot_jax.heads.head import Head
-from glot_jax.heads.model import pool_states
+from glot_jax.language import generation, scoring
+from glot_jax.language.generation import BlockCache, Sampler
+from glot_jax.language.scoring import CausalLM
+from glot_jax.model import Head, Model, RowStates, head_features
+from glot_jax.states.dataset import StateTable
 from glot_jax.tasks.classification import Classification
 from glot_jax.training import step
-from glot_jax.training.optimizers import Optimizer
-from glot_jax.training.stacking import split_head
+from glot_jax.training.config import Optimizer
+from glot_jax.training.step import split_model
 
 MESH = AbstractMesh((2, 4), ("data", "model"), (AxisType.Auto,) * 2)
 CONFIG = DECODER_FAMILIES["mistral"].translate(transformers.MistralConfig())
@@ -119,8 +116,11 @@ def abstract_head(task):
 
 @pytest.mark.parametrize("runs", [1, 2])
 def test_training_on_short_and_long_texts(runs):
-    task, mesh = Classification(2), AbstractMesh((runs, 8 // runs), ("runs", "data"), (AxisType.Auto,) * 2)
-    structure, weights, untrained = split_head(abstract_head(task))
+    task, mesh = (
+        Classification(classes=np.arange(2)),
+        AbstractMesh((runs, 8 // runs), ("runs", "data"), (AxisType.Auto,) * 2),
+    )
+    structure, weights, untrained, frozen = split_model(Model(abstract_head(task), (0,), False))
 
     def whole(*shape, dtype=jnp.float32):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, PartitionSpec()))
@@ -132,8 +132,8 @@ def test_training_on_short_and_long_texts(runs):
     constants = step.RunConstants(untrained, whole(runs, 2, dtype=jnp.uint32), whole(runs), whole(runs))
     numbers = whole(100, dtype=jnp.int32)
     layer, neighbours = whole(10**6, WIDTH, dtype=jnp.bfloat16), whole(10**6, 512, dtype=bool)
-    table = StateTable((layer,), numbers, numbers, None, neighbours)
-    inputs = state, constants, table, step.Labels(numbers, whole(100)), whole(50, runs, 3, 32, dtype=jnp.int32)
+    table = StateTable((layer,), (0,), numbers, numbers, None, neighbours)
+    inputs = state, constants, frozen, table, step.Labels(numbers, whole(100)), whole(50, runs, 3, 32, dtype=jnp.int32)
     exported = lower(step.train_steps, program, (Shape(2, 512), Shape(2, LONG)), *inputs)
     assert exported.out_avals[-1].shape == (runs, 50)
     assert_nothing_is_square(exported)
@@ -141,7 +141,7 @@ def test_training_on_short_and_long_texts(runs):
 
 
 def test_pooling_a_long_text():
-    states = RowStates((array(2, LONG, WIDTH, axes=("data",)),), None, integers(2, LONG))
-    exported = lower(pool_states, abstract_head(Classification(2)), states, 4)
+    states = RowStates((array(2, LONG, WIDTH, axes=("data",)),), None, integers(2, LONG), slots=4)
+    exported = lower(head_features, abstract_head(Classification(classes=np.arange(2))), states)
     assert_nothing_is_square(exported)
     assert not re.search(r"dot_general.*bf16", exported.mlir_module())

@@ -5,7 +5,7 @@ import jax
 import pytest
 
 import glot_jax as gj
-from glot_jax.devices.programs import make_room_to_compile
+from glot_jax.devices import make_room_to_compile
 from tests import tiny
 
 
@@ -23,5 +23,5 @@ def test_a_fit_drops_compiled_programs_only_near_the_limit(backbone, compilation
 
     double(1)
     assert compiled_after_a_fit() == []
-    monkeypatch.setattr("glot_jax.training.trainer.make_room_to_compile", partial(make_room_to_compile, 0))
+    monkeypatch.setattr("glot_jax.training.loop.make_room_to_compile", partial(make_room_to_compile, 0))
     assert compiled_after_a_fit() == ["double"]

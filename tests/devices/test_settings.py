@@ -2,9 +2,7 @@ import jax
 import pytest
 
 import glot_jax as gj
-from glot_jax.devices import hosts, meshes
-from glot_jax.devices.hardware import default_dtype
-from glot_jax.devices.overlap import one_ahead
+from glot_jax.devices import default_dtype, hosts, meshes, one_ahead
 from tests.devices.stand_ins import DEVICES, pretend
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import glot_jax as gj
 from glot_jax.training import checkpoints
-from glot_jax.training.trainer import Trainer
+from glot_jax.training.loop import Runs
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(64)
@@ -21,7 +21,7 @@ def run(encoder, decoder, folder):
     classifier.fit(TEXTS, LABELS, checkpoints=f"{folder}/checkpoints").save(f"{folder}/model")
     comparison = gj.compare(encoder, TEXTS, LABELS, poolers=[], training=training, seeds=2)
     adapted = gj.TextClassifier(encoder, "mean", adapt=gj.Lora(2), training=training).fit(TEXTS, LABELS)
-    language_model = gj.LanguageModel(decoder, gj.Arach())
+    language_model = gj.LanguageModel(decoder, gj.Arach(-0.5))
     weights = language_model.backbone.frozen_network.blocks[0].expand.kernel[...]
     return {
         "probabilities": gj.load(f"{folder}/model").predict_proba(TEXTS),
@@ -38,14 +38,14 @@ def run(encoder, decoder, folder):
 
 if __name__ == "__main__":
     *arguments, fatal_epoch = sys.argv[1:]
-    epochs, real_epoch = [], Trainer.epoch
+    epochs, real_epoch = [], Runs.epoch
 
-    def epoch(self, stepper, seeds, neighbours, number):
+    def epoch(self, number, running):
         epochs.append(number)
         if number == int(fatal_epoch):
             os.kill(os.getpid(), signal.SIGKILL)
-        return real_epoch(self, stepper, seeds, neighbours, number)
+        return real_epoch(self, number, running)
 
-    Trainer.epoch, checkpoints._SECONDS_BETWEEN_CHECKPOINTS = epoch, 0
+    Runs.epoch, checkpoints._SECONDS_BETWEEN_CHECKPOINTS = epoch, 0
     results = run(*arguments)
     np.savez(f"{arguments[-1]}/host-{jax.process_index()}", epochs=epochs, **results)

@@ -4,7 +4,7 @@ from flax import nnx
 from scipy.special import softmax
 
 import glot_jax as gj
-from glot_jax.features.inventory import stored_layers
+from glot_jax.states.store import stored_layers
 from tests import tiny
 
 

@@ -8,9 +8,9 @@ from scipy.special import erf, softmax
 from torch_geometric import nn as geometric
 
 import glot_jax as gj
-from glot_jax.models.saving import named_arrays
+from glot_jax.estimators.saving import named_arrays
 from glot_jax.poolers.base import as_config
-from glot_jax.poolers.dense import dropout
+from glot_jax.poolers.parts import dropout
 from tests.tiny import relative_error
 
 TEXTS, LAYERS, WIDTH = 3, 7, 5

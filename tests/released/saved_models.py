@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import glot_jax as gj
-from glot_jax.models.folder import FORMAT
+from glot_jax.estimators.folder import FORMAT
 from tests import tiny
 
 FIXTURES = Path("tests/fixtures")

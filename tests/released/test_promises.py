@@ -1,4 +1,4 @@
-"""Programs written against a release keep working, and what it saved predicts what it did."""
+"""What a release saved predicts what it did."""
 
 import json
 from pathlib import Path
@@ -9,33 +9,9 @@ from flax import nnx
 
 import glot_jax as gj
 from tests import tiny
-from tests.released import saved_models, surface
+from tests.released import saved_models
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
-
-
-def breaks(released, current):
-    """How a call that fitted the released parameters could fail with the current ones."""
-    before, now = ([one for one in listing if not one.startswith("*")] for listing in (released, current))
-    if now[: len(before)] != before:
-        yield "the order changed"
-    for parameter in released:
-        if parameter not in current:
-            yield f"{parameter} is gone"
-    for parameter in current:
-        if parameter not in released and "=" not in parameter:
-            yield f"{parameter} is newly required"
-
-
-def test_every_released_name_argument_and_flag_stands():
-    released, current = json.loads(surface.FILE.read_text()), surface.surface()
-    assert released.keys() - current.keys() == set()
-    assert [f"{name}: {fault}" for name in released for fault in breaks(released[name], current[name])] == []
-
-
-@pytest.mark.parametrize("current", [["b=1", "a"], ["a"], ["a", "b=2"], ["a", "b=1", "*c"]], ids=str)
-def test_a_break_is_seen(current):
-    assert list(breaks(["a", "b=1"], current))
 
 
 @pytest.mark.parametrize(

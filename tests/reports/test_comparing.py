@@ -1,3 +1,4 @@
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import datasets
@@ -7,11 +8,9 @@ from scipy import stats
 from sklearn.base import clone
 
 import glot_jax as gj
-from glot_jax.features import corpus
-from glot_jax.features.tokenizing import tokenize_texts
-from glot_jax.reports.bootstrap import paired_intervals
-from glot_jax.reports.comparing import POOLERS
-from glot_jax.reports.trials import Trials
+from glot_jax.backbones.tokenizing import tokenize_texts
+from glot_jax.reports.comparing import POOLERS, intervals
+from glot_jax.states import corpus
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(120)
@@ -26,9 +25,10 @@ def test_the_interval_is_near_that_of_a_paired_t_test():
     generator = np.random.default_rng(0)
     baseline = generator.normal(size=400)
     other = baseline + generator.normal(0.1, 0.2, size=(2, 400))
-    found = paired_intervals(lambda _, x: x.mean(), baseline, {"a": [baseline], "b": list(other)}, "a")
-    assert found["a"] == (0, 0)
-    assert found["b"] == pytest.approx(tuple(stats.ttest_rel(other.mean(0), baseline).confidence_interval()), abs=2e-3)
+    task = SimpleNamespace(metrics=lambda decisions, _: {"mean": decisions.mean()})
+    own, found = intervals(task, "mean", baseline, [[baseline], list(other)], [baseline])
+    assert own == (0, 0)
+    assert found == pytest.approx(tuple(stats.ttest_rel(other.mean(0), baseline).confidence_interval()), abs=2e-3)
 
 
 def test_nothing_is_chosen_on_the_reported_rows_and_users_text_stays_text(backbone, tmp_path):
@@ -46,28 +46,28 @@ def test_nothing_is_chosen_on_the_reported_rows_and_users_text_stays_text(backbo
 
 
 def test_one_pass_of_the_tokenizer_and_the_backbone_and_no_run_twice(backbone, monkeypatch, store):
-    def keep_until_interrupted(trials, trainer, run, candidates):
-        trained.append(run)
-        if len(trained) == 6:
-            raise KeyboardInterrupt
-        return keep(trials, trainer, run, candidates)
+    def note_until_interrupted(epoch):
+        if epoch["epoch"] == 1:
+            trained.append(epoch["candidate"])
+            if len(trained) == 6:
+                raise KeyboardInterrupt
 
     def counted(network, sequences, *layers):
         extracted.extend(sequences)
         return extract(network, sequences, *layers)
 
-    keep, extract, trained, extracted = Trials._keep, corpus.extract, [], []
-    monkeypatch.setattr(Trials, "_keep", keep_until_interrupted)
+    extract, trained, extracted = corpus.extract, [], []
     monkeypatch.setattr(corpus, "extract", counted)
     with pytest.raises(KeyboardInterrupt):
-        gj.compare(backbone, TEXTS, LABELS, **BRIEF)
+        gj.compare(backbone, TEXTS, LABELS, callback=note_until_interrupted, **BRIEF)
     with (
         patch.object(corpus, "StateStore", wraps=corpus.StateStore) as opened,
-        patch("glot_jax.features.backbone.tokenize_texts", wraps=tokenize_texts) as tokenized,
+        patch("glot_jax.backbones.backbone.tokenize_texts", wraps=tokenize_texts) as tokenized,
     ):
-        resumed = gj.compare(backbone, TEXTS, LABELS, **BRIEF)
+        resumed = gj.compare(backbone, TEXTS, LABELS, callback=note_until_interrupted, **BRIEF)
     assert (tokenized.call_count, [call.args[0].layer for call in opened.call_args_list]) == (1, [2, "means"])
     # Three layers; then two rates and one more seed for each of three poolers, of which one run is a layer's.
+    trained = [name for name in trained if not name.endswith("refit")]
     assert (len(set(trained)), len(trained), len(extracted)) == (11, 12, len(set(TEXTS)))
     assert resumed.rows == {"train": 86, "held_out": 10, "reported": 24}
     assert not list((store / "comparisons").iterdir())

@@ -6,10 +6,9 @@ import torch
 from flax import nnx
 from scipy.special import logsumexp
 
-from glot_jax.tasks.contrastive import Contrastive
-from glot_jax.tasks.output_layers import LinearOutput
-from glot_jax.tasks.retrieval import nearest, retrieval_metrics
-from glot_jax.tasks.similarity import Similarity
+from glot_jax.tasks.base import LinearOutput
+from glot_jax.tasks.embedding import Contrastive, Similarity
+from glot_jax.tasks.metrics import nearest, retrieval_metrics
 
 VECTORS = np.random.default_rng(0).normal(size=(12, 6)).astype(np.float32)
 UNITS = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
@@ -18,17 +17,21 @@ UNITS = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
 def test_the_similarity_losses_are_the_two_papers():
     scores, cosines = np.linspace(0, 5, 6), (UNITS[::2] * UNITS[1::2]).sum(1)
     np.testing.assert_allclose(
-        Similarity(True).losses(VECTORS, scores / 5), 25 * (cosines - scores / 5) ** 2, atol=1e-4
+        Similarity(projection=True).losses(VECTORS, scores / 5), 25 * (cosines - scores / 5) ** 2, atol=1e-4
     )
     np.testing.assert_allclose(
-        Similarity(True, -1).losses(VECTORS, scores / 5), (2.5 * (cosines + 1) - scores) ** 2, atol=1e-4
+        Similarity(projection=True, lowest_cosine=-1).losses(VECTORS, scores / 5),
+        (2.5 * (cosines + 1) - scores) ** 2,
+        atol=1e-4,
     )
 
 
 def test_distinct_pairs_get_symmetric_infonce():
     logits, right = torch.tensor(UNITS[::2] @ UNITS[1::2].T / 0.07), torch.arange(6)
     expected = sum(torch.nn.functional.cross_entropy(x, right, reduction="none") for x in (logits, logits.T)) / 2
-    np.testing.assert_allclose(Contrastive(True).losses(VECTORS, np.arange(1, 13).reshape(6, 2)), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        Contrastive(projection=True).losses(VECTORS, np.arange(1, 13).reshape(6, 2)), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -44,11 +47,12 @@ def test_repeated_texts_and_empty_slots_are_not_negatives(seed):
 
     anchors, others = [(row, 0) for row in range(4)], [(row, text) for row in range(4) for text in (1, 2)]
     expected = [(loss((row, 0), (row, 1), others) + loss((row, 1), (row, 0), anchors)) / 2 for row in range(3)]
-    np.testing.assert_allclose(jax.jit(Contrastive(True).losses)(VECTORS, ids)[:3], expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(Contrastive(projection=True).losses)(VECTORS, ids)[:3], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("objective", "targets"), [(Similarity(True), np.zeros(6)), (Contrastive(True), np.zeros((6, 2), int))]
+    ("objective", "targets"),
+    [(Similarity(projection=True), np.zeros(6)), (Contrastive(projection=True), np.zeros((6, 2), int))],
 )
 def test_empty_slots_have_finite_gradients(objective, targets):
     assert np.isfinite(jax.jit(jax.grad(lambda x: objective.losses(x, targets).sum()))(0 * VECTORS)).all()

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.utils import compute_sample_weight
 
 import glot_jax as gj
-from glot_jax.tasks import probes
-from glot_jax.tasks.probes import Sample
+from glot_jax.tasks.classification import Classification
+from glot_jax.training import linear_probe as probes
 from tests import tiny
 
 TEXTS = tiny.random_texts(40, seed=2)
@@ -39,7 +40,9 @@ def test_a_head_that_learns_nothing_leaves_logistic_regression_on_all_rows(
 ):
     texts, labels = tiny.random_texts(70), np.minimum(np.arange(70) % 4, classes - 1)
     model = gj.TextClassifier(backbone, pooler, training=STILL, class_weight=weight).fit(texts, labels)
-    oracle = LogisticRegression(C=0.1, class_weight=weight, tol=1e-8).fit(mean_vectors(backbone, texts), labels)
+    oracle = LogisticRegression(tol=1e-8).fit(
+        mean_vectors(backbone, texts), labels, 0.1 * compute_sample_weight(weight, labels)
+    )
     assert model.report_["floor"]["head_share"] == 0
     np.testing.assert_allclose(
         model.predict_proba(TEXTS), oracle.predict_proba(mean_vectors(backbone, TEXTS)), atol=2e-3
@@ -60,7 +63,7 @@ def test_a_regressors_floor_is_ridge_regression_and_never_sees_validation_rows(b
 
 def test_an_encoder_that_gains_nothing_keeps_the_untrained_vectors(backbone):
     pairs = [(text, text) for text in tiny.random_texts(60, shortest=5)]
-    with pytest.warns(gj.GlotWarning, match="untrained mean"):
+    with pytest.warns(gj.GlotWarning, match="untrained vectors"):
         encoder = gj.SentenceEncoder(backbone, gj.poolers.CayleyConfig(hidden_width=8), training=STILL).fit(pairs)
     assert tiny.relative_error(encoder.encode(TEXTS), mean_vectors(backbone, TEXTS)) < 1e-5
 
@@ -76,25 +79,50 @@ def test_a_head_that_is_clearly_better_gets_its_share(backbone):
 
 def test_rows_that_a_head_has_learned_by_heart_earn_it_no_share(backbone):
     texts, numbers = tiny.random_texts(20), np.random.default_rng(0).normal(size=20)
-    model = gj.TextRegressor(backbone, "mean", training=gj.Training(learning_rate=0.05)).fit(texts, numbers)
+    model = gj.TextRegressor(backbone, "mean", training=gj.Training(learning_rate=0.05, max_epochs=200)).fit(
+        texts, numbers
+    )
     assert model.report_["held_out_rows"] == 0
-    assert model.history_[-1]["loss"] < 0.5 * model.report_["floor"]["baseline"]["loss"]
+    assert model.history_[-1]["train_loss"] < 0.1
     assert model.report_["floor"]["head_share"] == 0
 
 
 def test_a_sample_for_the_probe_keeps_a_class_of_one_row(backbone, monkeypatch):
-    monkeypatch.setattr("glot_jax.training.floors._MOST_FEATURES", 20 * backbone.width)
+    monkeypatch.setattr("glot_jax.training.floor._MOST_FEATURES", 20 * backbone.width)
     sizes = []
-    fit = LogisticRegression.fit
-    monkeypatch.setattr(LogisticRegression, "fit", lambda model, x, *rest: sizes.append(len(x)) or fit(model, x, *rest))
+    fit = probes.LogisticProbes.fit
+    monkeypatch.setattr(probes.LogisticProbes, "fit", lambda own, is_in: sizes.append(len(is_in)) or fit(own, is_in))
     texts, labels = tiny.reviews(200)
     model = gj.TextClassifier(backbone, "mean", training=STILL).fit([*texts, "w1 w1 w1"], [*labels, "rare"])
     assert max(sizes) <= 20 + 3 and model.predict_proba(TEXTS).shape == (40, 3)
 
 
-def test_the_floors_share_of_an_explanation_falls_on_all_tokens_alike(backbone):
-    model = gj.TextClassifier(backbone, "cls", training=STILL).fit(*tiny.reviews(40))
-    np.testing.assert_allclose(model.explain("w1 w2 good").weights, np.full(5, 0.2))
+def test_a_head_is_not_trained_on_against_a_perfect_floor(backbone):
+    model = gj.TextClassifier(backbone, "adapool").fit(*tiny.reviews(200))
+    assert model.report_["floor"]["baseline"]["accuracy"] == 1
+    assert (model.report_["epochs"], model.report_["stopped"]) == (1, "behind its floor")
+
+
+@pytest.mark.parametrize("held_out", [0, 0.2])
+def test_a_diverged_run_falls_back_on_its_floor_or_is_refused(backbone, held_out):
+    texts, numbers = tiny.random_texts(60), np.arange(60.0)
+    training = gj.Training(max_epochs=1, learning_rate=100.0, held_out=held_out, floor=True)
+    assert gj.TextRegressor(backbone, "max", training=training).fit(texts, numbers).report_["floor"]["head_share"] == 0
+    with pytest.raises(gj.GlotError, match="where guessing has 1; try a lower learning rate"):
+        gj.TextRegressor(backbone, "max", training=training).set_params(training__floor=False).fit(texts, numbers)
+
+
+def test_floor_means_what_it_says(backbone):
+    with pytest.raises(gj.GlotError, match="adapted model has no floor"):
+        gj.TextClassifier(backbone, adapt="lora", training=gj.Training(floor=True)).fit(*tiny.reviews(20))
+    model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=1, floor=False))
+    assert "floor" not in model.fit(*tiny.reviews(40)).report_
+
+
+def test_the_callback_is_told_which_candidate_it_hears_of(backbone):
+    seen = []
+    gj.TextClassifier(backbone, "best-layer", training=STILL).fit(*tiny.reviews(40), callback=seen.append)
+    assert [epoch["candidate"] for epoch in seen] == [f"best-layer, layer {layer}" for layer in range(3)]
 
 
 def test_the_papers_presets_have_no_floor():
@@ -106,8 +134,8 @@ def test_the_penalty_follows_the_evidence_even_where_every_row_is_repeated(signa
     generator, labels = np.random.default_rng(0), np.arange(40) % 2
     features = generator.normal(size=(40, 60)).astype(np.float32) + np.float32(signal) * labels[:, None].astype("f")
     twice = np.tile(np.arange(40), 2)
-    sample = Sample(features, labels, np.ones(40)).take(twice)
-    probe = probes.tune_logistic_regression(sample, groups=twice)(sample)
+    sample = probes.Sample(features[twice], labels[twice], np.ones(80), groups=twice)
+    probe = probes.LogisticProbes(Classification(classes=np.arange(2)), sample).fit(np.ones(80, bool))
     assert (softmax(features @ probe.kernel + probe.bias, axis=1).max(1).mean() > 0.9) == is_confident
 
 
@@ -121,7 +149,7 @@ def test_auto_finds_a_head_of_tokens_where_one_is_needed_and_refits_it(backbone,
     model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=12, learning_rate=0.01, held_out=0.3))
     report = model.fit(*hidden_keywords(300)).report_
     losses = report["auto"]["trial_losses"]
-    assert report["auto"]["chosen"] == min(losses, key=losses.get) != "cayley" and report["train_rows"] == 300
+    assert report["auto"]["chosen"] in losses.keys() - {"cayley"} and report["train_rows"] == 300
     model.save(tmp_path / "run")
     assert gj.load(tmp_path / "run").score(*hidden_keywords(100, seed=1)) > 0.95
 

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 
 import glot_jax as gj
-from glot_jax.training.trainer import Trainer
+from glot_jax.training.loop import Runs
 from tests import tiny
 
 DATA = tiny.reviews(96)
@@ -23,7 +23,7 @@ def probabilities(backbone, *, checkpoints=None, data=DATA, **options):
 @pytest.mark.parametrize("pooler", ["glot", "adapool", "mean"])
 def test_the_defaults_learn_an_easy_task(backbone, pooler):
     model = gj.TextClassifier(backbone, pooler).fit(*tiny.reviews(400))
-    assert model.report_["stopped"] == "converged"
+    assert model.report_["stopped"] in ("converged", "behind its floor")
     assert model.score(*tiny.reviews(100, seed=1)) >= 0.95
 
 
@@ -44,15 +44,15 @@ def test_a_seed_repeats_and_another_differs(backbone):
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch, caplog):
-    unbroken, epoch, started = probabilities(backbone), Trainer.epoch, []
+    unbroken, epoch, started = probabilities(backbone), Runs.epoch, []
 
-    def interrupted_once(trainer, stepper, seeds, neighbours, number):
+    def interrupted_once(runs, number, running):
         started.append(number)
         if started == [1, 2, 3]:
             raise KeyboardInterrupt
-        return epoch(trainer, stepper, seeds, neighbours, number)
+        return epoch(runs, number, running)
 
-    monkeypatch.setattr(Trainer, "epoch", interrupted_once)
+    monkeypatch.setattr(Runs, "epoch", interrupted_once)
     monkeypatch.setattr("glot_jax.training.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(KeyboardInterrupt):
         probabilities(backbone, checkpoints=tmp_path)
@@ -96,14 +96,16 @@ def test_compilations_are_few_and_none_is_repeated(tmp_path, compilations):
         run(1e-4)
     assert first.count("train_steps") == first.count("_forward") == 1
     assert 1 <= first.count("compiled_call") <= 12
-    assert 1 <= first.count("pool_states") <= 6
+    assert 1 <= first.count("head_features") <= 6
     assert second == []
 
 
 def test_the_callback_gets_each_epochs_figures(backbone):
     seen = []
     model = gj.TextClassifier(backbone, "mean", training=gj.Training(max_epochs=3)).fit(*DATA, callback=seen.append)
-    assert seen == [{"epoch": number, **figures} for number, figures in enumerate(model.history_, 1)]
+    assert seen == [
+        {"candidate": "mean", "epoch": number, **figures} for number, figures in enumerate(model.history_, 1)
+    ]
     assert len(seen) == 3
 
 

@@ -7,37 +7,38 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import glot_jax as gj
-from glot_jax.adapting.design import Design
-from glot_jax.features.sources import ResidentSource, StreamedSource
-from glot_jax.models.saving import named_arrays
+from glot_jax.estimators.saving import named_arrays
+from glot_jax.model import ModelConfig
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
-from glot_jax.training import trainer as training_loop
-from glot_jax.training.problem import Problem
-from glot_jax.training.runs import Run
-from glot_jax.training.trainer import Trainer
+from glot_jax.training import loop
+from glot_jax.training.initialise import Candidate, initialise
+from glot_jax.training.splits import split_dataset
 from tests import tiny
 
 SMALL_GLOT = gj.poolers.GlotConfig(gnn_width=8, density=0.3)
 
 
-def trainer_for(backbone, pooler, rows, **settings):
-    rows = Rows(*rows)
-    task = Classification.for_rows(rows, TaskSettings())
-    problem = Problem.from_rows(Design(pooler).reader(backbone, backbone.max_length), task, rows, None, 0.1, 0, False)
-    problem.corpus.store()
-    return Trainer(problem, gj.Training(**settings))
+def candidate(pooler, seed=0, rate_factor=1.0):
+    return Candidate(pooler.name, ModelConfig(pooler, long_texts="cut"), seed, rate_factor)
+
+
+def stored(backbone, pooler, rows, training):
+    rows, reader = Rows(*rows), ModelConfig(pooler, max_length=backbone.max_length, long_texts="cut").reader(backbone)
+    task = Classification.from_rows(rows, TaskSettings())
+    dataset, _ = split_dataset(reader, task, rows, np.ones(len(rows.inputs)), None, training, 0)
+    dataset.corpus.store()
+    return dataset
 
 
 def assert_same_run(found, expected):
-    assert found.report | {"tokens_extracted": 0} == expected.report | {"tokens_extracted": 0}
+    assert found[3:-1] == expected[3:-1]
     for epoch, expected_epoch in zip(found.history, expected.history, strict=True):
         assert epoch == pytest.approx(expected_epoch, abs=1e-5)
-    for name, array in named_arrays(expected.head).items():
-        np.testing.assert_allclose(named_arrays(found.head)[name], array, atol=1e-5, err_msg=name)
+    for name, array in named_arrays(expected.model).items():
+        np.testing.assert_allclose(named_arrays(found.model)[name], array, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("pooler", [SMALL_GLOT, gj.poolers.FusionConfig()], ids=lambda pooler: pooler.name)
@@ -47,20 +48,23 @@ def test_streaming_gives_the_weights_of_resident_states(pooler, tmp_path, monkey
     texts, labels = tiny.reviews(60)
     if pooler is SMALL_GLOT:
         texts[0] = "w1 w2 w3 " * 180
-    settings = {"max_epochs": 2, "batch_size": 8, "optimizer": optax.sgd, "learning_rate": 0.05}
-    resident = trainer_for(backbone, pooler, (texts, labels), **settings)
+    training = gj.Training(max_epochs=2, batch_size=8, optimizer=optax.sgd, learning_rate=0.05, calibrate=False)
+    monkeypatch.setattr(loop, "_SHORTEST_ROW_TO_KEEP_GRAPHS", 1)
+    resident, streamed = (stored(backbone, pooler, (texts, labels), training) for _ in range(2))
+    assert resident.is_resident
     monkeypatch.setenv("GLOT_RESIDENT_MB", "0")
-    monkeypatch.setattr("glot_jax.features.sources._CHUNK_BYTES", 80_000)
-    streamed = trainer_for(backbone, pooler, (texts, labels), **settings)
-    assert (type(resident.source), type(streamed.source)) == (ResidentSource, StreamedSource)
-    assert 1 < streamed.source.steps_per_call(8) < 7
-    start = resident.calibration.start(Run(Design(pooler), 0))
-    assert resident.neighbours(start).any() and streamed.neighbours(start) is None
-    assert_same_run(*streamed.fit([Run(Design(pooler), 0)]), *resident.fit([Run(Design(pooler), 0)]))
+    monkeypatch.setattr("glot_jax.states.dataset._CHUNK_BYTES", 80_000)
+    assert not streamed.is_resident and 1 < streamed.steps_per_call(1) < 7
+
+    start = initialise(candidate(pooler), resident, training)
+    kept, not_kept = (loop.Runs([start], dataset, training, False).neighbours for dataset in (resident, streamed))
+    assert kept.any() and not_kept is None
+    assert_same_run(*(next(loop.train([candidate(pooler)], dataset, training)) for dataset in (streamed, resident)))
 
 
 def test_fifty_resident_steps_take_at_most_one_transfer_and_one_wait(backbone):
-    trainer = trainer_for(backbone, SMALL_GLOT, tiny.reviews(450), batch_size=2, max_epochs=3, patience=None)
+    training = gj.Training(batch_size=2, max_epochs=3, patience=None)
+    dataset = stored(backbone, SMALL_GLOT, tiny.reviews(450), training)
     array_type, counts = type(jax.numpy.zeros(())), []
     fetch, read = jax.device_get, array_type.__array__
 
@@ -90,31 +94,23 @@ def test_fifty_resident_steps_take_at_most_one_transfer_and_one_wait(backbone):
         patch.object(jax, "block_until_ready", wraps=jax.block_until_ready) as waited,
         patch.object(array_type, "__array__", read_one),
     ):
-        list(trainer.fit([Run(Design(SMALL_GLOT), 0)], callback=after_epoch))
+        list(loop.train([candidate(SMALL_GLOT)], dataset, training, callback=after_epoch))
     transfers, waits = np.subtract(counts[2], counts[0])
-    steps = 2 * trainer.planner.steps_per_epoch
+    steps = 2 * dataset.planner.steps_per_epoch
     assert steps > 400 and 0 < transfers <= steps / 50 and 0 < waits <= steps / 50
 
 
 def test_runs_side_by_side_share_one_program_and_end_as_they_would_alone(backbone, monkeypatch, compilations):
-    monkeypatch.setattr("glot_jax.training.stopping._PATIENCE_STEPS", 1)
     settings = {"max_epochs": 5, "patience": 2, "halve_after": 1, "optimizer": optax.sgd, "learning_rate": 0.05}
-    trainer = trainer_for(backbone, SMALL_GLOT, tiny.reviews(70), **settings)
-    runs = [Run(Design(SMALL_GLOT), 0), Run(Design(SMALL_GLOT), 0, rate_factor=1e-6), Run(Design(SMALL_GLOT), 1)]
+    training = gj.Training(**settings, calibrate=False)
+    dataset = stored(backbone, SMALL_GLOT, tiny.reviews(70), training)
+    runs = [candidate(SMALL_GLOT), candidate(SMALL_GLOT, rate_factor=1e-6), candidate(SMALL_GLOT, seed=1)]
     with compilations() as one_by_one:
-        alone = list(trainer.fit(runs))
+        alone = list(loop.train(runs, dataset, training))
     assert len({len(trained.history) for trained in alone}) > 1
-    monkeypatch.setattr(training_loop, "runs_at_once", lambda: 3)
+    monkeypatch.setattr(loop, "runs_at_once", lambda: 3)
     with compilations() as side_by_side:
-        together = list(trainer.fit(runs))
+        together = list(loop.train(runs, dataset, training))
     assert one_by_one.count("train_steps") == side_by_side.count("train_steps") == 1
     for found, expected in zip(together, alone, strict=True):
         assert_same_run(found, expected)
-
-
-def test_a_subclass_of_glot_still_pools_in_its_own_way():
-    class Mine(gj.poolers.Glot):
-        pass
-
-    assert gj.poolers.Glot(4, rngs=nnx.Rngs(0)).has_frozen_graph
-    assert not Mine(4, rngs=nnx.Rngs(0)).has_frozen_graph

@@ -5,11 +5,13 @@ import pytest
 import torch
 
 import glot_jax as gj
-from glot_jax.training.stopping import Stopping
+from glot_jax.training.stopping import Limits, Race, Stopping
 
 
 def after(losses, steps_per_epoch=500, **settings):
-    return Stopping(gj.Training(**settings), steps_per_epoch, history=[{"loss": loss} for loss in losses])
+    return Stopping(
+        gj.Training(**settings), steps_per_epoch, history=[{"loss": loss, "train_loss": loss} for loss in losses]
+    )
 
 
 def test_training_stops_after_its_patience_and_keeps_the_best_epoch():
@@ -18,8 +20,31 @@ def test_training_stops_after_its_patience_and_keeps_the_best_epoch():
     assert (stopped.reason, stopped.best_epoch) == ("converged", 2)
 
 
-def test_short_epochs_get_more_patience():
-    assert [after([1] * epochs, 10, patience=2).reason for epochs in (20, 21)] == [None, "converged"]
+@pytest.mark.parametrize("patience", [2, 3])
+def test_patience_means_what_it_says_however_short_the_epochs(patience):
+    assert [after([1] * (patience + more), 10, patience=patience).reason for more in (0, 1)] == [None, "converged"]
+
+
+@pytest.mark.parametrize(("train_loss", "epochs"), [(0.9, 21), (0.1, 4)])
+def test_by_default_a_head_gets_longer_only_while_it_has_yet_to_fit_its_rows(train_loss, epochs):
+    history = [{"loss": 1, "train_loss": train_loss}] * epochs
+    assert [Stopping(gj.Training(), 10, history=own).reason for own in (history[1:], history)] == [None, "converged"]
+
+
+@pytest.mark.parametrize(
+    ("losses", "settings", "reason"),
+    [
+        ([1.01, 1.0], {}, "behind its floor"),
+        ([1.3, 1.0], {}, None),
+        ([0.41, 0.4], {}, None),
+        ([1.01, 1.0], {"max_epochs": 9}, None),
+        ([1.01, 1.0], {"patience": 3}, None),
+    ],
+    ids=["far behind", "catching up", "ahead", "a budget", "a patience"],
+)
+def test_a_head_that_cannot_overtake_its_floor_is_given_up(losses, settings, reason):
+    history = [{"loss": loss, "train_loss": 0.01} for loss in losses]
+    assert Stopping(gj.Training(**settings), 10, Limits(race=Race(0.5, False)), history).reason == reason
 
 
 def test_another_metric_chooses_the_epoch_and_the_loss_breaks_its_ties():
@@ -52,6 +77,6 @@ def test_ilses_preset_halves_as_pytorch_does_on_the_loss_and_keeps_the_best_scor
     stopping = Stopping(replace(gj.Training.ilse_paper(), metric="accuracy"), 100)
     for loss, accuracy in zip(losses, accuracies, strict=True):
         scheduler.step(loss)
-        stopping.add({"loss": loss, "accuracy": accuracy})
+        stopping.add({"loss": loss, "train_loss": loss, "accuracy": accuracy})
         assert stopping.rate_factor == optimizer.param_groups[0]["lr"]
     assert stopping.rate_factor < 1 and stopping.best_epoch == 1 + accuracies.argmax()

@@ -52,7 +52,9 @@ def test_optimizers_that_differ_only_by_the_weights_names_share_no_checkpoint(ba
     assert history(False, tmp_path) != history(True, tmp_path) == history(True, None)
 
 
-def test_a_run_that_a_callback_ends_resumes_after_its_first_epoch(backbone, tmp_path):
+def test_a_run_that_a_callback_ends_resumes_from_its_last_checkpoint(backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr("glot_jax.training.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
+
     def interrupt(figures):
         if figures["epoch"] == 2:
             raise KeyboardInterrupt

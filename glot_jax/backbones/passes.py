@@ -1,0 +1,136 @@
+"""How a network goes over token rows: under any plug-in's strategy, and over long texts window by window."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+
+from glot_jax.backbones.attention import AttentionStrategy, Plain
+from glot_jax.backbones.decoder import Decoder
+from glot_jax.backbones.network import LayerStates, Network, TokenRows
+from glot_jax.backbones.packing import Call, packed_calls, round_up, tokens_per_call
+from glot_jax.backbones.tokenizing import TokenIds
+from glot_jax.backbones.windows import Cut, Windows, cut_into_windows
+from glot_jax.devices import copies, divide_rows, one_ahead
+
+Run = Callable[[TokenRows], list[LayerStates]]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ForwardPass:
+    strategy: AttentionStrategy = field(default_factory=Plain)
+    # The one of the strategy's streams that is read.
+    stream: int = field(default=0, metadata={"static": True})
+    windows: Windows | None = field(default=None, metadata={"static": True})
+
+    def states(self, network: Network, rows: TokenRows, layers: Sequence[int]) -> list[LayerStates]:
+        def run(rows: TokenRows) -> list[LayerStates]:
+            if isinstance(self.strategy, Plain):
+                return network.states(rows, layers)
+            return cast(Decoder, network).states(rows, layers, self.strategy, self.stream)
+
+        if self.windows is None or _is_known_to_fit(rows, self.windows):
+            return run(rows)
+        if _is_traced(network, self.strategy, rows):
+            return self.in_windows(run, rows, rows.slots)
+        return _call_by_call(run, rows, self.windows, network)
+
+    def in_windows(self, run: Run, rows: TokenRows, texts: int) -> list[LayerStates]:
+        """`run` on all the windows at once, for rows of at most this many texts.
+
+        It makes as many as the rows could need, and pairs can need four times as many as single texts. So rows that
+        hold no pair should have no `types`, and training should take `Corpus.forward`.
+        """
+        if self.windows is None or _is_known_to_fit(rows, self.windows):
+            return run(rows)
+        windows = replace(self.windows, pair=None) if rows.types is None else self.windows
+        cut, window_rows = _cut_rows(rows, windows, windows.most(np.size(rows.ids), texts))
+        return [cut.join(layer) if windows.pair is None else cut.blend(layer) for layer in run(window_rows)]
+
+
+def _call_by_call(run: Run, rows: TokenRows, windows: Windows, network: Network) -> list[LayerStates]:
+    """Only the windows that are used. However long a text is, calls have few shapes, and the host gathers them."""
+    room = windows.most(np.size(rows.ids), rows.slots)
+    size = min(max(1, tokens_per_call() // windows.length), round_up(room, steps=1)) * copies(network.mesh)
+    cut, every = jax.device_get(_cut_rows(rows, windows, room + -room % size))
+    parts = [slice(first, first + size) for first in range(0, np.count_nonzero(cut.sources[:, 0] >= 0), size)]
+    calls = (jax.tree.map(lambda x, part=part: x[part], every) for part in parts)
+    sums: list[np.ndarray] = []
+    for part, layers in zip(parts, one_ahead(run(divide_rows(call, network.mesh)) for call in calls), strict=True):
+        sums = sums or [np.zeros((cut.homes.size, layer.shape[-1]), np.float32) for layer in layers]
+        for total, layer in zip(sums, layers, strict=True):
+            for sources, shares, states in zip(cut.sources[part], cut.shares[part], np.asarray(layer), strict=True):
+                counts = shares > 0
+                total[sources[counts]] += shares[counts, None] * states[counts]
+    # Each sum is let go as soon as it is copied.
+    return [jnp.asarray(sums.pop(0).reshape(*cut.homes.shape, -1), layer.dtype) for layer in layers]
+
+
+@partial(jax.jit, static_argnames=("windows", "room"))
+def _cut_rows(rows: TokenRows, windows: Windows, room: int) -> tuple[Cut, TokenRows]:
+    cut = cut_into_windows(rows.segments, windows, room, rows.types)
+    positions = jnp.where(cut.segments < 0, 0, jnp.arange(windows.length)[None])
+    types = jnp.zeros_like(positions)
+    if rows.types is not None and (windows.pair is None or windows.pair.has_types):
+        types = cut.split(rows.types)
+    return cut, TokenRows(cut.split(rows.ids), positions, cut.segments, types)
+
+
+def _is_known_to_fit(rows: TokenRows, windows: Windows) -> bool:
+    if np.shape(rows.ids)[1] <= windows.length:
+        return True
+    return not isinstance(rows.positions, jax.core.Tracer) and np.asarray(rows.positions).max() < windows.length
+
+
+def _is_traced(*trees: object) -> bool:
+    # Under `jit` a new array is a tracer, even where all else is constant.
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((trees, jax.device_put(0))))
+
+
+States = Shaped[np.ndarray, "tokens width"]
+
+
+def extract(
+    network: Network,
+    sequences: Sequence[TokenIds],
+    layers: Sequence[int],
+    averaged: Sequence[int] = (),
+    second_lengths: Sequence[int] = (),
+    forward: ForwardPass = ForwardPass(),
+) -> Iterator[dict[int, list[States]]]:
+    """Yields, call by call, the sequences finished, by their index.
+
+    Each has its token states in each of `layers`; then, if any are `averaged`, one array with those layers' means.
+    """
+    wanted = sorted({*layers, *averaged})
+
+    def launch(call: Call) -> tuple[dict[int, slice], list[Array], Array | None]:
+        states = dict(zip(wanted, forward.states(network, call.rows, wanted), strict=True))
+        to_average = [states[layer] for layer in averaged]
+        means = layer_means(to_average, call.rows.segments, call.rows.slots) if averaged else None
+        return call.places, [states[layer] for layer in layers], means
+
+    for places, states, means in one_ahead(map(launch, packed_calls(sequences, second_lengths, network.mesh))):
+        tokens = [np.asarray(layer).reshape(-1, layer.shape[-1]) for layer in states]
+        found = {text: [layer[span] for layer in tokens] for text, span in places.items()}
+        for text, own in zip(places, () if means is None else np.asarray(means), strict=False):
+            found[text].append(own)
+        yield found
+
+
+@partial(jax.jit, static_argnames="slots")
+def layer_means(
+    layers: Sequence[Float[Array, "rows length width"]], segments: Int[ArrayLike, "rows length"], slots: int
+) -> Float[Array, "slots layers width"]:
+    """Each text's mean in each layer, summed in float32. A text of no tokens gets zeros."""
+    owners = jnp.ravel(segments)
+    counts = jax.ops.segment_sum(jnp.ones((len(owners), 1)), owners, slots)
+    flat = [layer.reshape(len(owners), -1).astype(jnp.float32) for layer in layers]
+    means = [jax.ops.segment_sum(layer, owners, slots) / jnp.maximum(counts, 1) for layer in flat]
+    return jnp.stack(means, axis=1).astype(layers[0].dtype)

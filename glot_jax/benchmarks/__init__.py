@@ -1,1 +1,0 @@
-"""The benchmarks that the library knows by name."""

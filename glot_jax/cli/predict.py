@@ -1,0 +1,253 @@
+"""The commands that stream a file of any size through a saved model: `glot predict` and `embed`."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from glot_jax.cli import options
+from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_columns, show_result
+from glot_jax.errors import GlotError, check_integer, check_number
+
+if TYPE_CHECKING:
+    from glot_jax.data.files import Output
+    from glot_jax.data.reading import Chunks
+    from glot_jax.data.tables import Table
+
+
+def predict(
+    folder: options.SavedModel,
+    file: options.DataFile,
+    out: Annotated[
+        Path | None, Option(help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file, in place of printing.")
+    ] = None,
+    top: Annotated[int | None, Option(metavar="K", help="Give the K likeliest labels or tags.")] = None,
+    abstain: Annotated[
+        float | None, Option(metavar="P", help="Leave the prediction empty where its probability is below P.")
+    ] = None,
+    unfamiliarity: Annotated[
+        bool, Option("--unfamiliarity", help="Add a score that is high far from the training texts.")
+    ] = False,
+    overwrite: options.Overwrite = False,
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Add to each row its predicted label or tags and their probability, its number, or its pair's cosine.
+
+    CSV and TSV are printed as they came, and all else as JSON Lines.
+    """
+    from glot_jax.data import writing
+    from glot_jax.data.reading import Chunks
+    from glot_jax.data.sheet import Columns
+
+    output = out and _checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file)
+    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
+    model = load_model(folder, backbone).set_params(progress=False)
+    has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
+    answerer = Answerer(model, top, abstain, unfamiliarity, chunks.columns, has_cells)
+    pairs = answerer.takes_pairs
+    total = _count_rows(chunks, pairs)
+    columns = [*chunks.columns, *answerer.names]
+    runs = (answerer.rows(table, added) for table, added in _through(answerer.columns, chunks, pairs, total))
+    if output is not None:
+        with output.writing() as draft:
+            writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, columns, runs)
+        show_result({"rows": total, "out": str(out)}, as_json)
+    elif as_json:
+        writing.write_json_list(sys.stdout, runs, before='{"predictions": ', after="}")
+    elif chunks.sheet.separator:
+        writing.write_delimited(sys.stdout, chunks.sheet.separator, columns, runs, chunks.sheet.wants_mark)
+    else:
+        writing.write_json_lines(sys.stdout, runs)
+
+
+def embed(
+    folder: Annotated[
+        str, Argument(metavar="DIR", help="A saved model or a sentence-transformers checkpoint: a folder or hub name.")
+    ],
+    file: options.DataFile,
+    out: Annotated[Path, Option(help="The .npy file to write.")],
+    prompt: options.Prompt = None,
+    prompt_name: Annotated[str | None, Option(help="One of the checkpoint's own prompts, such as query.")] = None,
+    overwrite: options.Overwrite = False,
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Write each row's vector, in order, as a NumPy array."""
+    from numpy.lib.format import write_array_header_1_0
+
+    from glot_jax.data.reading import Chunks
+    from glot_jax.data.sheet import Columns
+
+    output = _checked_output(out, (".npy",), "array of vectors", overwrite, file)
+    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
+    model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
+    prompting = options.given(prompt=prompt, prompt_name=prompt_name)
+    if prompting and not hasattr(model, "prompts"):
+        raise GlotError(f"{folder} keeps the prompt that it was trained with; only a sentence encoder takes another")
+    encode = partial(model.encode, **prompting)
+    pairs = model.pipeline_.task.pairs is not None
+    shape = (_count_rows(chunks, pairs), encode([]).shape[1])
+    with output.writing() as draft, draft.open("wb") as stream:
+        write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for _, vectors in _through(encode, chunks, pairs, shape[0]):
+            stream.write(vectors.astype("<f4").tobytes())
+    show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
+
+
+def _checked_output(out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, source: str) -> "Output":
+    from glot_jax.data.files import Output
+
+    output = Output(out.expanduser(), kind, overwrite)
+    if out.suffix.lower() not in suffixes or not output.file.parent.is_dir():
+        raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
+    output.check(source)
+    return output
+
+
+def _count_rows(chunks: "Chunks", pairs: bool) -> int:
+    """This also checks each of them, so that a bad row near the end stops the command before the long work."""
+    total = 0
+    for table in chunks:
+        rows = len(table.inputs(pairs))
+        if not total:
+            show_columns(table)
+        total += rows
+    return total
+
+
+def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
+    """With one progress bar, and one count of cut texts, for all the chunks."""
+    from glot_jax.backbones.tokenizing import CutTexts, warn_of_cut_texts
+    from glot_jax.progress import progress_bar
+
+    cut = limit = 0
+    with progress_bar("Reading rows", total, None, transient=True) as advance:
+        for table in chunks:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", CutTexts)
+                result = work(table.inputs(pairs))
+            for message in (warning.message for warning in caught):
+                if isinstance(message, CutTexts):
+                    cut, limit = cut + message.args[0], message.args[2]
+                else:
+                    warnings.warn(message, stacklevel=1)
+            advance(len(table.rows))
+            yield table, result
+    warn_of_cut_texts(cut, max(cut, total), limit)
+
+
+if TYPE_CHECKING:
+    from glot_jax.data.tables import Table
+
+Row = dict[str, Any]
+
+
+class Answerer:
+    """With `has_cells` the rows go to a spreadsheet, where several tags are written as `a; b`."""
+
+    def __init__(
+        self, model: Any, top: int | None, abstain: float | None, unfamiliarity: bool, taken: list[str], has_cells: bool
+    ) -> None:
+        from glot_jax.tasks.classification import Labelling
+        from glot_jax.tasks.kinds import takes_pairs
+
+        self._model = model
+        self._task = model.pipeline_.task
+        if (top, abstain) != (None, None) and not isinstance(self._task, Labelling):
+            raise GlotError("--top and --abstain need a classifier, since no other model gives probabilities")
+        if unfamiliarity and not hasattr(model, "unfamiliarity"):
+            raise GlotError("--unfamiliarity needs a classifier or a regressor")
+        check_integer("--top", 1 if top is None else top, 1)
+        check_number("--abstain", abstain or 0, 0, 1)
+        self.takes_pairs = takes_pairs(self._task)
+        self._top, self._abstain = top, abstain or 0.0
+        self._adds_unfamiliarity = unfamiliarity
+        self._has_cells = has_cells
+        own = list(self.columns([]))
+        # With several ranks, a name that ends in _2 has to mean the second choice.
+        while (top or 1) > 1 and set(own) & set(taken):
+            own = [f"new_{name}" for name in own]
+        self.names = [_free_name(name, taken) for name in own]
+
+    def columns(self, inputs: list[Any]) -> dict[str, list[Any]]:
+        from glot_jax.tasks.base import backbone_inputs
+
+        if not self._adds_unfamiliarity:
+            return self._answers(
+                self._model.pipeline_.outputs(backbone_inputs(inputs, self._task.pairs), progress=False)
+            )
+        outputs, distances = self._model.outputs_and_unfamiliarity(inputs)
+        return self._answers(outputs) | {"unfamiliarity": distances.tolist()}
+
+    def rows(self, table: "Table", columns: dict[str, list[Any]]) -> list[Row]:
+        """A blank line of a file with one column gets no answer."""
+        found = []
+        for row, *answers in zip(table.rows.values(), *columns.values(), strict=True):
+            is_blank = len(table.sheet.header) == 1 and not str(*row.values()).strip()
+            values = [None] * len(answers) if is_blank else map(self._as_cell, answers)
+            found.append(row | dict(zip(self.names, values, strict=True)))
+        return found
+
+    def _answers(self, outputs: Any) -> dict[str, list[Any]]:
+        from glot_jax.tasks.metrics import pair_cosines
+
+        task = self._task
+        if task.estimator == "SentenceEncoder":
+            return {"similarity": pair_cosines(outputs).tolist()}
+        answers = task.answers(outputs.astype(float))
+        if task.name == "regression":
+            return {"prediction": answers[:, 0].tolist()}
+        ranked = (-answers).argsort(axis=1, kind="stable")
+        return (
+            self._tags(answers, ranked, task.decisions(outputs))
+            if task.name == "tags"
+            else self._labels(answers, ranked)
+        )
+
+    def _labels(self, probabilities: Any, ranked: Any) -> dict[str, list[Any]]:
+        is_sure = probabilities.max(1) >= self._abstain
+        columns: dict[str, list[Any]] = {}
+        for rank, numbers in enumerate(ranked[:, : self._top or 1].T, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            labels = zip(self._task.classes[numbers].tolist(), is_sure, strict=True)
+            columns[f"prediction{suffix}"] = [label if sure or rank > 1 else None for label, sure in labels]
+            columns[f"probability{suffix}"] = probabilities[range(len(numbers)), numbers].tolist()
+        return columns
+
+    def _tags(self, probabilities: Any, ranked: Any, flags: Any) -> dict[str, list[Any]]:
+        """The likeliest first. --top gives that many whatever their thresholds, and --abstain drops unsure ones."""
+        tags = self._task.classes
+        flags = (flags if self._top is None else ranked.argsort(1) < self._top) & (probabilities >= self._abstain)
+        if self._task.form == "frame":
+            return {f"predicted_{tag}": column.astype(int).tolist() for tag, column in zip(tags, flags.T, strict=True)}
+        given = [order[own[order]] for order, own in zip(ranked, flags, strict=True)]
+        return {
+            "prediction": [tags[numbers].tolist() for numbers in given],
+            "probability": [row[numbers].tolist() for row, numbers in zip(probabilities, given, strict=True)],
+        }
+
+    def _as_cell(self, answer: Any) -> Any:
+        if not self._has_cells or not isinstance(answer, list) or any(";" in str(part) for part in answer):
+            return answer
+        return "; ".join(map(str, answer))
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    """A column of the user's is never overwritten."""
+    return name if name not in taken else next(new for n in count(2) if (new := f"{name}_{n}") not in taken)

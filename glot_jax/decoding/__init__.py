@@ -1,1 +1,0 @@
-"""Scoring and generation on token ids. Neither knows which attention strategy runs."""

@@ -1,1 +1,0 @@
-"""Spreads work over a host's devices, and over hosts. With one device, all of it does nothing."""

@@ -1,0 +1,1 @@
+"""scikit-learn's face on the library: the estimators, with prediction, explanation, saving and export."""

@@ -1,0 +1,335 @@
+"""What the estimators share: their settings, the way to the search, saving, and answers for texts."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from glot_jax.adapters import Adaptation, as_adaptation
+from glot_jax.arach.plugins import Plugin, with_settings
+from glot_jax.backbones.backbone import Backbone, BackboneLike
+from glot_jax.backbones.packing import checked_shape
+from glot_jax.data.reading import inputs_of
+from glot_jax.data.texts import Text
+from glot_jax.devices import on_first_host
+from glot_jax.errors import GlotError, check_choice
+from glot_jax.estimators.arguments import RandomState, Settings, Weights, checked_settings, model_config, open_backbone
+from glot_jax.estimators.explain import explain
+from glot_jax.estimators.explanation import Explanation
+from glot_jax.estimators.exporting import export_model
+from glot_jax.estimators.fitting import AUTO, fit_auto, fit_one
+from glot_jax.estimators.folder import push_folder, write_folder
+from glot_jax.estimators.predict import Pipeline
+from glot_jax.estimators.saving import Fitted
+from glot_jax.forks import refuse_forked_child
+from glot_jax.model import Model, ModelConfig
+from glot_jax.poolers.base import PoolerConfig, as_config
+from glot_jax.states.given import open_corpus
+from glot_jax.tasks.base import Outputs, Rows, Task, backbone_inputs, checked_inputs, slots_per_output
+from glot_jax.tasks.kinds import takes_pairs
+from glot_jax.training.config import Training, with_metric_named
+from glot_jax.training.loop import Callback
+from glot_jax.training.search import Search
+from glot_jax.training.splits import split_dataset
+
+Folder = str | os.PathLike[str]
+
+
+class HeadEstimator(BaseEstimator):
+    backbone: BackboneLike | None
+    pooler: str | PoolerConfig | None
+    adapt: Adaptation | str | None
+    training: Training | None
+    max_length: int | None
+    prompt: str | None
+    long_texts: str | None
+    plugin: Plugin | None
+    random_state: RandomState
+    progress: bool | None
+
+    @property
+    def model_(self) -> Model:
+        """The backbone and the head as one Flax NNX module: `model_(tokenize(texts))` gives logits or vectors.
+
+        Each use of this property gives a new module on the same arrays, so training one changes nothing here.
+        """
+        return nnx.clone(self.pipeline_.model)
+
+    def tokenize(self, texts: Any, *, shape: tuple[int, int] | None = None) -> Any:
+        """Packs texts or pairs for `model_`, prompted and read as in `fit`.
+
+        Args:
+            texts: Texts or pairs. A pair that is read apart takes two slots.
+            shape: (rows, length), to give every batch the same shape. By default the rows are as few as will do.
+
+        Returns:
+            The token rows, in which input i is segment i; a pair that is read apart is segments 2i and 2i + 1.
+        """
+        pipeline = self.pipeline_
+        return pipeline.inputs(open_corpus(pipeline.reader, self._backbone_inputs(texts)), checked_shape(shape))
+
+    def warm_up(self) -> Self:
+        """Loads the backbone and compiles every shape that a request can need, so that none has to wait for that.
+
+        Returns:
+            This estimator.
+        """
+        if self.pipeline_.reads_texts:
+            self.pipeline_.warm_up()
+        return self
+
+    def export(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the backbone and the head as one StableHLO file, for `jax.export.deserialize`.
+
+        The exported function takes a tokenizer's padded `input_ids` and `attention_mask`, each int32 [texts, length],
+        and for pairs read as one input its `token_type_ids`. It returns probabilities, numbers or sentence vectors.
+        Any prompt is yours to add.
+
+        Args:
+            file: Where to write it.
+            overwrite: Replace a file there that is not an earlier export.
+        """
+        on_first_host(export_model, self.pipeline_, Path(file).expanduser(), overwrite)
+
+    def save(self, folder: Folder) -> None:
+        """Writes what was trained, and a pin of the backbone, for `glot_jax.load`.
+
+        Args:
+            folder: A new or empty folder, or one that holds an older model. A failure leaves that model whole.
+        """
+        on_first_host(self._write, Path(folder).expanduser())
+
+    def push_to_hub(self, name: str, *, private: bool = True) -> str:
+        """Uploads what `save` writes, so that `glot_jax.load(name)` opens it.
+
+        Args:
+            name: The repository, as "OWNER/NAME".
+            private: A new repository is hidden from others, and one that is public is refused, unless this is False.
+
+        Returns:
+            The repository's address.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            self._write(Path(folder))
+            return push_folder(Path(folder), name, private)
+
+    def set_params(self, **params: Any) -> Self:
+        """Changes settings, as in scikit-learn. They take effect at the next `fit`.
+
+        Args:
+            **params: The constructor's arguments; or a config's fields, as in `pooler__layer` and `adapt__rank`.
+
+        Returns:
+            This estimator.
+        """
+        nested: dict[str, dict[str, Any]] = {"pooler": {}, "adapt": {}, "plugin": {}, "training": {}}
+        for name in list(params):
+            owner, _, setting = name.partition("__")
+            if owner in nested and setting:
+                nested[owner][setting] = params.pop(name)
+        super().set_params(**params)
+        if nested["pooler"]:
+            self.pooler = _with_settings(as_config(self.pooler or "mean"), nested["pooler"])
+        if nested["adapt"]:
+            self.adapt = _with_settings(as_adaptation(self.adapt), nested["adapt"])
+        if nested["plugin"]:
+            self.plugin = with_settings(self.plugin, nested["plugin"])
+        if nested["training"]:
+            self.training = _with_settings(self.training or Training(), nested["training"])
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+    # These two serve the rest of the library, and may change.
+
+    @property
+    def pipeline_(self) -> Pipeline:
+        return self._ready().pipeline
+
+    @classmethod
+    def from_fitted(cls, fitted: Fitted) -> Self:
+        pipeline, config = fitted.pipeline, fitted.pipeline.config
+        estimator: Self = cls(
+            pipeline.backbone if pipeline.reads_texts else None,
+            config.pooler,
+            adapt=config.adapt,
+            training=fitted.training,
+            max_length=pipeline.reader.max_length if pipeline.reads_texts else None,
+            prompt=config.prompt or ("" if config.follows_recipe else None),
+            long_texts=config.long_texts,
+            plugin=config.plugin,
+            random_state=fitted.random_state,
+            **cls._own_settings(fitted),
+        )
+        return estimator._adopt(fitted)
+
+    @classmethod
+    def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _backbone_inputs(self, texts: Any) -> Sequence[Text]:
+        raise NotImplementedError
+
+    def _ready(self) -> Fitted:
+        check_is_fitted(self)
+        return self._fitted
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self._fitted = fitted
+        self.history_ = fitted.history
+        self.report_ = fitted.report
+        return self
+
+    def _write(self, folder: Path) -> None:
+        fitted = self._ready()
+        checked_settings(fitted.training, fitted.random_state)  # An encoder may be saved without a fit.
+        write_folder(folder, fitted.describe(), fitted.arrays())
+
+    def _checked_settings(self, validation: object = None) -> Settings:
+        refuse_forked_child()
+        settings = checked_settings(self.training, self.random_state, validation)
+        config = self._config(settings.training)  # Refuses a wrong setting before any work.
+        if config.adapt is not None and settings.training.floor:
+            raise GlotError(
+                "an adapted model has no floor, since the frozen blocks would have to run as well; unset floor"
+            )
+        return settings
+
+    def _config(self, training: Training, backbone: Backbone | None = None) -> ModelConfig:
+        pooler = "mean" if self.pooler == AUTO else self._pooler(backbone)
+        reading = {name: getattr(self, name) for name in ("max_length", "prompt", "long_texts", "plugin")}
+        return model_config(pooler, self.adapt, training, backbone, **reading)
+
+    def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig | None:
+        return self.pooler
+
+    def _fit(
+        self,
+        settings: Settings,
+        task: Task,
+        rows: Rows,
+        weights: Weights,
+        validation: Rows | None,
+        checkpoints: Folder | None,
+        callback: Callback | None,
+    ) -> Fitted:
+        """From checked rows."""
+        training, seed = settings
+        with_metric_named(training, task.metric_names)
+        if callback is not None and not callable(callback):
+            raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
+        backbone = open_backbone(self.backbone, [self._config(training)], rows.inputs)
+        config, is_auto = self._config(training, backbone), self.pooler == AUTO
+
+        dataset, _ = split_dataset(
+            config.reader(backbone), task, rows, weights, validation, training, seed, progress=self.progress
+        )
+        search = Search(
+            dataset,
+            replace(training, floor=training.floor is not False) if is_auto else training,
+            tries_label_names=is_auto,
+            checkpoints=None if checkpoints is None else Path(checkpoints),
+            callback=callback,
+            progress=self.progress,
+        )
+        return (fit_auto if is_auto else fit_one)(search, config, seed, training)
+
+
+def _with_settings(config: Any, settings: dict[str, Any]) -> Any:
+    known = [field.name for field in fields(config)] if config else []
+    for name in settings:
+        check_choice(f"a setting of {type(config).__name__}", name, known)
+    return replace(config, **settings)
+
+
+Inputs = Iterable[str] | Iterable[Sequence[str]]
+# (texts, labels), a table that holds both, or the share of the training rows to hold out.
+Validation = Any
+
+
+class Predictor(HeadEstimator):
+    def encode(self, texts: Inputs) -> Float[np.ndarray, "texts width"]:
+        """Computes the pooler's vectors.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+
+        Returns:
+            An array [texts, width]. A pair whose texts are read apart gives [z_a; z_b].
+        """
+        vectors = self.pipeline_.vectors(self._backbone_inputs(texts), self.progress)
+        return vectors.reshape(-1, slots_per_output(self.pipeline_.task.pairs) * vectors.shape[1])
+
+    def explain(self, text: str | Sequence[str]) -> Explanation:
+        """Shows which tokens and layers an answer drew on.
+
+        Args:
+            text: One text, or one pair.
+
+        Returns:
+            An `Explanation`. Print it, plot it, or let a notebook show it.
+        """
+        return explain(self.pipeline_, self._backbone_inputs([text]))
+
+    def unfamiliarity(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
+        """Scores how far each text lies from the training texts.
+
+        It measures the distance from a summary of them, between standardised vectors.
+        What counts as high depends on the backbone, so compare it with the scores of texts that you know to be usual.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+
+        Returns:
+            An array [texts], from 0 upwards.
+        """
+        return self.outputs_and_unfamiliarity(texts)[1]
+
+    def outputs_and_unfamiliarity(self, texts: Inputs) -> tuple[Outputs, Float[np.ndarray, " texts"]]:
+        """From one pass of the backbone. It serves the rest of the library, and may change."""
+        pipeline, familiar = self.pipeline_, self._ready().familiar
+        if familiar is None:
+            raise GlotError("this model was saved in format 1, which keeps nothing of its texts; fit it again")
+        features = pipeline.features(self._backbone_inputs(texts), self.progress)
+        floor = pipeline.head.floor
+        return pipeline.outputs_of(features), familiar.distances(
+            features if floor is None else features[:, -floor.width :]
+        )
+
+    def keep_states(self, texts: Inputs) -> int:
+        """Stores the states of texts that will be read again, as when several heads are scored on them.
+
+        Args:
+            texts: Texts or pairs.
+
+        Returns:
+            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
+        """
+        return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
+
+    def _backbone_inputs(self, texts: Any) -> list[Text]:
+        task = self.pipeline_.task
+        return backbone_inputs(checked_inputs(task, inputs_of(texts, takes_pairs(task))), task.pairs)
+
+    def _outputs(self, texts: Any) -> Outputs:
+        return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)
+
+    def _evaluate(self, given: Rows) -> dict[str, float]:
+        task = self.pipeline_.task
+        rows = task.checked(given)
+        if not rows.inputs:
+            raise GlotError("there are no texts to evaluate on")
+        targets = task.targets(rows)
+        return task.metrics(task.decisions(self._outputs(rows.inputs), targets), targets)

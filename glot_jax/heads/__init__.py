@@ -1,1 +1,0 @@
-"""What is trained, and the whole model from token rows to outputs."""

@@ -1,1 +1,0 @@
-"""The estimators that users hold, and saving and loading them."""

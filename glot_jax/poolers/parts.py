@@ -1,0 +1,140 @@
+"""What poolers are built from: packed rows, a standardiser, a dense unit with dropout, and a learned readout."""
+
+from collections.abc import Collection, Sequence
+from inspect import isfunction
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from glot_jax.errors import GlotError, check_choice, check_number
+from glot_jax.graphs.convolutions import project
+from glot_jax.graphs.edges import masked_softmax
+from glot_jax.graphs.weights import constant, uniform
+
+States = Float[ArrayLike, "rows length width"]
+# Each token's text, from 0 to slots − 1, and −1 for padding. A text lies within one row.
+Segments = Int[ArrayLike, "rows length"]
+Vectors = Float[Array, "slots out"]
+# Packed rows, as (states, segments).
+Sample = Sequence[tuple[ArrayLike, ArrayLike]]
+
+
+def check_rows(states: States, segments: Segments, width: int) -> None:
+    chex.assert_shape(states, (None, None, width))
+    chex.assert_shape(segments, jnp.shape(states)[:2])
+
+
+def membership(segments: Segments, slots: int) -> Bool[Array, "slots tokens"]:
+    """Which of the tokens, with the rows laid end to end, belong to each slot."""
+    return jnp.arange(slots)[:, None] == jnp.ravel(segments)[None, :]
+
+
+def flatten_rows(states: ArrayLike) -> Float[Array, "tokens width"]:
+    return jnp.asarray(states, jnp.float32).reshape(-1, jnp.shape(states)[-1])
+
+
+# A dimension that barely varies in the sample is not blown up past this share of the typical spread.
+_SPREAD_FLOOR = 0.05
+
+
+class Calibrated(nnx.Variable):
+    """A value found on the training texts: saved with the head, never trained."""
+
+
+class Standardiser(nnx.Module):
+    """For vectors of one width, or for several layers of them. The identity until it is calibrated."""
+
+    def __init__(self, *shape: int) -> None:
+        self.mean = Calibrated(constant(0, shape))
+        self.scale = Calibrated(constant(1, shape))
+
+    def __call__(self, x: Float[ArrayLike, "*items width"]) -> Float[Array, "*items width"]:
+        chex.assert_shape(x, (..., *self.mean.shape))
+        mean, scale = (jnp.broadcast_to(variable[...], jnp.shape(x)) for variable in (self.mean, self.scale))
+        return (jnp.asarray(x, jnp.float32) - mean) * scale
+
+    def calibrate(self, values: Float[ArrayLike, "items ..."]) -> None:
+        values = np.asarray(values, np.float32)
+        if not len(values):
+            return
+        values = values.reshape(-1, *self.mean.shape)
+        mean, spread = values.mean(0, dtype=np.float64), values.std(0)
+        typical = np.median(spread, axis=-1, keepdims=True)
+        # Values that differ by rounding alone have no spread worth scaling up.
+        varies = typical > 1e-5 * np.abs(mean).mean(-1, keepdims=True)
+        self.mean.set_value(constant(mean))
+        self.scale.set_value(constant(1 / np.where(varies, np.maximum(spread, _SPREAD_FLOOR * typical), 1)))
+
+    def calibrate_on_tokens(self, sample: Sample) -> None:
+        tokens = [np.asarray(states, np.float32)[np.asarray(segments) >= 0] for states, segments in sample]
+        self.calibrate(np.concatenate(tokens))
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, dropout: float, *, rngs: nnx.Rngs) -> None:
+        self.rate = dropout
+        # PyTorch's default, under which the papers' rates were chosen.
+        self.kernel, self.bias = (
+            nnx.Param(uniform(rngs, shape, inputs**-0.5)) for shape in ((inputs, outputs), (outputs,))
+        )
+
+    def linear(self, x: Float[Array, "*items inputs"]) -> Float[Array, "*items outputs"]:
+        product = project(x, self.kernel[...])
+        return product + jnp.broadcast_to(self.bias[...], product.shape)
+
+    def __call__(self, x: Float[Array, "*items inputs"], key: Array | None) -> Float[Array, "*items outputs"]:
+        return dropout(jax.nn.relu(self.linear(x)), self.rate, key)
+
+
+def dropout(x: Array, rate: float, key: Array | None) -> Array:
+    """The rate is rounded to 256ths: one random word then serves four values, and drawing them is most of the cost."""
+    if key is None or not (dropped := round(256 * rate)):
+        return x
+    draws = jax.lax.bitcast_convert_type(jax.random.bits(key, (-(-x.size // 4),), jnp.uint32), jnp.uint8)
+    return jnp.where(draws.ravel()[: x.size].reshape(x.shape) >= dropped, x * (256 / (256 - dropped)), 0)
+
+
+def split_key(key: Array | None, count: int) -> list[Array | None]:
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+def check_dropout(rate: float) -> None:
+    check_number("dropout", rate, 0, 0.9)
+
+
+class Readout(nnx.Module):
+    """z = Σ_i π_i u_i, where π = softmax(s) over a text's tokens and s_i = v·tanh(u_i W + b).
+
+    u comes in parts that are never joined: then no gradient is computed for the part that is the frozen input.
+    """
+
+    def __init__(self, widths: Sequence[int], inner_width: int, *, rngs: nnx.Rngs) -> None:
+        self.kernels = nnx.List(nnx.Param(uniform(rngs, (width, inner_width), sum(widths) ** -0.5)) for width in widths)
+        self.bias = nnx.Param(constant(0, (inner_width,)))
+        self.v = nnx.Param(uniform(rngs, (inner_width,), inner_width**-0.5))
+
+    def weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "slots tokens"]:
+        inner = sum(flatten_rows(part) @ kernel[...] for part, kernel in zip(parts, self.kernels, strict=True))
+        scores = jnp.tanh(inner + self.bias[...][None]) @ self.v[...]
+        return masked_softmax(scores[None], membership(segments, slots))
+
+    def token_weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return self.weights(parts, segments, slots).sum(0).reshape(jnp.shape(segments))
+
+    def __call__(self, parts: Sequence[Array], segments: Segments, slots: int) -> Vectors:
+        weights = self.weights(parts, segments, slots)
+        return jnp.concatenate([weights @ flatten_rows(part) for part in parts], axis=1)
+
+
+def check_graph(graph: object) -> None:
+    if graph is not None and not isfunction(graph):
+        raise GlotError(f"graph must be a plain function, so that a saved model can name it; got {graph!r:.60}")
+
+
+def check_convolution(convolution: object, names: Collection[str]) -> None:
+    if not (isinstance(convolution, type) and issubclass(convolution, nnx.Module)):
+        check_choice("convolution, unless it is a subclass of nnx.Module,", convolution, names)

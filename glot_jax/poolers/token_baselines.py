@@ -1,0 +1,190 @@
+"""GLOT's baselines: the mean, the maximum and one token, which have no weights; and AdaPool, which has no graph."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from glot_jax.errors import check_integer
+from glot_jax.poolers.base import (
+    TokenPooler,
+    TokenPoolerConfig,
+)
+from glot_jax.poolers.parts import (
+    Readout,
+    Sample,
+    Segments,
+    Standardiser,
+    States,
+    Vectors,
+    check_rows,
+    flatten_rows,
+    membership,
+)
+
+
+class Mean(TokenPooler):
+    """Takes the mean of a text's token states, special tokens included.
+
+    Args:
+        width: The width of the backbone's states.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.output_width = width
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
+        members = membership(segments, slots).astype(jnp.float32)
+        sums = jnp.matmul(members, flatten_rows(states), precision=jax.lax.Precision.HIGHEST)
+        return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return _shares(jnp.ones(jnp.size(segments)), segments, slots)
+
+
+class Max(TokenPooler):
+    """Takes each dimension's maximum over a text's tokens.
+
+    Args:
+        width: The width of the backbone's states.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.output_width = width
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
+        maxima = jax.ops.segment_max(flatten_rows(states), jnp.ravel(segments), slots)
+        return jnp.where(membership(segments, slots).any(1, keepdims=True), maxima, 0)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        """By the number of dimensions in which a token is the largest."""
+        largest = flatten_rows(states) == self(states, segments, slots)[jnp.ravel(segments)]
+        return _shares(largest.sum(1), segments, slots)
+
+
+class Cls(TokenPooler):
+    """Takes the state of a text's first token, or of its last.
+
+    Args:
+        width: The width of the backbone's states.
+        last: Take the last token, which is the only one in a decoder that has read the whole text.
+    """
+
+    def __init__(self, width: int, *, last: bool = False) -> None:
+        self.output_width = width
+        self.last = last
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
+        members = membership(segments, slots)
+        return jnp.where(members.any(1, keepdims=True), flatten_rows(states)[self._chosen(members)], 0)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        chosen = self._chosen(membership(segments, slots))[jnp.ravel(segments)]
+        return _shares(chosen == jnp.arange(len(chosen)), segments, slots)
+
+    def _chosen(self, members: Array) -> Array:
+        return members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)
+
+
+def _shares(amounts: Array, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+    owned = membership(segments, slots) * amounts[None].astype(jnp.float32)
+    return (owned / jnp.maximum(owned.sum(1, keepdims=True), 1)).sum(0).reshape(jnp.shape(segments))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanConfig(TokenPoolerConfig):
+    """The settings of the pooler "mean", which takes the mean of a text's token states.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+    """
+
+    name: ClassVar[str] = "mean"
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Mean:
+        return Mean(width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxConfig(TokenPoolerConfig):
+    """The settings of the pooler "max", which takes each dimension's maximum over a text's tokens.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+    """
+
+    name: ClassVar[str] = "max"
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Max:
+        return Max(width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClsConfig(TokenPoolerConfig):
+    """The settings of the pooler "cls", which takes an encoder's first token or a decoder's last.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+    """
+
+    name: ClassVar[str] = "cls"
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Cls:
+        return Cls(width, last=causal)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaPoolConfig(TokenPoolerConfig):
+    """The settings of the pooler "adapool", which learns a weight for each token.
+
+    Args:
+        layer: The one to read, by default the last. 0 is the embedding output.
+        inner_width: Of the layer that scores a token.
+        standardise: Standardises each dimension by the training texts. False is the paper's form.
+    """
+
+    inner_width: int = 128
+    standardise: bool = True
+
+    name: ClassVar[str] = "adapool"
+
+    def __post_init__(self) -> None:
+        check_integer("inner_width", self.inner_width, 1)
+
+    def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> "AdaPool":
+        return AdaPool(width, self, rngs=rngs)
+
+
+class AdaPool(TokenPooler):
+    """Learns a weight for each of a text's tokens, and sums them.
+
+        z = Σ_i π_i x_i,  π = softmax(v·tanh(x_i W + b))
+
+    Args:
+        width: The width of the backbone's states.
+        config: Its settings; by default `AdaPoolConfig()`.
+        rngs: For the first weights.
+    """
+
+    def __init__(self, width: int, config: AdaPoolConfig | None = None, *, rngs: nnx.Rngs) -> None:
+        self.config = config or AdaPoolConfig()
+        self.output_width = width
+        self.standardiser = Standardiser(width)
+        self.readout = Readout([width], self.config.inner_width, rngs=rngs)
+
+    def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
+        check_rows(states, segments, self.output_width)
+        return self.readout([self.standardiser(states)], segments, slots)
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        return self.readout.token_weights([self.standardiser(states)], segments, slots)
+
+    def calibrate(self, sample: Sample) -> None:
+        if self.config.standardise:
+            self.standardiser.calibrate_on_tokens(sample)

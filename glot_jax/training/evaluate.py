@@ -1,0 +1,124 @@
+"""Runs models over stored examples without training them, and scores their outputs on the host."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from glot_jax.devices import constrain, global_mesh, json_from_first_host, one_ahead, replicate
+from glot_jax.model import Model, as_batch
+from glot_jax.poolers.base import Batch
+from glot_jax.states.dataset import Dataset, Examples, Feed, StateTable, gather_batch
+from glot_jax.states.plans import ENTRY, EXAMPLE, Layout
+from glot_jax.tasks.base import Outputs, Task
+from glot_jax.tasks.embedding import SCORED_TOGETHER
+from glot_jax.training.calibration import Calibration, calibrate, is_clear_gain
+from glot_jax.training.step import Arrays, SplitModel, Structure, for_each_run, split_model, stack_runs
+from glot_jax.training.stopping import Figures
+
+
+class Pass:
+    """One fixed pass over some examples, in the layouts of training."""
+
+    def __init__(self, dataset: Dataset, examples: Examples) -> None:
+        self._dataset = dataset
+        self._examples = examples
+        self._plans = dataset.planner.one_pass(examples.texts)
+        self._steps = np.concatenate([plan.indices[:, 0] for plan in self._plans])
+
+    def launch(self, runs: SplitModel, mesh: Mesh | None) -> Iterator[tuple[Array, Array]]:
+        """Each batch's features and outputs, for stacked runs. It waits for nothing."""
+        for layout, indices, table in self._feeds():
+            yield _forward(runs.structure, layout, mesh, runs.weights, runs.untrained, runs.frozen, table, indices)
+
+    def in_order(self, batches: list[np.ndarray]) -> Float[np.ndarray, "runs rows width"]:
+        """As the examples are, with zeros where one has fewer texts than the others."""
+        texts = self._examples.texts
+        numbers = self._steps[:, EXAMPLE, :: texts.shape[1]].ravel()
+        rows = np.concatenate(batches, axis=1)
+        by_example = rows.reshape(len(rows), len(numbers), -1, rows.shape[2])[:, np.argsort(numbers)[-len(texts) :]]
+        is_there = texts[:, : by_example.shape[2]] >= 0
+        return np.where(is_there[None, :, :, None], by_example, 0).reshape(len(rows), -1, rows.shape[2])
+
+    def features(self, model: Model) -> Float[np.ndarray, "slots features"]:
+        return self.in_order([np.asarray(features) for features, _ in self._alone(model)])[0]
+
+    def outputs(self, model: Model) -> Outputs:
+        return self.in_order([np.asarray(outputs) for _, outputs in self._alone(model)])[0]
+
+    def states(self, model: Model) -> Iterator[tuple[Batch, np.ndarray]]:
+        """What the model's pooler reads, on the host; and which of each batch's slots hold a text."""
+        mesh = global_mesh()
+        placed = replicate(model, mesh)
+        launches = (_states(layout, mesh, placed, table, indices) for layout, indices, table in self._feeds())
+        return zip(map(jax.device_get, launches), self._steps[:, ENTRY] >= 0, strict=True)
+
+    def _alone(self, model: Model) -> Iterator[tuple[Array, Array]]:
+        mesh = global_mesh()
+        structure, *own, frozen = split_model(model)
+        return one_ahead(self.launch(SplitModel(structure, *stack_runs([own], mesh), replicate(frozen, mesh)), mesh))
+
+    def _feeds(self) -> Iterable[Feed]:
+        return self._resident_feeds if self._dataset.is_resident else self._dataset.feed(self._plans)
+
+    @cached_property
+    def _resident_feeds(self) -> list[Feed]:
+        return [feed for plan in self._plans for feed in self._dataset.feed([plan])]
+
+
+@partial(jax.jit, static_argnames=("structure", "layout", "mesh"))
+def _forward(
+    structure: Structure,
+    layout: Layout,
+    mesh: Mesh | None,
+    weights: Arrays,
+    untrained: Arrays,
+    frozen: Arrays,
+    table: StateTable,
+    indices: Array,
+) -> tuple[Array, Array]:
+    batch = gather_batch(table, layout, indices[0, 0], mesh)
+
+    def one_run(weights: Arrays, untrained: Arrays) -> tuple[Array, Array]:
+        model = structure.filled(weights | untrained | frozen)
+        features = model.features(batch)
+        return features, model.head(features)
+
+    return for_each_run(one_run, mesh, weights, untrained)
+
+
+@partial(jax.jit, static_argnames=("layout", "mesh"))
+def _states(layout: Layout, mesh: Mesh | None, model: Model, table: StateTable, indices: Array) -> Batch:
+    return constrain(as_batch(model.states(gather_batch(table, layout, indices[0, 0], mesh))), mesh)
+
+
+class Score(NamedTuple):
+    """A model's, on rows that it was not fitted on, once it is calibrated on them."""
+
+    figures: Figures
+    # Each example's, times its weight.
+    losses: Float[np.ndarray, " examples"]
+    decisions: np.ndarray
+    calibration: Calibration
+
+    def is_clearly_better(self, other: "Score", metric: str) -> bool:
+        """Its metric is higher, and a paired test finds its loss lower."""
+        return self.figures[metric] > other.figures[metric] and is_clear_gain(other.losses - self.losses)
+
+
+def score(task: Task, outputs: Outputs, examples: Examples, scales: bool) -> Score:
+    """`scales` allows a temperature."""
+    calibration = calibrate(task, outputs, examples.targets, examples.weights, scales)
+    task, outputs = calibration.task(task), outputs / np.float32(calibration.temperature)
+    by_example = outputs.reshape(len(examples), -1)
+    spans = (slice(first, first + SCORED_TOGETHER) for first in range(0, len(examples), SCORED_TOGETHER))
+    parts = [task.losses(by_example[span].reshape(-1, outputs.shape[1]), examples.targets[span]) for span in spans]
+    losses, decisions = examples.weights * np.concatenate(parts), task.decisions(outputs, examples.targets)
+    loss = float(losses.sum() / max(examples.weights.sum(), 1e-12))
+    # Hosts that went by their own figures, which may differ by rounding, would fall out of step.
+    figures = json_from_first_host({"loss": loss, **task.metrics(decisions, examples.targets)})
+    return Score(figures, losses, decisions, calibration)

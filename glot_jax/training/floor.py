@@ -1,0 +1,124 @@
+"""The baseline that a head has to beat, on the host: a linear probe of mean vectors, or those vectors themselves."""
+
+import re
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from glot_jax.devices import from_first_host
+from glot_jax.graphs.weights import constant
+from glot_jax.model import Floor
+from glot_jax.states.dataset import Dataset, Examples, mean_vectors
+from glot_jax.states.given import NoBackbone
+from glot_jax.tasks.base import PAIR_PARTS, Outputs, Rows, pair_features
+from glot_jax.tasks.classification import Classification, Labelling
+from glot_jax.tasks.embedding import Embedding
+from glot_jax.tasks.metrics import normalised
+from glot_jax.training.linear_probe import LogisticProbes, Probe, RidgeProbes, Sample
+from glot_jax.training.splits import RowNumbers, tokenize_parts
+
+Vectors = Float[np.ndarray, "slots width"]
+
+# A probe holds all of its features at once. Past this many, a gigabyte, it is fitted on a sample of the rows.
+_MOST_FEATURES = 250_000_000
+_NAMES_BY_CHANCE = 0.01
+
+
+class Baseline:
+    """Heads that read the same last layer share one. `vectors` gives what it reads of some examples.
+
+    Attributes:
+        label_names: Where labels are words that describe their texts, each is one more row for the probe.
+        seconds: What fitting it on the training rows took.
+    """
+
+    def __init__(self, dataset: Dataset, vectors: Callable[[Examples], Vectors], tries_names: bool = False) -> None:
+        began = time.perf_counter()
+        self._dataset, self._task, self._vectors = dataset, dataset.task, vectors
+        self.label_names = _helpful_label_names(dataset) if tries_names else None
+        self._probe = None if isinstance(self._task, Embedding) else self._fit(len(dataset.train))
+        self.parameters = sum(array.size for array in self._probe or ())
+        self.seconds = time.perf_counter() - began
+
+    def outputs(self, examples: Examples) -> Outputs:
+        """As fitted on the training rows."""
+        vectors = self._vectors(examples)
+        return vectors if self._probe is None else self._probe(self._features(vectors))
+
+    def out_of_fold(self, every_row: bool = False) -> tuple[Examples, Outputs]:
+        """Of a classifier: usable examples, and the outputs of probes that left them out."""
+        assert isinstance(self._probes, LogisticProbes) and self._probe is not None
+        folds = list(self._probes.out_of_fold(every_row))
+        rows = np.concatenate([self._rows[:0], *(self._rows[is_out[: len(self._rows)]] for is_out, _ in folds)])
+        return self._dataset.usable[rows], np.concatenate([self._probe.kernel[:0], *(own for _, own in folds)])
+
+    def fill(self, floor: Floor) -> None:
+        """With the probe fitted on all the rows that may be trained on."""
+        if self._probe is not None:
+            has_more = len(self._dataset.usable) > len(self._dataset.train)
+            probe = self._fit(len(self._dataset.usable)) if has_more else self._probe
+            linear: Any = floor.baseline.linear  # type: ignore[attr-defined]
+            for variable, value in (
+                (linear.kernel, probe.kernel),
+                (linear.bias, probe.bias),
+                (floor.centre, self._centre),
+            ):
+                variable.set_value(constant(value))
+
+    def _fit(self, rows: int) -> Probe:
+        is_in = np.append(self._rows < rows, np.ones(0 if self.label_names is None else len(self.label_names), bool))
+        return Probe(*from_first_host(tuple(np.asarray(array, np.float32) for array in self._probes.fit(is_in))))
+
+    @cached_property
+    def _probes(self) -> LogisticProbes | RidgeProbes:
+        """Cross-validated on the held-out rows too, which can only make a head's share harder to earn."""
+        examples = self._dataset.usable[self._rows]
+        sample = Sample(self._features(self._vectors(examples)), examples.targets, examples.weights, examples.groups)
+        if self.label_names is not None:
+            numbers = np.arange(len(self.label_names), dtype=examples.targets.dtype)
+            names = self._features(self.label_names), numbers, np.ones(len(numbers)), np.full(len(numbers), -1)
+            sample = Sample(*map(np.concatenate, zip(sample, names, strict=True)))
+        return LogisticProbes(self._task, sample) if isinstance(self._task, Labelling) else RidgeProbes(sample)
+
+    @cached_property
+    def _rows(self) -> RowNumbers:
+        """Those of the usable ones that a probe is fitted on."""
+        targets = self._dataset.usable.targets
+        width = self._dataset.corpus.reader.backbone.width * PAIR_PARTS.get(self._task.pairs or "", 1)
+        drawn = np.random.default_rng(0).permutation(len(targets))[: _MOST_FEATURES // width]
+        one_of_each_class = (
+            np.unique(targets, return_index=True)[1] if isinstance(self._task, Classification) else drawn
+        )
+        return np.union1d(drawn, one_of_each_class)
+
+    @cached_property
+    def _centre(self) -> Float[np.ndarray, " width"]:
+        train = self._dataset.train
+        return from_first_host(self._vectors(train[self._rows[self._rows < len(train)]]).mean(0))
+
+    def _features(self, vectors: Vectors) -> Float[np.ndarray, "examples features"]:
+        return pair_features(vectors - self._centre, self._task.pairs)
+
+
+def _helpful_label_names(dataset: Dataset) -> Vectors | None:
+    """The mean vector of each label's own name, if the training texts lie nearer to theirs than chance has it."""
+    from scipy.stats import binomtest
+
+    task, reader = dataset.task, dataset.corpus.reader
+    is_of_texts = isinstance(task, Classification) and not task.pairs and not isinstance(reader.backbone, NoBackbone)
+    if not is_of_texts or not isinstance((labels := task.classes.tolist())[0], str):  # type: ignore[attr-defined]
+        return None
+    rows = Rows([re.sub(r"[\W_]+", " ", label).strip() or label for label in labels], labels)
+    corpus, (examples,) = tokenize_parts(reader, task, [rows], progress=False)
+    corpus.store()
+
+    texts, names = mean_vectors(dataset.corpus, dataset.train), mean_vectors(corpus, examples)
+    nearest = (normalised(texts - texts.mean(0)) @ normalised(names - names.mean(0)).T).argmax(1)
+    truth = dataset.train.targets
+    chance = np.bincount(nearest, minlength=len(names)) @ np.bincount(truth, minlength=len(names)) / len(truth) ** 2
+    test = binomtest(int((nearest == truth).sum()), len(truth), chance, alternative="greater")
+    return names if test.pvalue < _NAMES_BY_CHANCE else None

@@ -1,0 +1,131 @@
+"""A candidate's model before its first step, with its untrained variables set from a sample of the training texts."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from glot_jax.backbones.packing import one_call
+from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.graphs.weights import constant
+from glot_jax.model import Model, ModelConfig, has_weights
+from glot_jax.poolers import Fusion, Glot, LayerPooler, OneLayer, TokenPooler
+from glot_jax.poolers.base import Batch, Block, outermost
+from glot_jax.poolers.glot import GraphPooler, has_edges
+from glot_jax.states.dataset import Dataset, Examples, stored_layers
+from glot_jax.states.store import MEANS
+from glot_jax.tasks.classification import Tags, prior_logits
+from glot_jax.training.config import Adapting, Training
+from glot_jax.training.evaluate import Pass
+from glot_jax.training.step import SplitModel, split_model
+
+# A pooler calibrates on about this many tokens, and a standardiser of vectors on at most this many texts.
+_SAMPLE_TOKENS, _SAMPLE_TEXTS = 16384, 2048
+# Through an adapter, each text of the sample costs a pass of the blocks.
+_SAMPLE_TEXTS_TO_COMPUTE = 256
+# The width at which a linear head takes its pooler's learning rate as it is.
+_USUAL_WIDTH = 768
+
+
+class Candidate(NamedTuple):
+    """One run that a search may make."""
+
+    name: str
+    config: ModelConfig
+    seed: int
+    # Times the usual learning rate.
+    rate_factor: float = 1.0
+
+
+class Start(NamedTuple):
+    candidate: Candidate
+    model: SplitModel
+    usual_rate: float
+    adapting: Adapting | None = None
+
+    @property
+    def learning_rate(self) -> float:
+        return self.usual_rate * self.candidate.rate_factor
+
+
+def initialise(candidate: Candidate, dataset: Dataset, training: Training) -> Start:
+    config, task, reader = candidate.config, dataset.task, dataset.corpus.reader
+    model = config.build(reader.backbone, task, candidate.seed)
+    if reader.is_live:
+        model = model.on(reader.backbone.frozen_network, dataset.corpus.forward)
+    head = model.head
+    if jax.tree.leaves(head.pooler):
+        sample = sample_states(model, dataset)
+        for pooler in outermost(TokenPooler, head.pooler):
+            pooler.calibrate([block[:2] for block in sample.blocks])
+        for layer_pooler in outermost(LayerPooler, head.pooler):
+            layer_pooler.calibrate(sample.layer_means)
+    if isinstance(task, Tags):  # Adam would take thousands of steps to reach a rare tag's bias.
+        head.output.linear.bias.set_value(constant(prior_logits(dataset.usable.targets)))  # type: ignore[attr-defined]
+
+    head_rate = config.pooler.learning_rate * task.rate_factor
+    if training.standardise and not has_weights(head.pooler):
+        if not model.reads_layer_means:  # A pooler of layers has a standardiser and a switch of its own.
+            examples = sample_examples(model, dataset)
+            head.standardiser.calibrate(Pass(dataset, examples).features(model)[examples.texts.ravel() >= 0])
+        # Adam moves each weight equally fast, and the fewer they are the further each has to go.
+        head_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
+    if config.adapt is None:
+        return Start(candidate, split_model(model), training.learning_rate or head_rate)
+
+    rate = training.learning_rate or config.adapt.learning_rate(reader.backbone.width)
+    steps = dataset.planner.steps_per_epoch * (training.max_epochs or 1)
+    return Start(candidate, split_model(model), rate, Adapting(steps, head_rate / (rate * candidate.rate_factor)))
+
+
+def sample_examples(model: Model, dataset: Dataset) -> Examples:
+    """The same for every seed, so that the runs of a sweep share their token graphs."""
+    order = dataset.planner.shuffled([0, 0]).ravel()
+    texts = _SAMPLE_TEXTS if model.adapter is None else _SAMPLE_TEXTS_TO_COMPUTE
+    return dataset.train[order[order >= 0][: texts // dataset.train.texts.shape[1] or 1]]
+
+
+def sample_states(model: Model, dataset: Dataset) -> Batch:
+    """What the pooler reads of the sample, on the host. Only its blocks and its layer means are of use."""
+    corpus, examples = dataset.corpus, sample_examples(model, dataset)
+    if model.adapter is not None:
+        batches = list(Pass(dataset, examples).states(model))
+        means = [batch.layer_means[is_text] for batch, is_text in batches if model.reads_layer_means]
+        blocks = tuple(block for batch, _ in batches for block in batch.blocks)
+        return Batch(blocks, np.concatenate(means) if means else None, dataset.planner.slots)
+
+    entries = examples.texts[examples.texts >= 0]
+    layer_means = np.stack(corpus.stored_states(MEANS, entries)) if model.reads_layer_means else None
+    entries = entries[: 1 + np.searchsorted(np.cumsum(corpus.lengths[entries]), _SAMPLE_TOKENS)]
+    is_long = corpus.lengths[entries] > DENSE_LIMIT
+    found = []
+    for group in (entries[~is_long], entries[is_long]):
+        if len(group) and model.layers:
+            segments = one_call(*corpus.sequences(group), None).segments
+            found.append(Block(np.concatenate(stored_layers(corpus, group, segments), axis=-1), segments))
+    return Batch(tuple(found), layer_means, len(entries))
+
+
+def pooler_figures(model: Model, dataset: Dataset) -> dict[str, float]:
+    """What users should see of a trained pooler: its token graph on the sample, and the layers that it prefers."""
+    pooler = model.head.pooler
+    figures: dict[str, float] = {}
+    for part in outermost(GraphPooler, pooler):
+        edges = pairs = capped = 0.0
+        if has_edges(part.config):
+            sample = sample_states(model, dataset)
+            edges, pairs, capped = sum(np.array(_counts(part, *block[:2], sample.slots)) for block in sample.blocks)
+        figures |= {} if part.config.graph else {"tau": float(outermost(Glot, part)[0].tau.get_value())}
+        figures |= {"density": float(edges / max(pairs, 1)), "capped_tokens": int(capped)}
+    if isinstance(pooler, Fusion):
+        shares = zip(pooler.mixed_layers, pooler.tokens.shares.tolist(), strict=True)
+        figures |= {f"share_of_layer_{layer}": share for layer, share in shares}
+    return figures | ({"layer": int(pooler.layer.get_value())} if isinstance(pooler, OneLayer) else {})
+
+
+@partial(jax.jit, static_argnames="slots")
+def _counts(pooler: GraphPooler, states: Array, segments: Array, slots: int) -> Array:
+    return pooler.token_graph(states, segments, slots).counts()

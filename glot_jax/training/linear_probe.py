@@ -1,0 +1,186 @@
+"""Converged linear models on fixed vectors, with their penalty chosen by cross-validation: the floor under a head."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from glot_jax.tasks.base import Outputs, Task
+from glot_jax.tasks.classification import Tags, prior_logits
+from glot_jax.training.splits import RowNumbers, folds
+
+Features = Float[np.ndarray, "rows features"]
+Scales = Float[np.ndarray, " features"]
+Mask = Bool[np.ndarray, " rows"]
+
+# Further folds are left out of the search once this many rows have been scored.
+_ENOUGH_SCORED_ROWS = 1000
+# scikit-learn's C, and ridge's α, for features of unit variance.
+_INVERSE_PENALTIES, _RIDGE_PENALTIES = np.logspace(-4, 2, 13), np.logspace(-2, 6, 17)
+# Of the loss of a row that was left out. On separable rows it falls for ever.
+_SMALLEST_GAIN = 1e-3
+# The solver stops at a step that gains less than this share of the loss: in the search, and in a probe that is kept.
+_ROUGH, _FINE = 3e-4, 1e-6
+# A feature that barely varies is not blown up past this share of the typical spread.
+_SPREAD_FLOOR = 0.05
+# So that the bias stays finite for a tag that the rows lack.
+_BIAS_PENALTY = 1e-2
+
+
+class Probe(NamedTuple):
+    kernel: Float[np.ndarray, "features outputs"]
+    bias: Float[np.ndarray, " outputs"]
+
+    def __call__(self, features: Features) -> Outputs:
+        return (features @ self.kernel + self.bias).astype(np.float32)
+
+
+class Sample(NamedTuple):
+    features: Features
+    targets: np.ndarray
+    weights: Float[np.ndarray, " rows"]
+    # Those of one group are left out together. A row of group −1 never is.
+    groups: RowNumbers
+
+
+class RidgeProbes:
+    """The penalty is chosen by the leave-one-out squared error, of one row from each group."""
+
+    def __init__(self, sample: Sample) -> None:
+        from sklearn.linear_model import RidgeCV
+
+        self._sample = sample
+        distinct = np.unique(sample.groups, return_index=True)[1]
+        features, targets, weights, _ = (column[distinct] for column in sample)
+        scalings = _scalings(sample.features)
+        self._scales, self._penalty = scalings[0], 1.0
+        if len(distinct) > 1:
+            fits = [RidgeCV(_RIDGE_PENALTIES).fit(features * np.float64(own), targets, weights) for own in scalings]
+            best = int(np.argmax([fit.best_score_ for fit in fits]))
+            self._scales, self._penalty = scalings[best], fits[best].alpha_
+
+    def fit(self, is_in: Mask) -> Probe:
+        from sklearn.linear_model import Ridge
+
+        features, targets, weights, _ = (column[is_in] for column in self._sample)
+        model = Ridge(self._penalty).fit(features * np.float64(self._scales), targets, weights)
+        return Probe((model.coef_ * self._scales)[:, None], np.array([model.intercept_]))
+
+
+class LogisticProbes:
+    """For classes or for tags, with scikit-learn's objective. The penalty is chosen by the loss of rows left out."""
+
+    def __init__(self, task: Task, sample: Sample) -> None:
+        self._task, self._sample = task, sample
+        can_leave = np.flatnonzero(sample.groups >= 0)
+        self._folds = []
+        for is_out in folds(sample.targets[can_leave], sample.groups[can_leave]):
+            self._folds.append(np.isin(np.arange(len(sample.targets)), can_leave[is_out]))
+        before = accumulate((is_out.sum() for is_out in self._folds), initial=0)
+        self._searched = [own for own, rows in zip(self._folds, before, strict=False) if rows < _ENOUGH_SCORED_ROWS]
+
+        solvers = [_Solver(task, sample, scales) for scales in _scalings(sample.features)]
+        self._solver, self._inverse_penalty, self._solutions = solvers[0], 1.0, []
+        lowest, step = np.inf, len(_INVERSE_PENALTIES) // 3
+        for solver in solvers if self._searched else ():
+            loss, step, solutions = self._descend(solver, step, lowest)
+            if loss < lowest:
+                lowest = loss
+                self._solver, self._inverse_penalty, self._solutions = solver, _INVERSE_PENALTIES[step], solutions
+
+    def fit(self, is_in: Mask) -> Probe:
+        return self._solver.probe(self._solver.solve(is_in, self._inverse_penalty, self._start, _FINE))
+
+    def out_of_fold(self, every_row: bool) -> Iterator[tuple[Mask, Outputs]]:
+        """Rows, and the outputs of a probe that left them out. By default only of the folds that the search used."""
+        for fold, is_out in enumerate(self._folds if every_row else self._searched):
+            if fold == len(self._solutions):
+                self._solutions.append(self._solver.solve(~is_out, self._inverse_penalty, None, _ROUGH))
+            yield is_out, self._solver.features[is_out] @ self._solutions[fold]
+
+    @cached_property
+    def _start(self) -> np.ndarray | None:
+        return np.mean(self._solutions, axis=0) if self._solutions else None
+
+    def _descend(self, solver: "_Solver", step: int, to_beat: float) -> tuple[float, int, list[np.ndarray]]:
+        """Walks along the penalties while the loss falls. Each fit starts from the last one's solution."""
+
+        def attempt(step: int, starts: list) -> tuple[float, int, list[np.ndarray]]:
+            solutions, total = [], 0.0
+            for is_out, start in zip(self._searched, starts, strict=True):
+                solutions.append(solver.solve(~is_out, _INVERSE_PENALTIES[step], start, _ROUGH))
+                losses = self._task.losses(solver.features[is_out] @ solutions[-1], self._sample.targets[is_out])
+                total += self._sample.weights[is_out] @ losses
+            return total / max(self._sample.weights @ np.any(self._searched, axis=0), 1e-12), step, solutions
+
+        best = first = attempt(step, [None] * len(self._searched))
+        # The two scalings want much the same penalty, so one that is behind at the other's best stays behind.
+        for direction in (1, -1) if first[0] < to_beat else ():
+            while 0 <= best[1] + direction < len(_INVERSE_PENALTIES):
+                tried = attempt(best[1] + direction, best[2])
+                if tried[0] > best[0] - _SMALLEST_GAIN:
+                    break
+                best = tried
+            if best is not first:
+                break
+        return best
+
+
+class _Solver:
+    """L-BFGS along the features' principal axes, each scaled by its curvature, which takes few steps at any penalty."""
+
+    def __init__(self, task: Task, sample: Sample, scales: Scales) -> None:
+        self._task, self._sample = task, sample
+        self._centre = sample.features.mean(0)
+        scaled = (sample.features - self._centre) * scales
+        if len(scaled) < scaled.shape[1]:
+            axes = np.linalg.svd(scaled, full_matrices=False)[2].T
+        else:
+            axes = np.linalg.eigh(scaled.T @ scaled)[1]
+        self._to_axes = scales[:, None] * axes
+        # The last is for the bias.
+        self.features = np.pad(scaled @ axes, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
+        is_tags = isinstance(task, Tags)
+        self._flags = sample.targets if is_tags else sample.targets[:, None] == np.arange(sample.targets.max() + 1)
+        # For two classes scikit-learn penalises the log-odds, which the two logits share between them.
+        self._penalty_factor = 2 if self._flags.shape[1] == 2 and not is_tags else 1
+
+    def solve(self, is_in: Mask, inverse_penalty: float, start: np.ndarray | None, tolerance: float) -> np.ndarray:
+        from scipy.optimize import minimize
+
+        features, targets, flags = self.features[is_in], self._sample.targets[is_in], self._flags[is_in]
+        weights = self._sample.weights[is_in, None].astype(np.float32)
+        prior = np.zeros((features.shape[1], flags.shape[1]), np.float32)
+        prior[-1] = prior_logits(flags) if isinstance(self._task, Tags) else np.log(flags.sum(0) + 0.5)
+        penalties = np.full((len(prior), 1), self._penalty_factor / inverse_penalty, np.float32)
+        penalties[-1] = _BIAS_PENALTY
+        origin = prior if start is None else start
+        probabilities = self._task.answers(features @ origin)
+        stride = (penalties + (features**2).T @ (weights * probabilities * (1 - probabilities))) ** -0.5
+
+        def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            solution = origin + stride * flat.reshape(stride.shape).astype(np.float32)
+            logits, pull = features @ solution, penalties * (solution - prior)
+            loss = np.sum(weights[:, 0] * self._task.losses(logits, targets), dtype=np.float64)
+            gradient = features.T @ (weights * (self._task.answers(logits) - flags)) + pull
+            return loss + np.sum(pull * (solution - prior), dtype=np.float64) / 2, np.float64(stride * gradient).ravel()
+
+        options = {"ftol": tolerance, "maxcor": 5}
+        found = minimize(loss_and_gradient, np.zeros(stride.size), jac=True, method="L-BFGS-B", options=options)
+        return origin + stride * found.x.reshape(stride.shape).astype(np.float32)
+
+    def probe(self, solution: np.ndarray) -> Probe:
+        kernel = self._to_axes @ solution[:-1]
+        return Probe(kernel, solution[-1] - self._centre @ kernel)
+
+
+def _scalings(features: Features) -> tuple[Scales, ...]:
+    """One scale for all features, and one for each. Which serves better depends on the backbone."""
+    spreads = features.std(0)
+    typical = np.median(spreads)
+    if typical < 1e-6:
+        return (np.ones_like(spreads),)
+    return np.full_like(spreads, np.mean(spreads**2) ** -0.5), 1 / np.maximum(spreads, _SPREAD_FLOOR * typical)

@@ -1,0 +1,277 @@
+"""The one training loop, for frozen heads and adapted backbones alike. Runs that share a program go side by side."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from glot_jax.backbones.packing import Shape, round_up
+from glot_jax.devices import constrain, global_mesh, json_from_first_host, make_room_to_compile, replicate
+from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.model import Model
+from glot_jax.poolers import Fusion, Glot
+from glot_jax.poolers.base import outermost
+from glot_jax.poolers.glot import GraphPooler, has_edges
+from glot_jax.progress import note, progress_bar
+from glot_jax.states.dataset import Dataset, StateTable, gather_block, keep_graph, locate_tokens
+from glot_jax.states.plans import STEPS_PER_CALL
+from glot_jax.training.checkpoints import DivergedError, open_checkpoints
+from glot_jax.training.config import Optimizer, Training, optimizer_formula, with_adapting_defaults
+from glot_jax.training.evaluate import Pass, score
+from glot_jax.training.initialise import Candidate, Start, initialise
+from glot_jax.training.step import (
+    Arrays,
+    Labels,
+    Program,
+    RunConstants,
+    SplitModel,
+    TrainState,
+    one_run,
+    stack_runs,
+    start_optimizer,
+    train_steps,
+)
+from glot_jax.training.stopping import Figures, History, Limits, Stopping
+from glot_jax.version import __version__
+
+Callback = Callable[[dict[str, Any]], object]
+
+# In shorter rows, building a token graph costs a step less than reading one back.
+_SHORTEST_ROW_TO_KEEP_GRAPHS = 128
+
+
+class Trained(NamedTuple):
+    candidate: Candidate
+    # With the weights of the best epoch.
+    model: Model
+    history: History
+    best_epoch: int
+    stopped: str
+    learning_rate: float
+    parameters: int
+    # Its share of the time of the runs that trained side by side.
+    seconds: float
+
+
+def train(
+    candidates: Sequence[Candidate],
+    dataset: Dataset,
+    training: Training,
+    limits: Limits = Limits(),
+    *,
+    checkpoints: Path | None = None,
+    callback: Callback | None = None,
+    progress: bool | None = None,
+) -> Iterator[Trained]:
+    """Candidates that read the same states and adapt alike: in order, and each as it would train alone."""
+    adapts = candidates[0].config.adapt is not None
+    training = with_adapting_defaults(training, len(dataset.train)) if adapts else training
+    width = 1 if adapts else runs_at_once()
+    for first in range(0, len(candidates), width):
+        make_room_to_compile()
+        starts = [initialise(candidate, dataset, training) for candidate in candidates[first : first + width]]
+        for _, alike in groupby(starts, _program_key):
+            yield from _side_by_side(Runs(list(alike), dataset, training, progress), limits, checkpoints, callback)
+
+
+def runs_at_once() -> int:
+    """A small head leaves most of an accelerator idle. A CPU gains nothing, and would keep stepping finished runs."""
+    return jax.device_count() * (1 if jax.default_backend() == "cpu" else 8)
+
+
+def _program_key(start: Start) -> tuple[object, ...]:
+    return start.model.structure, jax.tree.map(np.shape, start.model[1:]), start.usual_rate
+
+
+def _side_by_side(runs: "Runs", limits: Limits, folder: Path | None, callback: Callback | None) -> list[Trained]:
+    began, starts = time.perf_counter(), runs.starts
+    best: list[Arrays] = [jax.device_get(start.model.weights) for start in starts]
+    # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
+    training = runs.training if best[0] else replace(runs.training, max_epochs=1)
+    histories: list[History] = [[] for _ in starts]
+    with open_checkpoints(folder, lambda: runs.fingerprint(limits)) as checkpoints:
+        if finished := checkpoints.finished(best):
+            best, histories, seconds = finished
+        elif restored := checkpoints.restore((runs.state, best)):
+            (state, best), histories = restored
+            runs.state = replicate(state, runs.mesh)
+        stoppings = [Stopping(training, runs.dataset.planner.steps_per_epoch, limits, own) for own in histories]
+        while not all(stopping.reason for stopping in stoppings):
+            _train_and_score(runs, stoppings, best, callback)
+            if not all(stopping.reason for stopping in stoppings) and checkpoints.is_due():
+                checkpoints.save((runs.state, best), [stopping.history for stopping in stoppings])
+        if not finished:
+            seconds = (time.perf_counter() - began) / len(starts)
+            checkpoints.finish(best, [stopping.history for stopping in stoppings], seconds)
+
+    return [
+        Trained(
+            start.candidate,
+            start.model._replace(weights=weights).model(),
+            stopping.history,
+            stopping.best_epoch,
+            str(stopping.reason) if weights else "converged",
+            start.learning_rate,
+            sum(array.size for array in weights.values()),
+            seconds,
+        )
+        for start, stopping, weights in zip(starts, stoppings, best, strict=True)
+    ]
+
+
+def _train_and_score(runs: "Runs", stoppings: list[Stopping], best: list[Arrays], callback: Callback | None) -> None:
+    """One epoch of the runs that have not stopped. It adds to their `stoppings`, and updates their `best`."""
+    dataset, number = runs.dataset, 1 + max(len(stopping.history) for stopping in stoppings)
+    running = [run for run, stopping in enumerate(stoppings) if not stopping.reason]
+    runs.scale_rates([stopping.rate_factor for stopping in stoppings])
+    losses = runs.epoch(number, running)
+    launched = [outputs for _, outputs in runs.held_out.launch(runs.scored, runs.mesh)] if len(dataset.held_out) else []
+    losses, batches, weights = jax.device_get((losses, launched, runs.scored.weights))
+    train_losses = np.concatenate(losses, axis=1).sum(1, dtype=np.float64) / dataset.planner.steps_per_epoch
+    outputs = runs.held_out.in_order(batches) if batches else np.zeros((len(stoppings), 0, 0))
+
+    for run in running:
+        figures: Figures = json_from_first_host({"train_loss": float(train_losses[run])})
+        if not math.isfinite(figures["train_loss"]) or not np.isfinite(outputs[run]).all():
+            raise DivergedError(f"the loss is not finite in epoch {number}; try a lower learning rate")
+        if batches:
+            figures |= score(dataset.task, outputs[run], dataset.held_out, runs.training.calibrate).figures
+        stoppings[run].add(figures)
+        if stoppings[run].best_epoch == number:
+            best[run] = one_run(weights, run)
+        name = runs.starts[run].candidate.name
+        loss = f"held-out loss {figures['loss']:.4g}" if batches else f"training loss {figures['train_loss']:.4g}"
+        note(f"Epoch {number} of at most {stoppings[run].most_epochs}, for {name}: {loss}")
+        if callback is not None:
+            callback({"candidate": name, "epoch": number, **figures})
+
+
+class Runs:
+    """Their state on the device. Their number is rounded up to what the mesh divides, with idle copies."""
+
+    def __init__(self, starts: Sequence[Start], dataset: Dataset, training: Training, progress: bool | None) -> None:
+        self.starts, self.dataset, self.training, self._progress = starts, dataset, training, progress
+        self.mesh = global_mesh(len(starts))
+        groups = 1 if self.mesh is None else self.mesh.shape["runs"]
+        self._padded = [*starts, *[starts[0]] * (-len(starts) % groups)]
+        optimizer = Optimizer.of(training, starts[0].usual_rate, starts[0].adapting)
+        self._program = Program(
+            starts[0].model.structure, dataset.task, optimizer, dataset.train.texts.shape[1], self.mesh
+        )
+
+        first_weights = [start.model.weights for start in self._padded]
+        weights = stack_runs(first_weights, self.mesh)
+        average = {} if training.average_weights is False else stack_runs(first_weights, self.mesh)
+        optimizer_state = start_optimizer(optimizer, self.mesh, weights) if weights else ()
+        self.state = TrainState(weights, average, optimizer_state, self._for_each(0, np.int32))
+        self._frozen = replicate(starts[0].model.frozen, self.mesh)
+        self._rate_factors = [1.0] * len(starts)
+        keys = [jax.random.key_data(jax.random.key(start.candidate.seed)) for start in self._padded]
+        self._constants = RunConstants(
+            untrained=stack_runs([start.model.untrained for start in self._padded], self.mesh),
+            key=stack_runs(keys, self.mesh),
+            rate=self._rates(),
+            weight_decay=self._for_each(training.weight_decay),
+        )
+
+    def epoch(self, number: int, running: Sequence[int] = (0,)) -> list[Float[Array, "runs steps"]]:
+        """Launches one pass over the training examples for each of these runs. Gives each call's losses."""
+        dataset = self.dataset
+        seeds = [start.candidate.seed if run in running else None for run, start in enumerate(self._padded)]
+        plans = dataset.planner.epoch(seeds, number, dataset.steps_per_call(len(seeds)))
+        losses: list[Array] = []
+        # An epoch of one call is over before a bar could move.
+        shown = len(plans) > 1 and self._progress
+        with progress_bar(
+            f"Epoch {number}", sum(len(plan.indices) for plan in plans), shown, transient=True
+        ) as advance:
+            for layout, indices, table in dataset.feed(plans):
+                table = replace(table, neighbours=self.neighbours)
+                self.state, own_losses = train_steps(
+                    self._program, layout, self.state, self._constants, self._frozen, table, self._labels, indices
+                )
+                # Waiting for the call before keeps the host one ahead of the device, and no more.
+                for earlier in losses[-1:]:
+                    if earlier.shape[1] >= STEPS_PER_CALL or not dataset.is_resident:
+                        jax.block_until_ready(earlier)
+                    advance(earlier.shape[1])
+                losses.append(own_losses)
+        return losses
+
+    def scale_rates(self, factors: list[float]) -> None:
+        if factors != self._rate_factors:
+            self._rate_factors = factors
+            self._constants = self._constants._replace(rate=self._rates())
+
+    @property
+    def scored(self) -> SplitModel:
+        """With the weights that are scored, and kept if they are the best."""
+        weights = self.state.average or self.state.weights
+        return SplitModel(self._program.structure, weights, self._constants.untrained, self._frozen)
+
+    @cached_property
+    def held_out(self) -> Pass:
+        return Pass(self.dataset, self.dataset.held_out)
+
+    @cached_property
+    def neighbours(self) -> Array | None:
+        """The token graphs of texts of up to 512 tokens, where no weight changes them and building them once pays."""
+        dataset, model = self.dataset, self.starts[0].model.model()
+        # A subclass may pool in a way of its own, and the user's own graph need not be symmetric.
+        if model.adapter is not None or type(model.head.pooler) not in (Glot, Fusion) or not dataset.is_resident:
+            return None
+        (pooler,) = outermost(GraphPooler, model.head.pooler)
+        is_worth_it = _SHORTEST_ROW_TO_KEEP_GRAPHS <= dataset.planner.usual[0].length <= DENSE_LIMIT
+        if pooler.config.graph is not None or not has_edges(pooler.config) or not is_worth_it:
+            return None
+
+        mesh, lengths = global_mesh(), dataset.corpus.lengths
+        positions = round_up(lengths.max(initial=1, where=lengths <= DENSE_LIMIT), steps=2)
+        neighbours, pooler = replicate((np.zeros((len(dataset.table.states[0]), positions), bool), pooler), mesh)
+        for plan in dataset.planner.one_pass(dataset.train.texts):
+            ((layout, indices, table),) = dataset.feed([plan])
+            neighbours = _add_graphs(layout[0], mesh, neighbours, pooler, table, indices)
+        return neighbours
+
+    def fingerprint(self, limits: Limits) -> str:
+        settings = (
+            replace(self.training, optimizer=None),
+            optimizer_formula(self.training, self.starts[0].model.weights),
+        )
+        candidates = [start.candidate[1:] for start in self.starts]
+        return self.dataset.fingerprint(__version__, candidates, len(self._padded), settings, limits)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        train, planner = self.dataset.train, self.dataset.planner
+        weights = (train.weights * planner.steps_per_epoch / train.weights.sum()).astype(np.float32)
+        targets = train.targets.astype(np.float32) if train.targets.dtype == np.float64 else train.targets
+        room = round_up(len(self.dataset.usable), steps=8)
+        columns = [np.resize(column, (room, *column.shape[1:])) for column in (targets, weights)]
+        return Labels(*replicate(columns, global_mesh()))
+
+    def _rates(self) -> Float[Array, " runs"]:
+        rates = np.array([start.learning_rate for start in self._padded])
+        rates[: len(self.starts)] *= self._rate_factors
+        return self._for_each(rates / self._program.optimizer.rate)
+
+    def _for_each(self, values: Any, dtype: type = np.float32) -> Array:
+        return replicate(np.full(len(self._padded), values, dtype), self.mesh)
+
+
+@partial(jax.jit, static_argnames=("shape", "mesh"), donate_argnames="neighbours")
+def _add_graphs(
+    shape: Shape, mesh: Mesh | None, neighbours: Array, pooler: GraphPooler, table: StateTable, indices: Array
+) -> Array:
+    tokens = locate_tokens(table, shape, indices[0, 0], mesh)
+    mask = pooler.token_graph(*gather_block(table, tokens)[:2], indices.shape[-1]).mask()
+    return constrain(keep_graph(neighbours, mask, tokens), mesh)

@@ -1,0 +1,141 @@
+"""A graph, a convolution and states of the user's own: in fit, predict, compare and explain, and saved."""
+
+import json
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from sklearn.model_selection import cross_val_score
+
+import glot_jax as gj
+from tests import tiny
+
+DATA = tiny.reviews(60)
+BRIEF = gj.Training(max_epochs=2, floor=False)
+
+
+def previous_token(states, segments):
+    return jnp.broadcast_to(jnp.eye(segments.shape[1], k=-1, dtype=bool), (*segments.shape, segments.shape[1]))
+
+
+def chain(layers):
+    return np.eye(layers, k=-1, dtype=bool)
+
+
+class Summing(nnx.Module):
+    def __init__(self, inputs, outputs, *, rngs):
+        self.linear = nnx.Linear(inputs, outputs, rngs=rngs)
+
+    def __call__(self, nodes, mask):
+        return self.linear(mask @ nodes)
+
+
+TOKENS = gj.poolers.GlotConfig(graph=previous_token, convolution=Summing, gnn_width=4, gnn_layers=1)
+LAYERS = gj.poolers.CayleyConfig(graph=chain, convolution=Summing, hidden_width=4)
+
+
+def summed_with_previous(linear, x):
+    return linear(x + np.vstack([0 * x[:1], x[:-1]]))
+
+
+@pytest.mark.parametrize("tokens", [5, 700])
+def test_a_token_graph_and_convolution_follow_their_formula_in_short_and_long_texts(tokens):
+    pooler = gj.poolers.Glot(3, TOKENS, rngs=nnx.Rngs(0))
+    states = np.random.default_rng(0).normal(size=(1, tokens + 2, 3)).astype(np.float32)
+    segments = np.r_[np.zeros(tokens, int), -1, -1][None]
+    _, hidden = pooler.refine(jnp.asarray(states), pooler.token_graph(states, segments, 1))
+    expected = jax.nn.relu(summed_with_previous(pooler.convolutions[0].linear, states[0, :tokens]))
+    np.testing.assert_allclose(hidden[0, :tokens], expected, atol=1e-5)
+
+
+def test_a_layer_graph_and_convolution_follow_their_formula():
+    pooler, means = gj.poolers.Cayley(3, 5, LAYERS, rngs=nnx.Rngs(0)), np.random.default_rng(0).normal(size=(1, 5, 3))
+    nodes = summed_with_previous(pooler.convolutions[0].linear, pooler.projection(jnp.asarray(means[0]), None))
+    np.testing.assert_allclose(pooler(means)[0], jax.nn.relu(pooler.norms[0](nodes)).mean(0), atol=1e-5)
+
+
+def test_own_parts_are_compared_explained_and_saved(backbone, tmp_path):
+    comparison = gj.compare(
+        backbone, *DATA, poolers={"mine": TOKENS, "chain": LAYERS}, seeds=1, rates=1, training=BRIEF
+    )
+    assert {entry.pooler for entry in comparison.entries} == {"mean", "mine", "chain"}
+    for config in (LAYERS, TOKENS):
+        model = gj.TextClassifier(backbone, config, training=BRIEF).fit(*DATA)
+        model.save(tmp_path / "run")
+        loaded = gj.load(tmp_path / "run")
+        assert loaded.pooler == config
+        np.testing.assert_array_equal(loaded.predict_proba(DATA[0]), model.predict_proba(DATA[0]))
+    assert loaded.explain("w1 w2").edges.tolist() == [[0, 1], [1, 2], [2, 3]]
+    # Texts share rows, and the function knows nothing of that.
+    np.testing.assert_allclose(loaded.predict_proba(DATA[0][1:2]), loaded.predict_proba(DATA[0][:3])[1:2], atol=1e-6)
+
+    description = json.loads((tmp_path / "run/model.json").read_text())
+    description["pooler"]["settings"]["graph"]["defined_in"] = "this"  # Importing it would print a poem.
+    (tmp_path / "run/model.json").write_text(json.dumps(description))
+    with pytest.raises(gj.GlotError, match="uses previous_token, from this; first import"):
+        gj.load(tmp_path / "run")
+
+
+def test_a_hook_that_cannot_be_honoured_is_refused(backbone, tmp_path):
+    with pytest.raises(gj.GlotError, match="only one of tau, density and graph"):
+        gj.poolers.GlotConfig(graph=previous_token, density=0.2)
+    with pytest.raises(gj.GlotError, match="graph must return booleans of shape"):
+        gj.TextClassifier(backbone, gj.poolers.GlotConfig(graph=lambda states, segments: segments)).fit(*DATA)
+    nameless = gj.poolers.CayleyConfig(graph=lambda layers: chain(layers), hidden_width=4)
+    with pytest.raises(gj.GlotError, match="define it by name"):
+        gj.TextClassifier(backbone, nameless, training=BRIEF).fit(*DATA).save(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("pooler", [gj.poolers.GlotConfig(gnn_width=4), "weighted"], ids=["tokens", "layers"])
+def test_a_backbones_own_states_give_the_model_that_its_texts_give(backbone, pooler, store, tmp_path):
+    states, new = (gj.States(backbone.hidden_states(texts)) for texts in (DATA[0], tiny.reviews(20, seed=1)[0]))
+    # With no held-out rows and one batch, no split or order tells the two apart.
+    training = gj.Training(max_epochs=3, held_out=0, batch_size=60)
+    gj.TextClassifier(None, pooler, training=training).fit(states, DATA[1]).save(tmp_path / "run")
+    assert not list(store.glob("states-*"))
+    ours, of_texts = gj.load(tmp_path / "run"), gj.TextClassifier(backbone, pooler, training=training).fit(*DATA)
+    np.testing.assert_allclose(ours.predict_proba(new), of_texts.predict_proba(tiny.reviews(20, seed=1)[0]), atol=1e-4)
+    np.testing.assert_allclose(jax.nn.softmax(ours.model_(ours.tokenize(new))), ours.predict_proba(new), atol=1e-5)
+    assert ours.explain(states[0]).probability == pytest.approx(of_texts.explain(DATA[0][0]).probability, abs=1e-4)
+
+
+def test_states_of_one_layer_and_any_length_are_compared_cross_validated_and_paired():
+    generator, labels = np.random.default_rng(0), np.arange(60) % 2
+    lengths = [600, *generator.integers(1, 9, 59)]
+    states = gj.States(
+        generator.normal(4 * label, size=(length, 5)) for label, length in zip(labels, lengths, strict=True)
+    )
+    brief = {"training": gj.Training(max_epochs=1)}
+    comparison = gj.compare(None, states, labels, poolers=["max"], seeds=1, rates=1, **brief)
+    assert comparison.metrics["accuracy"] == 1
+    assert len(comparison.model.explain(states[0]).contributions) == 600
+    copied = pickle.loads(pickle.dumps(states[1:]))
+    assert cross_val_score(gj.TextClassifier(None, "mean", **brief), copied, labels[1:], cv=2).min() == 1
+    pairs = list(zip(copied, copied[::-1], strict=True))
+    assert gj.TextClassifier(None, "mean", pairs="concat", **brief).fit(pairs, labels[1:]).score(pairs, labels[1:]) == 1
+
+
+@pytest.mark.parametrize(
+    ("arrays", "settings", "cause"),
+    [
+        ([np.ones(3)], {}, r"states\[0\] must be \[tokens, width\]"),
+        ([np.ones((2, 3)), np.full((2, 3), np.nan)], {}, r"states\[1\] holds a value that is not finite"),
+        ([np.ones((2, 3)), np.ones((2, 4))], {}, r"states\[1\] has 1 layers of width 4"),
+        ([np.ones((2, 3))] * 2, {"adapt": "lora"}, "adapt needs a backbone"),
+        ([np.ones((2, 3))] * 2, {"prompt": "query: "}, "prompt needs a backbone"),
+    ],
+)
+def test_mistakes_with_states_are_named(arrays, settings, cause):
+    with pytest.raises(gj.GlotError, match=cause):
+        gj.TextClassifier(None, "mean", **settings).fit(gj.States(arrays), ["a", "b"])
+
+
+def test_texts_and_states_are_not_taken_for_each_other(backbone):
+    with pytest.raises(gj.GlotError, match="these are texts"):
+        gj.TextClassifier(None).fit(*DATA)
+    with pytest.raises(gj.GlotError, match="this one reads texts"):
+        gj.SentenceEncoder(backbone).encode(gj.States([np.ones((2, 32))]))

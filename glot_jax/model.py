@@ -18,7 +18,6 @@ from glot_jax.arach.plugins import Plugin, check_plugin
 from glot_jax.backbones.backbone import Backbone
 from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.backbones.passes import ForwardPass, layer_means
-from glot_jax.backbones.tokenizing import TEXT_PLACE
 from glot_jax.devices import replicate
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.graphs.tokens import DENSE_LIMIT
@@ -345,11 +344,7 @@ class ModelConfig:
 
     def tokens_left_out(self, backbone: Backbone) -> int:
         """How many of each text's first tokens a recipe does not pool: the prompt's, and any start token."""
-        before = self.prompt.partition(TEXT_PLACE)[0]
-        if not before or backbone.recipe.pools_prompt:
-            return 0
-        (ids,) = replace(self, prompt="").reader(backbone).tokenize([before]).sequences
-        return len(ids) - (len(ids) > 0 and int(ids[-1]) in backbone.plain_tokenizer.all_special_ids)
+        return 0 if backbone.recipe.pools_prompt else self.reader(backbone).text.prompt_tokens
 
     def _depth(self, backbone: Backbone) -> int:
         """The number of blocks that the pooler sees."""

@@ -19,6 +19,7 @@ INTERNAL = {
     "outputs_and_unfamiliarity",
     "from_pin",
     "length_limit",
+    "text_reader",
     "token_sequences",
     "token_ids",
 }

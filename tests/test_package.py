@@ -42,7 +42,8 @@ def requirements(file):
 
 def test_the_lock_file_pins_every_dependency_within_its_bounds():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    lines = [line for extra in ("dev", "lm-eval", "mteb") for line in extras[extra] if not line.startswith("glot-jax")]
+    wanted_extras = ("dev", "lm-eval", "mteb", "onnx", "serve")
+    lines = [line for extra in wanted_extras for line in extras[extra] if not line.startswith("glot-jax")]
     locked = requirements("requirements.lock")
     for wanted in [*requirements("requirements.txt"), *map(Requirement, lines)]:
         versions = [

@@ -25,15 +25,7 @@ from glot_jax.backbones.network import Family, Network, NetworkConfig, TokenRows
 from glot_jax.backbones.packing import checked_shape, one_call
 from glot_jax.backbones.passes import extract
 from glot_jax.backbones.recipe import Recipe, read_recipe
-from glot_jax.backbones.tokenizer import Tokenizer, open_config_and_tokenizer
-from glot_jax.backbones.tokenizing import (
-    TokenIds,
-    Tokenized,
-    checked_ids,
-    start_tokens,
-    tokenize_texts,
-    warn_of_cut_texts,
-)
+from glot_jax.backbones.tokenizer import open_config_and_tokenizer
 from glot_jax.backbones.weights import (
     Tensor,
     checkpoint_names,
@@ -46,6 +38,8 @@ from glot_jax.cache import keep_compiled_programs
 from glot_jax.data.texts import Text, as_texts, as_texts_or_pairs
 from glot_jax.devices import backbone_mesh, default_dtype, join_hosts
 from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.runtime.tokenizer import Tokenizer
+from glot_jax.runtime.tokenizing import TextReader, TokenIds, Tokenized, checked_ids, start_tokens, warn_of_cut_texts
 
 _FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")
@@ -255,11 +249,14 @@ class Backbone:
         check_integer("max_length", max_length, self.plain_tokenizer.num_special_tokens_to_add() + 1, self.max_length)
         return int(max_length)
 
-    def token_sequences(
-        self, texts: Sequence[Text], limit: int, prompt: str = "", lower_case: bool = False
-    ) -> Tokenized:
-        tokenizer = self.plain_tokenizer.lower_casing if lower_case else self.plain_tokenizer
-        return tokenize_texts(tokenizer, self.config, texts, limit, prompt, self.pair_separator)
+    def text_reader(self, limit: int, **settings: Any) -> TextReader:
+        config = self.config
+        return TextReader(
+            self.plain_tokenizer, config.vocabulary, config.causal, self.pair_separator, limit, **settings
+        )
+
+    def token_sequences(self, texts: Sequence[Text], limit: int, **settings: Any) -> Tokenized:
+        return self.text_reader(limit, **settings).tokenize(texts)
 
     @property
     def pair_separator(self) -> str:
@@ -267,7 +264,8 @@ class Backbone:
 
     def token_ids(self, text: str, *, special_tokens: bool = True) -> TokenIds:
         """All of a text's token ids, however many."""
-        return checked_ids(self.plain_tokenizer, self.config, self.plain_tokenizer.ids(text, special_tokens))
+        tokenizer = self.plain_tokenizer
+        return checked_ids(tokenizer, self.config.vocabulary, tokenizer.ids(text, special_tokens))
 
     @cached_property
     def start_tokens(self) -> TokenIds:

@@ -12,11 +12,11 @@ from jax.sharding import Mesh
 from jaxtyping import Int
 
 from glot_jax.backbones.network import TokenRows
-from glot_jax.backbones.tokenizing import TokenIds
 from glot_jax.devices import copies, divide_rows, room_for_calls
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.forks import refuse_forked_child
 from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.runtime.tokenizing import TokenIds
 
 SHORTEST_ROW = 64
 # Work that grows with a row's length (attention, the token graph) doubles a token's cost at about this length.

@@ -1,94 +1,26 @@
-"""A checkpoint's tokenizer, which threads can share. It is cached with the config, as transformers imports slowly."""
+"""Takes a checkpoint's tokenizer from transformers. It is cached with the config, as transformers imports slowly."""
 
 import json
 import tempfile
-from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-
-import tokenizers
-from tokenizers import normalizers
 
 from glot_jax.backbones.checkpoint import Checkpoint
 from glot_jax.backbones.folders import files_digest
 from glot_jax.backbones.network import Family, NetworkConfig
 from glot_jax.cache import make_private_folder, work_folder
 from glot_jax.data.texts import Text
-
-
-@dataclass(frozen=True, repr=False)
-class Tokenizer:
-    """It gives transformers' ids, and never cuts or pads. Members that transformers has too have its names."""
-
-    backend: Any
-    all_special_ids: list[int]
-    bos_token_id: int | None
-    eos_token_id: int | None
-    chat_template: Any
-    model_max_length: int
-    split_special_tokens: bool
-
-    @classmethod
-    def of(cls, theirs: Any) -> "Tokenizer":
-        """From transformers' tokenizer, with which it shares nothing."""
-        from transformers import PreTrainedTokenizerFast
-
-        settings = {field.name: getattr(theirs, field.name) for field in fields(cls)[1:]}
-        if type(theirs)._encode_plus is PreTrainedTokenizerFast._encode_plus:  # noqa: SLF001
-            return cls.from_json(theirs.backend_tokenizer.to_str(), settings)
-        return cls(_InPython(deepcopy(theirs)), **settings)
-
-    @classmethod
-    def from_json(cls, backend_json: str, settings: dict[str, Any]) -> "Tokenizer":
-        backend = tokenizers.Tokenizer.from_str(backend_json)
-        backend.no_truncation()
-        backend.no_padding()
-        backend.encode_special_tokens = settings["split_special_tokens"]
-        return cls(backend, **settings)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-
-    @property
-    def runs_in_python(self) -> bool:
-        return isinstance(self.backend, _InPython)
-
-    @cached_property
-    def lower_casing(self) -> "Tokenizer":
-        """A copy. `str.lower` would also change special tokens that a text spells out."""
-        if self.runs_in_python:
-            return replace(self, backend=replace(self.backend, lower_case=True))
-        copy = self.from_json(self.backend.to_str(), self.settings)
-        own = copy.backend.normalizer
-        copy.backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *([] if own is None else [own])])
-        return copy
-
-    def encode(self, texts: Sequence[Text], special_tokens: bool = True) -> list[tokenizers.Encoding]:
-        return self.backend.encode_batch_fast(list(texts), add_special_tokens=special_tokens)
-
-    def ids(self, text: str, special_tokens: bool = False) -> list[int]:
-        return self.encode([text], special_tokens)[0].ids
-
-    def decode(self, ids: list[int]) -> str:
-        return self.backend.decode(ids, skip_special_tokens=False)
-
-    def convert_ids_to_tokens(self, token: int) -> str:
-        return self.backend.id_to_token(token)
-
-    def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return self.backend.num_special_tokens_to_add(pair)
+from glot_jax.runtime.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
 class _InPython:
-    """The same calls, for a tokenizer with Python code of its own in transformers, such as BERTweet's."""
+    """The calls of a `tokenizers.Tokenizer`, for one that transformers runs in Python, such as BERTweet's."""
 
     theirs: Any
     lower_case: bool = False
@@ -134,7 +66,7 @@ def open_config_and_tokenizer(checkpoint: Checkpoint, family: Family) -> tuple[N
         with suppress(Exception):  # An entry that is absent or damaged is made again. tokenizers raises Exception.
             return _read(entry, family)
     hub_config, hub_tokenizer = checkpoint.open_config_and_tokenizer()
-    config, tokenizer = family.translate(hub_config), Tokenizer.of(hub_tokenizer)
+    config, tokenizer = family.translate(hub_config), _from_transformers(hub_tokenizer)
     if entry is not None and not tokenizer.runs_in_python:
         # Nothing is kept if the disk is full, or if the family asks more of a config than its values.
         with suppress(OSError, AttributeError):
@@ -142,6 +74,16 @@ def open_config_and_tokenizer(checkpoint: Checkpoint, family: Family) -> tuple[N
             if family.translate(SimpleNamespace(**values)) == config:
                 _write(entry, values, tokenizer)
     return config, tokenizer
+
+
+def _from_transformers(theirs: Any) -> Tokenizer:
+    """It shares nothing with theirs."""
+    from transformers import PreTrainedTokenizerFast
+
+    settings = {field.name: getattr(theirs, field.name) for field in fields(Tokenizer)[1:]}
+    if type(theirs)._encode_plus is PreTrainedTokenizerFast._encode_plus:  # noqa: SLF001
+        return Tokenizer.from_json(theirs.backend_tokenizer.to_str(), settings)
+    return Tokenizer(_InPython(deepcopy(theirs)), **settings)
 
 
 def _entry(checkpoint: Checkpoint) -> Path | None:

@@ -10,7 +10,6 @@ from typer import Option
 
 from glot_jax.cli.options import AsJson, Overwrite
 from glot_jax.cli.runtime import find_backbone, prepare_process, show_result
-from glot_jax.data.benchmarks import signal_in_noise
 
 if TYPE_CHECKING:
     from glot_jax import TextClassifier
@@ -27,6 +26,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Find a short phrase among random words, with the mean and with GLOT."""
+    from glot_jax.data.benchmarks import signal_in_noise
     from glot_jax.data.files import Output
     from glot_jax.estimators.folder import check_destination
 

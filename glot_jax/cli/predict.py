@@ -133,8 +133,8 @@ def _count_rows(chunks: "Chunks", pairs: bool) -> int:
 
 def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
     """With one progress bar, and one count of cut texts, for all the chunks."""
-    from glot_jax.backbones.tokenizing import CutTexts, warn_of_cut_texts
     from glot_jax.progress import progress_bar
+    from glot_jax.runtime.tokenizing import CutTexts, warn_of_cut_texts
 
     cut = limit = 0
     with progress_bar("Reading rows", total, None, transient=True) as advance:
@@ -186,7 +186,7 @@ class Answerer:
         self.names = [_free_name(name, taken) for name in own]
 
     def columns(self, inputs: list[Any]) -> dict[str, list[Any]]:
-        from glot_jax.tasks.base import backbone_inputs
+        from glot_jax.data.texts import backbone_inputs
 
         if not self._adds_unfamiliarity:
             return self._answers(
@@ -205,7 +205,7 @@ class Answerer:
         return found
 
     def _answers(self, outputs: Any) -> dict[str, list[Any]]:
-        from glot_jax.tasks.metrics import pair_cosines
+        from glot_jax.runtime.vectors import pair_cosines
 
         task = self._task
         if task.estimator == "SentenceEncoder":

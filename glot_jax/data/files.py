@@ -16,16 +16,10 @@ from glot_jax.cache import cache_root
 from glot_jax.errors import GlotError, writing_to
 
 # In characters.
-LONGEST_TEXT = 10_000_000
 LONGEST_ROW = 50_000_000
 LONGEST_JSON = 500_000_000
 # In bytes, once it is unpacked.
 LARGEST_WORKBOOK = 500_000_000
-
-
-def check_text_size(text: str, where: str) -> None:
-    if len(text) > LONGEST_TEXT:
-        raise GlotError(f"{where}: the text is longer than the limit of {LONGEST_TEXT:,} characters; split it")
 
 
 COMPRESSED = (".gz", ".bz2", ".xz")

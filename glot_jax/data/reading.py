@@ -11,11 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from glot_jax.data.files import BYTE_ORDER_MARK, COMPRESSED, LONGEST_TEXT, File, check_text_size
+from glot_jax.data.files import BYTE_ORDER_MARK, COMPRESSED, File
 from glot_jax.data.records import dataset_sheet, frame_sheet, hub_sheet, json_sheet, parquet_sheet, starts_as_json_lines
 from glot_jax.data.sheet import Columns, Sheet
 from glot_jax.data.spreadsheets import delimited_sheet, workbook_sheet
 from glot_jax.data.tables import Table
+from glot_jax.data.texts import LONGEST_TEXT, check_text_size
 from glot_jax.errors import GlotError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from glot_jax.data.files import check_text_size
 from glot_jax.errors import GlotError
 
 # One text; or a pair, to be read as one input.
 Text = str | tuple[str, ...]
+# In characters.
+LONGEST_TEXT = 10_000_000
 
 
 def as_list(values: Any, name: str) -> list[Any]:
@@ -40,6 +41,25 @@ def as_texts_or_pairs(texts: Any) -> Sequence[Text]:
     return as_pairs(rows, "texts") if rows and _is_row(rows[0]) else as_texts(rows)
 
 
+def as_inputs(texts: Any, pairs: bool, model: str) -> Sequence[Text]:
+    """Texts for a model of texts, and pairs for one of pairs."""
+    rows = as_texts_or_pairs(texts)
+    if rows and isinstance(rows[0], str) == pairs:
+        kinds = ("single texts", "pairs of texts")
+        trained, given = kinds[::-1] if pairs else kinds
+        raise GlotError(f"the {model} is trained on {trained}, but these are {given}")
+    return rows
+
+
+def backbone_inputs(inputs: Sequence[Any], pairs: str | None) -> list[Text]:
+    """What the backbone reads of these rows: each as one input, or their texts one by one."""
+    return list(inputs) if pairs == "joint" else [text for row in inputs for text in texts_of(row)]
+
+
+def texts_of(row: str | Sequence[str]) -> Sequence[str]:
+    return [row] if isinstance(row, str) else row
+
+
 def as_rows(values: Any, name: str) -> list[Any]:
     if getattr(values, "ndim", 1) == 2 and values.shape[1] > 1:
         return np.asarray(values, object).tolist()
@@ -48,6 +68,11 @@ def as_rows(values: Any, name: str) -> list[Any]:
 
 def _is_row(value: object) -> bool:
     return isinstance(value, tuple | list | np.ndarray)
+
+
+def check_text_size(text: str, where: str) -> None:
+    if len(text) > LONGEST_TEXT:
+        raise GlotError(f"{where}: the text is longer than the limit of {LONGEST_TEXT:,} characters; split it")
 
 
 def checked_text(text: object, where: str) -> str:

@@ -18,7 +18,7 @@ from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.packing import checked_shape
 from glot_jax.data.reading import inputs_of
-from glot_jax.data.texts import Text
+from glot_jax.data.texts import Text, backbone_inputs
 from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.estimators.arguments import RandomState, Settings, Weights, checked_settings, model_config, open_backbone
@@ -33,7 +33,7 @@ from glot_jax.forks import refuse_forked_child
 from glot_jax.model import Model, ModelConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.states.given import open_corpus
-from glot_jax.tasks.base import Outputs, Rows, Task, backbone_inputs, checked_inputs, slots_per_output
+from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
 from glot_jax.tasks.kinds import takes_pairs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.loop import Callback

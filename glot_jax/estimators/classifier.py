@@ -138,15 +138,13 @@ class TextClassifier(ClassifierMixin, Predictor):
             An array of labels, [texts]; or each text's tags, in the form that `fit` was given.
         """
         task = self._task
-        decisions = task.decisions(self._outputs(texts))
-        if not isinstance(task, Tags):
-            return task.classes[decisions]
-        if task.form != "frame":
-            return [task.classes[row].tolist() for row in decisions] if task.form == "lists" else decisions.astype(int)
+        predictions = task.predictions(self._outputs(texts))
+        if not isinstance(task, Tags) or task.form != "frame":
+            return predictions
         from pandas import DataFrame
 
         index = cast(Any, texts).index if hasattr(texts, "iloc") else None
-        return DataFrame(decisions.astype(int), columns=task.classes, index=index)
+        return DataFrame(predictions, columns=task.classes, index=index)
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
         """Computes each class's probability, calibrated unless `Training` says otherwise.
@@ -157,7 +155,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         Returns:
             An array [texts, classes], in the order of `classes_`. A row sums to 1, unless the classes are tags.
         """
-        return self._task.answers(self._outputs(texts).astype(np.float64))
+        return self._task.probabilities(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
         """Scores the predictions against known labels.

@@ -18,12 +18,11 @@ from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.recipe import Recipe, has_recipe
-from glot_jax.backbones.tokenizing import checked_prompt
 from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, is_table, scored_rows
 from glot_jax.data.texts import as_list, as_pairs, as_rows, as_texts
-from glot_jax.errors import GlotError, GlotWarning, check_choice, check_integer
+from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, further_rows, task_settings, weighted
 from glot_jax.estimators.base import Folder, HeadEstimator
 from glot_jax.estimators.explain import explain
@@ -34,9 +33,11 @@ from glot_jax.estimators.saving import Fitted
 from glot_jax.model import has_weights
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.recipe import RecipeConfig
+from glot_jax.runtime.answers import VectorAnswers
+from glot_jax.runtime.vectors import pair_cosines, similarities
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
-from glot_jax.tasks.metrics import normalised, pair_cosines, search, similarities, similarity_metrics
+from glot_jax.tasks.metrics import search, similarity_metrics
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 
@@ -224,11 +225,10 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
             if size is not None:
                 check_integer(name, size, 1)
         checked = self._backbone_inputs([texts] if isinstance(texts, str) else texts)
-        pipeline = self.pipeline_.with_prompt(self._chosen_prompt(prompt, prompt_name))
-        vectors = pipeline.outputs(checked, self.progress if progress is None else progress, batch_size)
-        recipe = self._untrained_recipe()
-        vectors = vectors[:, : truncate_dim or (recipe and recipe.truncate_dim)]
-        vectors = normalised(vectors) if normalise or normalize_embeddings else vectors
+        pipeline, answers = self.pipeline_, self.answers_
+        pipeline = pipeline.with_prompt(answers.chosen_prompt(pipeline.config.prompt, prompt, prompt_name))
+        outputs = pipeline.outputs(checked, self.progress if progress is None else progress, batch_size)
+        vectors = answers.vectors(outputs, normalise or normalize_embeddings, truncate_dim)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def transform(self, texts: Iterable[str]) -> Float[np.ndarray, "texts width"]:
@@ -264,9 +264,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         Returns:
             An array [texts, width]; for a string, [width].
         """
-        return self.encode(
-            texts, prompt=self.pipeline_.backbone.recipe.query_prompt if self.takes_named_prompts else None
-        )
+        return self.encode(texts, prompt=self.answers_.prompt_for("query"))
 
     def encode_document(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
         """Encodes documents, under the checkpoint's prompt for them if it has one.
@@ -277,9 +275,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         Returns:
             An array [texts, width]; for a string, [width].
         """
-        return self.encode(
-            texts, prompt=self.pipeline_.backbone.recipe.document_prompt if self.takes_named_prompts else None
-        )
+        return self.encode(texts, prompt=self.answers_.prompt_for("document"))
 
     @property
     def prompts(self) -> dict[str, str]:
@@ -370,8 +366,20 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
     @property
     def takes_named_prompts(self) -> bool:
         """Not where one prompt serves all texts: the user's own, or the one that it was trained under."""
+        return self.answers_.takes_named_prompts
+
+    @property
+    def answers_(self) -> VectorAnswers:
+        """Serves the rest of the library, and may change."""
         recipe = self._untrained_recipe()
-        return recipe is not None and self.pipeline_.config.prompt == recipe.default_prompt
+        if recipe is None:
+            return VectorAnswers(prompts=self.prompts)
+        return VectorAnswers(
+            prompts=self.prompts,
+            takes_named_prompts=self.pipeline_.config.prompt == recipe.default_prompt,
+            similarity=recipe.similarity,
+            truncate_dim=recipe.truncate_dim,
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         try:
@@ -385,16 +393,6 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
                 "this encoder has weights to train, which needs pairs of texts, and these are single texts; "
                 "to train a pooler on labels, take a TextClassifier"
             )
-
-    def _chosen_prompt(self, prompt: str | None, name: str | None) -> str:
-        if name is None:
-            return self.pipeline_.config.prompt if prompt is None else checked_prompt(prompt)
-        if prompt is not None:
-            raise GlotError("give prompt or prompt_name, not both")
-        if not self.prompts:
-            raise GlotError("this encoder has no named prompts; those of a checkpoint come with from_pretrained")
-        check_choice("prompt_name", name, self.prompts)
-        return self.prompts[name]
 
     def _untrained_recipe(self) -> Recipe | None:
         """The recipe, where it alone makes the vectors."""

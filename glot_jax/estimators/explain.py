@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp
 
 from glot_jax.backbones.passes import extract
-from glot_jax.backbones.tokenizing import readable_tokens
 from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError
 from glot_jax.estimators.explanation import Explanation
@@ -19,12 +18,13 @@ from glot_jax.estimators.predict import Pipeline
 from glot_jax.model import Head, RowStates
 from glot_jax.poolers.base import LayerPooler, TokenPooler, outermost
 from glot_jax.poolers.glot import GraphPooler
+from glot_jax.runtime.tokenizing import readable_tokens
+from glot_jax.runtime.vectors import normalised
 from glot_jax.states.corpus import Corpus
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.classification import Classification, Tags
 from glot_jax.tasks.embedding import Embedding
-from glot_jax.tasks.metrics import normalised
 from glot_jax.tasks.regression import Regression
 
 ByToken = Float[np.ndarray, " tokens"]

@@ -1,22 +1,19 @@
-"""How far a text lies from the training texts, by a summary of them that is fit to be passed on. It needs no JAX."""
+"""Makes a summary of the training texts that is fit to be passed on. It needs no JAX."""
 
 import heapq
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from glot_jax.errors import GlotError
+from glot_jax.runtime.familiarity import LEAST_ROWS, Summary
+from glot_jax.runtime.vectors import normalised
 
 Vectors = Float[np.ndarray, "texts width"]
 RowNumbers = Int[np.ndarray, " rows"]
 
-# Of its arrays' names in a saved model.
-PREFIX = "familiar."
-
 _MOST_NUMBERS = 4_000_000
-_MOST_CENTRES, _LEAST_GROUP, _LEAST_ROWS = 512, 3, 8
+_MOST_CENTRES, _LEAST_GROUP = 512, 3
 # Rows with a higher cosine are one text, however often it occurs.
 _NEAR_COPY = 0.9
 # A row's trace is how much its own presence raises its cosine with its centre. These limits on it are tried in turn,
@@ -27,17 +24,10 @@ _MOST_EXPOSURE = 0.75
 _SLACK = 1.3
 # A dimension that barely varies is not blown up past this share of the typical spread.
 _SPREAD_FLOOR = 0.05
-_ROWS_AT_ONCE = 4096
 
 
-class Familiar(NamedTuple):
-    """Each of `units` is the mean of a group of training rows, taken as standardised unit vectors."""
-
-    mean: Float[np.ndarray, " width"]
-    scale: Float[np.ndarray, " width"]
-    units: Float[np.ndarray, "groups width"]
-    # The fewest rows in a group. It is 1 in a model of format 2, which holds the rows themselves.
-    least_group: Int[np.ndarray, ""]
+class Familiar(Summary):
+    """A summary, with the ways to make one."""
 
     @classmethod
     def of_vectors(cls, vectors: Vectors) -> "Familiar":
@@ -45,56 +35,23 @@ class Familiar(NamedTuple):
         most = _MOST_NUMBERS // vectors.shape[1]
         rows = np.asarray(vectors[np.random.default_rng(0).permutation(len(vectors))[:most]], np.float32)
         if _varies(rows):
-            rows = rows[_distinct(_normalised((rows - rows.mean(0)) / _spread(rows)))]
+            rows = rows[_distinct(normalised((rows - rows.mean(0)) / _spread(rows)))]
         least = np.array(max(_LEAST_GROUP, len(rows) // _MOST_CENTRES))
         no_centres = np.zeros((0, rows.shape[1]), np.float16)
-        if len(rows) < _LEAST_ROWS or not _varies(rows):
+        if len(rows) < LEAST_ROWS or not _varies(rows):
             return cls(*np.zeros((2, rows.shape[1]), np.float32), no_centres, least)
         mean, scale = _rounded_statistics(rows)
-        units = _normalised((rows - mean) * scale)
+        units = normalised((rows - mean) * scale)
         for groups in _groupings(units, int(least)):
             if len(groups) > 1 and _exposure(units, groups) <= _MOST_EXPOSURE:
                 return cls(mean, scale, np.array([units[group].mean(0) for group in groups], np.float16), least)
         return cls(mean, scale, no_centres, least)
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Familiar | None":
-        """From all the arrays of a saved model, of any format."""
-        own = {name.removeprefix(PREFIX): array for name, array in arrays.items() if name.startswith(PREFIX)}
-        return cls(**{"least_group": np.array(1)} | own) if own else None
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {PREFIX + name: array for name, array in self._asdict().items()}
 
     def summarised(self) -> "Familiar":
         if self.least_group > 1:
             return self
         # The rows' lengths were not kept, and a standardised vector's is about √width.
         return self.of_vectors(self.mean + self.units.astype(np.float32) * len(self.mean) ** 0.5 / self.scale)
-
-    def distances(self, vectors: Vectors) -> Float[np.ndarray, " texts"]:
-        """√radius · the least (1 − cosine) · √length over the centres; for rows, just the least 1 − cosine.
-
-        The radius is the standardised vector's root mean square, and tells strangers where the texts have no topics.
-        A loose group has a short centre, and so a wider reach.
-        """
-        if not self.scale.any():
-            raise GlotError(
-                f"unfamiliarity needs a model fitted on at least {_LEAST_ROWS} clearly different texts, "
-                "since a summary of fewer would give them away; fit it on more"
-            )
-        standardised = (vectors.reshape(-1, len(self.mean)) - self.mean) * self.scale
-        centres = self.units.astype(np.float32)
-        if self.least_group == 1:
-            return _nearest(standardised, centres, np.ones(len(centres), np.float32))
-        radii = np.sqrt(np.mean(standardised**2, axis=1))
-        nearest = _nearest(standardised, centres, np.linalg.norm(centres, axis=1)) if len(centres) else 1
-        return radii**0.5 * nearest
-
-
-def _nearest(vectors: Vectors, centres: Vectors, lengths: Float[np.ndarray, " centres"]) -> Float[np.ndarray, " texts"]:
-    parts = np.array_split(_normalised(vectors), 1 + len(vectors) // _ROWS_AT_ONCE)
-    return np.concatenate([((1 - part @ centres.T / lengths) * lengths**0.5).min(1) for part in parts]).clip(min=0)
 
 
 def _varies(rows: Vectors) -> bool:
@@ -182,7 +139,3 @@ def _exposure(units: Vectors, groups: list[RowNumbers]) -> float:
     cosines = [_own_cosines(units[group] @ units[group].sum(0)) for group in groups]
     with_row, without_row = np.concatenate(cosines, axis=1)
     return float((with_row - without_row).mean() / without_row.std().clip(min=1e-6))
-
-
-def _normalised(vectors: Vectors) -> Vectors:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)

@@ -1,7 +1,7 @@
 """A number from a text, or from a pair of texts, on a frozen backbone."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -121,7 +121,7 @@ class TextRegressor(RegressorMixin, Predictor):
         Returns:
             An array [texts], in the units that `fit` was given.
         """
-        return self.pipeline_.task.answers(self._outputs(texts).astype(np.float64))[:, 0]
+        return cast(Regression, self.pipeline_.task).predictions(self._outputs(texts))
 
     def evaluate(self, texts: Inputs, numbers: Iterable[float] | None = None) -> dict[str, float]:
         """Scores the predictions against known numbers.

@@ -17,11 +17,11 @@ from glot_jax.arach.plugins import PLUGIN_ARRAYS, describe_plugin, restore_plugi
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError
-from glot_jax.estimators.familiarity import PREFIX as FAMILIAR_ARRAYS
 from glot_jax.estimators.familiarity import Familiar
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.model import Model, ModelConfig, variable_name
 from glot_jax.poolers.base import config_class
+from glot_jax.runtime.familiarity import PREFIX as FAMILIAR_ARRAYS
 from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification, Tags

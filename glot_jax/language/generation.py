@@ -14,10 +14,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from glot_jax.backbones.attention import attend, visible_keys
 from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.packing import packed_calls, round_up
-from glot_jax.backbones.tokenizing import TokenIds
 from glot_jax.errors import GlotError, check_integer, check_number
 from glot_jax.forks import refuse_forked_child
 from glot_jax.language.scoring import CausalLM
+from glot_jax.runtime.tokenizing import TokenIds
 
 # A token this far below the likeliest has no probability in float32; halving the range 32 times then exhausts it.
 _LOGIT_RANGE = 100.0

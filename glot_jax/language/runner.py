@@ -10,7 +10,6 @@ from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin
 from glot_jax.arach.sweep import Logprobs
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
-from glot_jax.backbones.tokenizing import TokenIds
 from glot_jax.data.texts import as_texts
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.language.generation import Request, Sampler, generate
@@ -24,6 +23,7 @@ from glot_jax.language.prompts import (
 )
 from glot_jax.language.scoring import CausalLM, Passage, Scores, score, sliding_windows
 from glot_jax.progress import progress_bar
+from glot_jax.runtime.tokenizing import TokenIds
 
 # Attention's time grows with the square of the window, so a longer one has to be asked for.
 _LONGEST_DEFAULT_WINDOW = 2048

@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from glot_jax.backbones.windows import Cut, Windows, cut_into_windows
+from glot_jax.backbones.windows import Cut, cut_into_windows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph, SelfLoops
@@ -33,6 +33,7 @@ from glot_jax.poolers.parts import (
     check_graph,
     check_rows,
 )
+from glot_jax.runtime.windows import Windows
 
 _CONVOLUTIONS = {"gat": GAT, "gcn": GCN, "gin": GIN}
 # What the paper's τ = 0.6 gives on BERT, near enough.

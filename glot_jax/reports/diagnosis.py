@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from glot_jax.data.texts import texts_of
 from glot_jax.states.dataset import Examples
-from glot_jax.tasks.base import Outputs, Task, texts_of
+from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.classification import Classification, Labelling, Tags
 from glot_jax.tasks.embedding import Similarity
 from glot_jax.tasks.regression import Regression

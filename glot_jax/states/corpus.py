@@ -15,26 +15,21 @@ from glot_jax.arach.plugins import Plugin, attention_strategy, strategy_digest
 from glot_jax.backbones.backbone import Backbone
 from glot_jax.backbones.packing import round_up, tokens_per_call
 from glot_jax.backbones.passes import ForwardPass, extract
-from glot_jax.backbones.tokenizer import Tokenizer
-from glot_jax.backbones.tokenizing import TokenIds, Tokenized, prompted_frame, tokenize_whole, warn_of_cut_texts
-from glot_jax.backbones.windows import Windows
 from glot_jax.data.texts import Text
 from glot_jax.devices import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
 from glot_jax.progress import progress_bar
+from glot_jax.runtime.tokenizing import TextReader, TokenIds, Tokenized, warn_of_cut_texts
+from glot_jax.runtime.windows import Windows
 from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, check_room
-
-# Windows share a quarter of their tokens, so that each token has context at the price of a third more work.
-_OVERLAP_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Where there are several layers, a token's states are joined end to end."""
+    """A `TextReader`'s settings, and the states to take. Of several layers, a token's are joined end to end."""
 
     backbone: Backbone
     layers: tuple[int, ...]
-    # Of a text; or, with `reads_whole`, of a window.
     max_length: int
     # Whether to take the mean of every layer as well.
     means: bool = False
@@ -42,15 +37,19 @@ class Reader:
     lower_case: bool = False
     reads_whole: bool = False
     plugin: Plugin | None = None
-    # Models saved in format 2 read a long pair as if it were one text, and counted a prompt before lower-casing it.
     format_2_windows: bool = False
 
+    @cached_property
+    def text(self) -> TextReader:
+        names = ("prompt", "lower_case", "reads_whole", "format_2_windows")
+        return self.backbone.text_reader(self.max_length, **{name: getattr(self, name) for name in names})
+
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
-        backbone = self.backbone
-        if not self.reads_whole:
-            return backbone.token_sequences(texts, self.max_length, self.prompt, self.lower_case)
-        settings = (self.max_length, self.prompt, backbone.pair_separator, not self.format_2_windows)
-        return tokenize_whole(self._tokenizer, backbone.config, texts, *settings)
+        return self.text.tokenize(texts)
+
+    @property
+    def windows(self) -> Windows | None:
+        return self.text.windows if self.reads_whole else None
 
     @property
     def is_live(self) -> bool:
@@ -60,21 +59,6 @@ class Reader:
     @property
     def stored(self) -> list[int | str]:
         return [*self.layers, MEANS] if self.means else [*self.layers]
-
-    @cached_property
-    def windows(self) -> Windows | None:
-        if not self.reads_whole:
-            return None
-        tokenizer = self.backbone.plain_tokenizer if self.format_2_windows else self._tokenizer
-        frame = prompted_frame(tokenizer, self.prompt)
-        body = self.max_length - frame.size
-        if body < 1:
-            raise GlotError(f"the prompt leaves no room in a window of {self.max_length} tokens; raise max_length")
-        pair = prompted_frame(tokenizer, self.prompt, self.backbone.pair_separator)
-        # With no room for a token of each text, a long pair is refused when it is tokenized.
-        reads_pairs = self.max_length - pair.size >= 2 and not self.format_2_windows
-        overlap, causal = int(_OVERLAP_SHARE * body), self.backbone.config.causal
-        return Windows(self.max_length, overlap, frame.opening, frame.closing, causal, pair if reads_pairs else None)
 
     @cached_property
     def forward(self) -> ForwardPass:
@@ -91,11 +75,6 @@ class Reader:
             return self._plugin_digest
         of_pair = repr(self.windows.pair) if is_pair and self.windows.pair else ""
         return self._plugin_digest + (repr(self.windows) + of_pair).encode()
-
-    @property
-    def _tokenizer(self) -> Tokenizer:
-        tokenizer = self.backbone.plain_tokenizer
-        return tokenizer.lower_casing if self.lower_case else tokenizer
 
     @cached_property
     def _plugin_digest(self) -> bytes:

@@ -11,8 +11,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.data.texts import Text, as_texts_or_pairs
-from glot_jax.errors import GlotError, check_choice
+from glot_jax.data.texts import Text, as_inputs
+from glot_jax.errors import check_choice
 from glot_jax.graphs.weights import constant
 
 Outputs = Float[np.ndarray, "rows outputs"]
@@ -129,32 +129,10 @@ def slots_per_output(pairs: str | None) -> int:
     return 2 if pairs in PAIR_PARTS else 1
 
 
-def backbone_inputs(inputs: Sequence[Any], pairs: str | None) -> list[Text]:
-    """What the backbone reads of these rows: each as one input, or their texts one by one."""
-    return list(inputs) if pairs == "joint" else [text for row in inputs for text in texts_of(row)]
-
-
-def texts_of(row: str | Sequence[str]) -> Sequence[str]:
-    return [row] if isinstance(row, str) else row
-
-
 def way_of_reading(inputs: Sequence[Text], settings: TaskSettings) -> str | None:
     check_choice("pairs", settings.pairs, ("joint", *PAIR_PARTS))
     return None if isinstance(inputs[0], str) else settings.pairs
 
 
 def checked_inputs(task: Task, inputs: Any) -> Sequence[Text]:
-    """Texts for a task of texts, and pairs for one of pairs."""
-    rows = as_texts_or_pairs(inputs)
-    if rows and isinstance(rows[0], str) != (task.pairs is None):
-        kinds = ("single texts", "pairs of texts")
-        trained, given = kinds if task.pairs is None else kinds[::-1]
-        model = task.estimator.removeprefix("Text").lower()
-        raise GlotError(f"the {model} is trained on {trained}, but these are {given}")
-    return rows
-
-
-def log_softmax(logits: Any) -> Any:
-    xp = logits.__array_namespace__()
-    shifted = logits - logits.max(1, keepdims=True)
-    return shifted - xp.log(xp.exp(shifted).sum(1, keepdims=True))
+    return as_inputs(inputs, task.pairs is not None, task.estimator.removeprefix("Text").lower())

@@ -13,14 +13,13 @@ from scipy.special import logit
 from glot_jax.data.labels import Label, as_labels, as_tagged
 from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError, GlotWarning, check_number
+from glot_jax.runtime.answers import ClassAnswers, LabelAnswers, TagAnswers, log_softmax
 from glot_jax.tasks.base import (
     LinearOutput,
-    Outputs,
     Rows,
     Task,
     TaskSettings,
     checked_inputs,
-    log_softmax,
     way_of_reading,
 )
 from glot_jax.tasks.metrics import classification_metrics, tag_metrics
@@ -33,10 +32,8 @@ _ROWS_TO_SUSPECT, _SUSPECT_SHARE = 20, 0.6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Labelling(Task):
+class Labelling(LabelAnswers, Task):
     """A task whose outputs are a logit for each label."""
-
-    classes: np.ndarray = field(compare=False)
 
     estimator = "TextClassifier"
     baseline_name = "logistic regression"
@@ -46,7 +43,7 @@ class Labelling(Task):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classification(Labelling):
+class Classification(ClassAnswers, Labelling):
     """By cross-entropy."""
 
     class_weight: ClassWeight = field(default=None, compare=False)
@@ -82,24 +79,13 @@ class Classification(Labelling):
     def losses(self, outputs: Any, targets: Any) -> Any:
         return -log_softmax(outputs)[np.arange(len(targets)), targets]
 
-    def answers(self, outputs: Any) -> Any:
-        return outputs.__array_namespace__().exp(log_softmax(outputs))
-
-    def decisions(self, outputs: Outputs, targets: Any = None) -> Int[np.ndarray, " rows"]:
-        return outputs.argmax(1)
-
     def metrics(self, decisions: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, float]:
         return classification_metrics(targets, decisions, len(self.classes))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tags(Labelling):
+class Tags(TagAnswers, Labelling):
     """By a binary cross-entropy for each tag."""
-
-    # In which the tags were given, and are predicted: "lists", "matrix" or "frame".
-    form: str = field(default="lists", compare=False)
-    # A tag is given where its probability is above its threshold.
-    thresholds: Float[np.ndarray, " tags"] = field(compare=False)
 
     name = "tags"
     options = ("pairs",)
@@ -146,13 +132,6 @@ class Tags(Labelling):
 
     def losses(self, outputs: Any, targets: Any) -> Any:
         return (outputs.__array_namespace__().logaddexp(0.0, outputs) - targets * outputs).sum(1)
-
-    def answers(self, outputs: Any) -> Any:
-        xp = outputs.__array_namespace__()
-        return xp.exp(-xp.logaddexp(0.0, -outputs))
-
-    def decisions(self, outputs: Outputs, targets: Any = None) -> Flags:
-        return outputs > logit(self.thresholds)[None]
 
     def metrics(self, decisions: Flags, targets: Flags) -> dict[str, float]:
         return tag_metrics(targets, decisions)

@@ -12,8 +12,10 @@ from glot_jax.data.labels import as_scores
 from glot_jax.data.texts import as_pairs
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
-from glot_jax.tasks.base import OutputLayer, Outputs, Rows, Task, TaskSettings, log_softmax
-from glot_jax.tasks.metrics import normalised, pair_cosines, query_metrics, rankings, similarity_metrics
+from glot_jax.runtime.answers import log_softmax
+from glot_jax.runtime.vectors import normalised, pair_cosines
+from glot_jax.tasks.base import OutputLayer, Outputs, Rows, Task, TaskSettings
+from glot_jax.tasks.metrics import query_metrics, rankings, similarity_metrics
 
 # A square map of wider vectors would have tens of millions of weights.
 _WIDEST_SQUARE, _NARROWED_WIDTH = 5120, 1024

@@ -1,12 +1,11 @@
-"""The figures that are reported, all as fractions; and the comparisons of vectors and the rankings behind some."""
+"""The figures that are reported, all as fractions; and the rankings behind some."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from glot_jax.data.beir import Collection
-from glot_jax.errors import GlotError
 
 
 def classification_metrics(
@@ -49,45 +48,6 @@ def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.nda
         "spearman": float(np.corrcoef(rankdata(truth), rankdata(cosines))[0, 1]),
         "pearson": float(np.corrcoef(truth, cosines)[0, 1]),
     }
-
-
-_DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock"}
-
-
-def similarities(
-    a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"], function: str = "cosine"
-) -> Float[np.ndarray, "..."]:
-    """Compares each of some vectors with each of others. Higher is more alike, and a vector of zeros has cosine 0.
-
-    Args:
-        a: [m, width], or one vector.
-        b: [n, width], or one vector.
-        function: "cosine", "dot", "euclidean" or "manhattan". An encoder passes its own `similarity_fn_name`.
-
-    Returns:
-        An array [m, n], without the axis of an argument that is one vector.
-    """
-    a, b = np.asarray(a), np.asarray(b)
-    if not all(x.dtype.kind in "fiu" and x.ndim in (1, 2) for x in (a, b)) or a.shape[-1] != b.shape[-1]:
-        raise GlotError(
-            f"similarity takes vectors of one width, from encode; got {a.dtype} {a.shape} and {b.dtype} {b.shape}"
-        )
-    if function in _DISTANCES:
-        from scipy.spatial.distance import cdist
-
-        distances = cdist(np.atleast_2d(a), np.atleast_2d(b), _DISTANCES[function])
-        return -distances.reshape(a.shape[:-1] + b.shape[:-1]).astype(np.float32)
-    return a @ b.T if function == "dot" else normalised(a) @ normalised(b).T
-
-
-def pair_cosines(vectors: Float[np.ndarray, "texts width"]) -> Float[np.ndarray, " pairs"]:
-    """Rounded only at the end, so that all pairs of identical texts tie in a ranking."""
-    units = normalised(vectors.astype(np.float64))
-    return np.sum(units[::2] * units[1::2], axis=1).astype(np.float32)
-
-
-def normalised(vectors: Float[np.ndarray, "*texts width"]) -> Float[np.ndarray, "*texts width"]:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 _NDCG_DEPTH, _RECALL_DEPTHS = 10, (1, 10, 100)

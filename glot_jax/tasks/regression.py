@@ -1,6 +1,6 @@
 """One number for each text or pair, by its squared error."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,18 +10,16 @@ from jaxtyping import Float
 from glot_jax.data.labels import as_scores
 from glot_jax.data.texts import as_texts_or_pairs
 from glot_jax.errors import GlotError
-from glot_jax.tasks.base import LinearOutput, Outputs, Rows, Task, TaskSettings, checked_inputs, way_of_reading
+from glot_jax.runtime.answers import NumberAnswers
+from glot_jax.tasks.base import LinearOutput, Rows, Task, TaskSettings, checked_inputs, way_of_reading
 from glot_jax.tasks.metrics import similarity_metrics
 
 Numbers = Float[np.ndarray, " rows"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Regression(Task):
+class Regression(NumberAnswers, Task):
     """The head works in standard scores, so that one learning rate suits any unit."""
-
-    target_mean: float = field(compare=False)
-    target_spread: float = field(compare=False)
 
     name = "regression"
     estimator = "TextRegressor"
@@ -53,12 +51,6 @@ class Regression(Task):
 
     def losses(self, outputs: Any, targets: Any) -> Any:
         return (outputs[:, 0] - targets) ** 2
-
-    def answers(self, outputs: Any) -> Any:
-        return self.target_mean + self.target_spread * outputs
-
-    def decisions(self, outputs: Outputs, targets: Any = None) -> Numbers:
-        return outputs[:, 0].astype(np.float64)
 
     def metrics(self, decisions: Numbers, targets: Numbers) -> dict[str, float]:
         correlations = similarity_metrics(targets, decisions)

@@ -12,12 +12,12 @@ from jaxtyping import Float
 from glot_jax.devices import from_first_host
 from glot_jax.graphs.weights import constant
 from glot_jax.model import Floor
+from glot_jax.runtime.vectors import normalised
 from glot_jax.states.dataset import Dataset, Examples, mean_vectors
 from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import PAIR_PARTS, Outputs, Rows, pair_features
 from glot_jax.tasks.classification import Classification, Labelling
 from glot_jax.tasks.embedding import Embedding
-from glot_jax.tasks.metrics import normalised
 from glot_jax.training.linear_probe import LogisticProbes, Probe, RidgeProbes, Sample
 from glot_jax.training.splits import RowNumbers, tokenize_parts
 

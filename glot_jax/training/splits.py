@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from glot_jax.data.texts import backbone_inputs, texts_of
 from glot_jax.states.corpus import Corpus, Reader
 from glot_jax.states.dataset import Dataset, Examples
 from glot_jax.states.given import ItemStates, open_corpus
-from glot_jax.tasks.base import Rows, Task, backbone_inputs, texts_of
+from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.classification import Classification, class_weights
 from glot_jax.tasks.embedding import Contrastive
 from glot_jax.training.config import Training

@@ -13,7 +13,8 @@ from transformers import AutoModel
 
 import glot_jax as gj
 from glot_jax.backbones.packing import one_call
-from glot_jax.backbones.windows import Frame, Windows, cut_into_windows
+from glot_jax.backbones.windows import cut_into_windows
+from glot_jax.runtime.windows import Frame, Windows
 from glot_jax.states.corpus import Corpus, Reader
 from tests import tiny
 

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.files import LONGEST_ROW, LONGEST_TEXT
+from glot_jax.data.files import LONGEST_ROW
 from glot_jax.data.reading import read_table
 from glot_jax.data.sheet import Columns
+from glot_jax.data.texts import LONGEST_TEXT
 
 TEXTS = ["NA", "null", "007", 'She said "no", twice; café', "two\nlines\tand a tab", "=1+1"]
 LABELS = [0, 1, 0, 1, 0, 10]

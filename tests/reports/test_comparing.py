@@ -8,8 +8,8 @@ from scipy import stats
 from sklearn.base import clone
 
 import glot_jax as gj
-from glot_jax.backbones.tokenizing import tokenize_texts
 from glot_jax.reports.comparing import POOLERS, intervals
+from glot_jax.runtime.tokenizing import TextReader
 from glot_jax.states import corpus
 from tests import tiny
 
@@ -62,7 +62,7 @@ def test_one_pass_of_the_tokenizer_and_the_backbone_and_no_run_twice(backbone, m
         gj.compare(backbone, TEXTS, LABELS, callback=note_until_interrupted, **BRIEF)
     with (
         patch.object(corpus, "StateStore", wraps=corpus.StateStore) as opened,
-        patch("glot_jax.backbones.backbone.tokenize_texts", wraps=tokenize_texts) as tokenized,
+        patch.object(TextReader, "tokenize", autospec=True, side_effect=TextReader.tokenize) as tokenized,
     ):
         resumed = gj.compare(backbone, TEXTS, LABELS, callback=note_until_interrupted, **BRIEF)
     assert (tokenized.call_count, [call.args[0].layer for call in opened.call_args_list]) == (1, [2, "means"])

@@ -1,19 +1,24 @@
-"""Texts → token ids, through a checkpoint's own tokenizer."""
+"""Texts → token ids, through a checkpoint's own tokenizer: prompted, and cut or laid out for windows."""
+
+from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Int
 
-from glot_jax.backbones.network import NetworkConfig
-from glot_jax.backbones.tokenizer import Tokenizer
-from glot_jax.backbones.windows import Frame
 from glot_jax.data.texts import Text, checked_text
 from glot_jax.errors import GlotError, GlotWarning, check_integer
+from glot_jax.runtime.tokenizer import Tokenizer
+from glot_jax.runtime.windows import Frame, Windows
 
-TokenIds = Int[np.ndarray, " tokens"]
+if TYPE_CHECKING:
+    from jaxtyping import Int
+
+TokenIds: TypeAlias = 'Int[np.ndarray, " tokens"]'
 # In a prompt.
 TEXT_PLACE = "{text}"
 # Of a text or a pair that is read whole. All of its states are in memory at once.
@@ -24,6 +29,8 @@ _ALWAYS_READ_WHOLE, _SPARE_TOKENS = 100_000, 1000
 _MOST_CHARACTERS_FOR_A_TOKEN = 100
 # Any tokenizer finds a token in it.
 _PROBE = "0 a"
+# Windows share a quarter of their tokens, so that each token has context at the price of a third more work.
+_OVERLAP_SHARE = 0.25
 
 
 class Tokenized(NamedTuple):
@@ -47,53 +54,93 @@ def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
         warnings.warn(CutTexts(cut, total, limit), stacklevel=3)
 
 
-def tokenize_texts(
-    tokenizer: Tokenizer, config: NetworkConfig, texts: Sequence[Text], limit: int, prompt: str, pair_separator: str
-) -> Tokenized:
-    """At most `limit` tokens of each text. A pair becomes one sequence, and its longer text is cut first.
+@dataclass(frozen=True)
+class TextReader:
+    """All that decides which tokens a backbone reads of a text. A pair becomes one sequence."""
 
-    The `prompt` goes before each; or, where it has a place for the text, around it. Its end is never cut.
-    """
-    _check_room(tokenizer, texts, limit, prompt)
-    before, _, after = prompt.partition(TEXT_PLACE)
-    starts = [_enough_of(tokenizer, text, limit) for text in texts]
-    inputs = [_between(before, start, after, pair_separator) for start in starts]
-    sequences, second_lengths, cut = [], [], 0
-    for text, start, (ids, types) in zip(texts, starts, _encoded(tokenizer, inputs), strict=True):
-        cut += len(ids) > limit or start != text
-        if len(ids) > limit:
-            ids, types = _cut(tokenizer, _between(before, start, "", pair_separator), after, limit)
-        sequences.append(checked_ids(tokenizer, config, ids))
-        second_lengths.append(sum(types))
-    return Tokenized(sequences, second_lengths, cut)
+    tokenizer: Tokenizer
+    # The number of the backbone's embeddings.
+    vocabulary: int
+    causal: bool
+    pair_separator: str
+    # Of a text; or, with `reads_whole`, of a window.
+    max_length: int
+    # Goes before each text; or, where it has a place for the text, around it. Its end is never cut.
+    prompt: str = ""
+    lower_case: bool = False
+    reads_whole: bool = False
+    # Models saved in format 2 read a long pair as if it were one text, and counted a prompt before lower-casing it.
+    format_2_windows: bool = False
 
+    def tokenize(self, texts: Sequence[Text]) -> Tokenized:
+        _check_room(self._cased, texts, self.max_length, self.prompt)
+        return self._whole(texts) if self.reads_whole else self._starts(texts)
 
-def tokenize_whole(
-    tokenizer: Tokenizer,
-    config: NetworkConfig,
-    texts: Sequence[Text],
-    window: int,
-    prompt: str,
-    pair_separator: str,
-    marks_pairs: bool,
-) -> Tokenized:
-    """As `tokenize_texts` for a text that fits the window. With `marks_pairs`, any longer pair gets types."""
-    _check_room(tokenizer, texts, window, prompt)
-    before, _, after = prompt.partition(TEXT_PLACE)
-    _check_size(max(map(_characters, texts), default=0), MOST_CHARACTERS, "characters")
-    inputs = [_between(before, text, after, pair_separator) for text in texts]
-    sequences, second_lengths = [], []
-    for text, (ids, types) in zip(inputs, _encoded(tokenizer, inputs), strict=True):
-        _check_size(len(ids), max(MOST_TOKENS, window), "tokens")
-        second_length = sum(types)
-        if marks_pairs and len(ids) > window and not isinstance(text, str):
-            if window - prompted_frame(tokenizer, prompt, pair_separator).size < 2:
-                raise GlotError(f"a window of {window} tokens has no room for both texts of a pair; raise max_length")
-            frame = special_frame(tokenizer, of_pair=True)
-            second_length = len(ids) - frame.opening - len(tokenizer.ids(text[0])) - frame.first_closing
-        sequences.append(checked_ids(tokenizer, config, ids))
-        second_lengths.append(second_length)
-    return Tokenized(sequences, second_lengths, 0)
+    @cached_property
+    def windows(self) -> Windows | None:
+        if not self.reads_whole:
+            return None
+        tokenizer = self.tokenizer if self.format_2_windows else self._cased
+        frame = prompted_frame(tokenizer, self.prompt)
+        body = self.max_length - frame.size
+        if body < 1:
+            raise GlotError(f"the prompt leaves no room in a window of {self.max_length} tokens; raise max_length")
+        pair = prompted_frame(tokenizer, self.prompt, self.pair_separator)
+        # With no room for a token of each text, a long pair is refused when it is tokenized.
+        reads_pairs = self.max_length - pair.size >= 2 and not self.format_2_windows
+        overlap = int(_OVERLAP_SHARE * body)
+        return Windows(
+            self.max_length, overlap, frame.opening, frame.closing, self.causal, pair if reads_pairs else None
+        )
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        """How many of a text's first tokens are the prompt's, with any start token; 0 if no prompt goes before it."""
+        before = self.prompt.partition(TEXT_PLACE)[0]
+        if not before:
+            return 0
+        (ids,) = replace(self, prompt="").tokenize([before]).sequences
+        return len(ids) - (len(ids) > 0 and int(ids[-1]) in self.tokenizer.all_special_ids)
+
+    @property
+    def _cased(self) -> Tokenizer:
+        return self.tokenizer.lower_casing if self.lower_case else self.tokenizer
+
+    def _starts(self, texts: Sequence[Text]) -> Tokenized:
+        """Of a pair, the longer text is cut first."""
+        tokenizer, limit = self._cased, self.max_length
+        before, _, after = self.prompt.partition(TEXT_PLACE)
+        starts = [_enough_of(tokenizer, text, limit) for text in texts]
+        inputs = [_between(before, start, after, self.pair_separator) for start in starts]
+        sequences, second_lengths, cut = [], [], 0
+        for text, start, (ids, types) in zip(texts, starts, _encoded(tokenizer, inputs), strict=True):
+            cut += len(ids) > limit or start != text
+            if len(ids) > limit:
+                ids, types = _cut(tokenizer, _between(before, start, "", self.pair_separator), after, limit)
+            sequences.append(checked_ids(tokenizer, self.vocabulary, ids))
+            second_lengths.append(sum(types))
+        return Tokenized(sequences, second_lengths, cut)
+
+    def _whole(self, texts: Sequence[Text]) -> Tokenized:
+        """As `_starts` for a text that fits the window. Any longer pair gets types."""
+        tokenizer, window = self._cased, self.max_length
+        before, _, after = self.prompt.partition(TEXT_PLACE)
+        _check_size(max(map(_characters, texts), default=0), MOST_CHARACTERS, "characters")
+        inputs = [_between(before, text, after, self.pair_separator) for text in texts]
+        sequences, second_lengths = [], []
+        for text, (ids, types) in zip(inputs, _encoded(tokenizer, inputs), strict=True):
+            _check_size(len(ids), max(MOST_TOKENS, window), "tokens")
+            second_length = sum(types)
+            if len(ids) > window and not isinstance(text, str) and not self.format_2_windows:
+                if window - prompted_frame(tokenizer, self.prompt, self.pair_separator).size < 2:
+                    raise GlotError(
+                        f"a window of {window} tokens has no room for both texts of a pair; raise max_length"
+                    )
+                frame = special_frame(tokenizer, of_pair=True)
+                second_length = len(ids) - frame.opening - len(tokenizer.ids(text[0])) - frame.first_closing
+            sequences.append(checked_ids(tokenizer, self.vocabulary, ids))
+            second_lengths.append(second_length)
+        return Tokenized(sequences, second_lengths, 0)
 
 
 def checked_prompt(prompt: str | None) -> str:
@@ -132,10 +179,10 @@ def prompted_frame(tokenizer: Tokenizer, prompt: str, pair_separator: str | None
     )
 
 
-def checked_ids(tokenizer: Tokenizer, config: NetworkConfig, ids: list[int]) -> TokenIds:
+def checked_ids(tokenizer: Tokenizer, vocabulary: int, ids: list[int]) -> TokenIds:
     # JAX would not raise on an id outside the embedding table.
     highest = max(ids, default=0)
-    if highest >= config.vocabulary:
+    if highest >= vocabulary:
         token = tokenizer.convert_ids_to_tokens(highest)
         raise GlotError(f"the backbone's tokenizer gives the token {token!r}, which the model has no embedding for")
     return np.array(ids, np.int32)

@@ -1,0 +1,147 @@
+"""An exported folder: all that it holds besides the graph, and the checks that it is whole."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from glot_jax.errors import GlotError
+from glot_jax.runtime.answers import Head
+from glot_jax.runtime.familiarity import Summary
+from glot_jax.runtime.tokenizer import Tokenizer
+from glot_jax.runtime.tokenizing import TextReader
+from glot_jax.version import __version__
+
+GRAPH, CONFIG, TOKENIZER, SUMMARIES = "model.onnx", "config.json", "tokenizer.json", "familiarity.npz"
+# The name of the one head that an estimator exports.
+DEFAULT_HEAD = "default"
+# A change in the config, or in the graph's inputs and outputs, takes a new version.
+_FORMAT, VERSION = "glot-jax export", 1
+_KINDS = {kind.kind: kind for kind in get_args(Head)}
+_BYTES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Description:
+    backbone: str
+    reader: TextReader
+    # False where a recipe leaves the prompt's tokens out of its pooling.
+    pools_prompt: bool
+    # How a pair is read: "joint" or "apart"; None for heads of single texts.
+    pairs: str | None
+    # In the order of the graph's outputs.
+    heads: Mapping[str, Head]
+    summaries: Mapping[str, Summary]
+    # What the export noted of the graph.
+    graph: Mapping[str, Any]
+
+
+def write_description(folder: Path, description: Description) -> None:
+    """The config comes last, and holds a checksum of every other file that is in the folder by then."""
+    reader = description.reader
+    (folder / TOKENIZER).write_bytes(reader.tokenizer.backend.to_str().encode())
+    if description.summaries:
+        summaries = description.summaries.items()
+        arrays = {f"{head}.{name}": array for head, summary in summaries for name, array in summary._asdict().items()}
+        np.savez(folder / SUMMARIES, **arrays)
+    config = {
+        "format": _FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "backbone": description.backbone,
+        "graph": description.graph,
+        "tokenizer": reader.tokenizer.settings | {"chat_template": None},
+        "reading": {field.name: getattr(reader, field.name) for field in fields(reader)[1:]},
+        "pools_prompt": description.pools_prompt,
+        "pairs": description.pairs,
+        # A list, since tools that rewrite JSON may sort an object's keys.
+        "heads": [{"name": name} | _head_settings(head) for name, head in description.heads.items()],
+        "crc32": {file.name: _checksum(file) for file in sorted(folder.iterdir()) if file.name != CONFIG},
+    }
+    (folder / CONFIG).write_text(json.dumps(config, indent=2, default=lambda array: array.tolist()))
+
+
+def read_description(folder: Path) -> Description:
+    config = _read_config(folder)
+    try:
+        if config["version"] > VERSION:
+            raise GlotError(
+                f"{folder} is an export of version {config['version']}, and this release reads up to {VERSION}; "
+                "upgrade glot_jax"
+            )
+        _check_files(folder, config["crc32"])
+        tokenizer = Tokenizer.from_json((folder / TOKENIZER).read_text(encoding="utf-8"), config["tokenizer"])
+        heads = {settings["name"]: _head(settings) for settings in config["heads"]}
+        summaries = _read_summaries(folder / SUMMARIES, list(heads)) if SUMMARIES in config["crc32"] else {}
+        reader = TextReader(tokenizer, **config["reading"])
+        return Description(
+            config["backbone"], reader, config["pools_prompt"], config["pairs"], heads, summaries, config["graph"]
+        )
+    except GlotError:
+        raise
+    except Exception as error:  # tokenizers raises Exception.
+        raise damaged(folder, f"{CONFIG} lacks {error}" if isinstance(error, KeyError) else error) from error
+
+
+def is_export(folder: Path) -> bool:
+    try:
+        _read_config(folder)
+    except GlotError:
+        return False
+    return True
+
+
+def damaged(folder: Path, cause: object) -> GlotError:
+    return GlotError(f"the export in {folder} is damaged: {' '.join(str(cause).split())}; copy it or export it again")
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    not_exported = f"{folder} is not an exported folder; write one with `glot export`, or an estimator's export"
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise GlotError(not_exported) from error
+    except (OSError, ValueError) as error:
+        raise damaged(folder, f"{CONFIG} cannot be read: {error}") from error
+    if not isinstance(config, dict) or config.get("format") != _FORMAT:
+        raise GlotError(not_exported)
+    return config
+
+
+def _check_files(folder: Path, checksums: Mapping[str, int]) -> None:
+    """A graph with some wrong weights, or that of an earlier export, would run and give wrong answers."""
+    present = {file.name for file in folder.iterdir() if file.is_file()}
+    for name, checksum in checksums.items():
+        if name not in present:
+            raise damaged(folder, f"{name} is missing")
+        if _checksum(folder / name) != checksum:
+            raise damaged(folder, f"{name} does not match its checksum")
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while part := stream.read(_BYTES_AT_ONCE):
+            checksum = zlib.crc32(part, checksum)
+    return checksum
+
+
+def _head_settings(head: Head) -> dict[str, Any]:
+    """A task has more fields than its answers need."""
+    return {"kind": head.kind} | {field.name: getattr(head, field.name) for field in fields(_KINDS[head.kind])}
+
+
+def _head(settings: dict[str, Any]) -> Head:
+    kind = _KINDS[settings["kind"]]
+    values = {field.name: settings[field.name] for field in fields(kind)}
+    return kind(**{name: np.array(value) if isinstance(value, list) else value for name, value in values.items()})
+
+
+def _read_summaries(file: Path, heads: list[str]) -> dict[str, Summary]:
+    with np.load(file, allow_pickle=False) as arrays:
+        summarised = [head for head in heads if f"{head}.mean" in arrays.files]
+        return {head: Summary(*(arrays[f"{head}.{name}"] for name in Summary._fields)) for head in summarised}

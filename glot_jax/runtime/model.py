@@ -1,0 +1,382 @@
+"""An exported model: raw texts → each head's answers, from one pass of the backbone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glot_jax.data.texts import as_inputs, backbone_inputs
+from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.runtime.answers import Head, LabelAnswers, VectorAnswers
+from glot_jax.runtime.familiarity import NO_SUMMARY, Summary
+from glot_jax.runtime.folder import CONFIG, GRAPH, damaged, read_description
+from glot_jax.runtime.graph import Example, Graph, Input
+from glot_jax.runtime.tokenizing import warn_of_cut_texts
+from glot_jax.runtime.vectors import similarities
+
+if TYPE_CHECKING:
+    from jaxtyping import ArrayLike, Float
+
+Texts = Iterable[str] | Iterable[Sequence[str]]
+
+# The kinds of head that each call suits.
+_LABELS, _ENCODERS = ("classification", "tags"), ("embedding",)
+_PREDICTORS = (*_LABELS, "regression")
+_PROMPTS_KEPT = 8
+
+
+def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> ExportedModel:
+    """Opens a folder that `export` wrote, and checks that it is whole.
+
+    Args:
+        folder: The exported folder.
+        threads: How many threads one call may use; by default one for each physical core.
+
+    Returns:
+        The model, which many threads may share.
+    """
+    if threads is not None:
+        check_integer("threads", threads, 1)
+    return ExportedModel(Path(folder).expanduser(), threads)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Checked and tokenized texts, for `ExportedModel.run`."""
+
+    examples: list[Example]
+    # Those that may answer it: under another prompt than the model's own, only encoders.
+    heads: Collection[str]
+    tokens: int
+    # The number of texts that were cut.
+    cut: int
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One head's outputs for one request. Its methods give what `ExportedModel`'s of the same names do."""
+
+    head: Head
+    summary: Summary | None
+    # Logits, standard scores or an encoder's vectors.
+    outputs: Float[np.ndarray, "examples outputs"]
+    # These two are there where `run` was asked for them.
+    vectors: Float[np.ndarray, "examples width"] | None = None
+    familiar: Float[np.ndarray, "examples features"] | None = None
+
+    def predict(self) -> Any:
+        if isinstance(self.head, VectorAnswers):
+            raise _unsuited("predict", _PREDICTORS, [self.head])
+        return self.head.predictions(self.outputs)
+
+    def decisions(self) -> np.ndarray:
+        """Each row's class, by its number; a flag for each tag; or its number."""
+        return self.head.decisions(self.outputs) if isinstance(self.head, LabelAnswers) else self.predict()
+
+    def predict_proba(self) -> Float[np.ndarray, "examples classes"]:
+        if not isinstance(self.head, LabelAnswers):
+            raise _unsuited("predict_proba", _LABELS, [self.head])
+        return self.head.probabilities(self.outputs)
+
+    def encode(self, normalise: bool = False, truncate_dim: int | None = None) -> Float[np.ndarray, "examples width"]:
+        if truncate_dim is not None:
+            check_integer("truncate_dim", truncate_dim, 1)
+        vectors = self.outputs if isinstance(self.head, VectorAnswers) else self.vectors
+        if vectors is None:
+            raise GlotError("this head's encode needs run(vectors=True)")
+        return self.head.vectors(vectors, normalise, truncate_dim)
+
+    def unfamiliarity(self) -> Float[np.ndarray, " examples"]:
+        if isinstance(self.head, VectorAnswers):
+            raise _unsuited("unfamiliarity", _PREDICTORS, [self.head])
+        if self.summary is None:
+            raise GlotError(NO_SUMMARY)
+        if self.familiar is None:
+            raise GlotError("unfamiliarity needs run(unfamiliarity=True)")
+        return self.summary.distances(self.familiar)
+
+
+class ExportedModel:
+    """One or more heads on one backbone, in ONNX Runtime. `load` gives one.
+
+    Its methods give what the estimators' do. Of several heads, each gives a dictionary by name, with every head that
+    the call suits; or, with `head`, that head's answer alone.
+
+    Attributes:
+        heads: By name. Each has a `kind` ("classification", "tags", "regression" or "embedding") and `labels`, in
+            the order of `predict_proba`'s columns.
+        takes_pairs: Whether the heads answer for pairs of texts.
+        backbone: The name of the backbone.
+        max_length: The most tokens that the backbone reads at once.
+        reads_whole: Whether a longer text is read in windows, and not cut.
+        graph: What `export` noted of the graph.
+    """
+
+    def __init__(self, folder: Path, threads: int | None) -> None:
+        self._description = description = read_description(folder)
+        reader = description.reader
+        self.heads = dict(description.heads)
+        self.takes_pairs = description.pairs is not None
+        self.backbone = description.backbone
+        self.max_length = reader.max_length
+        self.reads_whole = reader.reads_whole
+        self.graph = description.graph
+        self._numbers = {name: number for number, name in enumerate(self.heads)}
+        self._reader = lru_cache(_PROMPTS_KEPT)(lambda prompt: replace(reader, prompt=prompt))
+        self._graph = Graph(folder, reader.max_length, threads)
+        for name, head in self.heads.items():
+            shape = self._graph.shapes.get(f"outputs_{self._numbers[name]}")
+            if shape is None or (head.labels and shape[1:] != [len(head.labels)]):
+                raise damaged(folder, f"the head {name} of {CONFIG} does not fit {GRAPH}")
+
+    def predict(self, texts: Texts, *, head: str | None = None) -> Any:
+        """Gives each text its likeliest label, its tags or its number.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+            head: The name of the one head to ask.
+
+        Returns:
+            An array [texts]; or each text's tags, as lists where `fit` was given lists, and otherwise as a 0/1 matrix.
+        """
+        return self._ask(Result.predict, texts, head, _PREDICTORS)
+
+    def predict_proba(self, texts: Texts, *, head: str | None = None) -> Any:
+        """Computes each class's or tag's probability.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+            head: The name of the one head to ask.
+
+        Returns:
+            An array [texts, classes], in the order of the head's `labels`.
+        """
+        return self._ask(Result.predict_proba, texts, head, _LABELS)
+
+    def unfamiliarity(self, texts: Texts, *, head: str | None = None) -> Any:
+        """Scores how far each text lies from a classifier's or a regressor's training texts.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+            head: The name of the one head to ask.
+
+        Returns:
+            An array [texts], from 0 upwards.
+        """
+        return self._ask(Result.unfamiliarity, texts, head, _PREDICTORS)
+
+    def encode(
+        self,
+        texts: str | Texts,
+        *,
+        head: str | None = None,
+        normalise: bool = False,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        normalize_embeddings: bool = False,
+        truncate_dim: int | None = None,
+    ) -> Any:
+        """Computes an encoder's vectors, or the pooled vectors of any other head.
+
+        Args:
+            texts: A text, or several; or pairs, for a head of pairs.
+            head: The name of the one head to ask.
+            normalise: Makes each vector's length 1.
+            prompt: For an encoder, a prompt in place of its own; "" for none.
+            prompt_name: The name of one of the head's `prompts`, to use likewise.
+            normalize_embeddings: sentence-transformers' name for `normalise`.
+            truncate_dim: Keep only this many dimensions, before any `normalise`.
+
+        Returns:
+            An array [texts, width]; for a string, [width].
+        """
+        if truncate_dim is not None:
+            check_integer("truncate_dim", truncate_dim, 1)
+        prompts = self._prompts(head, prompt, prompt_name)
+        return self._encode(texts, head, prompts, normalise or normalize_embeddings, truncate_dim)
+
+    def encode_query(self, texts: str | Iterable[str], *, head: str | None = None) -> Any:
+        """Encodes queries, under the checkpoint's prompt for them if it has one.
+
+        Args:
+            texts: A text, or several.
+            head: The name of the one encoder to ask.
+
+        Returns:
+            An array [texts, width]; for a string, [width].
+        """
+        return self._encode_as("query", texts, head)
+
+    def encode_document(self, texts: str | Iterable[str], *, head: str | None = None) -> Any:
+        """Encodes documents, under the checkpoint's prompt for them if it has one.
+
+        Args:
+            texts: A text, or several.
+            head: The name of the one encoder to ask.
+
+        Returns:
+            An array [texts, width]; for a string, [width].
+        """
+        return self._encode_as("document", texts, head)
+
+    def similarity(
+        self, a: Float[ArrayLike, "*a width"], b: Float[ArrayLike, "*b width"], *, head: str | None = None
+    ) -> Float[np.ndarray, "..."]:
+        """Compares each of some vectors with each of others: by the cosine, unless the head's recipe says otherwise.
+
+        Args:
+            a: [m, width], or one vector.
+            b: [n, width], or one vector.
+            head: The name of the head that made the vectors, where there are several.
+
+        Returns:
+            An array [m, n], without the axis of an argument that is one vector.
+        """
+        return similarities(a, b, getattr(self.heads[self.head_named(head)], "similarity", "cosine"))
+
+    def tokenize(
+        self, texts: Texts, *, prompt: str | None = None, prompt_name: str | None = None, head: str | None = None
+    ) -> Request:
+        """Checks and tokenizes one request, so that `run` can answer it together with others.
+
+        Args:
+            texts: Texts or pairs, as in `fit`.
+            prompt: For an encoder, a prompt in place of its own; "" for none.
+            prompt_name: The name of one of the head's `prompts`, to use likewise.
+            head: The name of the encoder that the prompt is for, where there are several.
+
+        Returns:
+            The request. It has a length, its number of `tokens`, and the number of texts that were `cut`.
+        """
+        prompts = self._prompts(head, prompt, prompt_name)
+        # The heads have one backbone, so a name means the same to all that know it.
+        (chosen,) = set(prompts.values())
+        return self._request(texts, chosen, self.heads if chosen == self._description.reader.prompt else prompts)
+
+    def run(
+        self,
+        requests: Sequence[Request],
+        heads: Collection[str] | None = None,
+        *,
+        vectors: bool = True,
+        unfamiliarity: bool = True,
+    ) -> list[dict[str, Result]]:
+        """Answers many requests in one batch.
+
+        Args:
+            requests: From `tokenize`.
+            heads: The names of the heads to ask; by default all.
+            vectors: Whether to keep what `encode` needs of a classifier or a regressor.
+            unfamiliarity: Whether to keep what `unfamiliarity` needs.
+
+        Returns:
+            For each request, each head's `Result`, which has `predict`, `predict_proba`, `encode` and `unfamiliarity`.
+        """
+        further = ["vectors"] * vectors + ["familiar"] * unfamiliarity
+        parts = {
+            name: ["outputs", *([] if isinstance(self.heads[name], VectorAnswers) else further)]
+            for name in map(self.head_named, heads or self.heads)
+        }
+        wanted = [(name, part) for name in parts for part in parts[name]]
+        examples = [example for request in requests for example in request.examples]
+        arrays = self._graph.run(examples, [f"{part}_{self._numbers[name]}" for name, part in wanted])
+        found = dict(zip(wanted, arrays, strict=True))
+
+        def result(name: str, rows: slice) -> Result:
+            own = {part: found[name, part][rows] for part in parts[name]}
+            return Result(self.heads[name], self._description.summaries.get(name), **own)
+
+        results, first = [], 0
+        for request in requests:
+            rows = slice(first, first + len(request))
+            results.append({name: result(name, rows) for name in parts if name in request.heads})
+            first = rows.stop
+        return results
+
+    def head_named(self, name: str | None) -> str:
+        """Checks a head's name.
+
+        Args:
+            name: A head's name; or None, where there is only one.
+
+        Returns:
+            The head's name.
+        """
+        if name is None and len(self.heads) == 1:
+            return next(iter(self.heads))
+        check_choice("head", name, self.heads)
+        return str(name)
+
+    def _suited(self, call: str, head: str | None, kinds: Collection[str]) -> dict[str, Any]:
+        asked = self.heads if head is None else {head: self.heads[self.head_named(head)]}
+        suited = {name: one for name, one in asked.items() if one.kind in kinds}
+        if not suited:
+            raise _unsuited(call, kinds, asked.values())
+        return suited
+
+    def _prompts(self, head: str | None, prompt: str | None, name: str | None) -> dict[str, str]:
+        """For each head that is to answer, the prompt that it reads the texts under."""
+        own = self._description.reader.prompt
+        if prompt is None and name is None:
+            return dict.fromkeys(self.heads if head is None else [self.head_named(head)], own)
+        encoders = self._suited("another prompt", head, _ENCODERS)
+        return {key: encoder.chosen_prompt(own, prompt, name) for key, encoder in encoders.items()}
+
+    def _request(self, texts: Texts, prompt: str, heads: Collection[str]) -> Request:
+        if hasattr(texts, "columns") or hasattr(texts, "column_names"):
+            raise GlotError("an exported model reads no table; pass its column of texts, or a list of pairs")
+        description, reader = self._description, self._reader(prompt)
+        inputs = backbone_inputs(as_inputs(texts, self.takes_pairs, "model"), description.pairs)
+        sequences, second_lengths, cut = reader.tokenize(inputs)
+        settings = (0 if description.pools_prompt else reader.prompt_tokens, reader.windows)
+        read = [Input(*tokens, *settings) for tokens in zip(sequences, second_lengths, strict=True)]
+        each = 2 if description.pairs == "apart" else 1
+        examples: list[Example] = [read[first : first + each] for first in range(0, len(read), each)]
+        return Request(examples, heads, sum(map(len, sequences)), cut)
+
+    def _results(
+        self, texts: Texts, prompt: str, heads: Collection[str], call: Callable[..., Any]
+    ) -> dict[str, Result]:
+        request = self._request(texts, prompt, heads)
+        warn_of_cut_texts(request.cut, sum(map(len, request.examples)), self.max_length)
+        return self.run([request], heads, vectors=call is Result.encode, unfamiliarity=call is Result.unfamiliarity)[0]
+
+    def _ask(self, call: Callable[[Result], Any], texts: Texts, head: str | None, kinds: Collection[str]) -> Any:
+        heads = self._suited(call.__name__, head, kinds)
+        results = self._results(texts, self._description.reader.prompt, heads, call)
+        return self._one_or_all({name: call(result) for name, result in results.items()}, head)
+
+    def _encode_as(self, role: str, texts: str | Iterable[str], head: str | None) -> Any:
+        own, encoders = self._description.reader.prompt, self._suited(f"encode_{role}", head, _ENCODERS)
+        prompts = {name: one.chosen_prompt(own, one.prompt_for(role), None) for name, one in encoders.items()}
+        return self._encode(texts, head, prompts, normalise=False, truncate_dim=None)
+
+    def _encode(
+        self, texts: Any, head: str | None, prompts: dict[str, str], normalise: bool, truncate_dim: int | None
+    ) -> Any:
+        """One pass for each prompt."""
+        is_one = isinstance(texts, str)
+        texts = [texts] if is_one else list(texts) if isinstance(texts, Iterator) else texts
+        results: dict[str, Result] = {}
+        for prompt in set(prompts.values()):
+            heads = [name for name in prompts if prompts[name] == prompt]
+            results |= self._results(texts, prompt, heads, Result.encode)
+        found = {name: results[name].encode(normalise, truncate_dim) for name in prompts}
+        return self._one_or_all({name: vectors[0] if is_one else vectors for name, vectors in found.items()}, head)
+
+    def _one_or_all(self, answers: dict[str, Any], head: str | None) -> Any:
+        return answers if head is None and len(self.heads) > 1 else next(iter(answers.values()))
+
+
+def _unsuited(call: str, kinds: Collection[str], heads: Iterable[Head]) -> GlotError:
+    found = " and ".join(dict.fromkeys(head.kind for head in heads))
+    return GlotError(f"{call} needs a head for {' or '.join(kinds)}, and not for {found}")

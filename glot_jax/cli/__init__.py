@@ -3,39 +3,51 @@
 import io
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
+from importlib.util import find_spec
 
 import typer
 
-from glot_jax.cli import cache, check, compare, demo, language, predict, train, use
 from glot_jax.cli.options import with_imports
 from glot_jax.cli.runtime import show_warning
+from glot_jax.cli.serve import serve
 from glot_jax.errors import GlotError
 from glot_jax.progress import lines_now_and_then
 
+
+def _commands_that_need_jax() -> list[Callable[..., None]]:
+    from glot_jax.cli import cache, check, compare, demo, language, predict, train, use
+
+    return [
+        demo.demo,
+        compare.compare,
+        train.train,
+        use.evaluate,
+        predict.predict,
+        predict.embed,
+        use.explain,
+        use.export,
+        use.push,
+        language.generate,
+        language.perplexity,
+        language.score,
+        cache.cache,
+        check.check,
+    ]
+
+
 app = typer.Typer(
     help="Train a small head on a frozen language model, or change how it attends.",
+    callback=lambda: None,  # Without one, typer would take a lone command for the program itself.
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo.demo,
-    compare.compare,
-    train.train,
-    use.evaluate,
-    predict.predict,
-    predict.embed,
-    use.explain,
-    use.export,
-    use.push,
-    language.generate,
-    language.perplexity,
-    language.score,
-    cache.cache,
-    check.check,
-):
+# A serving image has none of the training packages, and so only the last command.
+for command in _commands_that_need_jax() if find_spec("jax") else ():
     app.command()(with_imports(command))
+app.command()(serve)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,0 +1,51 @@
+"""`glot serve`. It runs without the training packages."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from glot_jax.cli.options import option
+from glot_jax.errors import GlotError, check_integer
+from glot_jax.runtime.server.limits import Limits
+
+
+def serve(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder that `glot export` wrote.")],
+    host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes any free one.")] = 8080,
+    api_key: Annotated[
+        str | None, Option(help="Clients must send it. Better set GLOT_API_KEY, which the list of processes hides.")
+    ] = None,
+    threads: Annotated[int | None, Option(help="For the model; by default one for each core.")] = None,
+    max_body_bytes: Annotated[int, option("Limits", "A larger body gets 413.")] = Limits.max_body_bytes,
+    max_request_texts: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_texts,
+    max_request_tokens: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_tokens,
+    max_queue: Annotated[
+        int, option("Limits", "While this many requests are in hand, others get 429.")
+    ] = Limits.max_queue,
+    max_batch_tokens: Annotated[
+        int, option("Limits", "Requests are joined up to this size.")
+    ] = Limits.max_batch_tokens,
+) -> None:
+    """Answer over HTTP from an exported folder, as Text Embeddings Inference and OpenAI's embeddings do."""
+    limits = Limits(max_body_bytes, max_request_texts, max_request_tokens, max_queue, max_batch_tokens)
+    check_integer("--port", port, 0, 65535)
+    # typer would take an empty variable, such as a secret that failed to load, for no key.
+    api_key = os.environ.get("GLOT_API_KEY") if api_key is None else api_key
+    if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
+        raise GlotError("the API key must be one or more ASCII characters, with no space or line break")
+    if not host:
+        raise GlotError("--host is empty; give an address, such as 127.0.0.1")
+    try:
+        from glot_jax.runtime.server import app
+    except ModuleNotFoundError as error:
+        raise GlotError(f"serving needs {error.name}; run pip install 'glot-jax[serve]'") from error
+    from glot_jax import runtime
+
+    folder = folder.expanduser()
+    application = app.build_app(runtime.load(folder, threads=threads), folder.resolve().name, limits, api_key)
+    with app.listen(host, port, has_key=api_key is not None) as listener:
+        app.serve(application, listener)

@@ -1,0 +1,117 @@
+"""`glot serve` as a process, on a folder that `export` wrote."""
+
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from glot_jax import GlotWarning, runtime
+from glot_jax.cli import main
+from glot_jax.runtime.server import app
+from tests.runtime import counting
+from tests.runtime.serving import CHECKOUT, GLOT, ask, glot_serve, wait_until
+
+SECRET = "Zanzibar"
+
+WITHOUT = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *where: None if name in {absent} else find(name, *where)
+"""
+TRAINING = "chex datasets filelock flax fsspec huggingface_hub jax jaxtyping optax pandas scipy sklearn transformers"
+# Each batch waits for a line on standard input, or for its end.
+HELD = """
+import sys
+from glot_jax.runtime import ExportedModel
+run = ExportedModel.run
+ExportedModel.run = lambda *given, **options: (sys.stdin.readline(), run(*given, **options))[1]
+"""
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    return counting.write_folder(tmp_path_factory.mktemp("x") / "shipped", ["tone"])
+
+
+def is_listening(address):
+    try:
+        return ask(address, "/health")[0] == 200
+    except ConnectionError:
+        return False
+
+
+def test_sigterm_lets_the_requests_in_flight_finish(exported):
+    texts = ["w1 good", "bad w2", "w3 " * 200 + "good"]
+    with ThreadPoolExecutor(len(texts)) as pool, glot_serve(exported, prelude=HELD) as (process, address):
+        replies = [pool.submit(ask, address, "/predict", {"inputs": text}) for text in texts]
+        wait_until(lambda: f"glot_queue_requests {len(texts)}.0" in ask(address, "/metrics")[1])
+        process.terminate()
+        wait_until(lambda: not is_listening(address))
+        assert process.poll() is None and not any(reply.done() for reply in replies)
+        assert process.communicate(timeout=60) == ("", "")
+    model = runtime.load(exported)
+    for reply, expected in zip(replies, model.predict_proba(texts), strict=True):
+        status, answer = reply.result()
+        assert status == 200
+        np.testing.assert_allclose([one["score"] for one in answer], sorted(expected, reverse=True), atol=1e-5)
+
+
+def test_it_serves_without_the_training_packages_and_records_no_text(exported):
+    prelude, key = WITHOUT.format(absent=TRAINING.split()), {"Authorization": f"Bearer {SECRET}"}
+    requests = [
+        ("/predict", {"inputs": f"{SECRET} " * 200}, 200),
+        ("/v1/embeddings", {"input": SECRET}, 200),
+        ("/v1/embeddings", {"input": SECRET, "model": SECRET}, 404),
+        ("/predict", {"inputs": [SECRET, 1], SECRET: SECRET}, 422),
+        ("/predict", SECRET.encode(), 422),
+        (f"/predict?head={SECRET}", {"inputs": SECRET}, 422),
+        (f"/{SECRET}", None, 404),
+    ]
+    with glot_serve(exported, prelude=prelude, GLOT_API_KEY=SECRET) as (process, address):
+        assert ask(address, "/predict", {"inputs": SECRET})[0] == 401
+        for route, body, status in requests:
+            assert ask(address, route, body, key)[0] == status
+        _, metrics = ask(address, "/metrics", headers=key)
+        process.terminate()
+        assert process.communicate(timeout=60) == ("", "")
+    assert 'glot_requests_total{route="/predict",status="422"} 3.0' in metrics and SECRET not in metrics
+
+
+def test_without_the_extra_one_line_says_what_to_install(exported):
+    script = WITHOUT.format(absent=["uvicorn", "fastapi", *TRAINING.split()]) + GLOT
+    ended = subprocess.run(
+        [sys.executable, "-c", script, "serve", exported], capture_output=True, text=True, cwd=CHECKOUT
+    )
+    assert (ended.returncode, ended.stderr) == (1, "error: serving needs uvicorn; run pip install 'glot-jax[serve]'\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "key", "cause"),
+    [
+        ([], "key", "cannot listen on 127.0.0.1"),
+        ([], "", "the API key must be"),
+        (["--api-key", "key\n"], "key", "the API key must be"),
+        (["--max-queue", "0"], "key", "--max-queue must be at least 1"),
+        (["--port", "65536"], "key", "--port must be from 0 to 65535"),
+        (["--host", ""], "key", "--host is empty"),
+    ],
+)
+def test_a_bad_start_ends_in_one_line(exported, options, key, cause, monkeypatch, capsys):
+    monkeypatch.setenv("GLOT_API_KEY", key)
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit) as ending:
+        main(["serve", str(exported), "--port", str(taken.getsockname()[1]), *options])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert ending.value.code == 1 and cause in line
+
+
+def test_other_machines_are_not_let_in_silently_without_a_key(monkeypatch, recwarn):
+    listener = Mock(getsockname=lambda: ("0.0.0.0", 8080))
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: listener)
+    app.listen("0.0.0.0", 8080, has_key=True)
+    assert not recwarn
+    with pytest.warns(GlotWarning, match="set GLOT_API_KEY"):
+        app.listen("0.0.0.0", 8080, has_key=False)

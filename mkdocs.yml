@@ -46,6 +46,7 @@ plugins:
 nav:
   - README.md
   - BUILD.md
+  - CHANGELOG.md
   - Guides:
       - docs/guide-classifier.md
       - docs/guide-flax.md
@@ -57,6 +58,7 @@ nav:
       - docs/adapting.md
       - docs/comparing.md
       - docs/language-models.md
+      - docs/own-parts.md
       - docs/jax.md
       - docs/command-line.md
       - docs/input.md

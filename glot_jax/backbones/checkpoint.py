@@ -53,8 +53,6 @@ class Checkpoint:
                     f"its {file} names code of its own in auto_map, which is never run; if transformers' stock code "
                     "gives the same results, remove auto_map from a copy of the folder"
                 )
-        if checkpoint.tokenizer_folder.settings_in(_TOKENIZER_CONFIG).get("truncation_side") == "left":
-            _warn(f"{checkpoint.named.name} has truncation_side left, but a text that is cut loses its end here")
         return checkpoint
 
     @classmethod
@@ -175,6 +173,10 @@ class Checkpoint:
             return []
         return [self.adapter.path / ADAPTER_CONFIG, *self.adapter.fetch_weights([_ADAPTER_WEIGHTS])]
 
+    @property
+    def cuts_from_the_left(self) -> bool:
+        return self.tokenizer_folder.settings_in(_TOKENIZER_CONFIG).get("truncation_side") == "left"
+
     @cached_property
     def tokenizer_folder(self) -> ModelFolder:
         return self.adapter if self.adapter and any(map(self.adapter.has, _VOCABULARIES)) else self.base
@@ -186,7 +188,10 @@ def _transformer_in(folder: ModelFolder) -> ModelFolder:
     try:
         folder.fetch(_OPTIONAL)
     except GlotError as error:  # An offline cache may hold the rest alone.
-        _warn(f"{folder.name} is read without any adapter, chat template or recipe that it has, since {error}")
+        if not folder.has(ADAPTER_CONFIG) and ADAPTER_CONFIG in (folder.listed_files() or ()):
+            raise
+        message = f"{folder.name} is read as transformers reads it offline, from the cached files alone, since {error}"
+        warnings.warn(message, GlotWarning, stacklevel=1)
     if not folder.has(MODULES) or "model_type" in folder.settings_in(CONFIG):
         return folder
     paths = folder.read_json(MODULES, lambda modules: [str(dict(module).get("path", "")) for module in modules])
@@ -204,10 +209,6 @@ def _base_of(adapter: dict[str, Any], given: ModelFolder | None) -> ModelFolder:
     if base.has(ADAPTER_CONFIG):
         raise GlotError(f"it holds an adapter of {name}, which has an adapter itself; merge that with PEFT first")
     return base
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, GlotWarning, stacklevel=2)
 
 
 def _is_not_about_pytorch(record: logging.LogRecord) -> bool:

@@ -87,14 +87,19 @@ class ModelFolder:
         """Of a file that may be absent."""
         return self.read_json(file) if self.has(file) else {}
 
+    def listed_files(self) -> set[str] | None:
+        """Those of a hub repository, if the cache knows them."""
+        try:
+            return {file.path for file in get_cached_repo_tree(self.name, revision=self.revision)}
+        except CachedRepoTreeNotFoundError:
+            return None
+
     def _missing(self, files: Sequence[str]) -> list[str]:
         """The paths of those that the cache lacks, and that the hub is not known to lack."""
         if self.revision is None:
             return []
         paths = [Path(self.subfolder, file).as_posix() for file in files if not self.has(file)]
-        try:
-            listed = {file.path for file in get_cached_repo_tree(self.name, revision=self.revision)}
-        except CachedRepoTreeNotFoundError:
+        if (listed := self.listed_files()) is None:
             return [path for path in paths if try_to_load_from_cache(self.name, path, revision=self.revision) is None]
         return [path for path in paths if path in listed]
 

@@ -59,6 +59,11 @@ def model_config(pooler: Any, adapt: Any, training: Training, backbone: Any, **r
     """
     pooler = as_config(pooler)
     if reading["long_texts"] is None:
+        if isinstance(pooler, RecipeConfig) and backbone is not None and backbone.checkpoint.cuts_from_the_left:
+            raise GlotError(
+                f"{backbone.name} has truncation_side left, which is not followed; "
+                'pass long_texts="windows" to read all of a text, or "cut" to read its start'
+            )
         reading["long_texts"] = "cut" if training.cut_long_texts or isinstance(pooler, RecipeConfig) else "windows"
     prompt = reading.pop("prompt")
     config = ModelConfig(

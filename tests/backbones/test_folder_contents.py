@@ -164,8 +164,9 @@ def test_code_of_its_own_is_refused_unless_a_head_was_saved_on_it(file, settings
 def test_a_tokenizer_that_cuts_from_the_left_is_named(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint, tmp_path / "model")
     tiny.edit_json(folder / "tokenizer_config.json", truncation_side="left")
-    with pytest.warns(gj.GlotWarning, match="truncation_side"):
-        gj.Backbone.from_pretrained(folder)
+    with pytest.raises(gj.GlotError, match="truncation_side"):
+        gj.SentenceEncoder.from_pretrained(folder)
+    assert gj.SentenceEncoder(folder, "recipe", long_texts="windows").encode("w1").any()
 
 
 @pytest.mark.parametrize("prompts", [{"passage": "w1 ", "corpus": "w2 "}, recipes.PROMPTS])

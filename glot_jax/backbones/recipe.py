@@ -83,7 +83,12 @@ class Recipe:
 
 
 def has_recipe(checkpoint: Checkpoint) -> bool:
-    return checkpoint.named.has(MODULES)
+    try:
+        return checkpoint.named.holds(MODULES)
+    except GlotError as error:
+        raise GlotError(
+            f"cannot tell whether {checkpoint.named.name} has a recipe, so name a pooler: {error}"
+        ) from error
 
 
 def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bool) -> Recipe:

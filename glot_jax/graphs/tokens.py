@@ -16,6 +16,7 @@ from glot_jax.graphs.edges import GraphsTuple
 # Up to this many tokens a text's graph is a dense mask; a longer text gets an edge list with capped neighbourhoods.
 DENSE_LIMIT = 512
 _BLOCK = 256
+_ROUNDING = 1e-6
 
 
 def cosines(states: Float[ArrayLike, "*rows tokens width"]) -> Float[Array, "*rows tokens tokens"]:
@@ -130,7 +131,11 @@ def tau_for_density(batches: Sequence[tuple[ArrayLike, ArrayLike]], density: flo
     values = np.concatenate([pairs[pairs > -np.inf] for pairs in found])
     if not len(values):
         return 1.0
-    return -1.0 if density == 1 else float(np.quantile(values, 1 - density))
+    if density == 1:
+        return -1.0
+    # Halfway to the next cosine, since rounding would decide the edge of a pair that lay at τ itself.
+    cut = np.quantile(values, 1 - density) + _ROUNDING
+    return float(values[values <= cut].max() + values.min(initial=1, where=values > cut)) / 2
 
 
 @partial(jax.jit, static_argnames="stride")

@@ -59,31 +59,29 @@ def best_temperature(task: Task, logits: Logits, targets: np.ndarray, weights: n
 
 
 def best_thresholds(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:
-    """As logits. They leave 0 only if that clearly raises micro F1, and costs no exact matches, in cross-validation."""
+    """As logits. They leave 0 only for a clear gain in the sum of micro F1 and exact matches, in cross-validation."""
     fold = np.arange(len(flags)) % _FOLDS
     left_out = np.stack([_cuts_for_f1(logits[fold != own], flags[fold != own]) for own in range(_FOLDS)])[fold]
     plain = logits > 0
     f1 = tag_metrics(flags, plain)["micro_f1"]
 
-    def worth(given: Flags) -> Float[np.ndarray, " rows"]:
-        """Their sum is above 0 exactly where micro F1 is above the plain thresholds'."""
-        return 2 * (given & flags).sum(1) - f1 * (given.sum(1) + flags.sum(1))
+    def gains(given: Flags) -> Float[np.ndarray, " rows"]:
+        """Their mean is the gain in that sum."""
+        counts = given.sum(1) + flags.sum(1)
+        in_f1 = 2 * ((given & flags).sum(1) - (plain & flags).sum(1)) - f1 * (given.sum(1) - plain.sum(1))
+        return in_f1 / max(counts.mean(), 1e-12) + (given == flags).all(1) - (plain == flags).all(1)
 
-    gains = {0.0: 0.0}
-    for stride in _STRIDES:
-        given = logits > stride * left_out
-        loses_matches = (given == flags).all(1).sum() < (plain == flags).all(1).sum()
-        if not loses_matches and is_clear_gain(by_row := worth(given) - worth(plain)):
-            gains[stride] = by_row.sum()
-    return max(gains, key=gains.__getitem__) * _cuts_for_f1(logits, flags)
+    by_stride = {stride: gains(logits > stride * left_out) for stride in _STRIDES}
+    clear = [stride for stride in _STRIDES if is_clear_gain(by_stride[stride], tries=len(_STRIDES))]
+    return max(clear, key=lambda stride: by_stride[stride].mean(), default=0) * _cuts_for_f1(logits, flags)
 
 
-def is_clear_gain(gains: Float[np.ndarray, " rows"]) -> bool:
-    """By a one-sided paired t-test."""
+def is_clear_gain(gains: Float[np.ndarray, " rows"], tries: int = 1) -> bool:
+    """By a one-sided paired t-test, which is the stricter the more `tries` there are."""
     from scipy.stats import ttest_rel
 
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of gains that are all alike.
-        return len(gains) > 1 and bool(ttest_rel(gains, 0 * gains, alternative="greater").pvalue < _BY_CHANCE)
+        return len(gains) > 1 and bool(ttest_rel(gains, 0 * gains, alternative="greater").pvalue < _BY_CHANCE / tries)
 
 
 def _cuts_for_f1(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from glot_jax.tasks.base import Outputs, Task
-from glot_jax.tasks.classification import Tags, prior_logits
+from glot_jax.tasks.classification import Labelling, Tags, prior_logits
 from glot_jax.training.splits import RowNumbers, folds
 
 Features = Float[np.ndarray, "rows features"]
@@ -23,7 +23,9 @@ _INVERSE_PENALTIES, _RIDGE_PENALTIES = np.logspace(-4, 2, 13), np.logspace(-2, 6
 # Of the loss of a row that was left out. On separable rows it falls for ever.
 _SMALLEST_GAIN = 1e-3
 # The solver stops at a step that gains less than this share of the loss: in the search, and in a probe that is kept.
-_ROUGH, _FINE = 3e-4, 1e-6
+_ROUGH, _FINE = 3e-4, 1e-10
+# A probe with more weights than this stops where float32 has to, which is several times as quick.
+_MANY_WEIGHTS, _FLOAT32_TOLERANCE = 10_000, 1e-5
 # A feature that barely varies is not blown up past this share of the typical spread.
 _SPREAD_FLOOR = 0.05
 # So that the bias stays finite for a tag that the rows lack.
@@ -73,7 +75,7 @@ class RidgeProbes:
 class LogisticProbes:
     """For classes or for tags, with scikit-learn's objective. The penalty is chosen by the loss of rows left out."""
 
-    def __init__(self, task: Task, sample: Sample) -> None:
+    def __init__(self, task: Labelling, sample: Sample) -> None:
         self._task, self._sample = task, sample
         can_leave = np.flatnonzero(sample.groups >= 0)
         self._folds = []
@@ -92,7 +94,9 @@ class LogisticProbes:
                 self._solver, self._inverse_penalty, self._solutions = solver, _INVERSE_PENALTIES[step], solutions
 
     def fit(self, is_in: Mask) -> Probe:
-        return self._solver.probe(self._solver.solve(is_in, self._inverse_penalty, self._start, _FINE))
+        weights = self._sample.features.shape[1] * len(self._task.classes)
+        tolerance = _FLOAT32_TOLERANCE if weights > _MANY_WEIGHTS else _FINE
+        return self._solver.probe(self._solver.solve(is_in, self._inverse_penalty, self._start, tolerance))
 
     def out_of_fold(self, every_row: bool) -> Iterator[tuple[Mask, Outputs]]:
         """Rows, and the outputs of a probe that left them out. By default only of the folds that the search used."""
@@ -151,18 +155,19 @@ class _Solver:
     def solve(self, is_in: Mask, inverse_penalty: float, start: np.ndarray | None, tolerance: float) -> np.ndarray:
         from scipy.optimize import minimize
 
-        features, targets, flags = self.features[is_in], self._sample.targets[is_in], self._flags[is_in]
-        weights = self._sample.weights[is_in, None].astype(np.float32)
-        prior = np.zeros((features.shape[1], flags.shape[1]), np.float32)
+        dtype = np.float64 if tolerance < _FLOAT32_TOLERANCE else np.float32
+        features, targets, flags = self.features[is_in].astype(dtype), self._sample.targets[is_in], self._flags[is_in]
+        weights = self._sample.weights[is_in, None].astype(dtype)
+        prior = np.zeros((features.shape[1], flags.shape[1]), dtype)
         prior[-1] = prior_logits(flags) if isinstance(self._task, Tags) else np.log(flags.sum(0) + 0.5)
-        penalties = np.full((len(prior), 1), self._penalty_factor / inverse_penalty, np.float32)
+        penalties = np.full((len(prior), 1), self._penalty_factor / inverse_penalty, dtype)
         penalties[-1] = _BIAS_PENALTY
         origin = prior if start is None else start
         probabilities = self._task.answers(features @ origin)
         stride = (penalties + (features**2).T @ (weights * probabilities * (1 - probabilities))) ** -0.5
 
         def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            solution = origin + stride * flat.reshape(stride.shape).astype(np.float32)
+            solution = origin + stride * flat.reshape(stride.shape).astype(dtype)
             logits, pull = features @ solution, penalties * (solution - prior)
             loss = np.sum(weights[:, 0] * self._task.losses(logits, targets), dtype=np.float64)
             gradient = features.T @ (weights * (self._task.answers(logits) - flags)) + pull
@@ -170,7 +175,7 @@ class _Solver:
 
         options = {"ftol": tolerance, "maxcor": 5}
         found = minimize(loss_and_gradient, np.zeros(stride.size), jac=True, method="L-BFGS-B", options=options)
-        return origin + stride * found.x.reshape(stride.shape).astype(np.float32)
+        return origin + stride * found.x.reshape(stride.shape).astype(dtype)
 
     def probe(self, solution: np.ndarray) -> Probe:
         kernel = self._to_axes @ solution[:-1]

@@ -98,7 +98,7 @@ def test_a_new_family_adapts_and_is_saved(family, pooler, adapt, tmp_path):
     training = gj.Training(max_epochs=3, held_out=0)
     backbone = tiny.save_checkpoint(tmp_path / "backbone", family)
     model = gj.TextClassifier(backbone, pooler, adapt=adapt, training=training).fit(texts, labels)
-    assert model.history_[-1]["loss"] < model.history_[0]["loss"]
+    assert model.history_[-1]["train_loss"] < model.history_[0]["train_loss"]
     model.save(tmp_path / "run")
     np.testing.assert_array_equal(gj.load(tmp_path / "run").predict_proba(texts[:3]), model.predict_proba(texts[:3]))
 

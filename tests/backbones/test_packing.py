@@ -7,7 +7,7 @@ from glot_jax.backbones import packing
 @pytest.mark.parametrize("tokens_per_call", [512, 16384])
 @pytest.mark.parametrize("seed", range(12))
 def test_every_text_is_read_once_in_a_shape_that_was_foreseen(seed, tokens_per_call, monkeypatch):
-    monkeypatch.setattr(calls, "tokens_per_call", lambda: tokens_per_call)
+    monkeypatch.setattr(packing, "tokens_per_call", lambda: tokens_per_call)
     generator = np.random.default_rng(seed)
     longest = [3, 40, 512, 1500][seed % 4]
     lengths = generator.integers(0, longest + 1, [1, 7, 400][seed % 3])

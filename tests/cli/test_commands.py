@@ -54,7 +54,7 @@ def test_export_writes_what_the_method_does(glot, classifier):
 
 def test_options_reach_the_saved_model(train):
     options = ["--pooler", "mean", "--layer", 1, "--metric", "f1", "--max-length", 5, "--class-weight", '{"bad": 2}']
-    outcome = train(*options, "--validation", "eval.jsonl", "--max-epochs", 1, "--seed", 3)
+    outcome = train(*options, "--long-texts", "cut", "--validation", "eval.jsonl", "--max-epochs", 1, "--seed", 3)
     assert "warning: " in outcome.err and "cut to the length limit of 5" in outcome.err
     model = gj.load("run")
     assert (model.pooler, model.training.metric) == (gj.poolers.MeanConfig(layer=1), "f1")

@@ -56,11 +56,15 @@ def test_a_cut_checkpoint_starts_afresh(backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     model, folder = gj.TextClassifier(backbone, "mlp", training=gj.Training(max_epochs=3)), tmp_path / "checkpoints"
     expected = model.fit(TEXTS, LABELS, checkpoints=folder).history_
-    assert [path.name for path in folder.glob("*/epochs/*")] == ["3"]
-    largest = max((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[:100])
-    with pytest.warns(gj.GlotWarning, match="damaged, so training starts afresh"):
+    assert [path.name for path in folder.glob("*/epochs/*")] == ["2"]
+    largest = max(
+        (path for path in folder.glob("*/epochs/**/*") if path.is_file()), key=lambda path: path.stat().st_size
+    )
+    for file in (largest, *folder.glob("*/finished.safetensors")):
+        file.write_bytes(file.read_bytes()[:100])
+    with pytest.warns(gj.GlotWarning, match="damaged, so training starts afresh") as caught:
         assert model.fit(TEXTS, LABELS, checkpoints=folder).history_ == expected
+    assert len(caught) == 2
 
 
 def test_a_full_disk_gives_one_line_with_the_folder(train, classifier, store, tmp_path):

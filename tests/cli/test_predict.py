@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import subprocess
 import sys
 import tracemalloc
@@ -58,6 +59,9 @@ def test_a_bad_last_row_leaves_the_old_output(glot, last_line, cause):
 def test_cut_texts_are_counted_over_the_whole_file(glot, monkeypatch):
     monkeypatch.setattr("glot_jax.data.reading._CHUNK_ROWS", 2)
     Path("long.txt").write_text("\n".join(["w1 " * 200, "w1"] * 2))
+    assert glot("predict", "run", "long.txt").err == ""
+    description = json.loads(Path("run/model.json").read_text())
+    Path("run/model.json").write_text(json.dumps(description | {"long_texts": "cut"}))
     assert glot("predict", "run", "long.txt").err == "warning: 2 of 4 texts were cut to the length limit of 96 tokens\n"
 
 

@@ -2,7 +2,8 @@ import jax
 import pytest
 
 import glot_jax as gj
-from glot_jax.devices import default_dtype, hosts, meshes, one_ahead
+from glot_jax import devices
+from glot_jax.devices import default_dtype, one_ahead
 from tests.devices.stand_ins import DEVICES, pretend
 
 
@@ -10,9 +11,9 @@ from tests.devices.stand_ins import DEVICES, pretend
 def shards_for(monkeypatch):
     """On eight devices of 16 GB."""
     monkeypatch.setattr(jax, "local_device_count", lambda: 8)
-    monkeypatch.setattr(meshes, "device_memory", lambda: 16e9)
-    monkeypatch.setattr(meshes, "_mesh", lambda devices, shards: shards)
-    return meshes.backbone_mesh
+    monkeypatch.setattr(devices, "device_memory", lambda: 16e9)
+    monkeypatch.setattr(devices, "_mesh", lambda devices, shards: shards)
+    return devices.backbone_mesh
 
 
 def test_a_backbone_is_cut_into_as_few_shards_as_fit(shards_for):
@@ -36,7 +37,7 @@ def test_incomplete_settings_are_refused_before_any_connection(address, count, n
         monkeypatch.setenv(name, value)
     monkeypatch.delattr(jax.distributed, "initialize")
     with pytest.raises(gj.GlotError, match="GLOT_HOST"):
-        hosts.join_hosts()
+        devices.join_hosts()
 
 
 def test_the_next_launch_comes_before_each_result():

@@ -52,8 +52,7 @@ def test_no_texts_give_empty_results(classifier):
 
 
 def test_empty_short_and_over_long_texts_give_probabilities(classifier):
-    with pytest.warns(gj.GlotWarning, match="1 of 3 texts were cut"):
-        probabilities = classifier.predict_proba(["", "w1", "w2 " * 500])
+    probabilities = classifier.predict_proba(["", "w1", "w2 " * 500])
     np.testing.assert_allclose(probabilities.sum(1), 1)
 
 
@@ -66,7 +65,8 @@ def test_a_text_of_no_tokens_at_all_gives_probabilities(tmp_path, pooler):
 
 @pytest.mark.parametrize("layer", [0, 1, -1])
 def test_a_pooler_reads_the_chosen_layer_up_to_the_length_limit(backbone, layer):
-    model = gj.TextClassifier(backbone, MeanConfig(layer=layer), training=BRIEF, max_length=9).fit(TEXTS, LABELS)
+    model = gj.TextClassifier(backbone, MeanConfig(layer=layer), training=BRIEF, max_length=9, long_texts="cut")
+    model.fit(TEXTS, LABELS)
     with pytest.warns(gj.GlotWarning, match="limit of 9"):
         vector = model.encode(["w1 " * 20])[0]
     assert tiny.relative_error(vector, backbone.hidden_states(["w1 " * 7])[0][layer].mean(0)) < 1e-5
@@ -82,9 +82,9 @@ def test_class_weights_set_the_odds_where_texts_say_nothing(backbone, class_weig
 def test_long_texts_get_a_capped_graph_and_short_ones_do_not(tmp_path):
     checkpoint = tiny.save_checkpoint(tmp_path, max_position_embeddings=600)
     config = GlotConfig(density=1.0, max_neighbours=4, gnn_width=8)
-    model = gj.TextClassifier(checkpoint, config, training=BRIEF, max_length=600).fit(TEXTS, LABELS)
-    with pytest.warns(gj.GlotWarning, match="^552 tokens of long texts"):
-        together = model.encode([TEXTS[0], "w1 " * 550])
+    model = gj.TextClassifier(checkpoint, config, training=BRIEF, max_length=600, long_texts="cut").fit(TEXTS, LABELS)
+    together = model.encode([TEXTS[0], "w1 " * 550])
+    assert len(model.set_params(training__floor=False).fit(TEXTS, LABELS).explain("w1 " * 550).edges) <= 3 * 552
     assert tiny.relative_error(together[0], model.encode(TEXTS[:1])[0]) < 1e-5
 
 
@@ -125,3 +125,19 @@ def test_lists_arrays_columns_and_data_sets_all_work(backbone):
     for rows in ((np.array(texts), np.array(labels)), *columns, (dataset,)):
         np.testing.assert_array_equal(model.fit(*rows).predict_proba(rows[0]), expected)
     assert model.fit(frame).evaluate(frame) == model.evaluate(texts, labels)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_cut"),
+    [
+        ({}, False),
+        ({"training": gj.Training.glot_paper()}, True),
+        ({"pooler": "recipe"}, True),
+        ({"long_texts": "cut"}, True),
+    ],
+    ids=["default", "a paper's preset", "a recipe", "by choice"],
+)
+@pytest.mark.filterwarnings("ignore:.*were cut")
+def test_the_end_of_a_long_text_is_read_unless_something_says_to_cut_it(backbone, settings, is_cut):
+    good, bad = gj.SentenceEncoder(backbone, **settings).encode(["w1 " * 200 + ending for ending in ("good", "bad")])
+    assert np.array_equal(good, bad) == is_cut

@@ -45,7 +45,7 @@ def test_under_a_linear_head_a_layer_contributes_its_own_term(backbone):
 
 def test_a_pair_that_is_read_apart_shows_both_texts_and_the_layers(backbone):
     pairs, scores = tiny.scored_pairs(32)
-    model = gj.TextClassifier(backbone, "fusion", training=gj.Training(max_epochs=1), pairs="compare")
+    model = gj.TextClassifier(backbone, "fusion", training=gj.Training(max_epochs=1, floor=False), pairs="compare")
     found = model.fit(pairs, np.greater(scores, 2)).explain(("w1 w1", "w2 w3 w2"))
     assert (len(found.tokens), found.layer_contributions.shape) == (9, (3,))
     assert (found.weights[:4].sum(), found.weights.sum()) == pytest.approx((0.5, 1))

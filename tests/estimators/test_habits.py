@@ -106,13 +106,13 @@ def test_labels_that_differ_invisibly_are_refused(brief):
         brief().fit(TEXTS, ["bad", "bad\u200b"] * 32)
 
 
-def test_swapped_arguments_are_warned_of(brief):
-    with pytest.warns(gj.GlotWarning, match="swapped"):
+def test_swapped_arguments_are_refused(brief):
+    with pytest.raises(gj.GlotError, match="swapped"):
         brief().fit(LABELS, TEXTS)
 
 
-def test_a_run_that_diverged_is_warned_of(backbone):
-    with pytest.warns(gj.GlotWarning, match="learning rate of 1e.03 is probably too high"):
+def test_a_run_that_diverged_is_refused(backbone):
+    with pytest.raises(gj.GlotError, match=r"try a lower learning rate than 1e\+03"):
         training = gj.Training(max_epochs=2, learning_rate=1e3, floor=False)
         gj.TextClassifier(backbone, "mlp", training=training).fit(TEXTS, LABELS)
 

@@ -83,10 +83,10 @@ def test_a_user_can_train_the_whole_model_and_the_classifier_stays_as_it_was(cla
 def test_a_short_text_beside_a_long_one_keeps_its_whole_graph(tmp_path):
     checkpoint = tiny.save_checkpoint(tmp_path, max_position_embeddings=600)
     config = gj.poolers.GlotConfig(density=1.0, max_neighbours=4, gnn_width=8)
-    classifier = gj.TextClassifier(checkpoint, config, training=BRIEF, max_length=600).fit(*tiny.reviews(20))
+    classifier = gj.TextClassifier(checkpoint, config, training=BRIEF, max_length=600, long_texts="cut")
+    classifier.fit(*tiny.reviews(20))
     texts = [TEXTS[0], " ".join(tiny.WORDS * 13), TEXTS[1]]
-    with pytest.warns(gj.GlotWarning, match="tokens of long texts"):
-        expected = classifier.encode(texts)
+    expected = classifier.encode(texts)
     assert tiny.relative_error(classifier.model_.pool(classifier.tokenize(texts)), expected) < 1e-5
 
 
@@ -148,5 +148,5 @@ def test_a_warm_model_answers_small_requests_as_a_cold_one(backbone, pairs, monk
     request = [("w1", "w2 w3 w4"), ("w5 w6 w7 w8 w9", "w1")]
     cold = model.predict_proba(request)
     model.warm_up()
-    monkeypatch.delattr(Pipeline, "_pooled")
+    monkeypatch.delattr(Pipeline, "_run")
     np.testing.assert_allclose(model.predict_proba(request), cold, atol=1e-6)

@@ -44,14 +44,18 @@ def combinations():
 @pytest.mark.parametrize(("pooler", "task"), list(combinations()))
 def test_every_pooler_learns_every_task(backbone, pooler, task):
     history = TASKS[task](backbone, pooler, training=gj.Training(max_epochs=8, held_out=0)).history_
-    assert history[-1]["loss"] < history[0]["loss"]
+    assert history[-1]["train_loss"] < history[0]["train_loss"]
 
 
 @pytest.mark.hub
 def test_a_joint_pair_is_read_as_transformers_reads_it():
     name, pairs = "sentence-transformers/all-MiniLM-L6-v2", [("It rains.", "The street is wet."), ("", "No " * 40)]
     with pytest.warns(gj.GlotWarning, match="1 of 2 texts were cut"):
-        found = gj.TextClassifier(name, "mean", training=ONCE, max_length=20).fit(pairs, [0, 1]).encode(pairs)
+        found = (
+            gj.TextClassifier(name, "mean", training=ONCE, max_length=20, long_texts="cut")
+            .fit(pairs, [0, 1])
+            .encode(pairs)
+        )
     model, tokenizer = AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name)
     for vector, pair in zip(found, pairs, strict=True):
         with torch.no_grad():
@@ -106,11 +110,11 @@ def test_shots_are_seeded_nested_and_per_class():
 
 def test_two_shots_train_with_nothing_held_out(backbone):
     texts, labels = tiny.reviews(96)
-    model = gj.TextClassifier(backbone, "cayley", shots=2).fit(texts, labels)
+    model = gj.TextClassifier(backbone, "cayley", shots=2, training=gj.Training(floor=False)).fit(texts, labels)
     assert (model.report_["train_rows"], model.report_["held_out_rows"], model.report_["stopped"]) == (
         4,
         0,
         "converged",
     )
-    assert model.history_[-1]["accuracy"] == 1
+    assert model.history_[-1]["train_loss"] < 0.01
     assert model.report_["tokens_extracted"] <= 4 * 9

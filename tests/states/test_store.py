@@ -172,7 +172,7 @@ def test_new_work_folders_are_their_owners_alone(backbone, store, tmp_path, open
     stored(backbone, ["w1"])
     (own := tmp_path / "own").mkdir(0o755)
     for root in (own, store / "comparisons/name/checkpoints"):
-        with open_checkpoints(root, lambda: "run", False):
+        with open_checkpoints(root, lambda: "run"):
             assert mode(root / "run") == 0o700
     assert {mode(path) for path in (store, *store.rglob("*")) if path.is_dir()} == {0o700}
     assert mode(own) == 0o755

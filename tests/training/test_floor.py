@@ -98,7 +98,7 @@ def test_a_sample_for_the_probe_keeps_a_class_of_one_row(backbone, monkeypatch):
 
 
 def test_a_head_is_not_trained_on_against_a_perfect_floor(backbone):
-    model = gj.TextClassifier(backbone, "adapool").fit(*tiny.reviews(200))
+    model = gj.TextClassifier(backbone, gj.poolers.AdaPoolConfig(layer=0)).fit(*tiny.reviews(200))
     assert model.report_["floor"]["baseline"]["accuracy"] == 1
     assert (model.report_["epochs"], model.report_["stopped"]) == (1, "behind its floor")
 
@@ -112,10 +112,11 @@ def test_a_diverged_run_falls_back_on_its_floor_or_is_refused(backbone, held_out
         gj.TextRegressor(backbone, "max", training=training).set_params(training__floor=False).fit(texts, numbers)
 
 
-def test_floor_means_what_it_says(backbone):
+def test_floor_means_what_it_says(backbone, monkeypatch):
     with pytest.raises(gj.GlotError, match="adapted model has no floor"):
         gj.TextClassifier(backbone, adapt="lora", training=gj.Training(floor=True)).fit(*tiny.reviews(20))
     model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=1, floor=False))
+    monkeypatch.setattr("glot_jax.estimators.fitting._AUTO_POOLERS", [gj.poolers.MaxConfig()])
     assert "floor" not in model.fit(*tiny.reviews(40)).report_
 
 

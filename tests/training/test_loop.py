@@ -16,7 +16,7 @@ DATA = tiny.reviews(96)
 
 
 def probabilities(backbone, *, checkpoints=None, data=DATA, **options):
-    model = gj.TextClassifier(backbone, training=gj.Training(max_epochs=4), **options)
+    model = gj.TextClassifier(backbone, training=gj.Training(max_epochs=4, floor=False), **options)
     return model.fit(*data, checkpoints=checkpoints).predict_proba(DATA[0])
 
 

@@ -13,6 +13,7 @@ from .errors import GlotError as GlotError
 from .errors import GlotWarning as GlotWarning
 from .estimators.classifier import TextClassifier as TextClassifier
 from .estimators.encoder import SentenceEncoder as SentenceEncoder
+from .estimators.exporting import export as export
 from .estimators.loading import load as load
 from .estimators.regressor import TextRegressor as TextRegressor
 from .language.model import LanguageModel as LanguageModel

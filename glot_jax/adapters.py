@@ -90,24 +90,28 @@ class LowRankLinear(Linear):
     def product(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
         return super().product(x) + self.term(x)
 
+    def merged_kernel(self) -> Float[Array, "outputs inputs"]:
+        term = self.term
+        return self.kernel[...] + term.scale * jnp.matmul(term.b[...], term.a[...], precision="highest")
+
 
 class LowRankTerms(Adapter):
     def __init__(self, network: Network, rank: int, scale: float, dropout: float, rngs: nnx.Rngs) -> None:
         self.dropout = dropout
         self.blocks = nnx.List(
-            nnx.Dict({name: LowRank(linear, rank, scale, rngs) for name, linear in _linear_maps(block)})
+            nnx.Dict({name: LowRank(linear, rank, scale, rngs) for name, linear in linear_maps(block)})
             for block in network.blocks
         )
 
     def trained_part(self, frozen: Any) -> Network:
         network = nnx.clone(frozen)
         for block, terms in zip(network.blocks, nnx.clone(self.blocks), strict=True):
-            for name, linear in _linear_maps(block):
+            for name, linear in linear_maps(block):
                 setattr(block, name, LowRankLinear(linear, terms[name]))
         return network
 
 
-def _linear_maps(block: nnx.Module) -> list[tuple[str, Linear]]:
+def linear_maps(block: nnx.Module) -> list[tuple[str, Linear]]:
     return [(name, part) for name, part in sorted(vars(block).items()) if isinstance(part, Linear)]
 
 

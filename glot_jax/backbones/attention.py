@@ -216,6 +216,8 @@ LONGEST_WHOLE = 2048
 _BLOCK = 512
 # Causal bands skip nearly half of the products, but each adds to the compiled program.
 _BAND = 256
+# Added to the logit of a key that is not seen.
+_HIDDEN = -1e30
 # With a form's name, it marks that form's operations in a program and in a profile.
 FORM_SCOPE = "attention_as_"
 
@@ -270,6 +272,56 @@ def attend_by_blocks(
     blocks = jax.lax.map(lambda block: attend(*block, *shared), numbered)
     attended = jnp.moveaxis(blocks, 0, 2).reshape(streams, rows, -1, heads, values.shape[-1])
     return attended[:, :, :length].astype(values.dtype)
+
+
+def attend_at_any_length(
+    query: Queries, keys: Keys, values: Values, mask: AttentionMask, extra: ExtraKey | None, cap: float | None
+) -> Attended:
+    """For a symbolic length, as in an export. Where rows may be long, the queries go a block at a time."""
+    length = query.shape[2]
+    attend = partial(_attend_by_softmax, keys[0].swapaxes(1, 2), values[0].swapaxes(1, 2), mask, cap)
+    if jax.core.min_dim(length, LONGEST_WHOLE) == length:
+        return attend(jnp.arange(length), query, extra)
+
+    def from_block(places: Int[Array, " block"]) -> Attended:
+        def cut(x: Array) -> Array:
+            return x if x.shape[1] == 1 else x[:, places]
+
+        own_extra = None if extra is None else ExtraKey(cut(extra.key), cut(extra.value), extra.offset)
+        return attend(places, query[:, :, places], own_extra)
+
+    count, size = (length + _BLOCK - 1) // _BLOCK, jax.core.min_dim(length, _BLOCK)
+    blocks = jax.lax.map(from_block, jnp.minimum(jnp.arange(count * size), length - 1).reshape(count, size))
+    attended = jnp.moveaxis(blocks, 0, 2).reshape(*query.shape[:2], count * size, *blocks.shape[-2:])
+    return attended.take(jnp.arange(length), 2, mode="clip")
+
+
+def _attend_by_softmax(
+    keys: ReadKeys,
+    values: ReadKeys,
+    mask: AttentionMask,
+    cap: float | None,
+    places: Int[Array, " length"],
+    query: Queries,
+    extra: ExtraKey | None,
+) -> Attended:
+    """From the queries at these places. A product, a sum, a softmax and a product are what other runtimes do best."""
+    streams, rows, length, heads, size = query.shape
+    groups, between = keys.shape[1], (places, jnp.arange(keys.shape[2]))
+    grouped = query.reshape(streams, rows, length, groups, -1, size).transpose(1, 3, 0, 4, 2, 5)
+    product = partial(jnp.einsum, precision=matmul_precision(), preferred_element_type=jnp.float32)
+    logits = soft_cap(product("rgshqd,rgkd->rgshqk", grouped, keys), cap)
+    if (bias := mask.logit_bias(*between)) is not None:
+        logits += bias.reshape(1, groups, 1, *logits.shape[3:])
+    logits += jnp.where(mask.visible(*between), 0, _HIDDEN)[:, None, None, None]
+    if extra is not None:
+        logit = soft_cap((grouped * _for_each_reader(extra.key)).sum(-1, keepdims=True), cap) + extra.offset
+        logits = jnp.concatenate([logits, logit], -1)
+    weights = jax.nn.softmax(logits)
+    mixed = product("rgshqk,rgkd->rgshqd", weights[..., : keys.shape[2]], values)
+    if extra is not None:
+        mixed += weights[..., -1:] * _for_each_reader(extra.value)
+    return mixed.transpose(2, 0, 4, 1, 3, 5).reshape(streams, rows, length, heads, -1).astype(values.dtype)
 
 
 def _attend_from_block(

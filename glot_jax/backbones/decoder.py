@@ -124,7 +124,7 @@ class DecoderBlock(nnx.Module):
     def _split_qkv(self, x: Float[Array, "tokens width"]) -> list[Array]:
         config = self.config
         layout = (1 if config.qkv == "joined" else config.heads, 3, -1, config.head_size)
-        joined = self.qkv.product(x).reshape(len(x), *layout)
+        joined = self.qkv.product(x).reshape(x.shape[0], *layout)
         if self.qkv.bias is not None:
             # Where it is not rotated, a key's bias shifts all of a query's logits alike, so it can be left out.
             # Pythia's makes them so large that rounding would swamp their differences.
@@ -136,7 +136,7 @@ class DecoderBlock(nnx.Module):
         """The block's output, from its input and what attention gathered."""
         config = self.config
         x = states.reshape(-1, config.width)
-        update = self.output(attended.reshape(len(x), -1))
+        update = self.output(attended.reshape(x.shape[0], -1))
         after_attention = x + (self.attention_output_norm(update) if config.output_norms else update)
         x = self.mlp_norm(x if config.parallel else after_attention)
         update = self.contract(self._activated(x))

@@ -85,7 +85,7 @@ def _product(a: Float[Array, "m inputs"], b: Float[Array, "n inputs"], dtype: DT
 
 def _product_on_a_cpu(x: Array, kernel: Array) -> Array:
     # XLA uses a CPU's bfloat16 instructions only when asked for a float32 result.
-    if len(x) > _FEW_TOKENS:
+    if jax.export.is_symbolic_dim(x.shape[0]) or len(x) > _FEW_TOKENS:
         return _product(x, kernel, jnp.float32).astype(x.dtype)
     # XLA repacks the right operand in every call, which for a few tokens takes longer than the product. The barrier
     # keeps it from swapping the two back.

@@ -17,6 +17,7 @@ from glot_jax.backbones.attention import (
     Keys,
     Queries,
     Values,
+    attend_at_any_length,
     attend_by_blocks,
     attend_plainly,
 )
@@ -61,6 +62,8 @@ def attend_in_rows(
     Returns:
         What each query gathered, in the values' dtype.
     """
+    if jax.export.is_symbolic_dim(query.shape[2]):
+        return attend_at_any_length(query, keys, values, mask, extra, cap)
     form = chosen_form(query, mask, cap, values, has_extra_key=extra is not None)
     if form in _KERNELS:
         return attend_fused(query, keys, values, mask, extra, cap, _KERNELS[form], _request.value.interpret)

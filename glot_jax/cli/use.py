@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli import options
-from glot_jax.cli.runtime import load_model, show_columns, show_result
+from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_columns, show_result
 from glot_jax.errors import GlotError
 
 
@@ -94,19 +94,38 @@ def explain(
 
 
 def export(
-    folder: options.SavedModel,
-    file: Annotated[Path, Argument(metavar="FILE", help="The StableHLO file to write.")],
+    models: Annotated[
+        list[str],
+        Argument(metavar="DIR...", help="Saved models. Of several, each is named after its folder, or by NAME=DIR."),
+    ],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="The folder to write.")],
+    int8: Annotated[bool, Option("--int8", help="Round the backbone's products to 8 bits, which is quicker.")] = False,
+    texts: Annotated[str | None, Option(metavar="FILE", help="Texts or pairs to check the export on.")] = None,
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write a saved model and its backbone as one file, which runs with JAX and the tokenizer alone."""
-    model = load_model(folder, backbone)
-    from glot_jax.devices import on_first_host
-    from glot_jax.estimators.exporting import export_model
+    """Write saved models and their backbone as one ONNX model, which answers without JAX."""
+    from glot_jax.data.reading import Chunks
+    from glot_jax.data.sheet import Columns
+    from glot_jax.runtime.folder import DEFAULT_HEAD
 
-    on_first_host(export_model, model.pipeline_, file.expanduser(), overwrite)
-    show_result({"out": str(file), "bytes": file.expanduser().stat().st_size}, as_json)
+    places: dict[str, str] = {}
+    for given in models:
+        name, _, place = given.partition("=")
+        if not place or Path(given).exists():
+            name, place = Path(given).resolve().name if len(models) > 1 else DEFAULT_HEAD, given
+        if name in places:
+            raise GlotError(f"two of the models would be named {name}; give each its own name, as NAME=DIR")
+        places[name] = place
+    tables = None if texts is None else list(Chunks(texts, Columns()))
+    estimators = {name: load_model_or_checkpoint(place, backbone) for name, place in places.items()}
+    from glot_jax.estimators import exporting
+
+    pairs = next(iter(estimators.values())).pipeline_.task.pairs is not None
+    examples = None if tables is None else [row for table in tables for row in table.inputs(pairs)]
+    report = exporting.export(estimators, folder, int8=int8, overwrite=overwrite, texts=examples)
+    show_result({"out": str(folder), **report}, as_json)
 
 
 def push(

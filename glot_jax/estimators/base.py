@@ -24,7 +24,7 @@ from glot_jax.errors import GlotError, check_choice
 from glot_jax.estimators.arguments import RandomState, Settings, Weights, checked_settings, model_config, open_backbone
 from glot_jax.estimators.explain import explain
 from glot_jax.estimators.explanation import Explanation
-from glot_jax.estimators.exporting import export_model
+from glot_jax.estimators.exporting import export
 from glot_jax.estimators.fitting import AUTO, fit_auto, fit_one
 from glot_jax.estimators.folder import push_folder, write_folder
 from glot_jax.estimators.predict import Pipeline
@@ -32,6 +32,7 @@ from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
 from glot_jax.model import Model, ModelConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
+from glot_jax.runtime.folder import DEFAULT_HEAD
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
 from glot_jax.tasks.kinds import takes_pairs
@@ -86,18 +87,23 @@ class HeadEstimator(BaseEstimator):
             self.pipeline_.warm_up()
         return self
 
-    def export(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes the backbone and the head as one StableHLO file, for `jax.export.deserialize`.
+    def export(
+        self, folder: Folder, *, int8: bool = False, overwrite: bool = False, texts: Any = None
+    ) -> dict[str, Any]:
+        """Writes the backbone, the head and the tokenizer as an ONNX model, for `glot_jax.runtime.load`.
 
-        The exported function takes a tokenizer's padded `input_ids` and `attention_mask`, each int32 [texts, length],
-        and for pairs read as one input its `token_type_ids`. It returns probabilities, numbers or sentence vectors.
-        Any prompt is yours to add.
+        The folder is checked against this estimator before it takes the place of anything.
 
         Args:
-            file: Where to write it.
-            overwrite: Replace a file there that is not an earlier export.
+            folder: A new or empty folder, or an earlier export.
+            int8: Rounds the backbone's products to 8 bits, which is quicker and moves the answers a little.
+            overwrite: Write into a folder that holds other files, and replace any with the name of one of the export's.
+            texts: The texts or pairs to check it on; by default a few short ones and a long one.
+
+        Returns:
+            What `glot_jax.export` does, for one head named "default".
         """
-        on_first_host(export_model, self.pipeline_, Path(file).expanduser(), overwrite)
+        return export({DEFAULT_HEAD: self}, folder, int8=int8, overwrite=overwrite, texts=texts)
 
     def save(self, folder: Folder) -> None:
         """Writes what was trained, and a pin of the backbone, for `glot_jax.load`.

@@ -112,6 +112,16 @@ def token_graph(
     )
 
 
+def capped_mask(
+    states: Float[ArrayLike, "rows tokens width"], mask: Bool[Array, "rows tokens tokens"], max_neighbours: int
+) -> Bool[Array, "rows tokens tokens"]:
+    """Of the edges in `token_mask`, those that `token_graph` keeps under this cap."""
+    closeness = jnp.where(_self_loops(mask), jnp.inf, jnp.where(mask, cosines(states), -jnp.inf))
+    _, senders = jax.lax.top_k(closeness, jax.core.min_dim(max_neighbours, mask.shape[-1]))
+    mark = jax.vmap(jax.vmap(lambda row, chosen: jnp.zeros_like(row).at[chosen].set(True)))
+    return mask & mark(mask, senders)
+
+
 def count_neighbours(
     states: Float[ArrayLike, "tokens width"], tau: Float[ArrayLike, ""], segments: Int[ArrayLike, " tokens"]
 ) -> tuple[Int[Array, " tokens"], Int[Array, " tokens"]]:

@@ -15,7 +15,15 @@ from glot_jax.backbones.windows import Cut, cut_into_windows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph, SelfLoops
-from glot_jax.graphs.tokens import DENSE_LIMIT, count_neighbours, tau_for_density, token_graph, token_mask, token_pairs
+from glot_jax.graphs.tokens import (
+    DENSE_LIMIT,
+    capped_mask,
+    count_neighbours,
+    tau_for_density,
+    token_graph,
+    token_mask,
+    token_pairs,
+)
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import (
     TokenPooler,
@@ -123,6 +131,8 @@ class TokenGraph(NamedTuple):
         if self.in_runs:
             runs, graph = self._by_runs()
             return [runs.join(hidden) for hidden in gnn(runs.split(nodes), graph.mask())]
+        if jax.export.is_symbolic_dim(nodes.shape[1]):  # An edge list needs a known size.
+            return gnn(nodes, capped_mask(self.states, self.mask(), self.config.max_neighbours))
 
         def one_row(nodes: Array, states: Array, segments: Array) -> list[Array]:
             graph = token_graph(states, self.tau, segments, max_neighbours=self.config.max_neighbours)

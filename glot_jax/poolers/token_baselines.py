@@ -86,7 +86,7 @@ class Cls(TokenPooler):
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         chosen = self._chosen(membership(segments, slots))[jnp.ravel(segments)]
-        return _shares(chosen == jnp.arange(len(chosen)), segments, slots)
+        return _shares(chosen == jnp.arange(chosen.size), segments, slots)
 
     def _chosen(self, members: Array) -> Array:
         return members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)

@@ -67,11 +67,10 @@ def test_blocks_learn_what_frozen_states_do_not_show(backbone):
 def test_pairs_in_bfloat16_train_and_export(checkpoint, tmp_path):
     backbone, (pairs, scores) = gj.Backbone.from_pretrained(checkpoint, dtype="bfloat16"), tiny.scored_pairs(40)
     model = gj.TextRegressor(backbone, "mean", adapt="lora:2", training=BRIEF, max_length=16).fit(pairs, scores)
-    model.export(tmp_path / "model.stablehlo")
-    tokens = backbone.tokenizer(pairs[:3], return_token_type_ids=True, return_tensors="np")
-    inputs = (tokens[name].astype(np.int32) for name in ("input_ids", "attention_mask", "token_type_ids"))
-    exported = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes())).call(*inputs)
-    np.testing.assert_allclose(exported[:, 0], model.predict(pairs[:3]), atol=0.02)
+    pytest.importorskip("onnx")
+    moved = model.export(tmp_path / "model", texts=pairs[:3])["moved"]["default"]["largest_difference"]
+    difference = np.abs(gj.runtime.load(tmp_path / "model").predict(pairs[:3]) - model.predict(pairs[:3])).max()
+    assert difference < 0.02 and moved == pytest.approx(difference, abs=1e-5)
 
 
 def test_an_encoder_adapts_by_contrast(backbone):

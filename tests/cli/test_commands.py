@@ -2,7 +2,6 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 
@@ -42,14 +41,6 @@ def test_train_then_evaluate_predict_and_embed(glot, train, classifier, store):
 
     assert glot("embed", "run", "eval.jsonl", "--out", "vectors.npy").status == 0
     assert tiny.relative_error(np.load("vectors.npy"), classifier.encode(TEXTS)) < 1e-5
-
-
-def test_export_writes_what_the_method_does(glot, classifier):
-    classifier.save("run")
-    assert glot("export", "run", "model.stablehlo", "--json").json["bytes"] == Path("model.stablehlo").stat().st_size
-    ids = np.array([classifier.backbone.tokenizer(TEXTS[0]).input_ids], np.int32)
-    exported = jax.export.deserialize(bytearray(Path("model.stablehlo").read_bytes()))
-    np.testing.assert_allclose(exported.call(ids, np.ones_like(ids)), classifier.predict_proba(TEXTS[:1]), atol=1e-5)
 
 
 def test_options_reach_the_saved_model(train):

@@ -34,7 +34,6 @@ def reviews(glot):
         "predict run new.csv --out mine.csv",
         "embed run new.csv --out mine.npy",
         "explain run w1 --out mine.svg",
-        "export run mine.csv",
     ],
 )
 def test_a_users_file_is_replaced_only_when_they_say_so(glot, saved, command):

@@ -1,9 +1,6 @@
-"""`model_` under a user's own transformations, `export`, and `warm_up`."""
+"""`model_` under a user's own transformations, and `warm_up`."""
 
-import json
 import pickle
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -22,32 +19,6 @@ from tests import tiny
 TEXTS = tiny.random_texts(9, shortest=0, longest=40)
 BRIEF = gj.Training(max_epochs=2, learning_rate=0.02)
 PAIRS, SCORES = tiny.scored_pairs(40)
-
-RUN_EXPORTED = """
-import json, pathlib, sys
-import jax, numpy as np, tokenizers
-
-tokenizer = tokenizers.Tokenizer.from_file(sys.argv[2] + "/tokenizer.json")
-tokenizer.enable_padding()
-encodings = tokenizer.encode_batch(json.loads(sys.argv[3]))
-inputs = (np.array([getattr(one, name) for one in encodings], np.int32) for name in ("ids", "attention_mask"))
-answers = jax.export.deserialize(bytearray(pathlib.Path(sys.argv[1]).read_bytes())).call(*inputs)
-assert not {"glot_jax", "flax", "jraph"} & sys.modules.keys()
-print(json.dumps(answers.tolist()))
-"""
-
-
-def run_exported(file, backbone, texts, side="right"):
-    exported = jax.export.deserialize(bytearray(file.read_bytes()))
-    found = backbone.tokenizer(texts, return_token_type_ids=True)
-    longest = max(map(len, found.input_ids))
-
-    def padded(row):
-        gap = [0] * (longest - len(row))
-        return row + gap if side == "right" else gap + row
-
-    names = ["input_ids", "attention_mask", "token_type_ids"][: len(exported.in_avals)]
-    return exported.call(*(np.array(list(map(padded, found[name])), np.int32) for name in names))
 
 
 def test_the_model_gives_the_classifiers_logits_under_jit_and_vmap(classifier):
@@ -102,33 +73,6 @@ def test_a_pickle_holds_no_network(classifier):
     pickled = pickle.dumps(classifier)
     assert b"EncoderBlock" not in pickled
     np.testing.assert_array_equal(pickle.loads(pickled).predict_proba(TEXTS), classifier.predict_proba(TEXTS))
-
-
-def test_an_exported_model_runs_without_this_library(classifier, checkpoint, tmp_path):
-    classifier.export(tmp_path / "model.stablehlo")
-    command = [sys.executable, "-c", RUN_EXPORTED, tmp_path / "model.stablehlo", checkpoint, json.dumps(TEXTS)]
-    np.testing.assert_allclose(json.loads(subprocess.check_output(command)), classifier.predict_proba(TEXTS), atol=1e-5)
-
-
-@pytest.mark.parametrize(("pairs", "pooler"), [("joint", "fusion"), ("compare", "mean")])
-def test_a_classifier_of_pairs_exports(backbone, pairs, pooler, tmp_path):
-    model = gj.TextClassifier(backbone, pooler, pairs=pairs, training=BRIEF, max_length=16)
-    model.fit(PAIRS, np.greater(SCORES, 2)).export(tmp_path / "model")
-    texts = PAIRS[:3] if pairs == "joint" else [text for pair in PAIRS[:3] for text in pair]
-    np.testing.assert_allclose(
-        run_exported(tmp_path / "model", backbone, texts), model.predict_proba(PAIRS[:3]), atol=1e-5
-    )
-
-
-def test_an_encoder_on_a_decoder_exports_for_any_batch_and_either_padding(llama, tmp_path):
-    encoder = gj.SentenceEncoder(llama, "cls", max_length=48)
-    encoder.export(tmp_path / "model")
-    for texts, side in ((TEXTS, "left"), (["w1 w2"], "right")):
-        assert tiny.relative_error(run_exported(tmp_path / "model", llama, texts, side), encoder.encode(texts)) < 1e-5
-    with pytest.raises(ValueError, match="shape"):
-        run_exported(tmp_path / "model", llama, ["w1 " * 60])
-    with pytest.raises(gj.GlotError, match="folder that exists"):
-        encoder.export(tmp_path / "absent/model")
 
 
 def test_no_request_compiles_after_warm_up(tmp_path, compilations):

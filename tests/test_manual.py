@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import shutil
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from importlib import import_module
 from pathlib import Path
 
@@ -18,12 +18,15 @@ from glot_jax.cli import main
 from glot_jax.model import ModelConfig
 from glot_jax.reports import comparing
 from tests import tiny
+from tests.runtime.serving import glot_serve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXTS, LABELS = tiny.reviews(96)
 # These need the hub, and have tests of their own on stand-ins.
 ONLINE = ("push_to_hub", "mteb.get_tasks")
+# A page's first `glot serve` is run on a free port, which takes the place of this one.
+SERVER = "http://127.0.0.1:8080"
 
 
 def examples(page, language):
@@ -58,6 +61,8 @@ def folder(checkpoint, llama, tmp_path, short_default_budget, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
 def test_a_pages_python_runs(page, folder, backbone):
+    if any(example.startswith("glot serve") for example in examples(page, "sh")):
+        pytest.importorskip("uvicorn", reason="the page needs the extra serve")
     pairs, scores = tiny.scored_pairs(96)
     names = {
         "__name__": __name__,
@@ -67,9 +72,14 @@ def test_a_pages_python_runs(page, folder, backbone):
         "pairs": pairs,
         "scores": scores,
     }
-    for example in examples(page, "python"):
-        if not any(call in example for call in ONLINE):
-            exec(example, names)
+    with ExitStack() as servers:
+        address = None
+        for language, example in re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+            if language == "sh" and example.startswith("glot serve") and address is None:
+                _, address = servers.enter_context(glot_serve(*shlex.split(example, comments=True)[2:]))
+            elif language == "python" and not any(call in example for call in ONLINE):
+                assert address or SERVER not in example, "the page asks a server that it has not started"
+                exec(example.replace(SERVER, address or SERVER), names)
 
 
 @pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])

@@ -1,20 +1,20 @@
 """`glot serve` as a process, on a folder that `export` wrote."""
 
+import json
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 
-from glot_jax import GlotWarning, runtime
+from glot_jax import GlotWarning
 from glot_jax.cli import main
 from glot_jax.runtime.server import app
-from tests.runtime import counting
 from tests.runtime.serving import CHECKOUT, GLOT, ask, glot_serve, wait_until
 
+EXPORTED = CHECKOUT / "tests/fixtures/export-1"
 SECRET = "Zanzibar"
 
 WITHOUT = """
@@ -32,11 +32,6 @@ ExportedModel.run = lambda *given, **options: (sys.stdin.readline(), run(*given,
 """
 
 
-@pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    return counting.write_folder(tmp_path_factory.mktemp("x") / "shipped", ["tone"])
-
-
 def is_listening(address):
     try:
         return ask(address, "/health")[0] == 200
@@ -44,23 +39,27 @@ def is_listening(address):
         return False
 
 
-def test_sigterm_lets_the_requests_in_flight_finish(exported):
-    texts = ["w1 good", "bad w2", "w3 " * 200 + "good"]
-    with ThreadPoolExecutor(len(texts)) as pool, glot_serve(exported, prelude=HELD) as (process, address):
+def test_sigterm_lets_the_requests_in_flight_finish():
+    recorded = json.loads(EXPORTED.with_suffix(".json").read_bytes())
+    texts = recorded["texts"]
+    with ThreadPoolExecutor(len(texts)) as pool, glot_serve(EXPORTED, prelude=HELD) as (process, address):
         replies = [pool.submit(ask, address, "/predict", {"inputs": text}) for text in texts]
         wait_until(lambda: f"glot_queue_requests {len(texts)}.0" in ask(address, "/metrics")[1])
         process.terminate()
         wait_until(lambda: not is_listening(address))
         assert process.poll() is None and not any(reply.done() for reply in replies)
         assert process.communicate(timeout=60) == ("", "")
-    model = runtime.load(exported)
-    for reply, expected in zip(replies, model.predict_proba(texts), strict=True):
+    for row, reply in enumerate(replies):
         status, answer = reply.result()
         assert status == 200
-        np.testing.assert_allclose([one["score"] for one in answer], sorted(expected, reverse=True), atol=1e-5)
+        scores = {head: {one["label"]: one["score"] for one in found} for head, found in answer.items()}
+        for head, probabilities in recorded["predict_proba"].items():
+            assert [scores[head]["bad"], scores[head]["good"]] == pytest.approx(probabilities[row], abs=1e-4)
+        assert scores["stars"]["score"] == pytest.approx(recorded["predict"]["stars"][row], abs=1e-4)
+        assert [tag["label"] for tag in answer["tags"] if tag["chosen"]] == recorded["predict"]["tags"][row]
 
 
-def test_it_serves_without_the_training_packages_and_records_no_text(exported):
+def test_it_serves_without_the_training_packages_and_records_no_text():
     prelude, key = WITHOUT.format(absent=TRAINING.split()), {"Authorization": f"Bearer {SECRET}"}
     requests = [
         ("/predict", {"inputs": f"{SECRET} " * 200}, 200),
@@ -71,7 +70,7 @@ def test_it_serves_without_the_training_packages_and_records_no_text(exported):
         (f"/predict?head={SECRET}", {"inputs": SECRET}, 422),
         (f"/{SECRET}", None, 404),
     ]
-    with glot_serve(exported, prelude=prelude, GLOT_API_KEY=SECRET) as (process, address):
+    with glot_serve(EXPORTED, prelude=prelude, GLOT_API_KEY=SECRET) as (process, address):
         assert ask(address, "/predict", {"inputs": SECRET})[0] == 401
         for route, body, status in requests:
             assert ask(address, route, body, key)[0] == status
@@ -81,10 +80,10 @@ def test_it_serves_without_the_training_packages_and_records_no_text(exported):
     assert 'glot_requests_total{route="/predict",status="422"} 3.0' in metrics and SECRET not in metrics
 
 
-def test_without_the_extra_one_line_says_what_to_install(exported):
+def test_without_the_extra_one_line_says_what_to_install():
     script = WITHOUT.format(absent=["uvicorn", "fastapi", *TRAINING.split()]) + GLOT
     ended = subprocess.run(
-        [sys.executable, "-c", script, "serve", exported], capture_output=True, text=True, cwd=CHECKOUT
+        [sys.executable, "-c", script, "serve", EXPORTED], capture_output=True, text=True, cwd=CHECKOUT
     )
     assert (ended.returncode, ended.stderr) == (1, "error: serving needs uvicorn; run pip install 'glot-jax[serve]'\n")
 
@@ -100,10 +99,10 @@ def test_without_the_extra_one_line_says_what_to_install(exported):
         (["--host", ""], "key", "--host is empty"),
     ],
 )
-def test_a_bad_start_ends_in_one_line(exported, options, key, cause, monkeypatch, capsys):
+def test_a_bad_start_ends_in_one_line(options, key, cause, monkeypatch, capsys):
     monkeypatch.setenv("GLOT_API_KEY", key)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit) as ending:
-        main(["serve", str(exported), "--port", str(taken.getsockname()[1]), *options])
+        main(["serve", str(EXPORTED), "--port", str(taken.getsockname()[1]), *options])
     (line,) = capsys.readouterr().err.splitlines()
     assert ending.value.code == 1 and cause in line
 

@@ -22,7 +22,6 @@ from experiments.records import Record, files_digest
 # By name, so that a process whose memory is measured imports only what it needs.
 BENCHMARKS = {
     "encoding": "encoding:measure",
-    "one-text": "one_text:measure",
     "glot-step": "glot_step:measure",
     "authors-way": "authors_way:measure",
     "fine-tuning": "fine_tuning:measure",
@@ -34,7 +33,9 @@ BENCHMARKS = {
     "rerun": "whole_run:measure_rerun",
     "growth": "whole_run:measure_growth",
     "small-jobs": "small_jobs:measure",
+    "serving": "serving:measure",
 }
+_PARTS = ("start", "one-text", "heads", "int8", "load")
 _TASKS = ("cola", "rte", "imdb", "banking77", "books")
 
 
@@ -48,12 +49,16 @@ def main(
     layered: str = PYTHIA,
     random_weights: bool = typer.Option(False, help="Make models of the same sizes, and download nothing."),
     job: Annotated[list[str], typer.Option(help="Those of small-jobs to run.")] = list(JOBS),
+    part: Annotated[list[str], typer.Option(help="Those of serving to run.")] = list(_PARTS),
+    load_seconds: Annotated[float, typer.Option(min=0.01, help="How long serving's clients load the server.")] = 600,
     out: Path = typer.Option(DEFAULT_OUT, help="The folder of results. Each benchmark writes speed/NAME.json there."),
 ) -> None:
     if unknown := set(names or ()) - BENCHMARKS.keys():
         raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
     if unknown := set(job) - JOBS.keys():
         raise typer.BadParameter(f"there is no job {min(unknown)}; there are {', '.join(JOBS)}")
+    if unknown := set(part) - set(_PARTS):
+        raise typer.BadParameter(f"there is no part {min(unknown)}; there are {', '.join(_PARTS)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
     # PyTorch's float32 products are not rounded on a GPU, so neither are our heads'. The variable is for children.
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
@@ -66,7 +71,10 @@ def main(
         for name in names or BENCHMARKS:
             record = Record(out, f"speed/{name}", settings, data, backbone=None)
             measure = partial(pkgutil.resolve_name(f"experiments.benchmarks.{BENCHMARKS[name]}"), inputs)
-            cells = {one: partial(measure, one) for one in job} if name == "small-jobs" else {name: measure}
+            cells = {
+                "small-jobs": {one: partial(measure, one) for one in job},
+                "serving": {one: partial(measure, one, load_seconds) for one in part},
+            }.get(name, {name: measure})
             for cell, work in cells.items():
                 figures = _without_paths(_measured(work), models)
                 record.write(cell, figures)  # A time is never reused.

@@ -1,9 +1,9 @@
 """A sentence encoder in ONNX Runtime, on the CPU: the peer of two benchmarks."""
 
+import os
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
 
 from experiments.benchmarks.inputs import Inputs
@@ -13,15 +13,25 @@ _EXPORTS = {MINILM: "Xenova/all-MiniLM-L6-v2"}
 _FILES = {"float32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
 _BATCH = 32
 
+# As in glot_jax.runtime. It must come before onnxruntime's import, and child processes inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 def has_export(inputs: Inputs, model: str) -> bool:
     return model in _EXPORTS and not inputs.random_weights
+
+
+def export_files(model: str) -> list[str]:
+    """The float32 graph, and its tokenizer."""
+    return [hf_hub_download(_EXPORTS[model], file) for file in (_FILES["float32"], "tokenizer.json")]
 
 
 class OnnxEncoder:
     """Mean pooling. As in sentence-transformers, texts of like length share a padded batch."""
 
     def __init__(self, model: str, dtype: str, tokenizer: Any, max_length: int) -> None:
+        import onnxruntime
+
         self._session = onnxruntime.InferenceSession(hf_hub_download(_EXPORTS[model], _FILES[dtype]))
         self._tokenizer = tokenizer
         self._options = {"padding": True, "truncation": True, "max_length": max_length, "return_tensors": "np"}

@@ -9,7 +9,7 @@ import pytest
 
 import glot_jax as gj
 from experiments import benchmark, records
-from experiments.benchmarks import inputs, small_job, small_jobs, whole_run
+from experiments.benchmarks import inputs, serving, small_job, small_jobs, whole_run
 from glot_jax import cli
 from glot_jax.checking import random_models, timing
 from tests import tiny
@@ -36,8 +36,6 @@ SMALLER = {
     "glot_step._STEPS": {12: 1},
     "layer_epoch._ROUNDS": 1,
     "long_text._LENGTHS": (600,),
-    "one_text._MAX_LENGTH": 16,
-    "one_text._ROUNDS": 1,
     "whole_run._COPIES": 2,
     "timing.in_own_process": lambda work, *arguments: work(*arguments),
     "glot_step.save_random_model": lambda *where, **_: random_models.save_random_model(
@@ -48,7 +46,6 @@ SMALLER = {
 # A figure that each must give.
 FIGURES = {
     "encoding": "sentence_transformers_over_ours",
-    "one-text": "sentence_transformers_over_ours",
     "glot-step": "dense_over_ours",
     "authors-way": "speed_up",
     "fine-tuning": "run_over_ours",
@@ -80,7 +77,7 @@ def toy_sizes(monkeypatch, short_default_budget):
         monkeypatch.setenv(variable, value)  # So that the command's own setting of them ends with the test.
 
 
-@pytest.mark.parametrize("name", [name for name in benchmark.BENCHMARKS if name != "small-jobs"])
+@pytest.mark.parametrize("name", [name for name in benchmark.BENCHMARKS if name not in ("small-jobs", "serving")])
 def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path):
     benchmark.main([name], write_data(tmp_path / "data", FILES), random_weights=True, out=tmp_path)
     figures = json.loads((tmp_path / f"speed/{name}.json").read_bytes())["cells"][name]
@@ -127,6 +124,33 @@ def test_the_small_jobs_give_their_figures(toy_sizes, checkpoint, tmp_path, monk
     assert all(0 <= cell["accuracy"] <= 1 and cell["library"] == records.CODE["library"] for cell in cells.values())
     assert "fit_over_encoding" in cells["documents"] and "floors_share" in cells["classes"]
     assert "pip install --no-deps ilge" in capsys.readouterr().err
+
+
+def test_serving_gives_its_figures(toy_sizes, tmp_path, monkeypatch):
+    sizes = {
+        "_HEADS": 1,
+        "_EPOCHS": 1,
+        "_MAX_LENGTH": 16,
+        "_ROUNDS": 1,
+        "_SLOW_ROUNDS": 1,
+        "_CLIENTS": 3,
+        "_PERIODS": 2,
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(serving, name, size)
+    # A GLOT head would take most of the test's time to compile.
+    classifier = gj.TextClassifier
+    monkeypatch.setattr(gj, "TextClassifier", lambda model, _, **rest: classifier(model, "max", **rest))
+    data = write_data(tmp_path / "data", FILES | {"banking77/test": ROWS})
+    benchmark.main(["serving"], data, random_weights=True, load_seconds=0.2, out=tmp_path)
+    cells = json.loads((tmp_path / "speed/serving.json").read_bytes())["cells"]
+    assert all(math.isfinite(x) for x in jax.tree.leaves(cells) if not isinstance(x, str))
+    assert "ours" in cells["start"]["seconds"]
+    assert "sentence_transformers_over_ours" in cells["one-text"]
+    assert "separate_over_joined" in cells["heads"]["in_bulk"]
+    assert all(0.5 < accuracy <= 1 for accuracy in cells["int8"]["accuracy"].values())
+    assert list(cells["load"]["outcomes"]) == ["200"] and cells["load"]["errors"] == 0
+    assert len(cells["load"]["gigabytes_after_each_period"]) == 2
 
 
 def test_a_small_job_runs_the_library_that_pythonpath_names_with_an_empty_store(tmp_path, store, monkeypatch):

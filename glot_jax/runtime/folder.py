@@ -76,6 +76,8 @@ def read_description(folder: Path) -> Description:
         _check_files(folder, config["crc32"])
         tokenizer = Tokenizer.from_json((folder / TOKENIZER).read_text(encoding="utf-8"), config["tokenizer"])
         heads = {settings["name"]: _head(settings) for settings in config["heads"]}
+        if not heads:
+            raise damaged(folder, f"{CONFIG} names no head")
         summaries = _read_summaries(folder / SUMMARIES, list(heads)) if SUMMARIES in config["crc32"] else {}
         reader = TextReader(tokenizer, **config["reading"])
         return Description(

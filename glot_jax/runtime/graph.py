@@ -42,7 +42,7 @@ Example = Sequence[Input]
 class Graph:
     """For head number i it gives `outputs_i`; `vectors_i`, the pooler's; and `familiar_i`, for `unfamiliarity`."""
 
-    def __init__(self, folder: Path, max_length: int, threads: int | None) -> None:
+    def __init__(self, folder: Path, max_length: int, texts_each: int, threads: int | None) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Otherwise it reports to its makers, once it is imported.
         try:
             import onnxruntime
@@ -56,6 +56,7 @@ class Graph:
         except Exception as error:  # Its errors have no base class of their own.
             raise damaged(folder, error) from error
         self._max_length = max_length
+        self._texts_each = texts_each
         self.shapes = {output.name: output.shape for output in self._session.get_outputs()}
 
     def run(self, examples: Sequence[Example], names: list[str]) -> list[Float[np.ndarray, "examples width"]]:
@@ -63,8 +64,8 @@ class Graph:
         if len(examples) == 1:
             return self._call(examples, names)
         if not examples:
-            # Two texts suit any graph, and it tells the widths. Of single texts, they are two examples.
-            return [found[:0] for found in self._call([[Input(np.zeros(1, np.int32))] * 2], names)]
+            # Only the graph knows the widths, and it takes no empty batch.
+            return [found[:0] for found in self._call([[Input(np.zeros(1, np.int32))] * self._texts_each], names)]
         outputs: list[np.ndarray] = []
         for numbers in self._batches(examples):
             parts = self._call([examples[number] for number in numbers], names)
@@ -78,7 +79,7 @@ class Graph:
         lengths = [max(1, *(len(text.ids) for text in example)) for example in examples]
         batch: list[int] = []
         for number in sorted(range(len(examples)), key=lengths.__getitem__):
-            length, texts = lengths[number], len(examples[number])
+            length, texts = lengths[number], self._texts_each
             if batch and (
                 length > self._max_length
                 or texts * (len(batch) + 1) * length > _TOKENS_PER_CALL

@@ -132,7 +132,8 @@ class ExportedModel:
         self.graph = description.graph
         self._numbers = {name: number for number, name in enumerate(self.heads)}
         self._reader = lru_cache(_PROMPTS_KEPT)(lambda prompt: replace(reader, prompt=prompt))
-        self._graph = Graph(folder, reader.max_length, threads)
+        self._texts_each = 2 if description.pairs == "apart" else 1
+        self._graph = Graph(folder, reader.max_length, self._texts_each, threads)
         for name, head in self.heads.items():
             shape = self._graph.shapes.get(f"outputs_{self._numbers[name]}")
             if shape is None or (head.labels and shape[1:] != [len(head.labels)]):
@@ -339,7 +340,7 @@ class ExportedModel:
         sequences, second_lengths, cut = reader.tokenize(inputs)
         settings = (0 if description.pools_prompt else reader.prompt_tokens, reader.windows)
         read = [Input(*tokens, *settings) for tokens in zip(sequences, second_lengths, strict=True)]
-        each = 2 if description.pairs == "apart" else 1
+        each = self._texts_each
         examples: list[Example] = [read[first : first + each] for first in range(0, len(read), each)]
         return Request(examples, heads, sum(map(len, sequences)), cut)
 
@@ -347,7 +348,7 @@ class ExportedModel:
         self, texts: Texts, prompt: str, heads: Collection[str], call: Callable[..., Any]
     ) -> dict[str, Result]:
         request = self._request(texts, prompt, heads)
-        warn_of_cut_texts(request.cut, sum(map(len, request.examples)), self.max_length)
+        warn_of_cut_texts(request.cut, len(request) * self._texts_each, self.max_length)
         return self.run([request], heads, vectors=call is Result.encode, unfamiliarity=call is Result.unfamiliarity)[0]
 
     def _ask(self, call: Callable[[Result], Any], texts: Texts, head: str | None, kinds: Collection[str]) -> Any:

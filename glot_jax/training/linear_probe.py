@@ -1,6 +1,7 @@
 """Converged linear models on fixed vectors, with their penalty chosen by cross-validation: the floor under a head."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -22,10 +23,10 @@ _ENOUGH_SCORED_ROWS = 1000
 _INVERSE_PENALTIES, _RIDGE_PENALTIES = np.logspace(-4, 2, 13), np.logspace(-2, 6, 17)
 # Of the loss of a row that was left out. On separable rows it falls for ever.
 _SMALLEST_GAIN = 1e-3
-# The solver stops at a step that gains less than this share of the loss: in the search, and in a probe that is kept.
-_ROUGH, _FINE = 3e-4, 1e-10
+# The solver stops where a step would gain less than this share of the loss: in the search, and in a probe that is kept.
+_ROUGH, _FINE = 1e-3, 1e-10
 # A probe with more weights than this stops where float32 has to, which is several times as quick.
-_MANY_WEIGHTS, _FLOAT32_TOLERANCE = 10_000, 1e-5
+_MANY_WEIGHTS, _FLOAT32_TOLERANCE = 10_000, 1e-4
 # A feature that barely varies is not blown up past this share of the typical spread.
 _SPREAD_FLOOR = 0.05
 # So that the bias stays finite for a tag that the rows lack.
@@ -88,7 +89,8 @@ class LogisticProbes:
         self._solver, self._inverse_penalty, self._solutions = solvers[0], 1.0, []
         lowest, step = np.inf, len(_INVERSE_PENALTIES) // 3
         for solver in solvers if self._searched else ():
-            loss, step, solutions = self._descend(solver, step, lowest)
+            starts = [solver.solution(self._solver.probe(own)) for own in self._solutions]
+            loss, step, solutions = self._descend(solver, step, starts or [None] * len(self._searched), lowest)
             if loss < lowest:
                 lowest = loss
                 self._solver, self._inverse_penalty, self._solutions = solver, _INVERSE_PENALTIES[step], solutions
@@ -109,7 +111,7 @@ class LogisticProbes:
     def _start(self) -> np.ndarray | None:
         return np.mean(self._solutions, axis=0) if self._solutions else None
 
-    def _descend(self, solver: "_Solver", step: int, to_beat: float) -> tuple[float, int, list[np.ndarray]]:
+    def _descend(self, solver: "_Solver", step: int, starts: list, to_beat: float) -> tuple[float, int, list]:
         """Walks along the penalties while the loss falls. Each fit starts from the last one's solution."""
 
         def attempt(step: int, starts: list) -> tuple[float, int, list[np.ndarray]]:
@@ -120,7 +122,7 @@ class LogisticProbes:
                 total += self._sample.weights[is_out] @ losses
             return total / max(self._sample.weights @ np.any(self._searched, axis=0), 1e-12), step, solutions
 
-        best = first = attempt(step, [None] * len(self._searched))
+        best = first = attempt(step, starts)
         # The two scalings want much the same penalty, so one that is behind at the other's best stays behind.
         for direction in (1, -1) if first[0] < to_beat else ():
             while 0 <= best[1] + direction < len(_INVERSE_PENALTIES):
@@ -144,7 +146,7 @@ class _Solver:
             axes = np.linalg.svd(scaled, full_matrices=False)[2].T
         else:
             axes = np.linalg.eigh(scaled.T @ scaled)[1]
-        self._to_axes = scales[:, None] * axes
+        self._to_axes, self._from_axes = scales[:, None] * axes, axes.T / scales
         # The last is for the bias.
         self.features = np.pad(scaled @ axes, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
         is_tags = isinstance(task, Tags)
@@ -153,8 +155,6 @@ class _Solver:
         self._penalty_factor = 2 if self._flags.shape[1] == 2 and not is_tags else 1
 
     def solve(self, is_in: Mask, inverse_penalty: float, start: np.ndarray | None, tolerance: float) -> np.ndarray:
-        from scipy.optimize import minimize
-
         dtype = np.float64 if tolerance < _FLOAT32_TOLERANCE else np.float32
         features, targets, flags = self.features[is_in].astype(dtype), self._sample.targets[is_in], self._flags[is_in]
         weights = self._sample.weights[is_in, None].astype(dtype)
@@ -166,20 +166,49 @@ class _Solver:
         probabilities = self._task.answers(features @ origin)
         stride = (penalties + (features**2).T @ (weights * probabilities * (1 - probabilities))) ** -0.5
 
-        def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            solution = origin + stride * flat.reshape(stride.shape).astype(dtype)
+        def loss_and_gradient(strides: np.ndarray) -> tuple[float, np.ndarray]:
+            solution = origin + stride * strides
             logits, pull = features @ solution, penalties * (solution - prior)
             loss = np.sum(weights[:, 0] * self._task.losses(logits, targets), dtype=np.float64)
             gradient = features.T @ (weights * (self._task.answers(logits) - flags)) + pull
-            return loss + np.sum(pull * (solution - prior), dtype=np.float64) / 2, np.float64(stride * gradient).ravel()
+            return float(loss + np.vdot(pull, solution - prior) / 2), stride * gradient
 
-        options = {"ftol": tolerance, "maxcor": 5}
-        found = minimize(loss_and_gradient, np.zeros(stride.size), jac=True, method="L-BFGS-B", options=options)
-        return origin + stride * found.x.reshape(stride.shape).astype(dtype)
+        return origin + stride * _minimise(loss_and_gradient, np.zeros_like(stride), tolerance)
 
     def probe(self, solution: np.ndarray) -> Probe:
         kernel = self._to_axes @ solution[:-1]
         return Probe(kernel, solution[-1] - self._centre @ kernel)
+
+    def solution(self, probe: Probe) -> np.ndarray:
+        return np.vstack([self._from_axes @ probe.kernel, probe.bias + self._centre @ probe.kernel])
+
+
+def _minimise(loss_and_gradient: Callable, point: np.ndarray, tolerance: float) -> np.ndarray:
+    """L-BFGS for a convex loss. SciPy's works in float64 and on a BLAS of its own, whose threads fight NumPy's."""
+    loss, gradient = loss_and_gradient(point)
+    memory: deque = deque(maxlen=5)
+    scale = 1.0
+    while True:
+        step, shares = -gradient, []
+        for moved, turned, curvature in reversed(memory):
+            shares.append(np.vdot(moved, step) / curvature)
+            step -= shares[-1] * turned
+        step *= scale
+        for (moved, turned, curvature), share in zip(memory, reversed(shares), strict=True):
+            step += (share - np.vdot(turned, step) / curvature) * moved
+
+        while (slope := -np.vdot(gradient, step)) > tolerance * max(loss, 1):
+            next_loss, next_gradient = loss_and_gradient(point + step)
+            if next_loss <= loss - 1e-4 * slope:
+                break
+            step /= 3
+        else:
+            return point
+        turned = next_gradient - gradient
+        if (curvature := np.vdot(step, turned)) > 0:
+            memory.append((step, turned, curvature))
+            scale = curvature / np.vdot(turned, turned)
+        point, loss, gradient = point + step, next_loss, next_gradient
 
 
 def _scalings(features: Features) -> tuple[Scales, ...]:

@@ -46,7 +46,7 @@ from glot_jax.version import __version__
 Callback = Callable[[dict[str, Any]], object]
 
 # In shorter rows, building a token graph costs a step less than reading one back.
-_SHORTEST_ROW_TO_KEEP_GRAPHS = 128
+_SHORTEST_ROW_TO_KEEP_GRAPHS = 256
 
 
 class Trained(NamedTuple):

@@ -24,7 +24,7 @@ from glot_jax.training.evaluate import Pass, Score, score
 from glot_jax.training.floor import Baseline
 from glot_jax.training.initialise import Candidate
 from glot_jax.training.loop import Callback, Trained, train
-from glot_jax.training.stopping import Limits, Race, rank
+from glot_jax.training.stopping import SMALLEST_GAIN, Limits, Race, rank
 
 # Times a pooler's usual learning rate, in the order that they are tried.
 RATE_FACTORS = (1.0, 0.3, 3.0, 0.1, 10.0)
@@ -135,7 +135,9 @@ class Search:
 
     def best(self, trials: Sequence[Trial]) -> Trial:
         """By the model that would answer; and among heads that the floor holds up alike, by the head itself."""
-        return max(trials, key=self._rank)
+        top = max(self._rank(trial) for trial in trials)
+        # Of those that are level but for what would not buy another epoch, the first is the plainest.
+        return next(trial for trial in trials if np.allclose(self._rank(trial), top, rtol=0, atol=SMALLEST_GAIN))
 
     def outputs(self, trial: Trial, examples: Examples) -> Outputs:
         """Of the blend, before any calibration or refit."""

@@ -10,7 +10,7 @@ from glot_jax.training.config import Training
 _PATIENCE_EPOCHS, _PATIENCE_STEPS = 3, 200
 _DEFAULT_EPOCHS, _DEFAULT_STEPS = 100, 5000
 # On separable data the loss falls for ever; a smaller gain than this does not buy more epochs.
-_SMALLEST_GAIN = 1e-3
+SMALLEST_GAIN = 1e-3
 # A training loss below this share of the held-out one means that the rows have little more to teach.
 _LEARNED_BY_HEART = 0.25
 
@@ -71,7 +71,7 @@ class Stopping:
 
         self._epochs_without_gain += 1
         if score > self._score_to_beat:
-            self._score_to_beat, self._epochs_without_gain = score + _SMALLEST_GAIN, 0
+            self._score_to_beat, self._epochs_without_gain = score + SMALLEST_GAIN, 0
         self._epochs_without_lower_loss += 1
         if minus_loss > self._minus_lowest_loss:
             self._minus_lowest_loss, self._epochs_without_lower_loss = minus_loss, 0

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import warnings
 
 import numpy as np
 import pytest
@@ -147,22 +146,17 @@ def test_an_unknown_part_is_refused_by_name(file, changes, cause, checkpoint, tm
 
 
 @pytest.mark.parametrize(
-    ("file", "changes", "text", "cause"),
+    ("file", "changes"),
     [
-        ("config.json", {}, TEXTS[-1], "reads 16 tokens"),
-        ("sentence_bert_config.json", {"do_lower_case": True}, "GOOD", "lower-cases"),
-        ("sentence_bert_config.json", {"query_length": 8}, "w1", "query_length"),
-        ("1_Pooling/config.json", {"pooling_mode": "cls"}, "w1", "by cls"),
-        ("config_sentence_transformers.json", {"default_prompt_name": "query"}, "w1", "puts 'w7 w8 '"),
+        ("config.json", {}),
+        ("sentence_bert_config.json", {"do_lower_case": True}),
+        ("1_Pooling/config.json", {"pooling_mode": "cls"}),
+        ("config_sentence_transformers.json", {"default_prompt_name": "query"}),
     ],
 )
-def test_the_constructor_keeps_its_vectors_and_warns_once(file, changes, text, cause, checkpoint, backbone, tmp_path):
+def test_the_constructor_follows_the_recipe_unless_a_pooler_is_named(file, changes, checkpoint, backbone, tmp_path):
     save_new_layout(checkpoint, tmp_path, Normalize(), prompts=PROMPTS)
-    with warnings.catch_warnings(action="error", category=gj.GlotWarning):
-        gj.SentenceEncoder(tmp_path).encode("w1 GOOD")
-        tiny.edit_json(tmp_path / file, **changes)
-        encoder = gj.SentenceEncoder(tmp_path)
-        with pytest.warns(gj.GlotWarning, match=cause) as caught:
-            encoder.encode(text)
-        assert "from_pretrained" in str(caught[0].message)
-        np.testing.assert_array_equal(encoder.encode(text), gj.SentenceEncoder(backbone).encode(text))
+    tiny.edit_json(tmp_path / file, **changes)
+    assert_alike(gj.SentenceEncoder(tmp_path), both(tmp_path)[1], [*TEXTS, "w1 GOOD"])
+    named, plain = (gj.SentenceEncoder(own, "mean").encode("w1 w2") for own in (tmp_path, backbone))
+    np.testing.assert_array_equal(named, plain)

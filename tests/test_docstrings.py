@@ -16,7 +16,6 @@ INTERNAL = {
     "states",
     "on",
     "merged",
-    "outputs_and_unfamiliarity",
     "from_pin",
     "length_limit",
     "text_reader",

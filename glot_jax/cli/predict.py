@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli import options
-from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_columns, show_result
+from glot_jax.cli.runtime import load_fitted, load_model_or_checkpoint, show_columns, show_result
 from glot_jax.errors import GlotError, check_integer, check_number
 
 if TYPE_CHECKING:
@@ -52,9 +52,8 @@ def predict(
 
     output = out and _checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
-    model = load_model(folder, backbone).set_params(progress=False)
     has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
-    answerer = Answerer(model, top, abstain, unfamiliarity, chunks.columns, has_cells)
+    answerer = Answerer(load_fitted(folder, backbone), top, abstain, unfamiliarity, chunks.columns, has_cells)
     pairs = answerer.takes_pairs
     total = _count_rows(chunks, pairs)
     columns = [*chunks.columns, *answerer.names]
@@ -152,9 +151,6 @@ def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: i
     warn_of_cut_texts(cut, max(cut, total), limit)
 
 
-if TYPE_CHECKING:
-    from glot_jax.data.tables import Table
-
 Row = dict[str, Any]
 
 
@@ -162,16 +158,22 @@ class Answerer:
     """With `has_cells` the rows go to a spreadsheet, where several tags are written as `a; b`."""
 
     def __init__(
-        self, model: Any, top: int | None, abstain: float | None, unfamiliarity: bool, taken: list[str], has_cells: bool
+        self,
+        fitted: Any,
+        top: int | None,
+        abstain: float | None,
+        unfamiliarity: bool,
+        taken: list[str],
+        has_cells: bool,
     ) -> None:
         from glot_jax.tasks.classification import Labelling
         from glot_jax.tasks.kinds import takes_pairs
 
-        self._model = model
-        self._task = model.pipeline_.task
+        self._fitted = fitted
+        self._task = fitted.pipeline.task
         if (top, abstain) != (None, None) and not isinstance(self._task, Labelling):
             raise GlotError("--top and --abstain need a classifier, since no other model gives probabilities")
-        if unfamiliarity and not hasattr(model, "unfamiliarity"):
+        if unfamiliarity and self._task.estimator == "SentenceEncoder":
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
         check_integer("--top", 1 if top is None else top, 1)
         check_number("--abstain", abstain or 0, 0, 1)
@@ -188,11 +190,10 @@ class Answerer:
     def columns(self, inputs: list[Any]) -> dict[str, list[Any]]:
         from glot_jax.data.texts import backbone_inputs
 
+        texts = backbone_inputs(inputs, self._task.pairs)
         if not self._adds_unfamiliarity:
-            return self._answers(
-                self._model.pipeline_.outputs(backbone_inputs(inputs, self._task.pairs), progress=False)
-            )
-        outputs, distances = self._model.outputs_and_unfamiliarity(inputs)
+            return self._answers(self._fitted.pipeline.outputs(texts, progress=False))
+        outputs, distances = self._fitted.outputs_and_unfamiliarity(texts, progress=False)
         return self._answers(outputs) | {"unfamiliarity": distances.tolist()}
 
     def rows(self, table: "Table", columns: dict[str, list[Any]]) -> list[Row]:

@@ -46,7 +46,8 @@ def _keep_stdout_for_results(prints: bool) -> None:
     os.dup2(2, 1)
 
 
-def load_model(folder: str, backbone: str | None) -> Any:
+def load_fitted(folder: str, backbone: str | None) -> Any:
+    """A saved model without its estimator, since scikit-learn takes seconds to import."""
     from glot_jax.estimators.folder import find_saved_model, read_folder
 
     _quieten_downloads()
@@ -55,9 +56,16 @@ def load_model(folder: str, backbone: str | None) -> Any:
     if backbone is not None:
         find_backbone(backbone)
     prepare_process()
-    from glot_jax.estimators.loading import restore
+    from glot_jax.estimators.saving import Fitted
 
-    return restore(path, *saved, backbone)
+    return Fitted.restore(path, *saved, backbone)
+
+
+def load_model(folder: str, backbone: str | None) -> Any:
+    fitted = load_fitted(folder, backbone)
+    from glot_jax.estimators.loading import estimator_of
+
+    return estimator_of(fitted)
 
 
 def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:

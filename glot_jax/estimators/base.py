@@ -301,18 +301,7 @@ class Predictor(HeadEstimator):
         Returns:
             An array [texts], from 0 upwards.
         """
-        return self.outputs_and_unfamiliarity(texts)[1]
-
-    def outputs_and_unfamiliarity(self, texts: Inputs) -> tuple[Outputs, Float[np.ndarray, " texts"]]:
-        """From one pass of the backbone. It serves the rest of the library, and may change."""
-        pipeline, familiar = self.pipeline_, self._ready().familiar
-        if familiar is None:
-            raise GlotError("this model was saved in format 1, which keeps nothing of its texts; fit it again")
-        features = pipeline.features(self._backbone_inputs(texts), self.progress)
-        floor = pipeline.head.floor
-        return pipeline.outputs_of(features), familiar.distances(
-            features if floor is None else features[:, -floor.width :]
-        )
+        return self._ready().outputs_and_unfamiliarity(self._backbone_inputs(texts), self.progress)[1]
 
     def keep_states(self, texts: Inputs) -> int:
         """Stores the states of texts that will be read again, as when several heads are scored on them.

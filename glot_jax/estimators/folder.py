@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import safetensors.numpy
 from filelock import FileLock
-from huggingface_hub import HfApi, snapshot_download
 
 from glot_jax.data.files import write_whole
 from glot_jax.errors import GlotError, GlotWarning, writing_to
@@ -198,7 +198,7 @@ def find_saved_model(name: str, revision: str | None) -> Path:
             raise GlotError(f"{name} is not a hub name, so it has no revision {revision!r}")
         return folder
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=FILES))
+        return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=FILES))
     except Exception as error:  # The hub's client and its HTTP library each have errors of their own.
         raise GlotError(f"there is no folder {name}, and the hub did not supply it: {error}") from error
 
@@ -215,7 +215,7 @@ def push_folder(folder: Path, name: str, private: bool) -> str:
 
 
 def _upload(folder: Path, name: str, may_be_public: bool) -> str:
-    hub = HfApi()
+    hub = huggingface_hub.HfApi()
     try:
         # A repository that exists keeps its visibility.
         repository = hub.create_repo(name, private=not may_be_public, exist_ok=True)

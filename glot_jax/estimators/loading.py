@@ -1,14 +1,12 @@
 """Opens a saved model."""
 
 import os
-from pathlib import Path
 from typing import get_args
 
 from glot_jax.backbones.backbone import BackboneLike
-from glot_jax.errors import GlotError
 from glot_jax.estimators.classifier import TextClassifier
 from glot_jax.estimators.encoder import SentenceEncoder
-from glot_jax.estimators.folder import Arrays, Description, damaged, find_saved_model, read_folder
+from glot_jax.estimators.folder import find_saved_model, read_folder
 from glot_jax.estimators.regressor import TextRegressor
 from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
@@ -34,15 +32,8 @@ def load(
     """
     refuse_forked_child()
     path = find_saved_model(os.fspath(folder), revision)
-    return restore(path, *read_folder(path), backbone)
+    return estimator_of(Fitted.restore(path, *read_folder(path), backbone))
 
 
-def restore(path: Path, description: Description, arrays: Arrays, backbone: BackboneLike | None) -> Estimator:
-    """From what `read_folder` gave."""
-    try:
-        fitted = Fitted.restore(description, arrays, backbone)
-        return ESTIMATORS[fitted.pipeline.task.estimator].from_fitted(fitted)
-    except GlotError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise damaged(path, error) from error
+def estimator_of(fitted: Fitted) -> Estimator:
+    return ESTIMATORS[fitted.pipeline.task.estimator].from_fitted(fitted)

@@ -1,10 +1,11 @@
 """A fitted estimator as JSON values and named arrays, and back."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
 from inspect import isfunction
+from pathlib import Path
 from typing import Any, cast
 
 import jax
@@ -16,14 +17,16 @@ from glot_jax.adapters import ADAPTATIONS
 from glot_jax.arach.plugins import PLUGIN_ARRAYS, describe_plugin, restore_plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.network import Network
+from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError
 from glot_jax.estimators.familiarity import Familiar
+from glot_jax.estimators.folder import Arrays, Description, damaged
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.model import Model, ModelConfig, variable_name
 from glot_jax.poolers.base import config_class
 from glot_jax.runtime.familiarity import PREFIX as FAMILIAR_ARRAYS
 from glot_jax.states.given import NoBackbone
-from glot_jax.tasks.base import Task
+from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.classification import Classification, Tags
 from glot_jax.tasks.embedding import Embedding
 from glot_jax.tasks.regression import Regression
@@ -47,6 +50,14 @@ class Fitted:
     shots: int | None = None
     familiar: Familiar | None = None
 
+    def outputs_and_unfamiliarity(self, texts: Sequence[Text], progress: bool | None) -> tuple[Outputs, np.ndarray]:
+        """From one pass of the backbone."""
+        if self.familiar is None:
+            raise GlotError("this model was saved in format 1, which keeps nothing of its texts; fit it again")
+        features, floor = self.pipeline.features(texts, progress), self.pipeline.head.floor
+        summarised = features if floor is None else features[:, -floor.width :]
+        return self.pipeline.outputs_of(features), self.familiar.distances(summarised)
+
     def arrays(self) -> dict[str, np.ndarray]:
         plugin = self.pipeline.config.plugin
         arrays = named_arrays(self.pipeline.trained) | ({} if plugin is None else describe_plugin(plugin)[1])
@@ -66,7 +77,17 @@ class Fitted:
         }
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], arrays: dict[str, np.ndarray], given: BackboneLike | None) -> "Fitted":
+    def restore(cls, folder: Path, saved: Description, arrays: Arrays, given: BackboneLike | None) -> "Fitted":
+        """From what `read_folder` gave."""
+        try:
+            return cls._restore(saved, arrays, given)
+        except GlotError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise damaged(folder, error) from error
+
+    @classmethod
+    def _restore(cls, saved: Description, arrays: Arrays, given: BackboneLike | None) -> "Fitted":
         task, config = _restore_task(saved), _restore_config(saved, arrays)
         if saved["backbone"] is not None:
             backbone = Backbone.from_pin(saved["backbone"], given)

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from flax import nnx
 from jaxtyping import Bool, Float, Int
-from scipy.special import logit
 
 from glot_jax.data.labels import Label, as_labels, as_tagged
 from glot_jax.data.texts import Text, as_texts_or_pairs
@@ -138,7 +137,7 @@ class Tags(TagAnswers, Labelling):
 
 
 def prior_logits(flags: Flags) -> Float[np.ndarray, " tags"]:
-    return logit((flags.sum(0) + 0.5) / (len(flags) + 1))
+    return np.log((flags.sum(0) + 0.5) / (len(flags) - flags.sum(0) + 0.5))
 
 
 def class_numbers(labels: list[Label], classes: np.ndarray) -> Int[np.ndarray, " rows"]:

@@ -68,6 +68,9 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> Value | Sequence
     results = [variable.aval for variable in equation.outvars]
     if name in _CALLS:
         return _walk(graph, params[_CALLS[name]], inputs)
+    if name == "call_hi_primitive":  # Such as `nonzero`, which JAX itself writes with other primitives.
+        expanded = jax.make_jaxpr(partial(equation.primitive.to_lojax, **params))
+        return _walk(graph, expanded(*(variable.aval for variable in equation.invars)), inputs)
     if name in _UNCHANGED:
         return inputs
     if name == "cond":
@@ -97,12 +100,6 @@ def _folded(graph: Graph, equation: Any, inputs: Sequence[Any]) -> list[Value]:
     arrays = [np.broadcast_to(x.array, aval.shape).astype(aval.dtype) for x, aval in zip(inputs, avals, strict=True)]
     with jax.core.eval_context():
         return list(map(graph.constant, jax.tree.leaves(equation.primitive.bind(*arrays, **equation.params))))
-
-
-def _in_jax(graph: Graph, function: Callable[..., Array], *inputs: Value) -> Value:
-    """For a rule that is written with other primitives."""
-    like = [jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in inputs]
-    return _walk(graph, jax.make_jaxpr(function)(*like), inputs)[0]
 
 
 def _cond(graph: Graph, results: Any, index: Value, *inputs: Value, branches: Any, **params: Any) -> list[Value]:
@@ -233,7 +230,7 @@ def _running_maximum(graph: Graph, result: Any, x: Value, *, axis: int, reverse:
         places = jnp.arange(found.shape[axis]) + (reach if reverse else -reach)
         return jnp.maximum(found, jnp.take(found, places, axis, mode="clip")), None
 
-    return _in_jax(graph, lambda x: jax.lax.scan(step, x, 2 ** np.arange(30))[0], x)
+    return _walk(graph, jax.make_jaxpr(lambda x: jax.lax.scan(step, x, 2 ** np.arange(30))[0])(result), [x])[0]
 
 
 def _onnx_operator(graph: Graph, result: Any, *inputs: Value, name: str, attributes: Any, **_: Any) -> Value:
@@ -242,7 +239,7 @@ def _onnx_operator(graph: Graph, result: Any, *inputs: Value, name: str, attribu
     return graph.add(name, inputs, result.shape, result.dtype, **dict(attributes))
 
 
-def _whole_power(graph: Graph, x: Value, *, y: int) -> Value:
+def _whole_power(graph: Graph, x: Value, *, y: int, **_: Any) -> Value:
     power = reduce(partial(graph.each, "Mul"), [x] * abs(y)) if y else graph.each("Pow", x, 0)
     return graph.each("Reciprocal", power) if y < 0 else power
 
@@ -262,7 +259,7 @@ def _plain(operator: str, on_booleans: str | None = None) -> Callable[..., Value
 
 
 def _comparison(operator: str) -> Callable[..., Value]:
-    return lambda graph, a, b: graph.each(operator, a, b, dtype=bool)
+    return lambda graph, a, b, **_: graph.each(operator, a, b, dtype=bool)
 
 
 # By the parameter that holds what is called.
@@ -294,17 +291,17 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "gt": _comparison("Greater"),
     "le": _comparison("LessOrEqual"),
     "lt": _comparison("Less"),
-    "ne": lambda graph, a, b: graph.each("Not", graph.each("Equal", a, b, dtype=bool)),
-    "clamp": lambda graph, low, x, high: graph.each("Min", graph.each("Max", x, low), high),
-    "erfc": lambda graph, x: graph.each("Sub", 1, graph.each("Erf", x)),
+    "ne": lambda graph, a, b, **_: graph.each("Not", graph.each("Equal", a, b, dtype=bool)),
+    "clamp": lambda graph, low, x, high, **_: graph.each("Min", graph.each("Max", x, low), high),
+    "erfc": lambda graph, x, **_: graph.each("Sub", 1, graph.each("Erf", x)),
     "expm1": lambda graph, x, **_: graph.each("Sub", graph.each("Exp", x), 1),
     "integer_pow": _whole_power,
-    "is_finite": lambda graph, x: graph.each("Less", graph.each("Abs", x), math.inf, dtype=bool),
+    "is_finite": lambda graph, x, **_: graph.each("Less", graph.each("Abs", x), math.inf, dtype=bool),
     "log1p": lambda graph, x, **_: graph.each("Log", graph.each("Add", x, 1)),
-    "rem": lambda graph, a, b: graph.each("Mod", a, b, fmod=1),
+    "rem": lambda graph, a, b, **_: graph.each("Mod", a, b, fmod=1),
     "rsqrt": lambda graph, x, **_: graph.each("Reciprocal", graph.each("Sqrt", x)),
     "select_n": _select,
-    "square": lambda graph, x: graph.each("Mul", x, x),
+    "square": lambda graph, x, **_: graph.each("Mul", x, x),
 }
 _RULES: dict[str, Callable[..., Any]] = {
     "argmax": partial(_best_place, "ArgMax"),

@@ -5,7 +5,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -46,6 +46,8 @@ _SAMPLES = (
 _MOST_ERROR = 5e-3
 # Outputs that move by this share of their size, on average, are warned of.
 _MOST_MOVED = 0.2
+# So is a change in this share of the labels, where there are enough texts to tell.
+_MOST_CHANGED, _TEXTS_TO_COUNT = 0.1, 100
 _DRAFT = ".draft-"
 
 
@@ -98,7 +100,7 @@ def _export(estimators: Mapping[str, Any], folder: Path, int8: bool, overwrite: 
     with _draft_of(folder) as draft:
         # The check is of float32, in which any difference is a fault.
         found, expected = written(draft, int8=False), {}
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), _quietly():
             for name, pipeline in exact.items():
                 expected[name] = pipeline.outputs(inputs, progress=False)
                 _check(name, found[name].outputs, expected[name])
@@ -107,7 +109,8 @@ def _export(estimators: Mapping[str, Any], folder: Path, int8: bool, overwrite: 
         if int8:
             found = written(draft, int8=True)
         rounded = {name: pipeline for name, pipeline in given.items() if pipeline.backbone.numerics != "float32"}
-        expected |= {name: pipeline.outputs(inputs, progress=False) for name, pipeline in rounded.items()}
+        with _quietly():
+            expected |= {name: pipeline.outputs(inputs, progress=False) for name, pipeline in rounded.items()}
         moved = {name: _moved(name, given[name].task, found[name].outputs, expected[name]) for name in given}
         size = sum(file.stat().st_size for file in draft.iterdir())
         _check_destination(folder, overwrite)  # Again, since the user may have put files there during the work.
@@ -188,6 +191,11 @@ def _checked_texts(task: Task, texts: Any) -> Sequence[Text]:
     return examples
 
 
+def _quietly() -> AbstractContextManager[None]:
+    """That a text of the check was cut is no news to the user."""
+    return warnings.catch_warnings(action="ignore", category=GlotWarning)
+
+
 def _check(name: str, found: Outputs, expected: Outputs) -> None:
     error = np.abs(found - expected).max()
     if not error <= _MOST_ERROR * np.abs(expected).max() + 1e-6:
@@ -207,7 +215,8 @@ def _moved(name: str, task: Any, found: Outputs, expected: Outputs) -> dict[str,
     if isinstance(task, Embedding):
         norms = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
         figures["least_cosine"] = float(np.min((found * expected).sum(1)[norms > 0] / norms[norms > 0], initial=1))
-    if np.abs(found - expected).mean() > _MOST_MOVED * np.abs(expected).mean():
+    changes_many = len(found) >= _TEXTS_TO_COUNT and figures.get("share_changed", 0) > _MOST_CHANGED
+    if changes_many or np.abs(found - expected).mean() > _MOST_MOVED * np.abs(expected).mean():
         message = f"the exported head {name} answers far from its estimator; score it on labelled texts before using it"
         warnings.warn(message, GlotWarning, stacklevel=1)
     return figures

@@ -17,7 +17,7 @@ from flax import nnx
 import glot_jax as gj
 from glot_jax import runtime
 from glot_jax.conversion import graph
-from glot_jax.estimators import onnx_graph
+from glot_jax.estimators import exporting, onnx_graph
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.saving import Fitted
 from glot_jax.model import ModelConfig
@@ -240,6 +240,15 @@ def test_answers_that_move_far_are_warned_of(simple, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_graph, "_LARGEST_WEIGHT", 0.6)
     with pytest.warns(gj.GlotWarning, match="far from its estimator"):
         simple.export(tmp_path / "model", int8=True, texts=SHORT)
+
+
+def test_many_changed_labels_are_warned_of_where_there_are_enough_texts(simple):
+    expected = np.tile([5.0, 4.99, 0.0], (100, 1))
+    found = np.concatenate([expected[:11, [1, 0, 2]], expected[11:]])
+    with pytest.warns(gj.GlotWarning, match="far from its estimator") as warned:
+        assert exporting._moved("a", simple.pipeline_.task, found, expected)["share_changed"] == 0.11
+        exporting._moved("a", simple.pipeline_.task, found[:20], expected[:20])
+    assert len(warned) == 1
 
 
 def test_large_weights_go_in_a_file_of_their_own_which_the_next_export_removes(simple, exported, tmp_path, monkeypatch):

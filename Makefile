@@ -33,7 +33,8 @@ test-newest:
 
 test-floors:
 	python3.11 -m venv --clear .venv-floors
-	.venv-floors/bin/python $(INSTALL) --editable . $$(sed '/^#/d; s/>=/==/' requirements.txt) pytest pytest-xdist
+	.venv-floors/bin/python $(INSTALL) --editable . $$(sed '/^#/d; s/>=/==/' requirements.txt requirements-serve.txt) \
+		onnx==1.17 pytest pytest-xdist
 	.venv-floors/bin/python $(PYTEST) $(WITHOUT_EXTRAS)
 
 check: .venv-dev/installed

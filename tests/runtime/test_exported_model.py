@@ -103,6 +103,7 @@ def test_a_file_that_is_changed_cut_short_or_missing_is_named(name, tmp_path):
     ],
 )
 def test_a_newer_or_wrong_config_is_refused(changes, cause, tmp_path):
+    pytest.importorskip("onnxruntime")
     folder = shutil.copytree(SHIPPED, tmp_path / "shipped")
     tiny.edit_json(folder / "config.json", **changes)
     with pytest.raises(gj.GlotError, match=cause):

@@ -57,7 +57,8 @@ def ilge(model: str, train: Rows) -> Scorer:
 
 def main(given: Path, found: Path) -> None:
     program, test, arguments = json.loads(given.read_bytes())
-    score = {"fit": fit, "encode": encode, "compare": compare, "ilge": ilge}[program](**arguments)
+    programs: dict[str, Callable] = {"fit": fit, "encode": encode, "compare": compare, "ilge": ilge}
+    score = programs[program](**arguments)
     started = time.perf_counter()
     figures: dict[str, Any] = {"accuracy": float(score(*test))} if score else {}
     figures["scoring_seconds"] = time.perf_counter() - started

@@ -44,7 +44,7 @@ def _compare(inputs: Inputs) -> dict[str, Any]:
 
 
 def _documents(inputs: Inputs) -> dict[str, Any]:
-    given = inputs.find(inputs.small_encoder), *(_joined_reviews(inputs, split) for split in _SPLITS)
+    given: Any = inputs.find(inputs.small_encoder), *(_joined_reviews(inputs, split) for split in _SPLITS)
     fit, encoding = (_run(program, *given, long_texts="windows") for program in ("fit", "encode"))
     return fit | {"encoding": encoding, "fit_over_encoding": fit["seconds"] / encoding["seconds"]}
 
@@ -69,7 +69,7 @@ def _predict(inputs: Inputs) -> dict[str, Any]:
 
 def _cayley(inputs: Inputs) -> dict[str, Any]:
     """Beside the ILSE authors' package, from texts to the test accuracy."""
-    given = inputs.find(inputs.layered), *(_banking(inputs, split, _CAYLEY_ROWS) for split in _SPLITS)
+    given: Any = inputs.find(inputs.layered), *(_banking(inputs, split, _CAYLEY_ROWS) for split in _SPLITS)
     ours = _run("fit", *given, pooler="cayley")
     if find_spec("ilge") is None:
         print("cayley ran without its peer; `pip install --no-deps ilge` adds it to the dev extra", file=sys.stderr)

@@ -109,7 +109,7 @@ def check_plugin(plugin: object, *, for_estimator: bool = False) -> None:
 
 def with_settings(plugin: Any, settings: Mapping[str, Any]) -> Plugin:
     """A new plug-in, whose parameters start afresh."""
-    if not is_dataclass(plugin):
+    if not is_dataclass(type(plugin)):
         raise GlotError(f"only a plug-in that is a dataclass has settings to change; got {plugin!r:.60}")
     for name in settings:
         check_choice(f"a setting of {type(plugin).__name__}", name, _arguments(plugin))
@@ -132,9 +132,9 @@ def restore_plugin(description: Mapping[str, Any], arrays: Mapping[str, np.ndarr
     saved = {(name, array.shape) for name, array in arrays.items() if name.startswith(PLUGIN_ARRAYS)}
     if misfits := wanted ^ saved:
         raise GlotError(f"{min(misfits)[0]} does not fit {plugin.name}; import the code that the model was saved with")
-    structure, state, rngs = nnx.split(plugin, _PARAMETERS, ...)
+    structure, state, *rngs = nnx.split(plugin, _PARAMETERS, ...)
     filled = [(path, jnp.asarray(arrays[_saved_name(path)])) for path, _ in nnx.to_flat_state(state)]
-    return nnx.merge(structure, nnx.from_flat_state(filled), rngs)
+    return nnx.merge(structure, nnx.from_flat_state(filled), *rngs)
 
 
 def attention_strategy(plugin: Plugin | None, decoder: Decoder) -> AttentionStrategy:

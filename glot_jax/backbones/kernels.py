@@ -186,7 +186,7 @@ def _attend_on_gpu(
         return [pad_to_multiple(pad_to_multiple(x, 1, _TILE), 3, _HEAD_MULTIPLE) for x in arrays]
 
     def attend(visibility: dict[str, Any], *arrays: KernelKeys) -> Any:
-        options = {"scale": 1.0, "return_residual": rival is not None, "implementation": implementation}
+        options: Any = {"scale": 1.0, "return_residual": rival is not None, "implementation": implementation}
         return jax.nn.dot_product_attention(*arrays, is_causal=mask.causal, **visibility, **options)
 
     if rival is None:

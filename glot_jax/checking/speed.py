@@ -105,7 +105,7 @@ def median_seconds(work: Callable[[], object]) -> float:
 
 def _attention_of(backbone: Backbone, lengths: np.ndarray, plugin: Arach | None = None) -> dict[str, str]:
     """The form in the program for the first call on texts of these lengths."""
-    network = backbone.network
+    network: Any = backbone.network
     rows, _ = next(packed_calls([np.zeros(length, np.int32) for length in lengths], mesh=network.mesh))
     strategy = None if plugin is None else plugin.strategy(network)
     first_block = jax.jit(lambda network, rows: network(rows, [1], strategy=strategy))

@@ -50,7 +50,7 @@ def predict(
     from glot_jax.data.reading import Chunks
     from glot_jax.data.sheet import Columns
 
-    output = out and _checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file)
+    output = _checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file) if out else None
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
     answerer = Answerer(load_fitted(folder, backbone), top, abstain, unfamiliarity, chunks.columns, has_cells)

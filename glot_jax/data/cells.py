@@ -71,7 +71,8 @@ def written_list(cell: object) -> object:
 
 
 def is_interval(cell: object) -> bool:
-    return isinstance(cell, str) and bool(ends := _INTERVAL.fullmatch(cell)) and float(ends[1]) < float(ends[2])
+    ends = _INTERVAL.fullmatch(cell) if isinstance(cell, str) else None
+    return ends is not None and float(ends[1]) < float(ends[2])
 
 
 def as_flag(cell: object) -> bool | None:

@@ -39,7 +39,8 @@ class Familiar(Summary):
         least = np.array(max(_LEAST_GROUP, len(rows) // _MOST_CENTRES))
         no_centres = np.zeros((0, rows.shape[1]), np.float16)
         if len(rows) < LEAST_ROWS or not _varies(rows):
-            return cls(*np.zeros((2, rows.shape[1]), np.float32), no_centres, least)
+            zeros = np.zeros(rows.shape[1], np.float32)
+            return cls(zeros, zeros, no_centres, least)
         mean, scale = _rounded_statistics(rows)
         units = normalised((rows - mean) * scale)
         for groups in _groupings(units, int(least)):
@@ -123,7 +124,9 @@ def _groupings(units: Vectors, least: int) -> Iterator[list[RowNumbers]]:
                 group, left = partner, left - 1
             bounds[group] = costs[partner]
             heapq.heappush(queue, (float(bounds[group]), group))
-        yield [np.flatnonzero(group_of == group) for group in np.flatnonzero(sizes) if hides(group, most_trace)]
+        yield [
+            np.flatnonzero(group_of == group) for group in np.flatnonzero(sizes).tolist() if hides(group, most_trace)
+        ]
 
 
 def _own_cosines(products: Float[np.ndarray, " rows"]) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:

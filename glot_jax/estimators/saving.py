@@ -188,9 +188,8 @@ def _describe_task(task: Task) -> dict[str, Any]:
         return {"projection": task.projection}
     values = {field.name: getattr(task, field.name) for field in fields(task)}
     description = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
-    if isinstance(
-        weight := description.get("class_weight"), Mapping
-    ):  # JSON's keys are strings, and labels need not be.
+    # JSON's keys are strings, and labels need not be.
+    if isinstance(weight := description.get("class_weight"), Mapping):
         description["class_weight"] = [list(pair) for pair in weight.items()]
     return description | ({"objective": task.name} if isinstance(task, Tags) else {})
 
@@ -201,10 +200,10 @@ def _restore_task(saved: dict[str, Any]) -> Task:
     kind = _TASKS[saved.get("objective", saved["kind"])]
     if kind is Embedding:
         return Embedding(projection=saved["projection"])
-    values = {field.name: saved[field.name] for field in fields(kind)}
+    values: dict[str, Any] = {field.name: saved[field.name] for field in fields(kind)}
     if isinstance(values.get("class_weight"), list):
         values["class_weight"] = dict(values["class_weight"])
-    return kind(**{name: np.array(value) if isinstance(value, list) else value for name, value in values.items()})
+    return kind(**values | {name: np.array(value) for name, value in values.items() if isinstance(value, list)})
 
 
 def named_arrays(model: Model) -> dict[str, np.ndarray]:

@@ -134,7 +134,7 @@ class LayerGraph(LayerPooler):
         nodes = dropout(jax.nn.relu(jnp.concatenate([real, virtual])), config.dropout, first_key)
         for convolution, norm, own_key in zip(self.convolutions, self.norms, keys, strict=True):
             wanted = layers if norm is self.norms[-1] else len(mask)
-            if is_gin:
+            if isinstance(convolution, GIN):
                 nodes = norm(jax.nn.relu(convolution.first_nodes(nodes, graph, wanted)))
             elif callable(config.convolution):
                 by_text = convolution(nodes.swapaxes(0, 1), jnp.broadcast_to(mask, (texts, *mask.shape)))

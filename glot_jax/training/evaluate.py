@@ -59,8 +59,9 @@ class Pass:
 
     def _alone(self, model: Model) -> Iterator[tuple[Array, Array]]:
         mesh = global_mesh()
-        structure, *own, frozen = split_model(model)
-        return one_ahead(self.launch(SplitModel(structure, *stack_runs([own], mesh), replicate(frozen, mesh)), mesh))
+        structure, weights, untrained, frozen = split_model(model)
+        weights, untrained = stack_runs([[weights, untrained]], mesh)
+        return one_ahead(self.launch(SplitModel(structure, weights, untrained, replicate(frozen, mesh)), mesh))
 
     def _feeds(self) -> Iterable[Feed]:
         return self._resident_feeds if self._dataset.is_resident else self._dataset.feed(self._plans)

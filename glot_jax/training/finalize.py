@@ -60,7 +60,7 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
 
     figures = pooler_figures(model, dataset)
     vectors = None if isinstance(task, Embedding) else _sample_vectors(model, dataset, baseline is not None)
-    calibration = Calibration(*json_from_first_host(tuple(_calibration(search, trial, baseline))))
+    calibration = Calibration._make(json_from_first_host(list(_calibration(search, trial, baseline))))
     head = nnx.clone(model.head)
     if baseline is not None:
         floor = config.floor(dataset.corpus.reader.backbone, task, head, trial.share)

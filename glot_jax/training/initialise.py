@@ -117,7 +117,7 @@ def pooler_figures(model: Model, dataset: Dataset) -> dict[str, float]:
         edges = pairs = capped = 0.0
         if has_edges(part.config):
             sample = sample_states(model, dataset)
-            edges, pairs, capped = sum(np.array(_counts(part, *block[:2], sample.slots)) for block in sample.blocks)
+            edges, pairs, capped = np.sum([_counts(part, *block[:2], sample.slots) for block in sample.blocks], 0)
         figures |= {} if part.config.graph else {"tau": float(outermost(Glot, part)[0].tau.get_value())}
         figures |= {"density": float(edges / max(pairs, 1)), "capped_tokens": int(capped)}
     if isinstance(pooler, Fusion):

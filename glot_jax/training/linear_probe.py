@@ -86,10 +86,11 @@ class LogisticProbes:
         self._searched = [own for own, rows in zip(self._folds, before, strict=False) if rows < _ENOUGH_SCORED_ROWS]
 
         solvers = [_Solver(task, sample, scales) for scales in _scalings(sample.features)]
-        self._solver, self._inverse_penalty, self._solutions = solvers[0], 1.0, []
+        self._solver, self._inverse_penalty = solvers[0], 1.0
+        self._solutions: list[np.ndarray] = []
         lowest, step = np.inf, len(_INVERSE_PENALTIES) // 3
         for solver in solvers if self._searched else ():
-            starts = [solver.solution(self._solver.probe(own)) for own in self._solutions]
+            starts: list = [solver.solution(self._solver.probe(own)) for own in self._solutions]
             loss, step, solutions = self._descend(solver, step, starts or [None] * len(self._searched), lowest)
             if loss < lowest:
                 lowest = loss

@@ -240,7 +240,7 @@ class Search:
         under = baseline.outputs(held_out)
         scale = 1 / alone.calibration.temperature
         if isinstance(self.task, Embedding):
-            scale = float(np.linalg.norm(under) / max(np.linalg.norm(outputs), 1e-12))
+            scale = float(np.linalg.norm(under)) / max(float(np.linalg.norm(outputs)), 1e-12)
         shares = () if has_diverged(self.task, alone.figures["loss"]) else _SHARES
         blends = {share: self._score(blend(under, scale * outputs, share)) for share in shares}
         ahead = [share for share in shares if blends[share].is_clearly_better(floor, self.deciding_metric)]

@@ -3,13 +3,15 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 import glot_jax as gj
 from glot_jax.estimators.folder import FORMAT
 from tests import tiny
+from tests.training.test_open_parts import Summing, previous_token
 
 FIXTURES = Path("tests/fixtures")
 BACKBONE = FIXTURES / "format-1/backbone"
-DECODER = FIXTURES / "format-2/decoder"
 TEXTS = [*tiny.reviews(3, seed=1)[0], " ".join(tiny.WORDS[:28])]
 PAIRS = tiny.scored_pairs(3, seed=1)[0]
 
@@ -18,25 +20,24 @@ def fitted(backbone):
     """Those that this format holds and the one before it does not."""
     brief = {"training": gj.Training(max_epochs=2, learning_rate=0.02)}
     reviews, (pairs, scores) = tiny.reviews(48), tiny.scored_pairs(48)
-    yield "floor", gj.TextClassifier(backbone, "max", **brief).fit(*reviews), TEXTS
-    yield "auto", gj.TextClassifier(backbone, "auto", **brief).fit(*reviews), TEXTS
-    yield "encoder", gj.SentenceEncoder(backbone, **brief).fit(*tiny.scored_pairs(200)), TEXTS
-    yield "regressor", gj.TextRegressor(backbone, "mean", pairs="compare", **brief).fit(pairs, scores), PAIRS
-    yield "recipe", gj.SentenceEncoder(backbone, "recipe", prompt="w7 {text} w8"), TEXTS[:3]
-    yield "tags", gj.TextClassifier(backbone, "mean", **brief).fit(*tiny.tagged(48)), TEXTS
+    yield "summary", gj.TextClassifier(backbone, "max", **brief).fit(*reviews), TEXTS
+    windows = {"long_texts": "windows", "max_length": 12, "pairs": "joint"}
+    long_pairs = [*PAIRS, (TEXTS[-1], TEXTS[0])]
+    yield "windowed-pairs", gj.TextRegressor(backbone, "max", **windows, **brief).fit(pairs, scores), long_pairs
+    states, new = (backbone.hidden_states(texts) for texts in (reviews[0], ["w1 w2", "w3"]))
+    model = gj.TextClassifier(None, "weighted", **brief).fit(gj.States(states), reviews[1])
+    yield "states", model, [np.asarray(array).round(2).tolist() for array in new]
+    own = gj.poolers.GlotConfig(graph=previous_token, convolution=Summing, gnn_width=4, gnn_layers=1)
     yield (
-        "windows",
-        gj.TextClassifier(backbone, "max", long_texts="windows", max_length=8, **brief).fit(*reviews),
+        "own-graph",
+        gj.TextClassifier(backbone, own, training=gj.Training(max_epochs=2, floor=False)).fit(*reviews),
         TEXTS,
     )
-    decoder = gj.Backbone.from_pretrained(DECODER)
-    yield "plugin", gj.TextClassifier(decoder, "cls", plugin=gj.Arach(pooled="hubs"), **brief).fit(*reviews), TEXTS
-    for adapt in ("top:1", "lora:2", "full"):
-        model = gj.TextClassifier(backbone, "mean", adapt=adapt, **brief)
-        yield adapt.partition(":")[0], model.fit(*reviews), TEXTS
 
 
 def answers(model, inputs):
+    if model.backbone is None:
+        inputs = gj.States(map(np.array, inputs))
     if isinstance(model, gj.SentenceEncoder):
         return model.encode(inputs)
     return model.predict_proba(inputs) if isinstance(model, gj.TextClassifier) else model.predict(inputs)
@@ -50,7 +51,10 @@ if __name__ == "__main__":
         model.save(folder)
         (folder / "README.md").unlink()
         description = json.loads((folder / "model.json").read_text())
-        description["backbone"]["name"] = str(DECODER if "plugin" in description else BACKBONE)
+        if description["backbone"]:
+            description["backbone"]["name"] = str(BACKBONE)
         (folder / "model.json").write_text(json.dumps(description))
         expected = {"inputs": inputs, "answers": answers(model, inputs).tolist()}
+        if name == "summary":
+            expected["unfamiliarity"] = model.unfamiliarity(inputs).tolist()
         (folder / "expected.json").write_text(json.dumps(expected))

@@ -19,9 +19,11 @@ FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 )
 def test_a_saved_model_answers_as_it_did(folder):
     expected = json.loads((folder / "expected.json").read_text())
-    backbone = json.loads((folder / "model.json").read_text())["backbone"]["name"]
-    model = gj.load(folder, backbone=FIXTURES.parents[2] / backbone)
+    backbone = json.loads((folder / "model.json").read_text())["backbone"]
+    model = gj.load(folder, backbone=backbone and FIXTURES.parents[2] / backbone["name"])
     assert tiny.relative_error(saved_models.answers(model, expected["inputs"]), expected["answers"]) < 1e-5
+    if "unfamiliarity" in expected:
+        assert tiny.relative_error(model.unfamiliarity(expected["inputs"]), expected["unfamiliarity"]) < 1e-5
 
 
 def test_fusion_keeps_the_arrays_of_format_1():

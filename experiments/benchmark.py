@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import jax
 import typer
+from jax.experimental.compilation_cache import compilation_cache
 
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.small_jobs import JOBS
@@ -82,8 +83,12 @@ def main(
 
 
 def _measured(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    programs = jax.config.values["jax_compilation_cache_dir"]
     with empty_store(), compile_clock() as compiling:
         figures = work()
+    # The library has JAX keep its programs in the store, which is gone now.
+    jax.config.update("jax_compilation_cache_dir", programs)
+    compilation_cache.reset_cache()
     # What child processes compile is not on this clock.
     return figures | {"compile_seconds": compiling.seconds} if compiling.seconds else figures
 

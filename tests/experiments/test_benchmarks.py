@@ -3,6 +3,7 @@
 import json
 import math
 from functools import partial
+from pathlib import Path
 
 import jax
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import glot_jax as gj
 from experiments import benchmark, records
 from experiments.benchmarks import inputs, serving, small_job, small_jobs, whole_run
-from glot_jax import cli
+from glot_jax import cache, cli
 from glot_jax.checking import random_models, timing
 from tests import tiny
 from tests.experiments.rows import write_data
@@ -96,6 +97,18 @@ def test_a_time_is_taken_anew_and_names_no_path(toy_sizes, checkpoint, tmp_path,
     text = (tmp_path / "speed/rerun.json").read_text()
     assert json.loads(text)["cells"] == {"rerun": {checkpoint.name: 2.0, "model": checkpoint.name}}
     assert str(checkpoint.parent) not in text
+
+
+def test_each_benchmark_keeps_its_programs_in_its_own_store(request):
+    shared = jax.config.values["jax_compilation_cache_dir"]
+    request.addfinalizer(partial(jax.config.update, "jax_compilation_cache_dir", shared))
+    jax.config.update("jax_compilation_cache_dir", None)
+
+    def work():
+        cache.keep_compiled_programs()
+        return {"is_there": Path(jax.config.values["jax_compilation_cache_dir"]).is_dir()}
+
+    assert benchmark._measured(work) == benchmark._measured(work) == {"is_there": True}
 
 
 def test_the_small_jobs_give_their_figures(toy_sizes, checkpoint, tmp_path, monkeypatch, capsys):

@@ -60,6 +60,9 @@ nav:
       - docs/language-models.md
       - docs/own-parts.md
       - docs/jax.md
+      - docs/exporting.md
+      - docs/runtime.md
+      - docs/serving.md
       - docs/command-line.md
       - docs/input.md
       - docs/devices.md

@@ -27,6 +27,7 @@ _STEP_SETTINGS = {
     "Normalize": (),
     "Dropout": ("dropout",),
 }
+# sentence-transformers always has these names, even if empty, and so never gets to "passage" or "corpus".
 _USUAL_PROMPTS = {"query": "", "document": ""}
 _SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 # Settings that the new layout spells out, with the one value of each that is supported.
@@ -65,15 +66,6 @@ class Recipe:
     default_prompt: str = ""
     similarity: str = "cosine"
     truncate_dim: int | None = None
-
-    @property
-    def query_prompt(self) -> str:
-        return self.prompts["query"]
-
-    @property
-    def document_prompt(self) -> str:
-        """Even if empty: sentence-transformers always has this name, and so never gets to "passage" or "corpus"."""
-        return self.prompts["document"]
 
     def digest(self) -> str:
         """Of what a saved model follows without holding it."""

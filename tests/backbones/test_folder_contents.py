@@ -176,8 +176,8 @@ def test_a_recipe_has_the_prompts_that_sentence_transformers_picks(prompts, chec
     recipe = gj.Backbone.from_pretrained(tmp_path).recipe
     theirs = sentence_transformers.SentenceTransformer(str(tmp_path), device="cpu")
     theirs.tokenizer.pad_token = "<pad>"
-    np.testing.assert_array_equal(theirs.encode(TEXT, prompt=recipe.query_prompt), theirs.encode_query(TEXT))
-    np.testing.assert_array_equal(theirs.encode(TEXT, prompt=recipe.document_prompt), theirs.encode_document(TEXT))
+    np.testing.assert_array_equal(theirs.encode(TEXT, prompt=recipe.prompts["query"]), theirs.encode_query(TEXT))
+    np.testing.assert_array_equal(theirs.encode(TEXT, prompt=recipe.prompts["document"]), theirs.encode_document(TEXT))
 
 
 @pytest.mark.parametrize("is_xet", [False, True])

@@ -45,7 +45,7 @@ from glot_jax.reports.diagnosis import Diagnosis, diagnose, mistakes
 from glot_jax.reports.results import BASELINE, Entry, Interval
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Outputs, Rows, Task
-from glot_jax.tasks.classification import ClassWeight, Labelling
+from glot_jax.tasks.classification import Classification, ClassWeight, Labelling
 from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table, rows_to_train
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass, Score
@@ -147,7 +147,10 @@ def compare(
     with_metric_named(training, kind.metric_names)
     own_settings = task_settings(training, pairs=pairs, class_weight=class_weight)
     task = kind.from_rows(rows, own_settings)
-    rows, weights, reported_rows = _set_aside(task, *weighted(task.checked(rows), sample_weight), evaluation, seed)
+    rows, weights = weighted(task.checked(rows), sample_weight)
+    if isinstance(task, Classification) and sample_weight is not None:  # A class may have lost all of its rows.
+        task = kind.from_rows(rows, own_settings)
+    rows, weights, reported_rows = _set_aside(task, rows, weights, evaluation, seed)
     if not isinstance(task, Labelling):  # The unit of the numbers comes from rows that are not reported.
         task = kind.from_rows(rows, own_settings)
     validation_rows = further_rows(task, validation, "validation")

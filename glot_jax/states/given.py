@@ -21,9 +21,20 @@ class ItemStates(str):
     """One item's states. It is a string, the item's name, so that it passes wherever a text does: in pairs too."""
 
     array: Float[np.ndarray, "layers tokens width"]
+    # Items of two lists may have one name, so they are told apart by their arrays.
+    digest: bytes
 
     def __str__(self) -> str:
         return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ItemStates) and self.digest == other.digest
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
 
 class States(list[ItemStates]):
@@ -55,6 +66,7 @@ def _item(given: ArrayLike, name: str) -> ItemStates:
         raise GlotError(f"{name} holds a value that is not finite")
     item = ItemStates(name)
     item.array = array if array.ndim == 3 else array[None]
+    item.digest = hashlib.blake2b(array.tobytes(), digest_size=KEY.itemsize).digest()
     return item
 
 
@@ -89,11 +101,9 @@ class GivenCorpus(Corpus):
     def __init__(self, reader: Reader, items: Sequence[Any]) -> None:
         super().__init__(reader, [])
         keep_compiled_programs()
-        keys, lengths = np.empty(len(items), KEY), np.zeros(len(items), np.int32)
         arrays = [self._checked(item) for item in items]
-        for number, array in enumerate(arrays):
-            keys[number] = hashlib.blake2b(array.tobytes(), digest_size=KEY.itemsize).digest()
-            lengths[number] = array.shape[1]
+        keys = np.array([item.digest for item in items], KEY)
+        lengths = np.array([array.shape[1] for array in arrays], np.int32)
         self.keys, first_items, self.entries = np.unique(keys, return_index=True, return_inverse=True)
         self.lengths = lengths[first_items]
         self._arrays = [arrays[item] for item in first_items]

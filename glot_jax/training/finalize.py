@@ -11,7 +11,7 @@ from jaxtyping import Float
 from glot_jax.devices import json_from_first_host
 from glot_jax.graphs.weights import constant
 from glot_jax.model import Model
-from glot_jax.states.dataset import Dataset, mean_vectors
+from glot_jax.states.dataset import Dataset, Examples, mean_vectors
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Labelling
 from glot_jax.tasks.embedding import Embedding
@@ -46,7 +46,7 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
     config = trained.candidate.config
     dataset, baseline = search.dataset_for(config), search.baseline(config)
     if trial.share and trial.alone is not None:
-        _refuse_if_diverged(trial, task, trial.alone.figures["loss"])
+        _refuse_if_diverged(trial, task, trial.alone.figures["loss"], dataset.held_out)
     model = trained.model
     is_refitted = refit and bool(trial.share) and len(dataset.usable) > len(dataset.train)
     if is_refitted:
@@ -56,7 +56,7 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
     if trial.share and (is_refitted or trial.alone is None) and not isinstance(task, Embedding):
         sample = sample_examples(model, dataset)
         outputs = np.nan_to_num(Pass(dataset, sample).outputs(model), nan=np.inf).clip(-1e9, 1e9)
-        _refuse_if_diverged(trial, task, score(task, outputs, sample, scales=False).figures["loss"])
+        _refuse_if_diverged(trial, task, score(task, outputs, sample, scales=False).figures["loss"], sample)
 
     figures = pooler_figures(model, dataset)
     vectors = None if isinstance(task, Embedding) else _sample_vectors(model, dataset, baseline is not None)
@@ -87,10 +87,10 @@ def _calibration(search: Search, trial: Trial, baseline: Baseline | None) -> Cal
     return trial.blended.calibration if trial.blended else Calibration()
 
 
-def _refuse_if_diverged(trial: Trial, task: Task, loss: float) -> None:
-    if has_diverged(task, loss):
+def _refuse_if_diverged(trial: Trial, task: Task, loss: float, examples: Examples) -> None:
+    if has_diverged(task, loss, examples):
         raise DivergedError(
-            f"training ended at a loss of {loss:.3g}, where guessing has {guessing_loss(task):.3g}; "
+            f"training ended at a loss of {loss:.3g}, where guessing has {guessing_loss(task, examples):.3g}; "
             f"try a lower learning rate than {trial.trained.learning_rate:.3g}"
         )
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.graphs.weights import constant
 from glot_jax.model import Model, ModelConfig, has_weights
 from glot_jax.poolers import Fusion, Glot, LayerPooler, OneLayer, TokenPooler
-from glot_jax.poolers.base import Batch, Block, outermost
+from glot_jax.poolers.base import Batch, Block, PoolerConfig, outermost
 from glot_jax.poolers.glot import GraphPooler, has_edges
 from glot_jax.states.dataset import Dataset, Examples, stored_layers
 from glot_jax.states.store import MEANS
@@ -64,7 +64,7 @@ def initialise(candidate: Candidate, dataset: Dataset, training: Training) -> St
         for layer_pooler in outermost(LayerPooler, head.pooler):
             layer_pooler.calibrate(sample.layer_means)
     if isinstance(task, Tags):  # Adam would take thousands of steps to reach a rare tag's bias.
-        head.output.linear.bias.set_value(constant(prior_logits(dataset.usable.targets)))  # type: ignore[attr-defined]
+        head.output.linear.bias.set_value(constant(prior_logits(dataset.train.targets)))  # type: ignore[attr-defined]
 
     head_rate = config.pooler.learning_rate * task.rate_factor
     if training.standardise and not has_weights(head.pooler):
@@ -107,6 +107,28 @@ def sample_states(model: Model, dataset: Dataset) -> Batch:
             segments = one_call(*corpus.sequences(group), None).segments
             found.append(Block(np.concatenate(stored_layers(corpus, group, segments), axis=-1), segments))
     return Batch(tuple(found), layer_means, len(entries))
+
+
+def own_formula(start: Start, dataset: Dataset) -> str:
+    """What a user's own pooler, graph or convolution computes, for a fingerprint. An edit does not change its name."""
+    if not _holds_own_code(start.candidate.config.pooler):
+        return ""
+    model = start.model.model()
+    sample = sample_states(model, dataset)
+
+    def pool(blocks: tuple[Block, ...], layer_means: Array | None) -> Array:
+        return model.head.pooler.pool(Batch(blocks, layer_means, sample.slots), jax.random.key(0))
+
+    means = sample.layer_means
+    means = None if means is None else np.resize(means, (sample.slots, *means.shape[1:]))
+    traced = jax.make_jaxpr(pool)(sample.blocks[:1], means)
+    return f"{traced.jaxpr}{traced.consts}"
+
+
+def _holds_own_code(setting: Any) -> bool:
+    if not isinstance(setting, PoolerConfig):
+        return callable(setting)
+    return not type(setting).__module__.startswith("glot_jax.") or any(map(_holds_own_code, vars(setting).values()))
 
 
 def pooler_figures(model: Model, dataset: Dataset) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """The one training loop, for frozen heads and adapted backbones alike. Runs that share a program go side by side."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -27,7 +28,7 @@ from glot_jax.states.plans import STEPS_PER_CALL
 from glot_jax.training.checkpoints import DivergedError, open_checkpoints
 from glot_jax.training.config import Optimizer, Training, optimizer_formula, with_adapting_defaults
 from glot_jax.training.evaluate import Pass, score
-from glot_jax.training.initialise import Candidate, Start, initialise
+from glot_jax.training.initialise import Candidate, Start, initialise, own_formula
 from glot_jax.training.step import (
     Arrays,
     Labels,
@@ -247,7 +248,9 @@ class Runs:
             replace(self.training, optimizer=None),
             optimizer_formula(self.training, self.starts[0].model.weights),
         )
-        candidates = [start.candidate[1:] for start in self.starts]
+        described = [(start.candidate[1:], own_formula(start, self.dataset)) for start in self.starts]
+        # A function's text holds its address, which another process does not share.
+        candidates = re.sub(" at 0x[0-9a-f]+", "", str(described))
         return self.dataset.fingerprint(__version__, candidates, len(self._padded), settings, limits)
 
     @cached_property

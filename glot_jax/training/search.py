@@ -91,8 +91,8 @@ class Search:
         self.tokens_extracted = 0
         self._has_frozen_heads = False
         self._baselines: dict[object, Baseline] = {}
-        # By `repr`, since a user's own config may not be hashable.
-        self._done: dict[str, Trial] = {}
+        # The latest first. It is a list, since a user's own config may not be hashable.
+        self._done: list[Trial] = []
 
     def store(self, configs: Iterable[ModelConfig]) -> None:
         """Runs the backbone, once, for all that these models read of its frozen part."""
@@ -114,7 +114,9 @@ class Search:
         leader = self.best(list(first.values()))
         dropped = [name for name, trial in first.items() if budget.trial_steps and trial is not leader]
         if budget.drop_behind and budget.rates + budget.seeds > 2:
-            dropped = json_from_first_host([name for name in list(first)[1:] if self._is_behind(first[name], leader)])
+            plainest, *others = first
+            behind = [name for name in others if self._is_behind(first[name], leader, first[plainest])]
+            dropped = json_from_first_host(behind)
 
         standings = [
             Standing(
@@ -212,7 +214,7 @@ class Search:
 
     def _trials(self, candidates: list[Candidate], epochs: int | None = None, races_floor: bool = True) -> list[Trial]:
         """One sweep, of candidates that read the same states. No run is made twice."""
-        done = (self._done.get(repr(candidate[1:])) for candidate in candidates)
+        done = map(self._trial_of, candidates)
         waiting = [
             own for own, trial in zip(candidates, done, strict=True) if not trial or trial.trained.stopped == "trial"
         ]
@@ -223,8 +225,11 @@ class Search:
                 race = Race(floor.figures["loss"], floor.figures[self.deciding_metric] >= 1) if floor else Race(0, True)
             training = self.training_for(config)
             for trained in self.train(waiting, self.dataset_for(config), training, Limits(epochs, race)):
-                self._done[repr(trained.candidate[1:])] = self._judged(trained, floor)
-        return [self._done[repr(candidate[1:])] for candidate in candidates]
+                self._done.insert(0, self._judged(trained, floor))
+        return [trial for trial in map(self._trial_of, candidates) if trial]
+
+    def _trial_of(self, candidate: Candidate) -> Trial | None:
+        return next((trial for trial in self._done if trial.trained.candidate[1:] == candidate[1:]), None)
 
     def _judged(self, trained: Trained, floor: Score | None) -> Trial:
         """The head gets a share only where that clearly beats the baseline, on rows that neither was fitted on."""
@@ -241,7 +246,7 @@ class Search:
         scale = 1 / alone.calibration.temperature
         if isinstance(self.task, Embedding):
             scale = float(np.linalg.norm(under)) / max(float(np.linalg.norm(outputs)), 1e-12)
-        shares = () if has_diverged(self.task, alone.figures["loss"]) else _SHARES
+        shares = () if has_diverged(self.task, alone.figures["loss"], held_out) else _SHARES
         blends = {share: self._score(blend(under, scale * outputs, share)) for share in shares}
         ahead = [share for share in shares if blends[share].is_clearly_better(floor, self.deciding_metric)]
         share, scale = json_from_first_host(
@@ -259,19 +264,24 @@ class Search:
     def _mean_rank(self, trials: list[Trial]) -> list[float]:
         return [round(fmean(own), 5) for own in zip(*(self._rank(trial)[:2] for trial in trials), strict=True)]
 
-    def _is_behind(self, trial: Trial, leader: Trial) -> bool:
+    def _is_behind(self, trial: Trial, leader: Trial, plainest: Trial) -> bool:
         """To count, another run would have to pass the leader, or go from behind the floor to clearly ahead."""
         assert trial.alone and leader.alone
+        # It may lead by a floor of its own, on another layer.
+        if trial is leader and self._rank(trial)[:2] > self._rank(plainest)[:2]:
+            return False
         is_behind_floor = trial.floor and not trial.share and trial.alone.figures["loss"] > trial.floor.figures["loss"]
         return bool(is_behind_floor or leader.alone.is_clearly_better(trial.alone, self.deciding_metric))
 
 
-def has_diverged(task: Task, loss: float) -> bool:
-    return loss > _DIVERGED * guessing_loss(task)
+def has_diverged(task: Task, loss: float, examples: Examples) -> bool:
+    return loss > _DIVERGED * guessing_loss(task, examples)
 
 
-def guessing_loss(task: Task) -> float:
+def guessing_loss(task: Task, examples: Examples) -> float:
     """Of a model that knows nothing; or infinity, where the loss is bounded anyway."""
     if isinstance(task, Labelling):
         return len(task.classes) * math.log(2) if isinstance(task, Tags) else math.log(len(task.classes))
-    return math.inf if isinstance(task, Embedding) else 1.0
+    if isinstance(task, Embedding):
+        return math.inf
+    return max(1.0, float(np.average(examples.targets**2, weights=examples.weights)))

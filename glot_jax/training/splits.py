@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -142,7 +143,7 @@ def _numbered(keys: Iterable[Hashable]) -> RowNumbers:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-_CHARACTERS_READ, _RUN = 2000, 5
+_CHARACTERS_READ, _RUN, _WORDS_A_PHRASE = 2000, 5, 11
 # Two texts are near-copies where the cosine of their sets of character runs reaches this.
 _NEAR = 0.7
 # A run that more than this share of the texts hold is a template's, and counts for less the more do.
@@ -160,9 +161,25 @@ def copy_groups(texts: Sequence[str]) -> Int[np.ndarray, " texts"]:
     plain = [" ".join(re.findall(r"\w+", text.casefold())) or text.strip() for text in texts]
     numbers: dict[str, int] = {}
     distinct_of_text = np.array([numbers.setdefault(text, len(numbers)) for text in plain])
-    first, second = _near_pairs([f" {text[:_CHARACTERS_READ]} ".ljust(_RUN) for text in numbers])
+    first, second = _near_pairs([f" {_excerpt(text)} ".ljust(_RUN) for text in numbers])
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(numbers),) * 2)
     return connected_components(links, directed=False)[1][distinct_of_text]
+
+
+def _excerpt(text: str) -> str:
+    """Phrases from all over a long text. Their own hashes choose them, so a near-copy gives much the same ones."""
+    if len(text) <= _CHARACTERS_READ:
+        return text
+    phrases: list[list[str]] = [[]]
+    for word in text.split():
+        phrases[-1].append(word)
+        if _hash(word) % _WORDS_A_PHRASE == 0:
+            phrases.append([])
+    return " ".join(sorted(dict.fromkeys(map(" ".join, phrases)), key=_hash))[:_CHARACTERS_READ]
+
+
+def _hash(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _near_pairs(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:

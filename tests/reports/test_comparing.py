@@ -135,3 +135,10 @@ def test_a_pooler_behind_its_floor_is_dropped_though_no_other_is_ahead(backbone)
 def test_the_default_is_every_pooler():
     ours = {getattr(gj.poolers, name).name for name in gj.poolers.__all__ if hasattr(getattr(gj.poolers, name), "name")}
     assert set(POOLERS) == ours | {"glot-no-edges"}
+
+
+def test_a_class_whose_rows_all_weigh_nothing_is_not_learned(backbone, tmp_path):
+    texts, labels, weights = [*TEXTS, "w1", "w2"], [*LABELS, "zero", "zero"], [1] * len(TEXTS) + [0, 0]
+    options = BRIEF | {"poolers": [], "seeds": 1, "rates": 1, "sample_weight": weights}
+    gj.compare(backbone, texts, labels, **options).model.save(tmp_path / "run")
+    assert set(gj.load(tmp_path / "run").classes_) == set(LABELS)

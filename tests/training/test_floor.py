@@ -160,3 +160,10 @@ def test_auto_adds_the_labels_names_only_where_they_describe_the_texts(backbone,
     texts = [f"{word} {noise}" for noise in tiny.random_texts(12, longest=1) for word in ("w1", "w2")]
     model = gj.TextClassifier(backbone, "auto", training=STILL).fit(texts, names * 12)
     assert model.report_["auto"]["label_names"] == used
+
+
+def test_an_outlier_among_the_held_out_rows_is_no_divergence(backbone):
+    texts, numbers = tiny.random_texts(40), np.arange(40) % 2
+    model = gj.TextRegressor(backbone, "mean", training=gj.Training(max_epochs=1, floor=False))
+    model.fit(texts, numbers, validation=(texts[:10], [*numbers[:9], 100]))
+    assert model.report_["held_out"]["loss"] > 1000

@@ -139,3 +139,30 @@ def test_texts_and_states_are_not_taken_for_each_other(backbone):
         gj.TextClassifier(None).fit(*DATA)
     with pytest.raises(gj.GlotError, match="this one reads texts"):
         gj.SentenceEncoder(backbone).encode(gj.States([np.ones((2, 32))]))
+
+
+def scaled(factor):
+    class Scaled(Summing):
+        def __call__(self, nodes, mask):
+            return factor * super().__call__(nodes, mask)
+
+    return gj.poolers.GlotConfig(graph=lambda *given: previous_token(*given), convolution=Scaled, gnn_width=4)
+
+
+def test_parts_of_one_name_are_told_apart_by_what_they_compute(backbone, tmp_path):
+    def epochs_run(pooler):
+        heard = []
+        gj.TextClassifier(backbone, pooler, training=BRIEF).fit(*DATA, checkpoints=tmp_path, callback=heard.append)
+        return len(heard)
+
+    assert [epochs_run(scaled(factor)) for factor in (1, 1, 5)] == [2, 0, 2]
+    heard, poolers = [], {"once": scaled(1), "five times": scaled(5)}
+    gj.compare(backbone, *DATA, poolers=poolers, seeds=1, rates=1, training=BRIEF, callback=heard.append)
+    assert {epoch["candidate"] for epoch in heard} >= poolers.keys()
+
+
+def test_items_of_several_lists_are_not_taken_for_each_other():
+    anchors, negatives = np.random.default_rng(0).normal(size=(2, 20, 3, 16))
+    rows = list(zip(gj.States(anchors), gj.States(anchors + 0.01), gj.States(negatives), strict=True))
+    encoder = gj.SentenceEncoder(None, "mean", projection=False, training=gj.Training(max_epochs=1)).fit(rows)
+    assert encoder.score(rows) == 1

@@ -77,3 +77,12 @@ def test_with_no_room_to_hold_rows_out_there_is_no_estimate(backbone):
     model = gj.TextClassifier(backbone, "mean").fit(*tiny.reviews(4), callback=seen.append)
     assert (model.report_["held_out"], model.report_["floor"]) == (None, {"head_share": 0})
     assert [set(epoch) for epoch in model.history_] == [{"train_loss"}] and "accuracy" not in seen[0]
+
+
+def test_long_texts_are_compared_over_all_of_their_length():
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abcdefghijklmnop"), 6)) for _ in range(3000)]
+    header, *bodies = (" ".join(random.choice(words, count)) for count in (400, *[1000] * 30))
+    texts = [f"{header} {body}" for body in bodies]
+    groups = copy_groups([*texts, *(f"A new first line. {text}" for text in texts)])
+    assert len(set(groups)) == 30 and (groups[:30] == groups[30:]).all()

@@ -128,6 +128,6 @@ def test_a_redirected_command_says_what_is_left(train, monkeypatch):
     ],
 )
 def test_what_is_missing_is_reported_before_jax_is_imported(train, command):
-    script = "import sys; sys.modules['jax'] = None; from glot_jax.cli import main; main()"
+    script = "import sys; from glot_jax.cli import main; assert not sys.modules.setdefault('jax', None); main()"
     ended = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True, text=True)
     assert ended.stderr.startswith("error:") and "absent" in ended.stderr

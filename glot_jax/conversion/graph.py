@@ -147,7 +147,8 @@ class Graph:
         order = [kept.index(axis) for axis in order if axis in kept]
         x = self.reshape(x, [x.shape[axis] for axis in kept])
         if x.node is not None and x.made_by("Transpose"):
-            x, order = x.source, [x.node.attributes["perm"][axis] for axis in order]
+            earlier = x.node.attributes["perm"]
+            x, order = x.source, [earlier[axis] for axis in order]
         if order != sorted(order):
             x = self.add("Transpose", [x], tuple(x.shape[axis] for axis in order), perm=tuple(order))
         return self.reshape(x, shape)
@@ -253,8 +254,8 @@ def _proto(graph: Graph, used: dict[Value, None]) -> onnx.GraphProto:
         if any(output in used for output in node.outputs):
             used.update(dict.fromkeys(node.inputs))
             attributes = {key: _proto(x, used) if isinstance(x, Graph) else x for key, x in node.attributes.items()}
-            names = ([value.name for value in values] for values in (node.inputs, node.outputs))
-            nodes.append(helper.make_node(node.operator, *names, **attributes))
+            inputs, outputs = ([value.name for value in values] for values in (node.inputs, node.outputs))
+            nodes.append(helper.make_node(node.operator, inputs, outputs, **attributes))
     return helper.make_graph(nodes[::-1], "graph", [*map(_declared, graph.inputs)], [*map(_declared, graph.outputs)])
 
 

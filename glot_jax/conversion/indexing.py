@@ -102,7 +102,8 @@ def _counters(graph: Graph, indices: Value, axes: Sequence[int], index_axes: Seq
 
 def _places(graph: Graph, starts: dict[int, Value], sizes: Shape, shape: Shape) -> tuple[Value, Value]:
     """The nearest place along those axes laid end to end, and whether the indices are within their bounds."""
-    places, checks = graph.constant(0), []
+    places = graph.constant(0)
+    checks: list[Value] = []
     for axis, start in starts.items():
         clipped = _clipped(graph, start, sizes[axis] - 1)
         places = graph.each("Add", graph.each("Mul", places, graph.size(sizes[axis])), clipped) if checks else clipped

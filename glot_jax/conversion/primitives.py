@@ -55,7 +55,8 @@ def _walk(graph: Graph, closed: Any, inputs: Sequence[Value]) -> list[Value]:
     values.update(zip(jaxpr.invars, inputs, strict=True))
 
     def read(variable: Any) -> Value:
-        return graph.constant(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+        dtype = variable.aval.dtype
+        return graph.constant(variable.val, dtype) if isinstance(variable, Literal) else values[variable]
 
     for equation in jaxpr.eqns:
         found = _apply(graph, equation, list(map(read, equation.invars)))
@@ -183,7 +184,7 @@ def _sort(graph: Graph, results: Any, *arrays: Value, dimension: int, num_keys: 
         raise NotImplementedError("a sort by several keys has no counterpart in ONNX")
     keys = graph.cast(arrays[0], np.float64)
     shapes = [(keys.shape, keys.dtype), (keys.shape, np.int64)]
-    _, order = graph.add_node("TopK", [keys, graph.sizes([keys.shape[dimension]])], shapes, axis=dimension, largest=0)
+    order = graph.add_node("TopK", [keys, graph.sizes([keys.shape[dimension]])], shapes, axis=dimension, largest=0)[1]
     return [graph.add("GatherElements", [x, order], x.shape, axis=dimension) for x in arrays]
 
 
@@ -226,7 +227,7 @@ def _reverse(graph: Graph, result: Any, x: Value, *, dimensions: Sequence[int]) 
 def _running_maximum(graph: Graph, result: Any, x: Value, *, axis: int, reverse: bool) -> Value:
     """Each step doubles how far back the maximum reaches."""
 
-    def step(found: Array, reach: Array) -> tuple[Array, None]:
+    def step(found: Array, reach: Any) -> tuple[Array, None]:
         places = jnp.arange(found.shape[axis]) + (reach if reverse else -reach)
         return jnp.maximum(found, jnp.take(found, places, axis, mode="clip")), None
 

@@ -112,7 +112,7 @@ def _in_parts(run: Any, *inputs: Int[Array, "rows length"]) -> States:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).take(jnp.arange(rows), 0, mode="clip"), found)
 
 
-def _by_text(states: States, places: Array, shares: Array, shape: tuple[int, int]) -> States:
+def _by_text(states: States, places: Array, shares: Array, shape: tuple[int, ...]) -> States:
     """A row for each whole text. With no `places`, the rows are that already."""
 
     def blended(windows: LayerStates) -> LayerStates:
@@ -175,7 +175,8 @@ def _one_text(
     head = nnx.clone(model.head)
     if isinstance(head.pooler, RecipePooler):
         head.pooler.left_out.set_value(left_out)
-    batch = RowStates(*jax.tree.map(lambda x: x[None], (layers, means, segments)), slots=1).batch()
+    row_layers, row_means, row_segments = jax.tree.map(lambda x: x[None], (layers, means, segments))
+    batch = RowStates(row_layers, row_means, row_segments, slots=1).batch()
     return (head.pooler.pool(batch) if vectors_only else head.features(batch))[0]
 
 

@@ -49,6 +49,9 @@ class LabelAnswers(Answers):
     def answers(self, outputs: Any) -> Any:
         raise NotImplementedError
 
+    def decisions(self, outputs: Outputs, targets: Any = None) -> np.ndarray:
+        raise NotImplementedError
+
     def probabilities(self, outputs: Outputs) -> Float[np.ndarray, "rows classes"]:
         return self.answers(outputs.astype(np.float64))
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _TOKENS_PER_CALL = 1024
 # One more call costs about as much as this many tokens of padding.
 _CALL_COST = 32
-_NO_WINDOWS = {"places": np.zeros((0, 0), np.int64), "shares": np.zeros((0, 0), np.float32)}
+_NO_WINDOWS: dict[str, np.ndarray] = {"places": np.zeros((0, 0), np.int64), "shares": np.zeros((0, 0), np.float32)}
 
 
 class Input(NamedTuple):
@@ -108,7 +108,7 @@ def _whole_texts(texts: Sequence[Input]) -> dict[str, np.ndarray]:
         mask[row, :length] = 1
         types[row, length - text.second_length : length] = 1
     left_out = np.array([text.left_out for text in texts], np.int64)
-    rows = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+    rows: dict[str, np.ndarray] = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
     return rows | {"text_mask": mask, "left_out": left_out} | _NO_WINDOWS
 
 

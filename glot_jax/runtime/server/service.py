@@ -94,7 +94,7 @@ class Service:
         texts = [body.input] if isinstance(body.input, str) else body.input
         results, tokens = await self._run(texts, None, self._are_pooled(names))
         vectors = _vectors(results[name], True, body.dimensions)
-        encode = _base64 if body.encoding_format == "base64" else np.ndarray.tolist
+        encode: Any = _base64 if body.encoding_format == "base64" else np.ndarray.tolist
         data = [{"object": "embedding", "index": row, "embedding": encode(x)} for row, x in enumerate(vectors)]
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return _json({"object": "list", "data": data, "model": body.model or self._name, "usage": usage})

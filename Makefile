@@ -46,7 +46,7 @@ check: .venv-dev/installed
 docs: .venv-dev/installed
 	rm -rf build/manual
 	mkdir -p build/manual
-	cp -R README.md BUILD.md LICENSE docs build/manual
+	cp -R README.md BUILD.md CHANGELOG.md LICENSE docs build/manual
 	.venv-dev/bin/mkdocs build
 
 lock:

@@ -1,4 +1,4 @@
-# `make docs` gathers the README, BUILD.md and docs/ in build/manual, so that their links work as they do in the repository.
+# `make docs` gathers the README, BUILD.md, the changelog and docs/ in build/manual, so that their links work as they do in the repository.
 site_name: glot_jax
 docs_dir: build/manual
 site_dir: build/site

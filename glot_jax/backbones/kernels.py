@@ -185,9 +185,9 @@ def _attend_on_gpu(
     def prepare(*arrays: KernelKeys) -> list[KernelKeys]:
         return [pad_to_multiple(pad_to_multiple(x, 1, _TILE), 3, _HEAD_MULTIPLE) for x in arrays]
 
-    def attend(visibility: dict[str, Any], *arrays: KernelKeys) -> Any:
+    def attend(visibility: dict[str, Any], query: KernelKeys, keys: KernelKeys, values: KernelKeys) -> Any:
         options: Any = {"scale": 1.0, "return_residual": rival is not None, "implementation": implementation}
-        return jax.nn.dot_product_attention(*arrays, is_causal=mask.causal, **visibility, **options)
+        return jax.nn.dot_product_attention(query, keys, values, is_causal=mask.causal, **visibility, **options)
 
     if rival is None:
         return _with_gradient(attend, mask, *prepare(query, keys, values))[:, :length, :, :size], None

@@ -203,7 +203,8 @@ def _restore_task(saved: dict[str, Any]) -> Task:
     values: dict[str, Any] = {field.name: saved[field.name] for field in fields(kind)}
     if isinstance(values.get("class_weight"), list):
         values["class_weight"] = dict(values["class_weight"])
-    return kind(**values | {name: np.array(value) for name, value in values.items() if isinstance(value, list)})
+    values.update({name: np.array(value) for name, value in values.items() if isinstance(value, list)})
+    return kind(**values)
 
 
 def named_arrays(model: Model) -> dict[str, np.ndarray]:

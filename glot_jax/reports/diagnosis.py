@@ -117,7 +117,7 @@ def _by_class(noun: str, task: Labelling, targets: np.ndarray, decisions: np.nda
     # scikit-learn takes a single column of flags for two classes.
     labels = [True] if len(task.classes) == 1 else np.arange(len(task.classes))
     precision, recall, f1, rows = precision_recall_fscore_support(
-        targets, decisions, labels=labels, zero_division=np.nan
+        targets, decisions, labels=labels, average=None, zero_division=np.nan
     )
 
     def shown(share: float) -> str:

@@ -25,7 +25,7 @@ def test_planted_errors_lead_the_suspects_and_a_rerun_claims_no_time(backbone, t
 def test_precision_and_recall_are_scikit_learns(backbone):
     texts, labels = tiny.random_texts(30), LABELS[:30]
     comparison = gj.compare(backbone, TEXTS, LABELS, evaluation=(texts, labels), **BRIEF)
-    expected = np.transpose(precision_recall_fscore_support(labels, comparison.model.predict(texts)))
+    expected = np.transpose(precision_recall_fscore_support(labels, comparison.model.predict(texts), average=None))
     found = [row[1:] for row in sorted(comparison.diagnosis.by_class.rows)]
     np.testing.assert_allclose(np.array(found, float), expected, atol=0.0051)
     shares, accuracies = comparison.diagnosis.confidence.accuracy_by_share()

@@ -108,7 +108,8 @@ def test_a_diverged_run_falls_back_on_its_floor_or_is_refused(backbone, held_out
     texts, numbers = tiny.random_texts(60), np.arange(60.0)
     training = gj.Training(max_epochs=1, learning_rate=100.0, held_out=held_out, floor=True)
     assert gj.TextRegressor(backbone, "max", training=training).fit(texts, numbers).report_["floor"]["head_share"] == 0
-    with pytest.raises(gj.GlotError, match=r"where guessing has 1(\.\d+)?; try a lower learning rate"):
+    guessing = r"1\.23" if held_out else "1"
+    with pytest.raises(gj.GlotError, match=f"where guessing has {guessing}; try a lower learning rate"):
         gj.TextRegressor(backbone, "max", training=training).set_params(training__floor=False).fit(texts, numbers)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from glot_jax.errors import GlotError
 
-# The packages of the extras `onnx` and `serve`.
+# The packages of the extras `onnx`, `serve`, `tensorboard` and `wandb`.
 OF_EXTRAS = {
     "fastapi",
     "fastapi_offline",
@@ -17,7 +17,9 @@ OF_EXTRAS = {
     "prometheus_client",
     "pydantic",
     "starlette",
+    "tensorboard",
     "uvicorn",
+    "wandb",
 }
 
 

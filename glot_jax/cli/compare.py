@@ -9,6 +9,7 @@ from typer import Option
 from glot_jax.cli import options
 from glot_jax.cli.options import given, option
 from glot_jax.cli.runtime import prepare_process, show_result
+from glot_jax.tracking import Log, backbone_settings
 
 
 def compare(
@@ -21,6 +22,7 @@ def compare(
     out: Annotated[Path, Option(help="The folder for the winner and report.html.")] = Path("glot-compare"),
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
+    log_to: options.LogTo = None,
     poolers: Annotated[
         list[str] | None,
         option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.", "--poolers", "--pooler"),
@@ -71,6 +73,7 @@ def compare(
     from glot_jax.data.sheet import Columns
     from glot_jax.estimators.folder import check_destination
 
+    log = Log(log_to)
     check_destination(out := out.expanduser())
     columns = Columns(
         text_column,
@@ -95,27 +98,37 @@ def compare(
     from glot_jax.reports.comparison import REPORT_FILE
 
     rows.show_columns()
-    comparison = compare(
-        Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype)),
-        rows.train[0],
-        rows.train[1],
-        evaluation=rows.reported,
-        validation=rows.validation,
+    backbone = Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype))
+    search = given(
+        poolers=" ".join(poolers).replace(",", " ").split() if poolers else None,
         adapt=adapt.replace(",", " ").split(),
+        seeds=seeds,
+        rates=rates,
         drop_behind=drop_behind,
         metric=metric or rows.metric,
         objective=rows.kind.name,
         training=Training(**given(batch_size=batch_size, max_epochs=max_epochs)),
         max_length=max_length,
-        prompt=prompt,
+        long_texts=long_texts,
         plugin=named_plugin(plugin, offset, pooled),
-        sample_weight=rows.weights,
-        out=out,
-        overwrite=overwrite,
-        **settings,
-        **given(seeds=seeds, rates=rates, long_texts=long_texts, random_state=seed),
-        **given(poolers=" ".join(poolers).replace(",", " ").split() if poolers else None),
+        random_state=seed,
     )
+    with log.run(out.resolve().name, backbone_settings(backbone) | search | given(task=task, pairs=pairs)) as run:
+        comparison = compare(
+            backbone,
+            rows.train[0],
+            rows.train[1],
+            evaluation=rows.reported,
+            validation=rows.validation,
+            prompt=prompt,
+            sample_weight=rows.weights,
+            out=out,
+            overwrite=overwrite,
+            callback=run,
+            **settings,
+            **search,
+        )
+        run.report({"metrics": comparison.metrics, "poolers": {own.pooler: own.score for own in comparison.entries}})
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return

@@ -27,6 +27,10 @@ Seed = Annotated[int | None, Option(help="The same seed gives the same model.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that is not this command's earlier output.")]
 
+LogTo = Annotated[
+    str | None, Option("--log", help="Send settings, curves and scores to tensorboard:FOLDER or wandb:PROJECT.")
+]
+
 TrainFile = Annotated[str | None, Option(help=f"Texts or pairs, with any labels or scores: {FORMATS}.")]
 EvalFile = Annotated[str | None, Option("--eval", help="Rows to report on. Nothing is chosen on them.")]
 ValidationFile = Annotated[str | None, Option(help="Rows to make choices on, instead of held-out ones.")]

@@ -13,6 +13,7 @@ from glot_jax.cli import options
 from glot_jax.cli.options import given, option
 from glot_jax.cli.runtime import prepare_process, show_result
 from glot_jax.errors import GlotError
+from glot_jax.tracking import Log, backbone_settings, settings_of
 
 _POOLERS = (
     "auto chooses among a few. Of tokens: glot, adapool, mean, max, cls. "
@@ -30,6 +31,7 @@ def train(
     data_dir: options.DataDir = None,
     seed: options.Seed = None,
     as_json: options.AsJson = False,
+    log_to: options.LogTo = None,
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
@@ -80,6 +82,7 @@ def train(
     from glot_jax.data.sheet import Columns
     from glot_jax.estimators.folder import check_destination
 
+    log = Log(log_to)
     check_destination(out := out.expanduser().resolve())
     columns = Columns(
         text_column,
@@ -117,13 +120,21 @@ def train(
     estimator = kind(backbone, config, training=training, max_length=max_length, prompt=prompt, **own)
     rows.show_columns()
     checkpoints = work_folder("checkpoints", hashlib.sha256(bytes(out)).hexdigest()[:16])
-    try:
-        estimator.fit(*rows.train, validation=rows.validation, sample_weight=rows.weights, checkpoints=checkpoints)
-    except DivergedError:
-        _forget(checkpoints)
-        raise
-    estimator.save(out)
-    result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, pooler, rows.reported)}
+    with log.run(out.name, backbone_settings(backbone) | settings_of(estimator) | given(task=task)) as run:
+        try:
+            estimator.fit(
+                *rows.train,
+                validation=rows.validation,
+                sample_weight=rows.weights,
+                checkpoints=checkpoints,
+                callback=run,
+            )
+        except DivergedError:
+            _forget(checkpoints)
+            raise
+        estimator.save(out)
+        result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, pooler, rows.reported)}
+        run.report(result)
     _forget(checkpoints)
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
 

@@ -4,13 +4,13 @@ from functools import cache
 from itertools import count
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from glot_jax.errors import check_integer
 from glot_jax.graphs.edges import GraphsTuple
 
 _GENERATORS = np.array([[[1, 1], [0, 1]], [[1, -1], [0, 1]], [[1, 0], [1, 1]], [[1, 0], [-1, 1]]])
-# About 200,000 nodes, which take seconds to list. No model needs more than n = 7.
+# About 200,000 nodes, which take seconds to list.
 _LARGEST_MODULUS = 64
 
 Element = tuple[int, ...]
@@ -45,6 +45,24 @@ def cayley_mask(layers: int) -> Bool[np.ndarray, "nodes nodes"]:
     mask = np.zeros((graph.n_node[0],) * 2, bool)
     mask[graph.receivers, graph.senders] = True
     return mask
+
+
+@cache
+def cayley_tables(most: int) -> tuple[tuple[int, ...], Int[np.ndarray, "nodes 4"]]:
+    """The graphs that are the first to fit some number of nodes up to `most`: their sizes, and their nodes' neighbours.
+
+    The graphs follow one another in the table, and each numbers its own nodes from 0. A missing neighbour is −1.
+    """
+    sizes, tables = [0], []
+    for n in count(2):
+        elements, edges = _search(n)
+        if len(elements) > sizes[-1]:  # A later graph may be smaller, as n = 12 is.
+            neighbours = np.array(edges, np.int32)[:, 1].reshape(len(elements), -1)
+            tables.append(np.pad(neighbours, ((0, 0), (0, 4 - neighbours.shape[1])), constant_values=-1))
+            sizes.append(len(elements))
+        if sizes[-1] >= most:
+            break
+    return tuple(sizes[1:]), np.concatenate(tables)
 
 
 def edge_list(mask: Bool[np.ndarray, "nodes nodes"]) -> GraphsTuple:

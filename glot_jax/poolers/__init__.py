@@ -25,6 +25,7 @@ from glot_jax.poolers.layer_baselines import (
     WeightedConfig,
 )
 from glot_jax.poolers.token_baselines import AdaPool, AdaPoolConfig, Cls, ClsConfig, Max, MaxConfig, Mean, MeanConfig
+from glot_jax.poolers.token_cayley import TokenCayley, TokenCayleyConfig
 
 __all__ = [
     "AdaPool",
@@ -58,6 +59,8 @@ __all__ = [
     "OneLayer",
     "Pooler",
     "PoolerConfig",
+    "TokenCayley",
+    "TokenCayleyConfig",
     "TokenPooler",
     "TokenPoolerConfig",
     "Weighted",

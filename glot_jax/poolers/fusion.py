@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from glot_jax.errors import GlotError, check_number, layer_number
+from glot_jax.errors import check_number, layer_number
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import BackboneFacts, Batch, Block, LayerMeans, Pooler, PoolerConfig
 from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph
@@ -21,6 +21,7 @@ from glot_jax.poolers.parts import (
     Vectors,
     check_dropout,
     check_rows,
+    checked_layers,
     dropout,
     split_key,
 )
@@ -50,10 +51,7 @@ class FusionConfig(PoolerConfig):
     reads_layer_means: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if self.layers is not None:
-            if not isinstance(self.layers, tuple | list) or not self.layers:
-                raise GlotError(f"layers must be a tuple of one or more layers; got {self.layers!r}")
-            object.__setattr__(self, "layers", tuple(self.layers))
+        object.__setattr__(self, "layers", checked_layers(self.layers))
         check_number("density", self.density, 0, 1)
         check_dropout(self.dropout)
 

@@ -130,6 +130,15 @@ class Readout(nnx.Module):
         return jnp.concatenate([weights @ flatten_rows(part) for part in parts], axis=1)
 
 
+def checked_layers(layers: object) -> tuple[int, ...] | None:
+    """A saved config holds them as a list."""
+    if layers is None:
+        return None
+    if not isinstance(layers, tuple | list) or not layers:
+        raise GlotError(f"layers must be a tuple of one or more layers; got {layers!r}")
+    return tuple(layers)
+
+
 def check_graph(graph: object) -> None:
     if graph is not None and not isfunction(graph):
         raise GlotError(f"graph must be a plain function, so that a saved model can name it; got {graph!r:.60}")

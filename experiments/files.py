@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-DEFAULT_OUT, PUBLISHED = Path("results"), CHECKOUT / "docs" / "results"
+DEFAULT_OUT = Path("results")
+# Our own results, and the pages that are made of them.
+PUBLISHED, PAGES = CHECKOUT / "published", CHECKOUT / "docs" / "results"
 
 
 def read_columns(file: Path, *names: str, rows: int | None = None) -> list[list[Any]]:
@@ -22,8 +24,8 @@ def public_name(model: str) -> str:
 
 
 def check_unpublished(out: Path) -> None:
-    if out.resolve().is_relative_to(PUBLISHED):
-        raise SystemExit("only `python -m experiments.publish` writes to docs/results; choose another --out")
+    if any(map(out.resolve().is_relative_to, (PUBLISHED, PAGES))):
+        raise SystemExit(f"only `python -m experiments.publish` writes to {out}; choose another --out")
 
 
 def check_replaceable(file: Path, mark: str) -> None:

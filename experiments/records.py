@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -14,9 +17,19 @@ import jax
 import glot_jax as gj
 from experiments.files import CHECKOUT, check_replaceable, check_unpublished, write_whole
 from glot_jax.checking.report import processor
+from glot_jax.tracking import Log, Run
 
 _WRITER = "experiments.records"
 _PACKAGES = ("jax", "flax", "optax", "numpy", "scikit-learn", "transformers", "tokenizers")
+# These choose sizes and draw tables, and so move no figure.
+_NOT_CODE = {"pages", "page.py", "__main__.py"}
+NO_LOG = Log(None)
+_WATCHER: ContextVar[Run] = ContextVar("watcher")
+
+
+def on_epoch(figures: Mapping[str, Any]) -> None:
+    """The callback for every `fit`. It sends the curves to the log of the cell that is running."""
+    _WATCHER.get(Run())(figures)
 
 
 def digest(contents: Any) -> str:
@@ -31,10 +44,21 @@ def library_digest(folder: Path) -> str:
     return files_digest(folder.rglob("*.py"))
 
 
+def _commit() -> str | None:
+    """Marked if files have changed since. None outside a Git checkout."""
+    if not (CHECKOUT / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout.strip() or None
+
+
+COMMIT = _commit()
 # Taken at the start, so that an edit in the middle of a long run is not taken for the code that ran.
 CODE = {
     "library": library_digest(Path(gj.__file__).parent),
-    "scripts": files_digest(file for file in CHECKOUT.glob("experiments/**/*.py") if file.parent.name != "pages"),
+    "scripts": files_digest(
+        file for file in CHECKOUT.glob("experiments/**/*.py") if not _NOT_CODE & {file.parent.name, file.name}
+    ),
     "versions": {"glot-jax": gj.__version__} | {name: version(name) for name in _PACKAGES},
 }
 
@@ -44,11 +68,27 @@ def read_record(file: Path) -> dict[str, Any]:
     return json.loads(file.read_bytes())
 
 
-def finished_cells(file: Path, **settings: Any) -> list[str]:
-    """Those from this code, with these among their settings. Their data and backbone are not looked at."""
-    if not file.exists() or not settings.items() <= (saved := read_record(file))["settings"].items():
-        return []
-    return [name for name, origin in saved["provenance"].items() if CODE.items() <= origin.items()]
+def write_record(file: Path, saved: dict[str, Any]) -> None:
+    """JSON with a line for each cell."""
+
+    def lines(table: dict[str, Any], indent: str, write: Callable[[Any], str]) -> str:
+        return "{\n" + ",\n".join(f"{indent}{json.dumps(key)}: {write(table[key])}" for key in table) + "}"
+
+    def part(value: Any) -> str:
+        return lines(value, "  ", json.dumps) if isinstance(value, dict) else json.dumps(value)
+
+    write_whole(file, lines(saved, " ", part) + "\n")
+
+
+def finished_cells(out: Path, dtype: str) -> Counter[tuple[str, str]]:
+    """How many this code has run, by model and part. Their data and weights are not looked at."""
+    records = (json.loads(text) for file in out.glob("*/*.json") if _WRITER.encode() in (text := file.read_bytes()))
+    return Counter(
+        (saved["settings"]["model"], origin["part"])
+        for saved in records
+        for origin in saved["provenance"].values()
+        if saved["settings"].get("dtype") == dtype and CODE.items() <= origin.items()
+    )
 
 
 class Record:
@@ -57,7 +97,17 @@ class Record:
     `data` is all that the cells read, as anything that JSON can hold. `backbone` is a hash of the weights.
     """
 
-    def __init__(self, out: Path, name: str, settings: dict[str, Any], data: Any, backbone: str | None) -> None:
+    def __init__(
+        self,
+        out: Path,
+        name: str,
+        settings: dict[str, Any],
+        data: Any,
+        backbone: str | None,
+        part: str = "",
+        log: Log = NO_LOG,
+    ) -> None:
+        self._part, self._log = part, log
         self._file = out / f"{name}.json"
         check_unpublished(self._file)
         precision = jax.config.values["jax_default_matmul_precision"]
@@ -79,7 +129,7 @@ class Record:
 
     def cell(self, name: str, compute: Callable[..., Any], *arguments: Any) -> Any:
         if name not in self._saved["cells"]:
-            self.write(name, compute(*arguments))
+            self.write(name, self._watched(name, compute, arguments))
         elif name not in self._seen:
             origin = self._saved["provenance"][name]
             print(f"{self.name}: reusing {name}, run on {origin['date']} on {origin['hardware']}", file=sys.stderr)
@@ -89,10 +139,23 @@ class Record:
     def write(self, name: str, figures: Any) -> None:
         self._read()  # Another command may have added cells since.
         hardware = f"{jax.device_count()} × {jax.devices()[0].device_kind}; {processor()}"
+        origin = {"commit": COMMIT, "part": self._part, "hardware": hardware, "date": date.today().isoformat()}
         self._saved["cells"][name] = figures
-        self._saved["provenance"][name] = self._inputs | {"hardware": hardware, "date": date.today().isoformat()}
+        self._saved["provenance"][name] = self._inputs | origin
         if not jax.process_index():  # Every host has the same results.
-            write_whole(self._file, json.dumps(self._saved, indent=1) + "\n")
+            write_record(self._file, self._saved)
+
+    def _watched(self, name: str, compute: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """Any dictionary among the arguments holds the cell's own settings."""
+        own = {key: value for given in arguments if isinstance(given, dict) for key, value in given.items()}
+        with self._log.run(f"{self._saved['name']}/{name}", self._saved["settings"] | {"cell": name} | own) as run:
+            earlier = _WATCHER.set(run)
+            try:
+                figures = compute(*arguments)
+            finally:
+                _WATCHER.reset(earlier)
+            run.report(figures)
+        return figures
 
     def _read(self) -> None:
         if not jax.process_index():

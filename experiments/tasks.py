@@ -10,8 +10,11 @@ class Task(NamedTuple):
     # The split that is reported.
     split: str
     metrics: tuple[str, ...] = ("accuracy",)
-    # For a large benchmark, of which a data folder may hold a sample: the rows to train on, and to report.
-    whole: tuple[int, int] = (0, 0)
+    # The whole benchmark's rows to train on, and to report. A data folder may hold a sample of them.
+    rows: tuple[int, int] = (0, 0)
+    # Of a row, roughly, since it depends on the tokenizer.
+    tokens: int = 0
+    classes: int = 2
 
     def estimator(self, backbone: gj.Backbone, seed: int, **settings: Any) -> Any:
         kind = gj.SentenceEncoder if "spearman" in self.metrics else gj.TextClassifier
@@ -21,16 +24,20 @@ class Task(NamedTuple):
 TASKS = {
     task.name: task
     for task in (
-        Task("cola", "validation", ("mcc",)),
-        Task("sst2", "validation"),
-        Task("stsb", "validation", ("spearman",)),
-        Task("mrpc", "validation", ("f1", "accuracy", "mcc")),
-        Task("qqp", "validation", ("f1", "accuracy", "mcc"), whole=(363_846, 40_430)),
-        Task("mnli", "validation", whole=(392_702, 9_815)),
-        Task("qnli", "validation", whole=(104_743, 5_463)),
-        Task("rte", "validation", ("accuracy", "mcc")),
-        Task("wnli", "validation"),
-        Task("imdb", "test", whole=(25_000, 25_000)),
-        *(Task(name, "test") for name in ("banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment")),
+        Task("cola", "validation", ("mcc",), (8_551, 1_043), 11),
+        Task("sst2", "validation", ("accuracy",), (67_349, 872), 14),
+        Task("stsb", "validation", ("spearman",), (5_749, 1_500), 30),
+        Task("mrpc", "validation", ("f1", "accuracy", "mcc"), (3_668, 408), 55),
+        Task("qqp", "validation", ("f1", "accuracy", "mcc"), (363_846, 40_430), 32),
+        Task("mnli", "validation", ("accuracy",), (392_702, 9_815), 41, 3),
+        Task("qnli", "validation", ("accuracy",), (104_743, 5_463), 52),
+        Task("rte", "validation", ("accuracy", "mcc"), (2_490, 277), 70),
+        Task("wnli", "validation", ("accuracy",), (635, 71), 39),
+        Task("imdb", "test", ("accuracy",), (25_000, 25_000), 270),
+        Task("banking77", "test", ("accuracy",), (10_003, 3_080), 14, 77),
+        Task("emotion", "test", ("accuracy",), (16_000, 2_000), 21, 6),
+        Task("mtop_domain", "test", ("accuracy",), (15_667, 4_386), 9, 11),
+        Task("mtop_intent", "test", ("accuracy",), (15_638, 4_386), 9, 113),
+        Task("poem_sentiment", "test", ("accuracy",), (892, 104), 10, 4),
     )
 }

@@ -1,26 +1,16 @@
-"""Few-shot curves: each seed draws its own rows of each class, and holds some of those out."""
+"""A point of a few-shot curve with our defaults: each seed draws its own rows of each class, and holds some out."""
 
-from collections import Counter
-
-from experiments import heads
-from experiments.options import PYTHIA, Setup, command
+from experiments import scoring
+from experiments.estimates import Cost, Model, heads_cost
+from experiments.options import Setup
 from experiments.tasks import TASKS
 
 
-def main(
-    setup: Setup,
-    task: list[str] = ["emotion", "banking77"],
-    pooler: list[str] = ["mean", "all-layers", "mlp", "set", "fc", "cayley"],
-    shots: list[int] = [2, 8, 32, 128],
-) -> None:
-    for name in task:
-        train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
-        smallest_class = min(Counter(train[1]).values())
-        for count in (count for count in shots if count <= smallest_class):
-            record = setup.record(f"few-shot/{name}-{count}", (train, test), shots=count)
-            heads.score(setup, record, TASKS[name], heads.with_poolers(pooler, shots=count), train, test)
+def run(setup: Setup, task: str, poolers: list[str], shots: int) -> None:
+    train, test = setup.read(task, "train"), setup.read(task, TASKS[task].split)
+    record = setup.record(f"few-shot/{task}-{shots}", (train, test), shots=shots)
+    scoring.score(setup, record, TASKS[task], scoring.with_poolers(poolers, shots=shots), train, test)
 
 
-app = command(main, PYTHIA)
-if __name__ == "__main__":
-    app()
+def cost(model: Model, task: str, poolers: list[str], shots: int) -> Cost:
+    return heads_cost(model, task, poolers, shots * TASKS[task].classes)

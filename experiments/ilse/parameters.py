@@ -1,26 +1,17 @@
-"""Each layer pooler's trainable parameters, without the classifier, and the width of its vector. Nothing is run."""
+"""Each layer pooler's trainable parameters, without the classifier. Only the backbone's config is read."""
 
-import glot_jax as gj
-from experiments.heads import count_parameters
-from experiments.options import PYTHIA, Setup, command
-
-_CONFIGS = [
-    gj.poolers.AllLayersConfig(),
-    gj.poolers.WeightedConfig(),
-    gj.poolers.MlpConfig(),
-    gj.poolers.DWAttConfig(),
-    gj.poolers.DeepSetConfig(),
-    gj.poolers.FullyConnectedConfig(),
-    gj.poolers.CayleyConfig(),
-]
+from experiments.estimates import Cost, Model
+from experiments.options import Setup
+from experiments.scoring import count_parameters
+from glot_jax.poolers.base import as_config
 
 
-def main(setup: Setup) -> None:
-    record = setup.record("parameters/poolers", None)
-    for config in _CONFIGS:
-        print(config.name, record.cell(config.name, count_parameters, config, setup.backbone))
+def run(setup: Setup, poolers: list[str]) -> None:
+    model = Model.from_config(setup.model, setup.dtype)
+    record = setup.record_for(None, "parameters/poolers", model, backbone_parameters=model.parameters)
+    for name in poolers:
+        print(f"{record.name}, {name}:", record.cell(name, count_parameters, as_config(name), model))
 
 
-app = command(main, PYTHIA)
-if __name__ == "__main__":
-    app()
+def cost(model: Model, poolers: list[str]) -> Cost:
+    return Cost(len(poolers), 0, 0, 0, has_seeds=False)

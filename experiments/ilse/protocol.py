@@ -1,51 +1,96 @@
-"""The ILSE paper's own protocol, on layer means that are not standardised, and its comparison with LoRA.
+"""Classification by the ILSE paper's own protocol, on layer means that are not standardised.
 
 Each method gets two scores: its trained classifier's, and the paper's, which is that of MTEB's probe on its vectors.
 """
 
+import hashlib
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float
+
 import glot_jax as gj
-from experiments import heads
-from experiments.ilse.probe import probe_accuracy, rows_a_class
-from experiments.options import Setup, command
+from experiments import scoring
+from experiments.estimates import Cost, Model, heads_cost
+from experiments.ilse.probe import probe_accuracies, rows_a_class
+from experiments.options import Setup
+from experiments.records import on_epoch
 from experiments.tasks import TASKS
 from glot_jax.poolers.base import config_class
 
-LORA = "lora"
-PUBLISHED_POOLERS = ["mean", "mlp", "set", "fc", "cayley"]
+LORA, BEST_LAYER, MLP_ON_BEST = "lora", "best-layer", "mlp, best layer"
+BY_LAYER = "by layer"
+POOLERS = ["mean", BEST_LAYER, "weighted", "mlp", MLP_ON_BEST, "dwatt", "set", "fc", "cayley"]
 
 
-def main(setup: Setup, task: list[str] = ["banking77"], pooler: list[str] = PUBLISHED_POOLERS) -> None:
-    """`--pooler lora` is the mean of a backbone that is adapted with our LoRA's defaults."""
-    variants = {name: authors_settings(name) for name in pooler}
-    for name in task:
-        train, test = setup.read(name, "train"), setup.read(name, TASKS[name].split)
-        # The authors hold training rows out only for a task with no such split.
-        validation = setup.read(name, "validation") if heads.has_split(setup, name, "validation") else None
+def run(
+    setup: Setup, task: str, poolers: list[str], train_rows: int = 0, test_rows: int = 0, shots: int | None = None
+) -> None:
+    """With `shots`, the heads train on that many rows of each class. The probe still draws its own from all."""
+    whole = {"train_rows": setup.read(task, "train"), "test_rows": setup.read(task, TASKS[task].split)}
+    train, test = sample(whole["train_rows"], train_rows), sample(whole["test_rows"], test_rows)
+    samples = {size: len(rows[0]) for size, rows in zip(whole, (train, test), strict=True) if rows[0] != whole[size][0]}
+    # The authors hold training rows out only for a task with no such split.
+    validation = None
+    if scoring.has_split(setup, task, "validation"):
+        validation = scoring.of_classes(sample(setup.read(task, "validation"), test_rows // 2), train[1])
+    name, few = (f"few-shot-protocol/{task}-{shots}", {"shots": shots}) if shots else (f"protocol/{task}", {})
+    record = setup.record(name, (train, validation, test), **samples, **few)
 
-        def run(settings: dict[str, Any], seed: int, name: str = name, rows: Any = (train, validation, test)) -> Any:
-            train, validation, test = rows
-            classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut", **settings)
-            classifier.fit(*train, validation=validation)
-            scores = heads.evaluate(classifier, test)
-            scores["probe"] = probe_accuracy(classifier.encode, train, test, rows_a_class(name))
-            return scores | {figure: classifier.report_[figure] for figure in ("best_epoch", "parameters")}
+    def probe(encode: Callable[[list[str]], np.ndarray]) -> list[float]:
+        return probe_accuracies(encode, train, test, rows_a_class(task))
 
-        record = setup.record(f"protocol/{name}", (train, validation, test))
-        heads.fill(record, variants, setup.seeds, run, ["accuracy", "probe"])
+    def score(settings: dict[str, Any], seed: int) -> dict[str, Any]:
+        classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut", shots=shots, **settings)
+        report = classifier.fit(*train, validation=validation, callback=on_epoch).report_
+
+        def encode(texts: list[str]) -> np.ndarray:
+            classifier.keep_states(texts)
+            return classifier.encode(texts)[:, None]
+
+        (probed,) = probe(encode)
+        # A sample to train on may lack a rare class, whose test rows then count as wrong.
+        accuracy = float(np.mean(classifier.predict(test[0]) == np.array(test[1])))
+        return {"accuracy": accuracy, "probe": probed} | {name: report[name] for name in ("best_epoch", "parameters")}
+
+    best = None
+    if {BEST_LAYER, MLP_ON_BEST} & {*poolers}:  # As in the paper, this is chosen on the split that is reported.
+        by_layer = record.cell(BY_LAYER, lambda: {"probes": probe(lambda texts: layer_means(setup, texts))})
+        best = int(np.argmax(by_layer["probes"]))
+    variants = {name: authors_settings(name, best) for name in poolers}
+    scoring.fill(record, variants, setup.seeds, score, ["accuracy", "probe"])
 
 
-def authors_settings(method: str) -> dict[str, Any]:
-    """An estimator's arguments."""
+def cost(
+    model: Model, task: str, poolers: list[str], train_rows: int = 0, test_rows: int = 0, shots: int | None = None
+) -> Cost:
+    trained, reported = TASKS[task].rows
+    sized = TASKS[task]._replace(rows=(shots * TASKS[task].classes if shots else trained, test_rows or reported))
+    found = heads_cost(model, sized, poolers, min(trained, train_rows or trained), epochs=50)
+    return found._replace(other_cells=bool({BEST_LAYER, MLP_ON_BEST} & {*poolers}))
+
+
+def authors_settings(method: str, best_layer: int | None = None) -> dict[str, Any]:
+    """An estimator's arguments. `lora` is the mean of a backbone that is adapted with our LoRA's defaults."""
     training = gj.Training.ilse_paper()
     if method == LORA:
         return {"pooler": "mean", "adapt": gj.Lora(), "training": gj.Training(held_out=training.held_out)}
-    # The last layer as one of the layer means, so that it needs no pass of the backbone of its own.
-    kind: Any = config_class("best-layer" if method == "mean" else method)
-    return {"pooler": kind(standardise=False, **({"layer": -1} if method == "mean" else {})), "training": training}
+    # The last layer is read as one of the layer means, so that it needs no pass of the backbone of its own.
+    of_one_layer = {"mean": (BEST_LAYER, -1), BEST_LAYER: (BEST_LAYER, best_layer), MLP_ON_BEST: ("mlp", best_layer)}
+    if method not in of_one_layer:
+        return {"pooler": config_class(method)(standardise=False), "training": training}  # type: ignore[call-arg]
+    kind, layer = of_one_layer[method]
+    return {"pooler": config_class(kind)(standardise=False, layer=layer), "training": training}  # type: ignore[call-arg]
 
 
-app = command(main, "EleutherAI/pythia-410m")
-if __name__ == "__main__":
-    app()
+def layer_means(setup: Setup, texts: list[str]) -> Float[np.ndarray, "texts layers width"]:
+    encoder = gj.SentenceEncoder(setup.backbone, gj.poolers.AllLayersConfig(standardise=False), long_texts="cut")
+    encoder.keep_states(texts)
+    return encoder.encode(texts).reshape(len(texts), -1, setup.backbone.width)
+
+
+def sample(rows: scoring.Rows, most: int) -> scoring.Rows:
+    """By the texts' hashes, so that two tasks on the same texts share their stored states. 0 takes all."""
+    hashes = [hashlib.sha256(str(text).encode()).digest() for text in rows[0]]
+    return scoring.take(rows, sorted(range(len(hashes)), key=hashes.__getitem__)[: most or None])

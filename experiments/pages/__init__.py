@@ -1,1 +1,1 @@
-"""The pages and plots of docs/results, made from its JSON."""
+"""What the papers' pages share: tables, plots and the published figures."""

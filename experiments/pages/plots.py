@@ -37,7 +37,8 @@ def plot(file: Path, panels: Mapping[str, Mapping[str, Curve]], x_label: str, y_
         axes.spines[["top", "right"]].set_visible(False)
         if log_x:
             axes.set_xscale("log", base=2)
-            axes.set_xticks(xs, map(str, xs))
+            ticks = sorted({x for curve in curves.values() for x in curve})
+            axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
     figure.legend(lines.values(), lines, loc="outside right center", frameon=False)
     save(figure, file)
     return f"![{y_label} by {x_label}]({file.name})"

@@ -1,8 +1,8 @@
-"""Reads the scripts' JSON, and writes figures as Markdown."""
+"""Reads the experiments' JSON, and writes figures as Markdown."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,18 +44,26 @@ class Run(NamedTuple):
         return {name: spread(values) for name, values in self.by_variant(metric).items()}
 
 
-class Results(NamedTuple):
-    folder: Path
+class Results:
+    """The JSON files in `source`, for a page in `folder`. `commits` gathers those of the files that were asked for."""
 
-    def by_model(self, kind: str, names: Iterable[str] | None = None) -> dict[str, dict[str, Run]]:
+    def __init__(self, folder: Path, source: Path) -> None:
+        self.folder, self._source = folder, source
+        self.commits: set[str] = set()
+
+    def by_model(
+        self, kind: str, names: Iterable[str] | None = None, where: Callable[[Run], Any] = bool
+    ) -> dict[str, dict[str, Run]]:
         """The files KIND/NAME-MODEL.json, in the order of `names`."""
         found: dict[str, dict[str, Run]] = defaultdict(dict)
-        for file in sorted((self.folder / kind).glob("*.json")):
+        for file in sorted((self._source / kind).glob("*.json")):
             saved = json.loads(file.read_bytes())
-            model = Path(saved["settings"]["model"]).name
-            found[model][file.stem.removesuffix(f"-{model}")] = Run(saved["settings"], saved["cells"])
-        chosen = {model: {n: runs[n] for n in names or runs if n in runs} for model, runs in sorted(found.items())}
-        return {model: runs for model, runs in chosen.items() if runs}
+            model, run = Path(saved["settings"]["model"]).name, Run(saved["settings"], saved["cells"])
+            name = file.stem.removesuffix(f"-{model}")
+            if (names is None or name in names) and where(run):
+                found[model][name] = run
+                self.commits |= {origin["commit"] for origin in saved["provenance"].values() if origin["commit"]}
+        return {model: {n: runs[n] for n in names or runs if n in runs} for model, runs in sorted(found.items())}
 
     def scores(self, kind: str, tasks: Iterable[str], variants: Iterable[str] | None = None) -> Iterator[str]:
         """For each backbone, a table of variants by tasks, with the published figures in brackets."""

@@ -5,16 +5,18 @@ import json
 import pytest
 
 from experiments import files, publish, records
+from experiments.ilse.__main__ import PAPER
 from experiments.options import Setup
-from experiments.pages import __main__ as pages
 from experiments.pages.plots import plot
 
-NAME = "scores/cola-bert"
+NAME = "scores/emotion-bert"
 GIVEN = {"settings": {"model": "bert"}, "data": (["a", "b"], [0, 1]), "backbone": "weights"}
 
 
-def run(out, mcc, seed=0, **changes):
-    return records.Record(out, NAME, **GIVEN | changes).cell(f"mean, seed {seed}", lambda: {"mcc": mcc})["mcc"]
+def run(out, score, seed=0, **changes):
+    return records.Record(out, NAME, **GIVEN | changes).cell(f"mean, seed {seed}", lambda: {"accuracy": score})[
+        "accuracy"
+    ]
 
 
 def saved(out):
@@ -23,8 +25,10 @@ def saved(out):
 
 @pytest.fixture
 def published(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "PUBLISHED", tmp_path / "docs")
-    return tmp_path / "docs"
+    monkeypatch.setattr(files, "PUBLISHED", tmp_path / "published")
+    monkeypatch.setattr(files, "PAGES", tmp_path / "docs")
+    monkeypatch.setattr(publish, "PAPERS", ["ilse"])
+    return tmp_path / "published"
 
 
 def test_a_finished_cell_is_reused_and_that_is_said(tmp_path, capsys):
@@ -41,8 +45,8 @@ def test_after_a_change_no_old_figure_is_shown_and_none_is_lost(what, tmp_path, 
             patch.setitem(records.CODE, what, "edited")
         assert run(tmp_path, 0.2, **{what: other[what]} if what in other else {}) == 0.2
     assert f"changed since its last run: {what}." in capsys.readouterr().err
-    pages.main(tmp_path)
-    assert "| mean | 20.0 [–] |" in (tmp_path / "glot.md").read_text(encoding="utf-8")
+    PAPER.write_page(tmp_path, tmp_path)
+    assert "| mean | 20.0 [–] |" in (tmp_path / "ilse.md").read_text(encoding="utf-8")
     assert run(tmp_path, 0.3, seed=1) == 0.1 and len(saved(tmp_path)["cells"]) == 2
 
 
@@ -65,26 +69,29 @@ def test_a_write_leaves_other_cells_as_they_were(tmp_path, monkeypatch):
     assert found["mean, seed 0"] == first and found["mean, seed 1"]["hardware"].endswith("another machine")
 
 
-@pytest.mark.parametrize("name", [f"{NAME}.json", "glot.md", "plot.png"])
+@pytest.mark.parametrize("name", [f"{NAME}.json", "ilse.md", "plot.png"])
 def test_a_users_own_file_is_not_replaced(name, tmp_path):
     (file := tmp_path / name).parent.mkdir(exist_ok=True)
     file.write_text(mine := '{"settings": {}, "cells": {}}')
     with pytest.raises(SystemExit, match="not these scripts' own"):
         run(tmp_path, 0.1)
-        pages.main(tmp_path)
+        PAPER.write_page(tmp_path, tmp_path)
         plot(file, {"title": {"curve": {1: [2]}}}, "x", "y")
     assert file.read_text() == mine
 
 
 def test_only_publishing_writes_to_the_docs(published, tmp_path):
-    for write in (lambda: run(published, 0.1), lambda: pages.main(published)):
+    for write in (
+        lambda: run(published, 0.1),
+        lambda: PAPER.command()(["--out", str(files.PAGES)], standalone_mode=False),
+    ):
         with pytest.raises(SystemExit, match=r"experiments\.publish"):
             write()
     assert not published.exists()
     run(tmp_path, 0.1)
     publish.main([tmp_path / f"{NAME}.json"])
     assert saved(published) == saved(tmp_path)
-    assert "| mean | 10.0 [–] |" in (published / "glot.md").read_text(encoding="utf-8")
+    assert "| mean | 10.0 [–] |" in (files.PAGES / "ilse.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("changes", [{"seed": 1}, {"settings": {"model": "bert", "train_rows": 60}}])
@@ -96,6 +103,18 @@ def test_publishing_drops_a_published_figure_only_when_told(changes, published, 
     assert saved(published) == saved(tmp_path / "first")
     publish.main([tmp_path / f"{NAME}.json"], overwrite=True)
     assert saved(published) == saved(tmp_path)
+
+
+def test_added_cells_stand_beside_the_published_ones_each_with_its_commit(published, tmp_path, monkeypatch):
+    for seed, commit in enumerate(["abc", "def"]):
+        monkeypatch.setattr(records, "COMMIT", commit)
+        run(tmp_path / commit, 0.1 + seed / 10, seed)
+        publish.main([tmp_path / commit / f"{NAME}.json"], add=True)
+    page = (files.PAGES / "ilse.md").read_text(encoding="utf-8")
+    assert "| mean | 15.0 ± 7.1 [–] |" in page and "as of abc, def." in page
+    run(tmp_path, 0.3, seed=2, data="other rows")
+    with pytest.raises(SystemExit, match="from other data"):
+        publish.main([tmp_path / f"{NAME}.json"], add=True)
 
 
 def test_by_default_results_go_to_the_working_folder_and_name_no_path(checkpoint, tmp_path, monkeypatch):

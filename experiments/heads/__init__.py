@@ -1,0 +1,1 @@
+"""Our own heads and defaults, beside logistic regression, SetFit and fine-tuning."""

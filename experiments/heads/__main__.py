@@ -1,0 +1,119 @@
+"""The experiments on our own heads. No paper gives them sizes, so the default is all of each, with three seeds."""
+
+from experiments.heads import (
+    adapting,
+    beside_setfit,
+    densities,
+    designs,
+    floor,
+    long_texts,
+    page,
+    prompting,
+    tags,
+    unfamiliar,
+)
+from experiments.options import BERT, MINILM, PYTHIA
+from experiments.paper import Experiment, Paper, Size, sizes
+
+_INTENTS = ["banking77", "emotion", "mtop_intent"]
+_HEADS = floor.POOLERS[:-1]
+_LARGER = ["answerdotai/ModernBERT-base", "sentence-transformers/all-mpnet-base-v2"]
+_ENCODERS = [BERT, MINILM, "distilbert/distilbert-base-uncased", "intfloat/e5-small-v2"]
+_ROBERTAS = ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+_SETFIT = sizes([MINILM], ["banking77", "emotion"], shots=8) + sizes([MINILM], ["emotion"], shots=64)
+_LONG = sizes([MINILM], ["signal_in_noise", "imdb"], poolers=["mean", "adapool", "glot"])
+_DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
+_PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
+
+
+def _one_seed(listed: list[Size]) -> list[Size]:
+    return [size | {"seeds": 1} for size in listed]
+
+
+def _floors(counts: list[int], poolers: list[str]) -> list[Size]:
+    return [size for shots in counts for size in sizes([MINILM, PYTHIA], _INTENTS, poolers=poolers, shots=shots)]
+
+
+PAPER = Paper(
+    "Heads",
+    [
+        Experiment(
+            "floor",
+            "Beside logistic regression",
+            floor.run,
+            page.floor,
+            floor.cost,
+            published=_floors([8, 32, 0], floor.POOLERS),
+            small=_one_seed(
+                _floors([8], floor.POOLERS)
+                + _floors([32, 0], _HEADS)
+                + sizes(_LARGER, ["banking77"], poolers=["mean", "auto"], shots=8)
+            ),
+        ),
+        Experiment(
+            "setfit", "Beside SetFit", beside_setfit.run, page.setfit, beside_setfit.cost, _SETFIT, _one_seed(_SETFIT)
+        ),
+        Experiment(
+            "adapting",
+            "Score against cost",
+            adapting.run,
+            page.adapting,
+            adapting.cost,
+            published=sizes([MINILM, BERT], ["cola", "mrpc", "rte", "stsb"], ways=adapting.WAYS),
+            small=sizes([MINILM], ["cola"], ways=adapting.WAYS)
+            + sizes([BERT], ["cola"], ways=["top blocks", "lora", "full"], seeds=1)
+            + sizes([BERT], ["mrpc", "rte", "stsb"], ways=["top blocks"], seeds=1),
+        ),
+        Experiment(
+            "prompting", "Prompting a decoder", prompting.run, page.prompting, prompting.cost, _DECODER, _DECODER
+        ),
+        Experiment(
+            "tags",
+            "Several tags to a text",
+            tags.run,
+            page.tags,
+            tags.cost,
+            published=sizes([MINILM], poolers=["mean", "glot", "fusion"]),
+            small=sizes([MINILM], poolers=["mean", "glot"], seeds=1),
+        ),
+        Experiment(
+            "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)
+        ),
+        Experiment(
+            "unfamiliar",
+            "Calibration, and classes left out of training",
+            unfamiliar.run,
+            page.unfamiliar,
+            unfamiliar.cost,
+            published=sizes([MINILM], ["banking77"], shots=8) + sizes([MINILM], ["banking77"], shots=32),
+            small=sizes([MINILM], ["banking77"], shots=8),
+        ),
+        Experiment(
+            "densities",
+            "The token graph's density",
+            densities.run,
+            page.densities,
+            densities.cost,
+            published=sizes([*_ENCODERS, *_ROBERTAS]),
+            small=sizes([*_ENCODERS, *_ROBERTAS]),
+        ),
+        Experiment(
+            "designs",
+            "The comparisons behind two defaults",
+            designs.run,
+            page.designs,
+            designs.cost,
+            published=sizes([BERT], ["cola"], names=designs.FUSIONS)
+            + sizes([PYTHIA], ["emotion"], names=designs.FUSIONS)
+            + _PAIRS,
+            small=_one_seed(
+                sizes([BERT], ["cola"], names=designs.FUSIONS)
+                + sizes([PYTHIA], ["emotion"], names=designs.FUSIONS[::3])
+                + _PAIRS
+            ),
+        ),
+    ],
+)
+
+if __name__ == "__main__":
+    PAPER.command()()

@@ -1,0 +1,55 @@
+"""Score against cost, from a probe to full fine-tuning. Each run has a process of its own, and an empty store."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import glot_jax as gj
+from experiments import scoring
+from experiments.benchmarks import timing
+from experiments.estimates import Cost, Model
+from experiments.options import Setup
+from experiments.records import on_epoch
+from experiments.tasks import TASKS
+
+WAYS = ["probe", "glot", "fusion", "top blocks", "lora", "full"]
+
+
+def run(setup: Setup, task: str, ways: list[str]) -> None:
+    rows = setup.read(task, "train"), setup.read(task, TASKS[task].split)
+    variants = {way: _settings(way, setup.backbone.depth) for way in ways}
+    score = partial(isolated, _fit, setup, task, *rows)
+    scoring.fill(setup.record(f"adapting/{task}", rows), variants, setup.seeds, score, TASKS[task].metrics)
+
+
+def cost(model: Model, task: str, ways: list[str]) -> Cost:
+    """Each is taken to be three epochs through the whole backbone, forwards and back."""
+    return Cost(len(ways), 0, 0, 9 * model.forward(TASKS[task].rows[0] * TASKS[task].tokens))
+
+
+def isolated(work: Callable[..., Any], *arguments: Any) -> Any:
+    """`work` gives a cell's figures and its epochs, which reach the log once its process has ended."""
+    with timing.empty_store():
+        figures, epochs = timing.in_own_process(work, *arguments)
+    for epoch in epochs:
+        on_epoch(epoch)
+    return figures
+
+
+def _settings(way: str, depth: int) -> dict[str, Any]:
+    """The top blocks are the last third."""
+    adaptations = {"top blocks": gj.TopBlocks(max(1, depth // 3)), "lora": gj.Lora(), "full": gj.FullFineTuning()}
+    return {"pooler": way if way in ("glot", "fusion") else "mean", "adapt": adaptations.get(way)}
+
+
+def _fit(
+    setup: Setup, task: str, train: scoring.Rows, test: scoring.Rows, settings: dict[str, Any], seed: int
+) -> tuple[dict[str, float], list[Any]]:
+    """The time is that of `fit`: loading the weights, extraction, compiling and training."""
+    kind = gj.TextRegressor if "spearman" in TASKS[task].metrics else gj.TextClassifier
+    epochs: list[Any] = []
+    started = time.perf_counter()
+    model = kind(setup.backbone, random_state=seed, long_texts="cut", **settings).fit(*train, callback=epochs.append)
+    costs = {"seconds": time.perf_counter() - started, "peak_gigabytes": timing.jax_peak_gigabytes()}
+    return model.evaluate(*test) | costs | {"parameters": model.report_["parameters"]}, epochs

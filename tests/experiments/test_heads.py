@@ -1,0 +1,38 @@
+"""Each experiment on our own heads, on tiny models and data."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from experiments.heads.__main__ import PAPER
+from tests import tiny
+from tests.experiments.commands import check_experiment
+from tests.experiments.rows import write_data
+
+MEAN = '--set poolers=["mean"]'
+OPTIONS = {
+    "floor": '--model {bert} --task emotion --set poolers=["auto"] --set shots=8',
+    "setfit": "--model {padded} --task emotion --set shots=3 --set most_steps=2",
+    "adapting": '--model {bert} --task cola --set ways=["probe","lora"]',
+    "prompting": "--model {llama}",
+    "tags": f"--model {{bert}} {MEAN}",
+    "long-texts": f"--model {{bert}} {MEAN} --set lengths=[100] --set train_words=2000 --set test_rows=4",
+    "unfamiliar": '--model {bert} --set task="mtop_domain" --set shots=8 --set classes=2',
+    "densities": "--model {bert} --set rows=20",
+    "designs": '--model {bert} --task cola --set names=["glot"]',
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_an_experiment_keeps_its_promises(name, checkpoint, llama, short_default_budget, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.benchmarks.timing.in_own_process", lambda work, *given: work(*given))
+    write_data(tmp_path / "data")
+    padded = shutil.copytree(checkpoint, tmp_path / "padded")
+    tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")
+    options = OPTIONS[name].format(bert=checkpoint, llama=llama.name, padded=padded)
+    cells = list(check_experiment(PAPER, name, options, tmp_path).cells.values())
+    if name == "densities":
+        assert cells[0]["calibrated_density"] == pytest.approx(0.1, abs=0.05)
+    if name == "designs":
+        assert cells[0]["loss"] < np.log(2)

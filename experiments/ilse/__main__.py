@@ -2,7 +2,7 @@
 
 from experiments import scoring
 from experiments.ilse import few_shot, page, parameters, protocol, similarity
-from experiments.ilse.page import CLASSIFICATION, SIZE_POOLERS
+from experiments.ilse.page import CLASSIFICATION, GRAPHS, SIZE_POOLERS
 from experiments.ilse.protocol import LORA, MLP_ON_BEST, POOLERS
 from experiments.paper import Experiment, Paper, Size, sizes
 from experiments.scoring import LAYER_POOLERS
@@ -12,7 +12,7 @@ _14M, _, _70M, _, _410M, *_ = PYTHIAS
 MODELS = [_410M, "google/gemma-2-2b", "meta-llama/Meta-Llama-3-8B"]
 
 _ON_SIMILARITY = [name for name in POOLERS if name != MLP_ON_BEST]
-_COUNTED = ["all-layers", "weighted", "mlp", "dwatt", "set", "fc", "cayley"]
+_COUNTED = ["weighted", "mlp", "dwatt", "set", "fc", "cayley"]
 _FEW = ["mean", "all-layers", "mlp", "set", "fc", "cayley"]
 _MTOP, _EMOTION = {"train_rows": 2000, "test_rows": 1000}, {"train_rows": 2000, "test_rows": 500}
 
@@ -63,6 +63,15 @@ PAPER = Paper(
             similarity.protocol_cost,
             published=sizes(MODELS, poolers=_ON_SIMILARITY),
             small=sizes([_70M], poolers=_ON_SIMILARITY, train_rows=1500, test_rows=500),
+        ),
+        Experiment(
+            "token-layers",
+            "The graph of tokens and layers, by the paper's protocol",
+            protocol.run,
+            page.token_layers,
+            protocol.cost,
+            published=sizes([_410M], CLASSIFICATION, poolers=GRAPHS),
+            small=sizes([_70M], ["mtop_intent"], poolers=GRAPHS, **_MTOP),
         ),
         Experiment(
             "parameters",

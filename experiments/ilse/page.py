@@ -14,13 +14,15 @@ from experiments.scoring import LAYER_POOLERS
 
 CLASSIFICATION = ["banking77", "emotion", "mtop_domain", "mtop_intent", "poem_sentiment"]
 SIZE_POOLERS = ["mean", "best-layer", "set", "fc", "cayley"]
+GRAPHS = ["cayley", "token-cayley"]
 _SCORES = {"probe": "MTEB's probe", "accuracy": "trained classifier"}
 
 Panels = dict[str, dict[str, dict[float, list[float]]]]
 
 
 def protocol(results: Results) -> Iterator[str]:
-    by_model = results.by_model("protocol", CLASSIFICATION, lambda run: run.column("probe").keys() - {*SIZE_POOLERS})
+    others = {*SIZE_POOLERS, *GRAPHS}  # The sections on sizes and on graphs share this one's files.
+    by_model = results.by_model("protocol", CLASSIFICATION, lambda run: run.column("probe").keys() - others)
     for model, runs in by_model.items():
         probes = {task + run.samples: beside_published(run.column("probe"), model, task) for task, run in runs.items()}
         for column, run in zip(probes.values(), runs.values(), strict=True):
@@ -48,6 +50,13 @@ def size(results: Results) -> Iterator[str]:
             for title, curves in panels.items()
         }
         yield plot(results.folder / f"size-{task}.png", shared, "millions of parameters", "accuracy", log_x=True)
+
+
+def token_layers(results: Results) -> Iterator[str]:
+    by_model = results.by_model("protocol", CLASSIFICATION, lambda run: GRAPHS[1] in run.column("probe"))
+    for model, runs in by_model.items():
+        for task, run in runs.items():
+            yield table(f"{model}, {task}{run.samples}", {_SCORES[key]: run.column(key) for key in _SCORES}, GRAPHS)
 
 
 def _few_shot(kind: str, scores: dict[str, str], results: Results) -> Iterator[str]:

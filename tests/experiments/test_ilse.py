@@ -77,6 +77,7 @@ def layer_means(backbone, texts):
     ("name", "options"),
     [
         ("few-shot", '--task emotion --set poolers=["mlp"] --set shots=8'),
+        ("token-layers", '--task emotion --set poolers=["token-cayley"]'),
         ("fair-classification", '--task emotion --set poolers=["mean"]'),
         ("fair-few-shot", '--task emotion --set poolers=["mean"] --set shots=20'),
         ("fair-similarity", '--set poolers=["mean"] --set sets=["sts12"]'),

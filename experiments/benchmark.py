@@ -22,21 +22,16 @@ from experiments.records import Record, files_digest
 
 # By name, so that a process whose memory is measured imports only what it needs.
 BENCHMARKS = {
-    "encoding": "encoding:measure",
+    "encoding": "encoding:measure_bulk",
+    "one-text": "encoding:measure_one_text",
     "glot-step": "glot_step:measure",
-    "authors-way": "authors_way:measure",
-    "fine-tuning": "fine_tuning:measure",
     "adapting": "adapting:measure",
-    "layer-epoch": "layer_epoch:measure",
     "scoring": "decoding:measure_scoring",
     "generation": "decoding:measure_generation",
-    "long-text": "long_text:measure",
-    "rerun": "whole_run:measure_rerun",
-    "growth": "whole_run:measure_growth",
     "small-jobs": "small_jobs:measure",
     "serving": "serving:measure",
 }
-_PARTS = ("start", "one-text", "heads", "int8", "load")
+_PARTS = ("start", "heads", "int8", "load")
 _TASKS = ("cola", "rte", "imdb", "banking77", "books")
 
 
@@ -46,7 +41,6 @@ def main(
     encoder: str = BERT,
     small_encoder: str = MINILM,
     decoder: str = GPT2,
-    tuned_decoder: str = "HuggingFaceTB/SmolLM2-360M",
     layered: str = PYTHIA,
     random_weights: bool = typer.Option(False, help="Make models of the same sizes, and download nothing."),
     job: Annotated[list[str], typer.Option(help="Those of small-jobs to run.")] = list(JOBS),
@@ -64,7 +58,7 @@ def main(
     # PyTorch's float32 products are not rounded on a GPU, so neither are our heads'. The variable is for children.
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     jax.config.update("jax_default_matmul_precision", "highest")
-    models = encoder, small_encoder, decoder, tuned_decoder, layered
+    models = encoder, small_encoder, decoder, layered
     settings = {"models": list(map(public_name, models)), "random_weights": random_weights}
     data = files_digest(file for task in _TASKS for file in (data_dir / task).glob("*.jsonl"))
     with tempfile.TemporaryDirectory() as scratch:

@@ -14,7 +14,7 @@ from glot_jax.checking.timing import take_turns
 
 _PLUGINS = {"arach": gj.Arach(-0.5), "plain": None, "sink": gj.SinkOffset(-0.5)}
 _WINDOW = 1023
-_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 12
+_PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 4
 
 
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:

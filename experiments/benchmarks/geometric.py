@@ -1,4 +1,4 @@
-"""GLOT and a linear classifier in PyTorch Geometric: the peer of two benchmarks."""
+"""GLOT and a linear classifier in PyTorch Geometric: the peer of `glot_step`."""
 
 from typing import Any
 

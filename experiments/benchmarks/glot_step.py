@@ -24,7 +24,7 @@ from glot_jax.checking.speed import glot_step_operations
 from glot_jax.checking.timing import matrix_products, take_turns
 from glot_jax.graphs.tokens import tau_for_density
 
-_TEXTS, _DENSITY, _ROUNDS = 32, 0.1, 5
+_TEXTS, _DENSITY, _ROUNDS = 32, 0.1, 3
 # For each length, the steps in a round.
 _STEPS = {12: 50, 128: 4, 512: 1}
 

@@ -12,17 +12,12 @@ def _sizes(family: str, vocabulary: int, width: int, depth: int, heads: int, inn
     return {"model_type": family, "vocab_size": vocabulary, "intermediate_size": inner, **layout, **more}
 
 
-LONG_READER = "long-reader"
 SIZES = {
     BERT: _sizes("bert", 30522, 768, 12, 12, 3072),
     MINILM: _sizes("bert", 30522, 384, 6, 12, 1536),
     GPT2: _sizes("gpt2", 50257, 768, 12, 12, 3072),
     PYTHIA: _sizes("gpt_neox", 50304, 512, 6, 8, 2048),
-    "HuggingFaceTB/SmolLM2-360M": _sizes(
-        "llama", 49152, 960, 32, 15, 2560, num_key_value_heads=5, tie_word_embeddings=True
-    ),
     "mistralai/Mistral-7B-v0.1": _sizes("mistral", 32000, 4096, 32, 32, 14336, num_key_value_heads=8),
-    LONG_READER: _sizes("llama", 8192, 256, 4, 4, 1024, max_position_embeddings=32768),
 }
 
 
@@ -30,8 +25,6 @@ class Inputs(NamedTuple):
     encoder: str
     small_encoder: str
     decoder: str
-    # The decoder that is also fine-tuned.
-    tuned_decoder: str
     # The backbone for layer poolers.
     layered: str
     data_dir: Path

@@ -1,4 +1,4 @@
-"""A sentence encoder in ONNX Runtime, on the CPU: the peer of two benchmarks."""
+"""A sentence encoder in ONNX Runtime, on the CPU: the peer of three benchmarks."""
 
 import os
 from typing import Any
@@ -10,7 +10,7 @@ from experiments.benchmarks.inputs import Inputs
 from experiments.options import MINILM
 
 _EXPORTS = {MINILM: "Xenova/all-MiniLM-L6-v2"}
-_FILES = {"float32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
+_GRAPH = "onnx/model.onnx"
 _BATCH = 32
 
 # As in glot_jax.runtime. It must come before onnxruntime's import, and child processes inherit it.
@@ -23,16 +23,16 @@ def has_export(inputs: Inputs, model: str) -> bool:
 
 def export_files(model: str) -> list[str]:
     """The float32 graph, and its tokenizer."""
-    return [hf_hub_download(_EXPORTS[model], file) for file in (_FILES["float32"], "tokenizer.json")]
+    return [hf_hub_download(_EXPORTS[model], file) for file in (_GRAPH, "tokenizer.json")]
 
 
 class OnnxEncoder:
     """Mean pooling. As in sentence-transformers, texts of like length share a padded batch."""
 
-    def __init__(self, model: str, dtype: str, tokenizer: Any, max_length: int) -> None:
+    def __init__(self, model: str, tokenizer: Any, max_length: int) -> None:
         import onnxruntime
 
-        self._session = onnxruntime.InferenceSession(hf_hub_download(_EXPORTS[model], _FILES[dtype]))
+        self._session = onnxruntime.InferenceSession(hf_hub_download(_EXPORTS[model], _GRAPH))
         self._tokenizer = tokenizer
         self._options = {"padding": True, "truncation": True, "max_length": max_length, "return_tensors": "np"}
 

@@ -1,4 +1,4 @@
-"""An exported classifier of Banking77's intents: its start, one text, many heads, int8, and the server under load.
+"""An exported classifier of Banking77's intents: its start, many heads, int8, and the server under load.
 
 The timed heads are GLOT's, with no floor, since a floor that stands alone would leave no head to time.
 """
@@ -23,14 +23,13 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from sentence_transformers import SentenceTransformer
 
 import glot_jax as gj
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.onnx import OnnxEncoder, export_files, has_export
-from experiments.benchmarks.timing import compile_clock, ratio, resident_gigabytes
+from experiments.benchmarks.onnx import export_files, has_export
+from experiments.benchmarks.timing import one_by_one, ratio, resident_gigabytes
 from glot_jax import runtime
-from glot_jax.checking.timing import seconds, take_turns
+from glot_jax.checking.timing import take_turns
 
 _SHOTS, _EPOCHS, _HEADS, _MAX_LENGTH = 16, 5, 8, 256
 _SINGLE_TEXTS, _BULK_TEXTS = 50, 500
@@ -67,30 +66,6 @@ def _start(inputs: Inputs) -> dict[str, Any]:
     return figures | {f"ours_over_{side}": ratio(times["ours"], times[side]) for side in times if side != "ours"}
 
 
-def _one_text(inputs: Inputs) -> dict[str, Any]:
-    """The peers stop at a vector. The estimator is the same classifier in JAX, after `warm_up`."""
-    model, estimator, texts = inputs.find(inputs.small_encoder), _head(inputs, 0), _texts(inputs, _SINGLE_TEXTS)
-    warm_up_seconds = seconds(estimator.warm_up)
-    with compile_clock() as stalls:
-        for words in range(1, _MAX_LENGTH - 1, 7):
-            estimator.predict([" ".join(["the"] * words)])
-
-    calls = {
-        "ours": runtime.load(_exported(inputs, 0)).predict,
-        "estimator": estimator.predict,
-        "sentence_transformers": SentenceTransformer(model).encode,
-    }
-    if has_export(inputs, model):
-        calls["onnx"] = OnnxEncoder(model, "float32", _backbone(inputs).tokenizer, _MAX_LENGTH).encode
-    times = take_turns({side: partial(_one_by_one, call, texts) for side, call in calls.items()}, _ROUNDS)
-    return {
-        "milliseconds": {side: 1000 * median(found) / len(texts) for side, found in times.items()},
-        **{f"{side}_over_ours": ratio(times[side], times["ours"]) for side in times if side != "ours"},
-        "warm_up_seconds": warm_up_seconds,
-        "compile_seconds_after_warm_up": stalls.seconds,
-    }
-
-
 def _heads(inputs: Inputs) -> dict[str, Any]:
     """Each separate model takes all the texts in its turn, or the others' idle threads would spin in its way."""
     joined = inputs.scratch / "joined"
@@ -109,7 +84,7 @@ def _heads(inputs: Inputs) -> dict[str, Any]:
     few, many = _texts(inputs, _SINGLE_TEXTS), _texts(inputs, _BULK_TEXTS)
     return {
         "heads": _HEADS,
-        "one_by_one": compare(lambda model: _one_by_one(model.predict, few)),
+        "one_by_one": compare(lambda model: one_by_one(model.predict, few)),
         "in_bulk": compare(lambda model: model.predict(many)),
     }
 
@@ -164,7 +139,7 @@ def _load(inputs: Inputs, load_seconds: float) -> dict[str, Any]:
 
 
 def measure(inputs: Inputs, part: str, load_seconds: float) -> dict[str, Any]:
-    parts = {"start": _start, "one-text": _one_text, "heads": _heads, "int8": _int8}
+    parts = {"start": _start, "heads": _heads, "int8": _int8}
     figures = _load(inputs, load_seconds) if part == "load" else parts[part](inputs)
     return {"model": inputs.small_encoder, **figures}
 
@@ -199,11 +174,6 @@ def _exported(inputs: Inputs, seed: int) -> Path:
 def _texts(inputs: Inputs, count: int) -> list[str]:
     texts = inputs.column("banking77", "text", "test")
     return texts[:: max(1, len(texts) // count)][:count]
-
-
-def _one_by_one(call: Callable[[list[str]], object], texts: list[str]) -> None:
-    for text in texts:
-        call([text])
 
 
 def _each(ask: Callable[[Any], object], models: list[Any]) -> None:

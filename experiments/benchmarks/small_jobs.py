@@ -50,10 +50,9 @@ def _documents(inputs: Inputs) -> dict[str, Any]:
 
 
 def _classes(inputs: Inputs) -> dict[str, Any]:
-    """The floor's share is the time that a fit without it saves."""
     rows = _paired_intents(inputs, "train", _ROWS_A_CLASS), _paired_intents(inputs, "test", 1)
     fit, head = (_run("fit", inputs.find(inputs.small_encoder), *rows, floor=floor) for floor in (True, False))
-    return fit | {"without_floor": head, "floors_share": 1 - head["seconds"] / fit["seconds"]}
+    return fit | {"without_floor": head}
 
 
 def _predict(inputs: Inputs) -> dict[str, Any]:
@@ -96,6 +95,8 @@ def measure(inputs: Inputs, job: str) -> dict[str, Any]:
 def _run(program: str, model: str, train: Rows, test: Rows, **settings: Any) -> dict[str, Any]:
     if program != "ilge":
         settings = {"long_texts": "cut"} | settings
+    if program == "fit":
+        settings = {"pooler": "glot"} | settings
     with tempfile.TemporaryDirectory() as folder, empty_store():
         given, found = Path(folder, "given.json"), Path(folder, "found.json")
         given.write_text(json.dumps([program, test, {"model": model, "train": train, **settings}]))

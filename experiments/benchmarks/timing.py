@@ -21,6 +21,11 @@ def ratio(times: list[float], beside: list[float]) -> dict[str, float]:
     return {"median": median(ratios), "lowest": min(ratios), "highest": max(ratios)}
 
 
+def one_by_one(call: Callable[[list[str]], object], texts: list[str]) -> None:
+    for text in texts:
+        call([text])
+
+
 class CompileClock:
     """The seconds that JAX spends tracing, lowering and compiling."""
 

@@ -10,7 +10,7 @@ import pytest
 
 import glot_jax as gj
 from experiments import benchmark, records
-from experiments.benchmarks import inputs, serving, small_job, small_jobs, whole_run
+from experiments.benchmarks import encoding, inputs, serving, small_job, small_jobs
 from glot_jax import cache, cli
 from glot_jax.checking import random_models, timing
 from tests import tiny
@@ -21,42 +21,36 @@ ROWS = [
     {"text": text, "sentence": text, "sentence1": text, "label": int(label == "good")}
     for text, label in zip(TEXTS, LABELS, strict=True)
 ]
-FILES = dict.fromkeys(["cola/train", "cola/validation", "rte/train", "imdb/train", "banking77/train"], ROWS)
+FILES = dict.fromkeys(["cola/train", "rte/train", "imdb/train", "banking77/train"], ROWS)
 FILES["books/test"] = [{"text": " ".join(tiny.random_texts(400))}]
 SPLITS = ("train", "test")
 TOY = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SMALLER = {
     "adapting._STEPS": 2,
-    "authors_way._SAMPLED_BATCHES": 1,
     "decoding._BATCHES": (2,),
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
-    "fine_tuning._OUR_STEPS": 2,
-    "fine_tuning._PEER_STEPS": 1,
+    "encoding._BULK_ROUNDS": 1,
+    "encoding._IN_BULK": {"mixed": {"queries": 40, "reviews": 2}},
+    "encoding._MAX_LENGTH": 16,
+    "encoding._ONE_TEXT_ROUNDS": 1,
+    "encoding._SIDE": 8,
     "glot_step._ROUNDS": 1,
     "glot_step._STEPS": {12: 1},
-    "layer_epoch._ROUNDS": 1,
-    "long_text._LENGTHS": (600,),
-    "whole_run._COPIES": 2,
     "timing.in_own_process": lambda work, *arguments: work(*arguments),
     "glot_step.save_random_model": lambda *where, **_: random_models.save_random_model(
         *where, **TOY | {"vocab_size": 1024}
     ),
-    **{f"{module}.matrix_products": partial(timing.matrix_products, side=8) for module in ("encoding", "glot_step")},
+    "glot_step.matrix_products": partial(timing.matrix_products, side=8),
 }
 # A figure that each must give.
 FIGURES = {
     "encoding": "sentence_transformers_over_ours",
+    "one-text": "sentence_transformers_over_exported",
     "glot-step": "dense_over_ours",
-    "authors-way": "speed_up",
-    "fine-tuning": "run_over_ours",
     "adapting": "peft_run_over_ours",
-    "layer-epoch": "geometric_over_dense",
     "scoring": "arach_over_plain",
     "generation": "transformers_over_plain",
-    "long-text": "graph_share",
-    "rerun": "second_over_first",
-    "growth": "growth",
 }
 
 
@@ -69,8 +63,6 @@ def toy_sizes(monkeypatch, short_default_budget):
         positions = {"max_position_embeddings": 64} if sizes["model_type"] == "gpt2" else {}
         monkeypatch.setitem(inputs.SIZES, name, sizes | TOY | heads | positions)
     monkeypatch.setattr(gj, "TopBlocks", partial(gj.TopBlocks, 1))
-    train = whole_run._train
-    monkeypatch.setattr(whole_run, "_train", lambda *arguments: train(*arguments, "--max-epochs", 1))
     for variable, value in {
         "JAX_DEFAULT_MATMUL_PRECISION": "highest",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -91,11 +83,11 @@ def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path):
 
 def test_a_time_is_taken_anew_and_names_no_path(toy_sizes, checkpoint, tmp_path, monkeypatch):
     times = iter([1.0, 2.0])
-    monkeypatch.setattr(whole_run, "measure_rerun", lambda given: {given.encoder: next(times), "model": given.encoder})
+    monkeypatch.setattr(encoding, "measure_bulk", lambda given: {given.encoder: next(times), "model": given.encoder})
     for _ in range(2):
-        benchmark.main(["rerun"], tmp_path, str(checkpoint), random_weights=False, out=tmp_path)
-    text = (tmp_path / "speed/rerun.json").read_text()
-    assert json.loads(text)["cells"] == {"rerun": {checkpoint.name: 2.0, "model": checkpoint.name}}
+        benchmark.main(["encoding"], tmp_path, str(checkpoint), random_weights=False, out=tmp_path)
+    text = (tmp_path / "speed/encoding.json").read_text()
+    assert json.loads(text)["cells"] == {"encoding": {checkpoint.name: 2.0, "model": checkpoint.name}}
     assert str(checkpoint.parent) not in text
 
 
@@ -135,7 +127,7 @@ def test_the_small_jobs_give_their_figures(toy_sizes, checkpoint, tmp_path, monk
     cells = json.loads((tmp_path / "speed/small-jobs.json").read_bytes())["cells"]
     assert list(cells) == list(small_jobs.JOBS)
     assert all(0 <= cell["accuracy"] <= 1 and cell["library"] == records.CODE["library"] for cell in cells.values())
-    assert "fit_over_encoding" in cells["documents"] and "floors_share" in cells["classes"]
+    assert "fit_over_encoding" in cells["documents"] and "without_floor" in cells["classes"]
     assert "pip install --no-deps ilge" in capsys.readouterr().err
 
 
@@ -159,7 +151,6 @@ def test_serving_gives_its_figures(toy_sizes, tmp_path, monkeypatch):
     cells = json.loads((tmp_path / "speed/serving.json").read_bytes())["cells"]
     assert all(math.isfinite(x) for x in jax.tree.leaves(cells) if not isinstance(x, str))
     assert "ours" in cells["start"]["seconds"]
-    assert "sentence_transformers_over_ours" in cells["one-text"]
     assert "separate_over_joined" in cells["heads"]["in_bulk"]
     assert all(0.5 < accuracy <= 1 for accuracy in cells["int8"]["accuracy"].values())
     assert list(cells["load"]["outcomes"]) == ["200"] and cells["load"]["errors"] == 0
@@ -184,7 +175,7 @@ def test_a_small_job_runs_the_library_that_pythonpath_names_with_an_empty_store(
 
 def test_the_many_classes_follow_from_their_texts(tmp_path):
     rows = [{"text": f"{intent}-{number}", "label": intent} for intent in range(77) for number in range(9)]
-    given = inputs.Inputs(*[""] * 5, write_data(tmp_path, {"banking77/train": rows}), False, tmp_path)
+    given = inputs.Inputs(*[""] * 4, write_data(tmp_path, {"banking77/train": rows}), False, tmp_path)
     texts, labels = small_jobs._paired_intents(given, "train", 2)
     intents = [tuple(word.partition("-")[0] for word in text.split()) for text in texts]
     assert len(set(intents)) == len(set(labels)) == len(set(zip(intents, labels, strict=True))) == 1000

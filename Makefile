@@ -43,11 +43,13 @@ check: .venv-dev/installed
 	.venv-dev/bin/lint-imports --no-cache
 	.venv-dev/bin/mypy
 
+# Zensical fails on a broken link, but only prints what griffe finds wrong with a docstring.
 docs: .venv-dev/installed
 	rm -rf build/manual
 	mkdir -p build/manual
 	cp -R README.md BUILD.md CHANGELOG.md LICENSE docs build/manual
-	.venv-dev/bin/mkdocs build
+	.venv-dev/bin/zensical build --clean > build/manual.log 2>&1 || (cat build/manual.log; false)
+	! grep '^griffe' build/manual.log
 
 lock:
 	$(PYTHON) -m venv .venv-lock

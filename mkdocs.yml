@@ -1,4 +1,5 @@
-# `make docs` gathers the README, BUILD.md, the changelog and docs/ in build/manual, so that their links work as they do in the repository.
+# Zensical reads this file. `make docs` gathers the README, BUILD.md, the changelog and docs/ in build/manual,
+# so that their links work as they do in the repository.
 site_name: glot_jax
 docs_dir: build/manual
 site_dir: build/site
@@ -6,12 +7,11 @@ use_directory_urls: false
 strict: true
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
+extra_css: [docs/site.css]
 
 validation:
-  omitted_files: warn
   anchors: warn
   unrecognized_links: warn
 
@@ -44,37 +44,40 @@ plugins:
             show_source: false
 
 nav:
-  - README.md
+  - Start here: README.md
   - BUILD.md
-  - CHANGELOG.md
   - Guides:
       - docs/guide-classifier.md
-      - docs/guide-flax.md
       - docs/guide-papers.md
-  - Manual:
+      - docs/guide-flax.md
+  - Training:
+      - docs/input.md
       - docs/backbones.md
       - docs/heads.md
       - docs/jobs.md
       - docs/adapting.md
       - docs/comparing.md
-      - docs/language-models.md
-      - docs/own-parts.md
-      - docs/jax.md
+  - Shipping:
       - docs/exporting.md
       - docs/runtime.md
       - docs/serving.md
-      - docs/command-line.md
-      - docs/input.md
-      - docs/devices.md
-      - docs/formats.md
-      - docs/architecture.md
-  - docs/api.md
   - Research:
       - docs/methods.md
       - docs/findings.md
+      - docs/language-models.md
+      - docs/own-parts.md
+      - docs/jax.md
+  - Measurements:
       - docs/results.md
       - docs/results/glot.md
       - docs/results/ilse.md
       - docs/results/arach.md
       - docs/results/heads.md
       - docs/performance.md
+  - Reference:
+      - docs/command-line.md
+      - docs/api.md
+      - docs/devices.md
+      - docs/formats.md
+      - docs/architecture.md
+      - CHANGELOG.md

@@ -104,6 +104,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_sites_menu_has_every_page():
+    listed = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"), re.MULTILINE)
+    assert {ROOT / page for page in listed} == {*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/*/*.md")}
+
+
+def test_the_reference_names_all_of_gj():
+    """Its names are imported lazily, so the site's builder cannot find them by itself."""
+    listed = re.search(r"members: (\[.*?\])", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    assert set(yaml.safe_load(listed)) == set(gj.__all__) - {"arach", "graphs", "poolers", "__version__"}
+
+
 def test_the_papers_guide_names_real_commands_and_options():
     lines = (line for example in examples(ROOT / "docs/guide-papers.md", "sh") for line in example.splitlines())
     commands = [shlex.split(line)[2:] for line in lines if line.startswith("python -m")]

@@ -10,7 +10,7 @@ import typer
 from experiments import files
 from experiments.records import read_record, write_record
 
-PAPERS = ("ilse", "heads")
+PAPERS = ("glot", "ilse", "arach", "heads")
 
 
 def main(

@@ -1,1 +1,1 @@
-"""The tables of the ARACH paper, arXiv 2603.11067."""
+"""The experiments of the ARACH paper, arXiv 2603.11067."""

@@ -1,16 +1,17 @@
 """Other rules for ARACH's hub on a rotary model. Offsets are chosen on one set of passages, and scored on another."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import typer
 from jaxtyping import Array, Float
 
 import glot_jax as gj
-from experiments.arach.variants import read_books
-from experiments.options import Setup, command
+from experiments.arach.tasks import BOOKS, read_books
+from experiments.estimates import Cost, Model
+from experiments.options import Setup
 from glot_jax.arach.sweep import compare_offsets
 from glot_jax.language.runner import DecoderRunner
 
@@ -48,22 +49,18 @@ class _Hubs(NamedTuple):
         return gj.arach.ExtraKey(keys[1], values[1], self.offsets[block])
 
 
-def main(
-    setup: Setup,
-    offset: list[float] = [-0.5, -2, -5],
-    tuning_tokens: int = typer.Option(255, help="Of each book, from a quarter of the way through."),
-    book_tokens: int = typer.Option(1023, help="Of each book, from its middle."),
-) -> None:
+def run(setup: Setup, offsets: list[float], tuning_tokens: int, book_tokens: int) -> None:
+    """The tokens are of each book: from a quarter of the way through, and from its middle."""
     tuning, reported = read_books(setup, start=0.25), read_books(setup)
-    settings = {"offsets": offset, "tuning_tokens": tuning_tokens, "book_tokens": book_tokens}
+    settings = {"offsets": offsets, "tuning_tokens": tuning_tokens, "book_tokens": book_tokens}
     record = setup.record("rotary/books", (tuning, reported), **settings)
 
+    @cache
     def tuning_perplexity(rule: HubRule) -> float:
-        model = gj.LanguageModel(setup.backbone, rule)
-        return record.cell(f"tuning: {rule}", lambda: model.perplexity(tuning, max_tokens=tuning_tokens))
+        return gj.LanguageModel(setup.backbone, rule).perplexity(tuning, max_tokens=tuning_tokens)
 
     def logprobs(plugin: HubRule | None) -> np.ndarray:
-        runner = DecoderRunner(setup.backbone, plugin, progress=None)
+        runner = DecoderRunner(setup.backbone, plugin)
         return runner.text_logprobs(reported, book_tokens, None, book_tokens)
 
     def score() -> dict[str, Any]:
@@ -75,14 +72,14 @@ def main(
             "start token at the token's position": HubRule(at_own_position=True, token=start),
         }
         chosen = {
-            name: min((replace(rule, offsets=(value,) * _THIRDS) for value in offset), key=tuning_perplexity)
+            name: min((replace(rule, offsets=(value,) * _THIRDS) for value in offsets), key=tuning_perplexity)
             for name, rule in rules.items()
         }
         best = min(chosen, key=lambda name: tuning_perplexity(chosen[name]))
         by_layer = chosen[best]
         for third in range(_THIRDS):
             before, after = by_layer.offsets[:third], by_layer.offsets[third + 1 :]
-            trials = [replace(by_layer, offsets=(*before, value, *after)) for value in (*offset, _SHUT)]
+            trials = [replace(by_layer, offsets=(*before, value, *after)) for value in (*offsets, _SHUT)]
             by_layer = min(trials, key=tuning_perplexity)
         chosen[f"{best}, offsets by layer"] = by_layer
         sweep = compare_offsets(logprobs(None), dict(enumerate(map(logprobs, chosen.values()))))
@@ -92,6 +89,8 @@ def main(
     record.cell("reported", score)
 
 
-app = command(main, "HuggingFaceTB/SmolLM2-135M")
-if __name__ == "__main__":
-    app()
+def cost(model: Model, offsets: list[float], tuning_tokens: int, book_tokens: int) -> Cost:
+    """Four rules and three thirds are tuned, and the plain model and five rules are scored."""
+    return Cost(
+        1, 0, 0, 2 * model.forward(BOOKS * (7 * len(offsets) * tuning_tokens + 6 * book_tokens)), has_seeds=False
+    )

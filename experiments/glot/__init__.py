@@ -1,1 +1,1 @@
-"""The tables of the GLOT paper, arXiv 2603.03389."""
+"""The experiments of the GLOT paper, arXiv 2603.03389."""

@@ -1,29 +1,24 @@
-"""GLOT with each fixed threshold, with each convolution, and with no edges."""
+"""GLOT with one setting changed at a time. All else is as in our defaults."""
+
+from typing import Any
 
 import glot_jax as gj
-from experiments import heads
-from experiments.glot.glue import TRAIN_ROWS
-from experiments.options import BERT, Setup, command
+from experiments import scoring
+from experiments.estimates import Cost, Model, heads_cost
+from experiments.options import Setup
 from experiments.tasks import TASKS
 
 
-def main(
-    setup: Setup,
-    task: list[str] = ["cola"],
-    tau: list[float] = [0.0, 0.2, 0.4, 0.6, 0.8],
-    convolution: list[str] = ["gcn", "gin"],
-) -> None:
-    variants = {
-        **heads.with_poolers(["glot", heads.NO_EDGES]),
-        **{f"glot, tau {value:g}": {"pooler": gj.poolers.GlotConfig(tau=value)} for value in tau},
-        **{f"glot, {name}": {"pooler": gj.poolers.GlotConfig(convolution=name)} for name in convolution},
-    }
-    for name in task:
-        train, test, samples = heads.read_splits(setup, name, TRAIN_ROWS.get(name))
-        record = setup.record(f"scores/{name}", (train, test), **samples)
-        heads.score(setup, record, TASKS[name], variants, train, test)
+def run(setup: Setup, task: str, changes: dict[str, list[Any]], train_rows: int | None = None) -> None:
+    """`changes` has the values to try for each of `GlotConfig`'s settings."""
+    variants = dict(scoring.with_poolers(["glot", scoring.NO_EDGES]))
+    for setting, values in changes.items():
+        for value in values:
+            name = f"glot, {value}" if setting == "convolution" else f"glot, {setting} {value}"
+            variants[name] = {"pooler": gj.poolers.GlotConfig(**{setting: value})}
+    train, test, samples = scoring.read_splits(setup, task, train_rows)
+    scoring.score(setup, setup.record(f"scores/{task}", (train, test), **samples), TASKS[task], variants, train, test)
 
 
-app = command(main, BERT)
-if __name__ == "__main__":
-    app()
+def cost(model: Model, task: str, changes: dict[str, list[Any]], train_rows: int | None = None) -> Cost:
+    return heads_cost(model, task, ["glot"] * (2 + sum(map(len, changes.values()))), train_rows)

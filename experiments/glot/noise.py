@@ -1,34 +1,37 @@
-"""Signal in noise: in the paper's form, which leaks, and in one where only the words' arrangement decides."""
+"""Signal in noise. A task is a form and a share of noise, as in leaky-0.9: only the paper's form leaks."""
 
-import typer
+from dataclasses import replace
+from typing import Any
 
 import glot_jax as gj
-from experiments import heads
-from experiments.options import BERT, Setup, command
+from experiments import scoring
+from experiments.estimates import Cost, Model, heads_cost
+from experiments.glot.protocol import EPOCHS, papers_pooler
+from experiments.options import Setup
 from experiments.tasks import Task
 
-# The paper cuts texts at 128 tokens. That drops more of class 0's items, so the fair form is read whole.
-_MAX_LENGTHS = {"leaky": 128, "fair": None}
+_LENGTH = 128
+_TASK = Task("signal_in_noise", "test", ("accuracy",), (2000, 500), _LENGTH)
 
 
-def main(
-    setup: Setup,
-    pooler: list[str] = heads.TOKEN_POOLERS[:-1],
-    ratio: list[float] = [0.2, 0.5, 0.8, 0.9],
-    form: list[str] = typer.Option(list(_MAX_LENGTHS), help="leaky or fair."),
-    train_rows: int = 2000,
-) -> None:
-    for name in form:
-        for share in ratio:
-            train, test = (
-                gj.signal_in_noise(rows, noise_ratio=share, leaky=name == "leaky", seed=seed)
-                for seed, rows in enumerate([train_rows, train_rows // 4])
-            )
-            record = setup.record(f"noise/{name}-{share}", (train, test), train_rows=train_rows)
-            variants = heads.with_poolers(pooler, max_length=_MAX_LENGTHS[name])
-            heads.score(setup, record, Task("signal_in_noise", "test"), variants, train, test)
+def run(setup: Setup, task: str, poolers: list[str], papers_head: bool, train_rows: int = 2000) -> None:
+    form, _, share = task.partition("-")
+    train, test = (
+        gj.signal_in_noise(rows, noise_ratio=float(share), leaky=form == "leaky", seed=seed)
+        for seed, rows in enumerate([train_rows, train_rows // 4])
+    )
+    # The paper's cut drops more of class 0's items, so the fair form is read whole.
+    settings: dict[str, Any] = {"max_length": min(_LENGTH, setup.backbone.max_length) if form == "leaky" else None}
+    record = setup.record(
+        f"{'noise-protocol' if papers_head else 'noise'}/{task}", (train, test), train_rows=train_rows
+    )
+    if papers_head:
+        settings["training"] = replace(gj.Training.glot_paper(), learning_rate=1e-4, metric="accuracy")
+        variants = {name: {"pooler": papers_pooler(name, gnn_layers=4, gnn_width=64), **settings} for name in poolers}
+        scoring.score(setup, record, _TASK, variants, train, test, validation=test)
+    else:
+        scoring.score(setup, record, _TASK, scoring.with_poolers(poolers, **settings), train, test)
 
 
-app = command(main, BERT)
-if __name__ == "__main__":
-    app()
+def cost(model: Model, task: str, poolers: list[str], papers_head: bool, train_rows: int = 2000) -> Cost:
+    return heads_cost(model, _TASK, poolers, train_rows, EPOCHS if papers_head else 10)

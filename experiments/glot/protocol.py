@@ -4,35 +4,58 @@ from dataclasses import replace
 from typing import Any
 
 import glot_jax as gj
-from experiments import heads
-from experiments.glot.glue import TRAIN_ROWS
-from experiments.options import BERT, Setup, command
+from experiments import scoring
+from experiments.estimates import Cost, Model, heads_cost
+from experiments.options import Setup
+from experiments.scoring import NO_EDGES, Rows
 from experiments.tasks import TASKS
 
 BASELINES = ["cls", "mean", "max", "adapool"]
 THRESHOLDS = [0.0, 0.2, 0.4, 0.6, 0.8]
+# The authors train on the first rows of the three largest tasks.
+TRAIN_ROWS = dict.fromkeys(["qqp", "mnli", "qnli"], 20_000)
+EPOCHS = 3
 
 
-def main(
-    setup: Setup, task: list[str] = ["cola", "stsb"], baseline: list[str] = BASELINES, tau: list[float] = THRESHOLDS
+def papers_pooler(name: str, **head: Any) -> object:
+    """Nothing is standardised. `head` holds any of GLOT's settings but its graph."""
+    forms = {
+        "adapool": gj.poolers.AdaPoolConfig(standardise=False),
+        NO_EDGES: gj.poolers.GlotConfig(density=0.0, standardise=False, **head),
+        "glot": gj.poolers.GlotConfig(tau=0.6, standardise=False, **head),
+    }
+    return forms.get(name, name)
+
+
+def run(
+    setup: Setup,
+    task: str,
+    baselines: list[str] = BASELINES,
+    taus: list[float] = THRESHOLDS,
+    train_rows: int | None = None,
+    test_rows: int | None = None,
 ) -> None:
-    for name in task:
-        train, test, samples = read_splits(setup, name)
-        settings = authors_settings(setup, name)
-        variants = {label: {"pooler": pooler, **settings} for label, pooler in poolers(baseline, tau).items()}
-        record = setup.record(f"protocol/{name}", (train, test), **samples)
-        heads.score(setup, record, TASKS[name], variants, train, test, validation=test)
+    train, test, samples = read_splits(setup, task, train_rows)
+    if test_rows:
+        test = scoring.sample(test, test_rows)
+        samples["test_rows"] = len(test[0])
+    poolers = {name: papers_pooler(name) for name in baselines}
+    poolers |= {f"glot, tau {tau:g}": gj.poolers.GlotConfig(tau=tau, standardise=False) for tau in taus}
+    variants = {name: {"pooler": pooler, **authors_settings(setup, task)} for name, pooler in poolers.items()}
+    record = setup.record(f"protocol/{task}", (train, test), **samples)
+    scoring.score(setup, record, TASKS[task], variants, train, test, validation=test)
 
 
-def poolers(baselines: list[str], thresholds: list[float]) -> dict[str, object]:
-    papers_forms = {"adapool": gj.poolers.AdaPoolConfig(standardise=False)}
-    found: dict[str, object] = {name: papers_forms.get(name, name) for name in baselines}
-    return found | {f"glot, tau {tau:g}": gj.poolers.GlotConfig(tau=tau, standardise=False) for tau in thresholds}
+def cost(
+    model: Model, task: str, baselines: list[str] = BASELINES, taus: list[float] = THRESHOLDS, **rows: int
+) -> Cost:
+    reported = TASKS[task]._replace(rows=(TASKS[task].rows[0], rows.get("test_rows") or TASKS[task].rows[1]))
+    trained = rows.get("train_rows") or TRAIN_ROWS.get(task)
+    return heads_cost(model, reported, baselines + ["glot"] * len(taus), trained, EPOCHS)
 
 
-def read_splits(setup: Setup, task: str) -> tuple[heads.Rows, heads.Rows, dict[str, int]]:
-    """The authors train on the first rows of the three largest tasks."""
-    (texts, labels), test, samples = heads.read_splits(setup, task)
+def read_splits(setup: Setup, task: str, train_rows: int | None = None) -> tuple[Rows, Rows, dict[str, int]]:
+    (texts, labels), test, samples = scoring.read_splits(setup, task, train_rows)
     most = TRAIN_ROWS.get(task)
     return (texts[:most], labels[:most]), test, samples
 
@@ -42,8 +65,3 @@ def authors_settings(setup: Setup, task: str) -> dict[str, Any]:
     training = replace(gj.Training.glot_paper(), metric=TASKS[task].metrics[0])
     max_length = min(512 if task == "imdb" else 128, setup.backbone.max_length)
     return {"training": training, "max_length": max_length} | ({} if task == "stsb" else {"pairs": "concat"})
-
-
-app = command(main, BERT)
-if __name__ == "__main__":
-    app()

@@ -10,16 +10,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import typer
 
 import glot_jax as gj
-from experiments import heads
+from experiments import scoring
+from experiments.estimates import Cost, Model, heads_cost
 from experiments.glot import protocol
-from experiments.options import BERT, Setup, command
+from experiments.options import Setup
+from experiments.records import on_epoch
 from experiments.tasks import TASKS
 
 MLP = "mlp of as many parameters"
-METHODS = ["glot", heads.NO_EDGES, MLP]
+METHODS = ["glot", scoring.NO_EDGES, MLP]
 _FIRST_FRESH_SEED = 100
 
 
@@ -36,15 +37,6 @@ class Cell(NamedTuple):
 _AXES = (protocol.THRESHOLDS, (1e-4, 2e-4, 1e-3), (0.0, 1e-5, 5e-5), (2, 4), (64, 128, 256), ("cat", "max", "mean"))
 GRID = [Cell(*values) for values in itertools.product(*_AXES)]
 _DEFAULTS = Cell(tau=0.6, rate=2e-4, decay=0.0, depth=2, width=256, jumping_knowledge="cat")
-
-
-def main(
-    setup: Setup,
-    task: list[str] = ["cola"],
-    cells: int = typer.Option(16, min=1, max=len(GRID), help="How many to sample. A longer search extends a shorter."),
-) -> None:
-    for name in task:
-        _search(setup, name, sample_cells(cells))
 
 
 def sample_cells(count: int) -> list[int]:
@@ -70,42 +62,43 @@ def pooler_of(method: str, cell: Cell, backbone: gj.Backbone) -> gj.poolers.Pool
         standardise=False,
     )
     if method != MLP:
-        return replace(glot, tau=None, density=0.0) if method == heads.NO_EDGES else glot
+        return replace(glot, tau=None, density=0.0) if method == scoring.NO_EDGES else glot
 
     def mlp(width: int) -> gj.poolers.MlpConfig:
         return gj.poolers.MlpConfig(mlp_layers=cell.depth, hidden_width=width, dropout=0.0, standardise=False)
 
     def size(config: gj.poolers.PoolerConfig) -> int:
-        return heads.count_parameters(config, backbone)["parameters"]
+        return scoring.count_parameters(config, backbone)["parameters"]
 
     widths = range(2, 2 * (backbone.width + cell.depth * cell.width))
     return mlp(widths[bisect.bisect_left(widths, size(glot), key=lambda width: size(mlp(width)))])
 
 
-def _search(setup: Setup, task: str, cells: list[int]) -> None:
+def run(setup: Setup, task: str, cells: int) -> None:
+    """On a sample of this many cells. A longer search extends a shorter."""
     train, test, samples = protocol.read_splits(setup, task)
     settings, metric = protocol.authors_settings(setup, task), TASKS[task].metrics[0]
     record = setup.record(f"search/{task}", (train, test), **samples)
 
-    def run(method: str, cell: Cell, seed: int) -> dict[str, Any]:
+    def trial(method: str, cell: Cell, seed: int) -> dict[str, Any]:
         training = replace(settings["training"], learning_rate=cell.rate, weight_decay=cell.decay, coupled_decay=True)
         own = settings | {"pooler": pooler_of(method, cell, setup.backbone), "training": training}
-        estimator = TASKS[task].estimator(setup.backbone, seed, **own).fit(*train, validation=test)
+        estimator = TASKS[task].estimator(setup.backbone, seed, **own).fit(*train, validation=test, callback=on_epoch)
         by_epoch = [epoch[metric] for epoch in estimator.history_]
         outcome = {"best_epoch": max(by_epoch), "last_epoch": by_epoch[-1]}
         return outcome | {"parameters": estimator.report_["parameters"], "cell": cell._asdict()}
 
     scores: dict[str, dict[int, float]] = {method: {} for method in METHODS}
-    for number, method in itertools.product(cells, METHODS):
-        scores[method][number] = record.cell(trial_name(method, number), run, method, GRID[number], 0)["best_epoch"]
+    for number, method in itertools.product(sample_cells(cells), METHODS):
+        scores[method][number] = record.cell(trial_name(method, number), trial, method, GRID[number], 0)["best_epoch"]
     for method, by_cell in scores.items():
         best = max(sorted(by_cell), key=by_cell.__getitem__)
         seeds = range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + setup.seeds)
-        names = {seed: heads.cell_name(fresh_name(method, best), seed) for seed in seeds}
-        fresh = [record.cell(name, run, method, GRID[best], seed)["best_epoch"] for seed, name in names.items()]
+        names = {seed: scoring.cell_name(fresh_name(method, best), seed) for seed in seeds}
+        fresh = [record.cell(name, trial, method, GRID[best], seed)["best_epoch"] for seed, name in names.items()]
         print(f"{record.name}, {method}: best {by_cell[best]:.3f}, fresh seeds {np.mean(fresh):.3f}", flush=True)
 
 
-app = command(main, BERT)
-if __name__ == "__main__":
-    app()
+def cost(model: Model, task: str, cells: int) -> Cost:
+    heads = heads_cost(model, task, METHODS, protocol.TRAIN_ROWS.get(task), protocol.EPOCHS)
+    return heads._replace(other_cells=cells * len(METHODS))

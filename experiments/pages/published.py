@@ -14,6 +14,11 @@ _ON_GLUE = {
     ("Mistral-7B-v0.1", "glot"): [54.30, 94.38, 80.51, 82.83, 64.07, 51.66, 60.93, 59.21, 56.34],
 }
 _ON_NOISE = {"glot": 98.8, "adapool": 61.6, "cls": 67.6, "mean": 53.4, "max": 50.4}
+MISTRAL_COSTS = {
+    "glot": "8.9M, 0.42 GB, 13.4 ms",
+    "lora, rank 64": "167.8M, 33.5 GB, 1,454 ms",
+    "full": "7.11B, 32.6 GB, 1,318 ms",
+}
 
 # ILSE's are from a third party's transcription. All are scores of MTEB's few-row probe on the vectors.
 _LAYER_POOLERS = ["cayley", "fc", "set", "mlp", "mean"]

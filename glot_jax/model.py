@@ -36,8 +36,8 @@ _DEFAULT_MAX_LENGTH = 512
 class Floor(nnx.Module):
     """outputs = (1 − share) · baseline(mean − centre) + share · scale · the head's outputs.
 
-    For labels and numbers the baseline is a linear probe. For a sentence encoder it is the mean vector itself, or the
-    vector of the recipe that it follows.
+    For labels and numbers the baseline is a linear probe. For a sentence encoder it is the mean vector itself. With
+    `reads_pooler`, the vector of the checkpoint's recipe takes the mean's place.
     """
 
     def __init__(self, task: Task, width: int, *, reads_pooler: bool, stands_alone: bool) -> None:
@@ -269,6 +269,7 @@ class ModelConfig:
     plugin: Plugin | None = None
     # As in `Reader`.
     format_2_windows: bool = False
+    lower_case: bool = False
 
     def __post_init__(self) -> None:
         check_choice("long_texts", self.long_texts, ("cut", "windows"))
@@ -298,7 +299,7 @@ class ModelConfig:
             limit,
             means=self.pooler.reads_layer_means,
             prompt=self.prompt,
-            lower_case=self.follows_recipe and backbone.recipe.lower_case,
+            lower_case=self.lower_case or (self.follows_recipe and backbone.recipe.lower_case),
             reads_whole=self.long_texts == "windows",
             plugin=self.plugin,
             format_2_windows=self.format_2_windows,
@@ -337,10 +338,14 @@ class ModelConfig:
         return Model(head, self.pooler.reads(self._depth(backbone)), self.pooler.reads_layer_means, adapter)
 
     def floor(self, backbone: Backbone, task: Task, head: Head, share: float) -> Floor:
-        """Yet to be filled in. The plain mean is no floor for an encoder whose maker pools in another way."""
-        reads_pooler = self.follows_recipe and isinstance(task, Embedding)
+        """Yet to be filled in."""
+        reads_pooler = self.floor_reads_pooler(task)
         width = head.pooler.output_width if reads_pooler else backbone.width
         return Floor(task, width, reads_pooler=reads_pooler, stands_alone=not share)
+
+    def floor_reads_pooler(self, task: Task) -> bool:
+        """The plain mean is no floor for an encoder whose maker pools in another way."""
+        return isinstance(self.pooler, RecipeConfig) and (self.pooler.is_floor or isinstance(task, Embedding))
 
     def tokens_left_out(self, backbone: Backbone) -> int:
         """How many of each text's first tokens a recipe does not pool: the prompt's, and any start token."""

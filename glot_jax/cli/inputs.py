@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from glot_jax.cli.runtime import find_backbone, show_columns
 from glot_jax.data.benchmarks import Benchmark, find_benchmark
 from glot_jax.data.cells import label_key
+from glot_jax.data.labelling import read_files, rows_of
 from glot_jax.data.reading import read_table
 from glot_jax.data.sheet import Columns
 from glot_jax.data.tables import Table
@@ -42,7 +43,7 @@ class Inputs(NamedTuple):
         if "pairs" in settings and isinstance(self.train[0][0], str):
             raise GlotError("--pairs does not apply, since the rows are single texts; see --pair-column")
         if settings.get("class_weight") not in (None, "balanced"):
-            settings["class_weight"] = _class_weight(settings["class_weight"], self.train[1])
+            settings["class_weight"] = _class_weight(settings["class_weight"], settings.get("classes", self.train[1]))
         return settings
 
 
@@ -55,15 +56,16 @@ def chosen_task(file: str | None, task: str | None, data_dir: Path | None, kinds
 
 
 def read_inputs(
-    files: tuple[str | None, str | None, str | None],
+    files: tuple[list[str] | None, str | None, str | None],
     task: str | None,
     data_dir: Path | None,
     columns: Columns,
     backbone: tuple[str, str | None],
+    classes: list[Any] | None = None,
 ) -> Inputs:
     """`files` are those of --train, --validation and --eval. `backbone` is a name and a revision."""
-    benchmark = chosen_task(files[0], task, data_dir, ("head",))
-    table = benchmark.table("train", data_dir) if benchmark else read_table(files[0], columns, may_be_empty=False)
+    benchmark = chosen_task(files[0][0] if files[0] else None, task, data_dir, ("head",))
+    tables = [benchmark.table("train", data_dir)] if benchmark else read_files(files[0] or (), columns)
     validation_table, reported_table = (
         read_table(file, columns, may_be_empty=False, split=split) if file else None
         for file, split in zip(files[1:], ("validation", "test"), strict=True)
@@ -73,16 +75,27 @@ def read_inputs(
     find_backbone(*backbone)
 
     # Late, so that a missing file or backbone is reported before JAX is imported.
-    from glot_jax.tasks.base import TaskSettings
+    from glot_jax.tasks.base import Rows, TaskSettings
+    from glot_jax.tasks.classification import Classification
     from glot_jax.tasks.kinds import kind_named, kind_of_table, rows_to_score, rows_to_train
 
     objective = columns.objective or (benchmark.objective if benchmark else None)
-    kind = kind_named(objective) if objective else kind_of_table(table)
-    train = rows_to_train(kind, table)
-    weights = replace(table, named=columns).weights()
+    if objective or (classes is None and len(tables) == 1):
+        kind = kind_named(objective) if objective else kind_of_table(tables[0])
+    else:
+        kind = next((kind_of_table(own) for own in tables if own.holds_labels and classes is None), Classification)
+    if kind is Classification:
+        train = Rows(*rows_of(tables, classes))
+    elif len(tables) > 1:
+        raise GlotError(f"--train may be repeated only for classes; for {kind.name} training, join the files")
+    else:
+        tables = [tables[0].labelled()]
+        train = rows_to_train(kind, tables[0])
+    by_table = [replace(table, named=replace(table.named, weight=columns.weight)).weights() for table in tables]
+    weights = [weight for own in by_table for weight in own or ()] or None
     with warnings.catch_warnings(action="ignore"):  # Training will give them.
-        posed = kind.from_rows(train, TaskSettings())
-    _warn_of_empty_texts(table, train.inputs)
+        posed = kind.from_rows(train, TaskSettings(classes=classes))
+    _warn_of_empty_texts(tables, train.inputs)
     validation, reported = (
         None if more is None else rows_to_score(posed, more) for more in (validation_table, reported_table)
     )
@@ -90,7 +103,7 @@ def read_inputs(
         scores = "scores" if train.targets is None else "no scores"
         raise GlotError(f"{files[1]} has {scores}, so it cannot validate {kind.name} training")
     metric = benchmark.metric if benchmark and benchmark.objective == kind.name else None
-    tables = list(filter(None, (table, validation_table, reported_table)))
+    tables += filter(None, (validation_table, reported_table))
     return Inputs(kind, train, validation, reported, metric, weights, tables)
 
 
@@ -103,9 +116,10 @@ def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None
     return benchmark.table(benchmark.split, data_dir)
 
 
-def _warn_of_empty_texts(table: Table, texts: Sequence[Any]) -> None:
-    if empty := [number for number, row in zip(table.rows, texts, strict=True) if not "".join(row).strip()]:
-        message = f"{len(empty)} training rows have no text; the first is {table.sheet.where(empty[0])}"
+def _warn_of_empty_texts(tables: list[Table], texts: Sequence[Any]) -> None:
+    places = (table.sheet.where(number) for table in tables for number in table.rows)
+    if empty := [place for place, row in zip(places, texts, strict=True) if not "".join(row).strip()]:
+        message = f"{len(empty)} training rows have no text; the first is {empty[0]}"
         warnings.warn(message, GlotWarning, stacklevel=2)
 
 
@@ -117,6 +131,6 @@ def _class_weight(setting: str, labels: list[Any]) -> dict[Any, Any]:
             f"""--class-weight must be balanced, or JSON such as '{{"spam": 3}}'; got {setting}"""
         ) from error
     # JSON's keys are strings, whatever the labels are.
-    known = set(labels)
+    known = set(labels) - {None}
     by_key = {label_key(label): label for label in known}
     return {name if name in known else by_key.get(label_key(name), name): weight for name, weight in weights}

@@ -31,7 +31,10 @@ LogTo = Annotated[
     str | None, Option("--log", help="Send settings, curves and scores to tensorboard:FOLDER or wandb:PROJECT.")
 ]
 
-TrainFile = Annotated[str | None, Option(help=f"Texts or pairs, with any labels or scores: {FORMATS}.")]
+TrainFile = Annotated[
+    list[str] | None,
+    Option(help=f"Texts or pairs, with any labels or scores: {FORMATS}. For classes, it may be repeated."),
+]
 EvalFile = Annotated[str | None, Option("--eval", help="Rows to report on. Nothing is chosen on them.")]
 ValidationFile = Annotated[str | None, Option(help="Rows to make choices on, instead of held-out ones.")]
 TaskName = Annotated[str | None, Option(help="A benchmark of the three papers, in place of files.")]

@@ -50,7 +50,7 @@ def predict(
     from glot_jax.data.reading import Chunks
     from glot_jax.data.sheet import Columns
 
-    output = _checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file) if out else None
+    output = checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file) if out else None
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
     answerer = Answerer(load_fitted(folder, backbone), top, abstain, unfamiliarity, chunks.columns, has_cells)
@@ -93,7 +93,7 @@ def embed(
     from glot_jax.data.reading import Chunks
     from glot_jax.data.sheet import Columns
 
-    output = _checked_output(out, (".npy",), "array of vectors", overwrite, file)
+    output = checked_output(out, (".npy",), "array of vectors", overwrite, file)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
     prompting = options.given(prompt=prompt, prompt_name=prompt_name)
@@ -109,13 +109,14 @@ def embed(
     show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
 
 
-def _checked_output(out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, source: str) -> "Output":
+def checked_output(out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, *sources: str) -> "Output":
     from glot_jax.data.files import Output
 
     output = Output(out.expanduser(), kind, overwrite)
     if out.suffix.lower() not in suffixes or not output.file.parent.is_dir():
         raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
-    output.check(source)
+    for source in sources:
+        output.check(source)
     return output
 
 

@@ -16,8 +16,9 @@ from glot_jax.errors import GlotError
 from glot_jax.tracking import Log, backbone_settings, settings_of
 
 _POOLERS = (
-    "auto chooses among a few. Of tokens: glot, adapool, mean, max, cls. "
-    "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion."
+    "By default fusion for classes and tags, and otherwise glot. auto chooses among a few. "
+    "Of tokens: glot, adapool, mean, max, cls. "
+    "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion, token-cayley."
 )
 
 
@@ -25,6 +26,10 @@ def train(
     model: options.BackboneName,
     out: Annotated[Path, Option(help="The folder to save the model in.")],
     train: options.TrainFile = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="a,b,c|FILE", help="The classes' names, with which few labels or none will do."),
+    ] = None,
     eval_file: options.EvalFile = None,
     validation: options.ValidationFile = None,
     task: options.TaskName = None,
@@ -51,7 +56,7 @@ def train(
     plugin: options.Plugin = None,
     offset: options.Offset = None,
     pooled: options.Pooled = None,
-    pooler: Annotated[str, option("Pooler", _POOLERS)] = "glot",
+    pooler: Annotated[str | None, option("Pooler", _POOLERS)] = None,
     layer: Annotated[
         int | None, option("Pooler", "The layer to read; by default the last. 0 is the embeddings.")
     ] = None,
@@ -79,6 +84,7 @@ def train(
     """Train a classifier, regressor or sentence encoder, and save it. The same command resumes an interrupted run."""
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
+    from glot_jax.data.labelling import read_classes
     from glot_jax.data.sheet import Columns
     from glot_jax.estimators.folder import check_destination
 
@@ -98,8 +104,10 @@ def train(
         decimal=decimal,
         tag_separator=tag_separator,
     )
-    rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
-    own = rows.task_options(class_weight=class_weight, pairs=pairs, shots=shots)
+    described = None if classes is None else read_classes(classes, encoding)
+    files = train, validation, eval_file
+    rows = read_inputs(files, task, data_dir, columns, (model, revision), described and list(described))
+    own = rows.task_options(classes=described, class_weight=class_weight, pairs=pairs, shots=shots)
 
     prepare_process()
     from glot_jax import Backbone, Training
@@ -109,7 +117,9 @@ def train(
     from glot_jax.estimators.loading import ESTIMATORS
     from glot_jax.training.checkpoints import DivergedError
 
-    config = _pooler_config(pooler, given(layer=layer, density=density, tau=tau, convolution=convolution))
+    settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
+    pooler = pooler or ("fusion" if rows.kind.estimator == "TextClassifier" and not (settings or adapt) else "glot")
+    config = _pooler_config(pooler, settings)
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
@@ -153,6 +163,8 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
     result = {"pooler": {"name": pooler, **report.pop("auto", {}), **report.pop("pooler")}, "training": report}
     result["held_out"] = report.pop("held_out")
     report.pop("calibration", None)
+    if "labels" in report:
+        result["labels"] = report.pop("labels")
     if "floor" in report:
         floor = report.pop("floor")
         result["floor"] = {"head_share": floor["head_share"], **floor.get("baseline", {})}

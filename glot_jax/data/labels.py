@@ -33,6 +33,37 @@ def as_labels(labels: Iterable[Any], texts: int, name: str = "labels") -> list[L
     return checked
 
 
+def as_labels_or_none(labels: Any, texts: int, classes: Collection[Label] | None = None) -> list[Label | None]:
+    """None for a row that is not labelled. A `ClassLabel`'s numbers become its names, if the `classes` are those."""
+    given = [plain_value(label) for label in as_list(labels, "labels")]
+    if _is_class_label(labels):
+        has_names = classes is not None and all(isinstance(label, str) for label in classes)
+        names = dict(enumerate(labels.features.names if has_names else ())) | {-1: None}
+        given = [names.get(label, label) for label in given]
+    is_missing = [_is_missing(label) and not (isinstance(label, str) and label in (classes or ())) for label in given]
+    if not any(is_missing):
+        return list(as_labels(given, texts))
+    # Any other label stands in for the missing ones, so that an error names the right row.
+    stand_in = next((label for label, missing in zip(given, is_missing, strict=True) if not missing), 0)
+    checked = as_labels(
+        [stand_in if missing else label for label, missing in zip(given, is_missing, strict=True)], texts
+    )
+    # pandas holds whole numbers as floats, where some are missing.
+    checked = [int(label) if isinstance(label, float) else label for label in checked]
+    return [None if missing else label for label, missing in zip(checked, is_missing, strict=True)]
+
+
+def _is_missing(label: object) -> bool:
+    """As Python, pandas or a spreadsheet has it."""
+    if isinstance(label, str):
+        return not label.strip()
+    return label is None or type(label).__name__ == "NAType" or (isinstance(label, float) and math.isnan(label))
+
+
+def _is_class_label(labels: Any) -> bool:
+    return type(getattr(labels, "features", None)).__name__ == "ClassLabel"
+
+
 def lookalikes(labels: Iterable[Any], key: Callable[[Any], str]) -> str:
     """In words, the labels that share a key."""
     by_key = defaultdict(list)
@@ -129,10 +160,10 @@ def class_finder(classes: list[Any]) -> Callable[[object], Any]:
 _FLAGS = {0: False, 1: True, "0": False, "1": True}
 
 
-def listed_labels(labels: Any) -> Any:
+def listed_labels(labels: Any, classes: Collection[Label] | None = None) -> Any:
     """As a list, which can be looked at twice; a matrix or a table of tags stays as it is."""
-    if type(getattr(labels, "features", None)).__name__ == "ClassLabel" and -1 in list(labels):
-        raise GlotError("a label of -1 means not labelled; pass the Dataset itself, and such rows are left out")
+    if _is_class_label(labels):
+        return as_labels_or_none(labels, len(labels), classes)
     return labels if getattr(labels, "ndim", 1) == 2 and labels.shape[1] > 1 else as_list(labels, "labels")
 
 

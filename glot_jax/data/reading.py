@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from glot_jax.data.records import dataset_sheet, frame_sheet, hub_sheet, json_sh
 from glot_jax.data.sheet import Columns, Sheet
 from glot_jax.data.spreadsheets import delimited_sheet, workbook_sheet
 from glot_jax.data.tables import Table
-from glot_jax.data.texts import LONGEST_TEXT, check_text_size
+from glot_jax.data.texts import LONGEST_TEXT, as_rows, check_text_size
 from glot_jax.errors import GlotError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -90,14 +90,16 @@ _CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 8_000_000
 
 
 def read_table(source: Any, named: Columns, *, may_be_empty: bool = True, split: str = "train") -> Table:
-    """The rows to train or to score on."""
-    table = _every_row(source, named, split)
-    if not (table.rows or may_be_empty):
-        raise GlotError(f"{table.sheet.name} has no rows")
-    return table.labelled()
+    """Without the rows that are marked as having no label."""
+    return every_row(source, named, split, may_be_empty=may_be_empty).labelled()
 
 
-def labelled_rows(texts: Any, labels: Any) -> tuple[Any, Any]:
+def labels_in(table: Table, classes: Sequence[Any] | None) -> list[Any]:
+    """None for a row that has none. Where the classes are known, a table need not have a column of labels."""
+    return table.labels(classes) if classes is None or table.holds_labels_of(classes) else [None] * len(table.rows)
+
+
+def labelled_rows(texts: Any, labels: Any, classes: Sequence[Any] | None = None) -> tuple[Any, Any]:
     """A classifier's two arguments, from a `Dataset` or `DataFrame` where that is all that was given."""
     if labels is not None or not is_table(texts):
         inputs = inputs_of(texts, None)
@@ -106,9 +108,16 @@ def labelled_rows(texts: Any, labels: Any) -> tuple[Any, Any]:
                 f"the frame's columns {list(texts.columns)} may be pairs, or texts and other labels than those given; "
                 "pass the column of texts alone, or frame.to_numpy() for pairs"
             )
-        return inputs, labels
-    table = read_table(texts, Columns())
-    return table.inputs(table.holds_pairs), table.tags() if table.holds_tags else table.labels()
+        if labels is not None:
+            return inputs, labels
+        if classes is None:
+            raise GlotError("there are no labels; give some, or name the classes with classes=")
+        return (inputs := as_rows(inputs, "texts")), [None] * len(inputs)
+    table = every_row(texts, Columns())
+    if classes is None and table.holds_tags:
+        table = table.labelled()
+        return table.inputs(table.holds_pairs), table.tags()
+    return table.inputs(table.holds_pairs), labels_in(table, classes)
 
 
 def numbered_rows(texts: Any, numbers: Any, pairs: bool | None = None) -> tuple[Any, Any]:
@@ -123,7 +132,7 @@ def scored_rows(pairs: Any, scores: Any) -> tuple[Any, Any]:
     """Likewise a sentence encoder's. Without usual names, a `DataFrame`'s columns are its texts in order."""
     if not is_table(pairs):
         return pairs, scores
-    table = _every_row(pairs, Columns())
+    table = every_row(pairs, Columns())
     if not table.holds_pairs and table.holds_texts and not _may_be_a_pair(pairs, table):
         return table.texts(), scores
     if scores is not None:
@@ -143,7 +152,7 @@ def inputs_of(texts: Any, pairs: bool | None) -> Any:
         return texts
     if _is_frame(texts) and texts.shape[1] == 1:
         return texts.iloc[:, 0]
-    table = _every_row(texts, Columns())
+    table = every_row(texts, Columns())
     if not _is_frame(texts):
         return table.inputs(table.holds_pairs if pairs is None else pairs)
     if table.holds_pairs:
@@ -152,8 +161,10 @@ def inputs_of(texts: Any, pairs: bool | None) -> Any:
     return table.texts() if table.holds_texts and is_single else texts
 
 
-def _every_row(source: Any, named: Columns, split: str = "train") -> Table:
+def every_row(source: Any, named: Columns, split: str = "train", *, may_be_empty: bool = True) -> Table:
     rows = dict((sheet := open_sheet(source, named, split)).records())
+    if not (rows or may_be_empty):
+        raise GlotError(f"{sheet.name} has no rows")
     return Table(sheet, _columns(sheet, rows.values()), rows, named)
 
 
@@ -203,7 +214,7 @@ def read_documents(source: str, named: Columns, show: Callable[[Table], None]) -
     """
     has_rows = format_suffix(Path(source)) in (*JSON_SUFFIXES, ".xlsx", ".parquet")
     if named.text is not None or source.startswith("hf:") or has_rows:
-        table = _every_row(source, named, "test")
+        table = every_row(source, named, "test")
         texts = table.texts()
         show(table)
         return texts

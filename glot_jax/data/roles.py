@@ -1,18 +1,21 @@
 """Finds which of a sheet's columns hold the texts, pairs, labels and tags."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from glot_jax.data import cells
-from glot_jax.data.sheet import LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, Sheet, plain
-from glot_jax.errors import GlotError
+from glot_jax.data.labels import class_finder
+from glot_jax.data.sheet import GUESS, LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, Sheet, plain
+from glot_jax.errors import GlotError, GlotWarning
 
 # Groups of usual names.
 Names = Sequence[Sequence[str]]
 # A column with fewer other values than this among its 0s and 1s is a tag with mistakes in it.
 _STRAY_SHARE = 0.2
+_SURE_LABEL_NAMES = ("label", "labels", "class", "target", "gold_label", "label_text")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,21 @@ class Roles:
     @property
     def holds_labels(self) -> bool:
         return self.named.label is not None or bool(self._matching(LABEL_NAMES))
+
+    def holds_labels_of(self, classes: Sequence[Any]) -> bool:
+        """A column with a weaker name, such as "rating", is of something else if no cell of it spells a class."""
+        find = class_finder(list(classes))
+        names = [column for column in self._matching(LABEL_NAMES) if plain(column) in _SURE_LABEL_NAMES]
+        if self.named.label is not None or names or (self.holds_labels and self.sheet.class_names):
+            return True
+        others = [column for column in self.columns if column not in (GUESS, *self._matching(TEXT_NAMES))]
+        spelling = [name for name in others if any(find(cell) is not None for cell in self._filled(name).values())]
+        if set(spelling) & set(self._matching(LABEL_NAMES)):
+            return True
+        for column in {*spelling, *self._matching(LABEL_NAMES)} - {self.named.text}:
+            message = f"the column {column!r:.60} is not read as labels; to do so, name it with --label-column"
+            warnings.warn(f"{self.sheet.name}: {message}", GlotWarning, stacklevel=1)
+        return False
 
     @property
     def holds_negatives(self) -> bool:

@@ -33,6 +33,8 @@ PAIR_NAMES = (
     ),
     (("sentence_1", "sentence_2"), ("sentence_a", "sentence_b"), ("text_1", "text_2"), ("#1_string", "#2_string")),
 )
+# The column in which `glot suggest` puts the model's own answer. It is never read as a label.
+GUESS = "model_guess"
 NEGATIVE_NAME = re.compile(r"negatives?(_?\d+)?")
 
 _USUAL_NAMES = {name for names in (*TEXT_NAMES, *LABEL_NAMES, *PAIR_NAMES[0], *PAIR_NAMES[1]) for name in names}

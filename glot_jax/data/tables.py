@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 from glot_jax.data import cells
@@ -19,7 +20,7 @@ from glot_jax.data.labels import (
     lookalikes,
 )
 from glot_jax.data.roles import Names, Roles
-from glot_jax.data.sheet import TEXT_NAMES, plain
+from glot_jax.data.sheet import GUESS, TEXT_NAMES, plain
 from glot_jax.data.texts import checked_text
 from glot_jax.errors import GlotError, GlotWarning, check_choice
 
@@ -28,25 +29,48 @@ _TAGS_CURE = "name the mark between tags with --tag-separator; for classes, say 
 
 class Table(Roles):
     def labelled(self) -> Self:
-        """Without the rows whose `ClassLabel` is −1, and those whose annotator did not accept the label."""
-        answers = {number: str(row.get("answer")) for number, row in self.rows.items()}
-        is_judged = set(answers.values()) <= {"accept", "reject", "ignore"} and self.named.label != "answer"
-        if not self.holds_labels or not (is_judged or self.sheet.class_names) or self._tag_columns or not self.rows:
-            return self
-        column = "answer" if is_judged else self._label_column
-        unlabelled = ("reject", "ignore") if is_judged else (-1,) * (column in self.sheet.class_names)
-        rows = {number: row for number, row in self.rows.items() if row.get(column) not in unlabelled}
-        cause = f"their {column} is {' or '.join(map(str, unlabelled))}"
-        if not rows:
+        """Without the rows that are marked as having no label."""
+        marked, cause = self._marked
+        if marked and len(marked) == len(self.rows):
             raise GlotError(f"{self.sheet.name} has no labelled rows: {cause}; choose another split or file")
-        if left := len(self.rows) - len(rows):
-            message = f"{self.sheet.name}: {left:,} of {len(self.rows):,} rows are not labelled, and are left out"
+        if marked:
+            message = (
+                f"{self.sheet.name}: {len(marked):,} of {len(self.rows):,} rows are not labelled, and are left out"
+            )
             warnings.warn(f"{message}: {cause}", GlotWarning, stacklevel=1)
-        return replace(self, rows=rows)
+        return replace(self, rows={number: row for number, row in self.rows.items() if number not in marked})
+
+    @cached_property
+    def _marked(self) -> tuple[set[int], str]:
+        """The rows whose `ClassLabel` is −1, or whose annotator did not accept the label; and that cause, in words."""
+        answers = {str(row.get("answer")) for row in self.rows.values()}
+        is_judged = answers <= {"accept", "reject", "ignore"} and self.named.label != "answer"
+        if not self.holds_labels or not (is_judged or self.sheet.class_names) or self._tag_columns or not self.rows:
+            return set(), ""
+        column = "answer" if is_judged else self._label_column
+        marks = ("reject", "ignore") if is_judged else (-1,) * (column in self.sheet.class_names)
+        marked = {number for number, row in self.rows.items() if row.get(column) in marks}
+        return marked, f"their {column} is {' or '.join(map(str, marks))}"
+
+    @cached_property
+    def _unlabelled(self) -> set[int]:
+        """An empty cell is no label either. But a line that ends before its cell may be a piece of another row."""
+        if not self.rows:
+            return set()
+        column = self._label_column
+        empty = {
+            number
+            for number, row in self.rows.items()
+            if self._is_empty(row.get(column)) and not (self.sheet.separator and row[column] is None)
+        }
+        return empty | self._marked[0]
+
+    def _is_empty(self, label: Any) -> bool:
+        return cells.is_blank(label) and (self.sheet.typed_by_hand or not (label or "").strip())
 
     @property
     def labels_are_scores(self) -> bool:
-        values = self._as_numbers(self._labels_as_given()).values()
+        values = self._as_numbers(self._labels_as_given(self._unlabelled)).values()
         has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
         return plain(self._label_column) == "score" or has_fractions
 
@@ -76,8 +100,12 @@ class Table(Roles):
         return found
 
     def labels(self, classes: Iterable[Any] | None = None) -> list[Any]:
-        """With `classes`, each label is the one of those that it spells."""
-        given = self._labels_as_given()
+        """None for a row that has none. With `classes`, each label is the one of those that it spells."""
+        given = self._labels_as_given(self._unlabelled)
+        found = dict(zip(given, self._labels(given, classes) if given else (), strict=True))
+        return [found.get(number) for number in self.rows]
+
+    def _labels(self, given: dict[int, Any], classes: Iterable[Any] | None) -> list[Any]:
         if classes is not None:
             known = list(classes)
             return self._among(known, self._by_name(given.items(), known))
@@ -210,20 +238,18 @@ class Table(Roles):
             found.append(find(label))
             if found[-1] is None:
                 raise GlotError(
-                    f"{self.sheet.where(number)}: the label {label!r:.60} is not among the training labels "
-                    f"{classes!r:.200}; correct it, or train on rows that have it"
+                    f"{self.sheet.where(number)}: the label {label!r:.60} is not among the classes "
+                    f"{classes!r:.200}; correct it, or train a model that has that class"
                 )
         return found
 
-    def _labels_as_given(self) -> dict[int, Any]:
-        if not self.rows:
-            return {}
-        column = self._label_column
-        for number, row in self.rows.items():
-            if cells.is_blank(label := row.get(column)) and (self.sheet.typed_by_hand or not (label or "").strip()):
-                raise self._missing(number, "label", column)
+    def _labels_as_given(self, but: Collection[int] = ()) -> dict[int, Any]:
+        given = {number: row.get(self._label_column) for number, row in self.rows.items() if number not in but}
+        for number, label in given.items():
+            if self._is_empty(label):
+                raise self._missing(number, "label", self._label_column)
             self._check_calculated(number, label)
-        return {number: row[column] for number, row in self.rows.items()}
+        return given
 
     def _as_numbers(self, given: dict[int, Any], decimals: str = ".,") -> dict[int, Any]:
         return {n: cells.as_number(cell, decimals) for n, cell in given.items()} if self.sheet.typed_by_hand else given
@@ -241,6 +267,8 @@ class Table(Roles):
         self._check_calculated(number, value)
         if not isinstance(text := cells.spelled(value) if self.sheet.typed_by_hand else value, str):
             raise GlotError(f"{self.sheet.where(number)}: the text is {_shown(value)}, not a string; put it in quotes")
+        if self.sheet.separator and GUESS in self.columns and text[:1] == "'":  # As `glot suggest` writes it.
+            text = text[1:] if text[1:].startswith(cells.FORMULA_STARTS) else text
         return checked_text(text, self.sheet.where(number))
 
     def _check_calculated(self, number: int, cell: object) -> None:

@@ -27,6 +27,8 @@ from glot_jax.estimators.explanation import Explanation
 from glot_jax.estimators.exporting import export
 from glot_jax.estimators.fitting import AUTO, fit_auto, fit_one
 from glot_jax.estimators.folder import push_folder, write_folder
+from glot_jax.estimators.guided import Start, fit_guided
+from glot_jax.estimators.names import guided_configs
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
@@ -55,6 +57,8 @@ class HeadEstimator(BaseEstimator):
     plugin: Plugin | None
     random_state: RandomState
     progress: bool | None
+    # The pooler that `pooler__layer` and the like apply to, where none is named.
+    _pooler_to_set = "mean"
 
     @property
     def model_(self) -> Model:
@@ -143,7 +147,7 @@ class HeadEstimator(BaseEstimator):
                 nested[owner][setting] = params.pop(name)
         super().set_params(**params)
         if nested["pooler"]:
-            self.pooler = _with_settings(as_config(self.pooler or "mean"), nested["pooler"])
+            self.pooler = _with_settings(as_config(self.pooler or self._pooler_to_set), nested["pooler"])
         if nested["adapt"]:
             self.adapt = _with_settings(as_adaptation(self.adapt), nested["adapt"])
         if nested["plugin"]:
@@ -230,6 +234,7 @@ class HeadEstimator(BaseEstimator):
         validation: Rows | None,
         checkpoints: Folder | None,
         callback: Callback | None,
+        start: Start | None = None,
     ) -> Fitted:
         """From checked rows."""
         training, seed = settings
@@ -238,6 +243,12 @@ class HeadEstimator(BaseEstimator):
             raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
         backbone = open_backbone(self.backbone, [self._config(training)], rows.inputs)
         config, is_auto = self._config(training, backbone), self.pooler == AUTO
+
+        if start is not None and not start.guides(config, training, backbone, task, rows, validation):
+            start = None
+        if start is not None:
+            floor, config = guided_configs(config, backbone, self.prompt)
+            training = replace(training, floor=True)
 
         dataset, _ = split_dataset(
             config.reader(backbone), task, rows, weights, validation, training, seed, progress=self.progress
@@ -250,6 +261,8 @@ class HeadEstimator(BaseEstimator):
             callback=callback,
             progress=self.progress,
         )
+        if start is not None:
+            return fit_guided(search, start, floor, None if is_auto else config, settings)
         return (fit_auto if is_auto else fit_one)(search, config, seed, training)
 
 

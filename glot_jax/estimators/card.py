@@ -50,6 +50,9 @@ def model_card(saved: dict[str, Any]) -> str:
     if report:
         facts["Trained"] = f"{report['parameters']:,} parameters on {report['train_rows']:,} rows"
         facts["Held out"] = _held_out(report, saved.get("history", []))
+    if labels := report.get("labels"):
+        facts["Labels"] = f"{labels['labelled_rows']:,} rows had one, and {labels['unlabelled_rows']:,} had none"
+        facts["Probabilities"] = "Calibrated on labelled rows" if labels["calibrated"] else "Not calibrated"
     needed = ', backbone="FOLDER OF THE BACKBONE"' if backbone and not hub_name else ""
     lines = [
         f"---\n{metadata.to_yaml()}\n---\n",

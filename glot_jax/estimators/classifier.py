@@ -1,7 +1,7 @@
 """A classifier of texts, or of pairs of texts, on a frozen backbone."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -12,18 +12,22 @@ from sklearn.base import ClassifierMixin
 
 from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
-from glot_jax.backbones.backbone import BackboneLike
-from glot_jax.data.labels import are_tags, as_labels, listed_labels
-from glot_jax.data.reading import inputs_of, is_table, labelled_rows, read_table
+from glot_jax.backbones.backbone import Backbone, BackboneLike
+from glot_jax.data.labels import are_tags, as_labels_or_none, listed_labels
+from glot_jax.data.reading import every_row, inputs_of, is_table, labelled_rows, labels_in, read_table
 from glot_jax.data.sheet import Columns
-from glot_jax.data.texts import as_texts_or_pairs
-from glot_jax.errors import check_integer
+from glot_jax.data.texts import Text, as_texts_or_pairs
+from glot_jax.devices import on_first_host
+from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
+from glot_jax.estimators.guided import Start
+from glot_jax.estimators.names import Classes, as_descriptions
+from glot_jax.estimators.pile import Labelled, suggest
 from glot_jax.estimators.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
-from glot_jax.tasks.base import Rows, Task, TaskSettings
-from glot_jax.tasks.classification import Classification, ClassWeight, Tags
+from glot_jax.tasks.base import Rows, Task, TaskSettings, checked_inputs
+from glot_jax.tasks.classification import Classification, ClassWeight, Tags, labelled_numbers, only_labelled
 from glot_jax.tasks.kinds import check_options, rows_to_score, takes_pairs
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
@@ -35,7 +39,9 @@ class TextClassifier(ClassifierMixin, Predictor):
 
     Args:
         backbone: A `Backbone`, or the hub name or folder of one; or None, to train on your own `States`.
-        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows.
+        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows. By default
+            "fusion"; or "glot", with `adapt` or on your own `States`.
+        classes: The classes' names, or a description for each name. With them, `fit` needs few labels or none.
         adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
         max_length: The most tokens that the backbone reads at once; by default 512, or its own limit if lower.
@@ -55,6 +61,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
         report_: Rows and epochs used, figures of the floor, the calibration and the pooler, and what "auto" chose.
+            With `classes` or unlabelled rows, "labels" says what was learnt from, and whether it is calibrated.
 
     Examples:
         ```python
@@ -63,11 +70,14 @@ class TextClassifier(ClassifierMixin, Predictor):
         ```
     """
 
+    _pooler_to_set = "glot"
+
     def __init__(
         self,
         backbone: BackboneLike | None,
-        pooler: str | PoolerConfig = "glot",
+        pooler: str | PoolerConfig | None = None,
         *,
+        classes: Classes | None = None,
         adapt: Adaptation | str | None = None,
         training: Training | None = None,
         max_length: int | None = None,
@@ -82,6 +92,7 @@ class TextClassifier(ClassifierMixin, Predictor):
     ) -> None:
         self.backbone = backbone
         self.pooler = pooler
+        self.classes = classes
         self.adapt = adapt
         self.training = training
         self.max_length = max_length
@@ -108,8 +119,9 @@ class TextClassifier(ClassifierMixin, Predictor):
 
         Args:
             texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
-            labels: One for each: strings, whole numbers or booleans. For several tags to a text, a list of those for
-                each, or a 0/1 matrix or `DataFrame` with a column for each tag.
+            labels: One for each: strings, whole numbers or booleans, with None for a row that is not labelled. For
+                several tags to a text, a list of those for each, or a 0/1 matrix or `DataFrame` with a column for each
+                tag. With `classes`, they may be left out.
             validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the share of
                 `texts` to hold out for that, by default a tenth.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
@@ -121,12 +133,57 @@ class TextClassifier(ClassifierMixin, Predictor):
             This estimator, fitted.
         """
         settings = self._checked_settings(validation)
-        inputs, targets = labelled_rows(texts, labels)
-        given = Rows(inputs, listed_labels(targets))
-        task, rows, weights = self._posed(given, sample_weight, settings.seed)
+        descriptions = None if self.classes is None else as_descriptions(self.classes)
+        classes = descriptions and list(descriptions)
+        inputs, targets = labelled_rows(texts, labels, classes)
+        given = Rows(inputs, listed_labels(targets, classes))
+        task, rows, weights, unlabelled = self._posed(given, classes, sample_weight, settings.seed)
         extra = further_rows(task, validation, "validation")
-        fitted = self._fit(settings, task, rows, weights, extra, checkpoints, callback)
-        return self._adopt(replace(fitted, shots=self.shots))
+        start = Start(descriptions, unlabelled, self.progress) if descriptions or unlabelled else None
+        fitted = self._fit(settings, task, rows, weights, extra, checkpoints, callback, start)
+        self._adopt(replace(fitted, shots=self.shots, descriptions=descriptions))
+        self._labelled = Labelled.of([*rows.inputs, *(extra.inputs if extra else ())])
+        return self
+
+    def suggest(self, texts: Inputs, rows: int = 20, *, labels: Iterable[Any] | None = None) -> list[int]:
+        """Finds the rows that are most worth labelling next.
+
+        They are spread over the pile at first, and then also lie where the model is unsure. None is a row that it was
+        trained on with a label, or a near-copy of such a row or of another suggestion.
+
+        Args:
+            texts: The pile of texts or pairs, which may hold the labelled ones too.
+            rows: How many to suggest.
+            labels: One for each text, or None, to pass over further rows that have a label.
+
+        Returns:
+            Their places in `texts`, the most useful first.
+        """
+        check_integer("rows", rows, 1)
+        fitted, task = self._ready(), self._task
+        if isinstance(task, Tags):
+            raise GlotError("suggest needs a classifier with one label for each text, and this one gives tags")
+        inputs = checked_inputs(task, inputs_of(texts, takes_pairs(task)))
+        if labels is None and is_table(texts):
+            labels = labels_in(every_row(texts, Columns()), task.classes.tolist())
+        given = [] if labels is None else as_labels_or_none(labels, len(inputs))
+        further = Labelled.of([inputs[row] for row in labelled_numbers(given)])
+        known = self._labelled or Labelled.kept(fitted.pipeline)
+        if known is None and not further.inputs:
+            message = "the cache does not say which rows this model has had labels for, so give any that are labelled"
+            warnings.warn(message, GlotWarning, stacklevel=2)
+        labelled = Labelled(further.fingerprints | known.fingerprints, known.inputs) if known else further
+        return suggest(fitted.pipeline, inputs, rows, labelled, fitted.random_state, self.progress)
+
+    def save(self, folder: Folder) -> None:
+        """Writes what was trained, and a pin of the backbone, for `glot_jax.load`.
+
+        Args:
+            folder: A new or empty folder, or one that holds an older model. A failure leaves that model whole.
+        """
+        super().save(folder)
+        if self._labelled is not None:
+            on_first_host(self._labelled.keep, self.pipeline_)
 
     def predict(self, texts: Inputs) -> Any:
         """Gives each text its likeliest label, or its tags.
@@ -147,7 +204,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         return DataFrame(predictions, columns=task.classes, index=index)
 
     def predict_proba(self, texts: Inputs) -> Float[np.ndarray, "texts classes"]:
-        """Computes each class's probability, calibrated unless `Training` says otherwise.
+        """Computes each class's probability, calibrated on labelled rows where there are enough.
 
         Args:
             texts: Texts or pairs, as in `fit`.
@@ -187,7 +244,10 @@ class TextClassifier(ClassifierMixin, Predictor):
 
         task = self._task
         if not isinstance(task, Tags):
-            return super().score(X, y, sample_weight)
+            inputs = checked_inputs(task, inputs_of(X, takes_pairs(task)))
+            given = Rows(inputs, as_labels_or_none(y, len(inputs), task.classes.tolist()))
+            weights = None if sample_weight is None else np.asarray(sample_weight)[labelled_numbers(given.targets)]
+            return super().score(*only_labelled(given, "y"), weights)
         rows = task.checked(Rows(inputs_of(X, takes_pairs(task)), y))
         given, average = task.decisions(self._outputs(rows.inputs)), "micro" if len(task.classes) > 1 else "binary"
         return float(f1_score(task.targets(rows), given, average=average, sample_weight=sample_weight))
@@ -200,23 +260,34 @@ class TextClassifier(ClassifierMixin, Predictor):
             tags.estimator_type = None
         return tags
 
-    def _posed(self, given: Rows, sample_weight: Any, seed: int) -> tuple[Task, Rows, Weights]:
-        settings, inputs = (
-            TaskSettings(pairs=self.pairs, class_weight=self.class_weight),
-            as_texts_or_pairs(given.inputs),
-        )
-        if are_tags(given.targets):
-            check_options(Tags, {name: name for name in ("class_weight", "shots") if getattr(self, name) is not None})
-            task = Tags.from_rows(given._replace(inputs=inputs), settings)
-            return task, *weighted(task.checked(given._replace(inputs=inputs)), sample_weight)
+    def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig:
+        return self.pooler or ("fusion" if self.adapt is None and self.backbone is not None else "glot")
 
-        rows, weights = weighted(Rows(inputs, as_labels(given.targets, len(inputs))), sample_weight)
+    def _posed(
+        self, given: Rows, classes: Any, sample_weight: Any, seed: int
+    ) -> tuple[Task, Rows, Weights, Sequence[Text]]:
+        """The task, its labelled rows and their weights, and the unlabelled rows."""
+        settings = TaskSettings(pairs=self.pairs, class_weight=self.class_weight, classes=classes)
+        given = given._replace(inputs=as_texts_or_pairs(given.inputs))
+        if are_tags(given.targets):
+            is_set = [name for name in ("class_weight", "classes", "shots") if getattr(self, name) is not None]
+            check_options(Tags, {name: name for name in is_set})
+            tags = Tags.from_rows(given, settings)
+            return tags, *weighted(tags.checked(given), sample_weight), []
+
+        labels = as_labels_or_none(given.targets, len(given.inputs), classes)
+        rows, weights = weighted(given._replace(targets=labels), sample_weight)
+        unlabelled = [row for row, label in zip(*rows, strict=True) if label is None]
+        kept = np.array(labelled_numbers(rows.targets), int)
         if self.shots is not None:
             check_integer("shots", self.shots, 1)
-            drawn = few_shot(np.array(rows.targets), self.shots, seed)
-            rows, weights = rows.take(drawn), weights[drawn]
+            kept = kept[few_shot(np.array(rows.take(kept).targets), self.shots, seed)] if len(kept) else kept
+        rows, weights = rows.take(kept), weights[kept]
+        if unlabelled and len(kept):
+            weights /= weights.mean()
         with warnings.catch_warnings(action="ignore") if self.shots == 1 else nullcontext():  # Each row is a class.
-            return Classification.from_rows(rows, settings), rows, weights
+            every = Rows([*rows.inputs, *unlabelled], rows.targets + [None] * len(unlabelled))
+            return Classification.from_rows(every, settings), rows, weights, unlabelled
 
     @property
     def _task(self) -> Classification | Tags:
@@ -224,13 +295,16 @@ class TextClassifier(ClassifierMixin, Predictor):
 
     def _adopt(self, fitted: Fitted) -> Self:
         super()._adopt(fitted)
+        self._labelled: Labelled | None = None
         self.classes_ = cast(Classification | Tags, fitted.pipeline.task).classes
         return self
 
     @classmethod
     def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
         task = cast(Classification | Tags, fitted.pipeline.task)
+        descriptions = fitted.descriptions
         return {
+            "classes": descriptions and (dict(descriptions) if any(descriptions.values()) else list(descriptions)),
             "class_weight": getattr(task, "class_weight", None),
             "pairs": task.pairs or "joint",
             "shots": fitted.shots,

@@ -36,8 +36,9 @@ def explain(pipeline: Pipeline, inputs: Sequence[Text]) -> Explanation:
     head, lengths = model.head, corpus.lengths[corpus.entries]
     states: Any = model.states(pipeline.inputs(corpus))
     (output,) = np.asarray(model(states))
-    # A recipe's floor is the pooler's own vector.
-    share = 1.0 if head.floor is None or head.floor.reads_pooler else head.share
+    # A recipe's floor reads the pooler's own vector.
+    is_recipe = head.floor is not None and head.floor.reads_pooler
+    share = 1.0 if is_recipe else head.share
 
     weights = edges = layers = contributions = None
     if share:
@@ -49,6 +50,10 @@ def explain(pipeline: Pipeline, inputs: Sequence[Text]) -> Explanation:
         elif weights is None and lengths.any():
             name = pipeline.config.pooler.name
             raise GlotError(f"the pooler {name} has nothing to show; give it a token_weights method")
+    if is_recipe and weights is not None and not head.share and not isinstance(task, Embedding):
+        contributions = _recipe_contributions(pipeline, states, weights, output)
+        if contributions is not None and contributions.any():
+            weights = abs(contributions) / abs(contributions).sum()
     if share < 1:
         amounts = np.ones(lengths.sum())  # An encoder's floor is the plain mean.
         if not isinstance(task, Embedding):
@@ -90,20 +95,38 @@ def _answer(task: Task, output: Float[np.ndarray, " outputs"]) -> tuple[Any, flo
 
 def _floor_contributions(pipeline: Pipeline, corpus: Corpus, output: Float[np.ndarray, " outputs"]) -> ByToken:
     """A linear map of the mean is a sum over the tokens: of the lead over the next class, a tag's logit or a number."""
+    slopes, centre = _slopes(pipeline, output)
+    terms = [(states - centre) / max(len(states), 1) for states in _last_layer(pipeline, corpus)]
+    if pipeline.task.pairs == "compare":  # |a − b| is linear on each side of a = b, and a ⊙ b is half from each text.
+        a, b = (own.sum(0) for own in terms)
+        apart = slopes[2] * np.sign(a - b)
+        slopes = np.stack([slopes[0] + apart + slopes[3] * b / 2, slopes[1] - apart + slopes[3] * a / 2])
+    return np.concatenate([own @ slope for own, slope in zip(terms, slopes, strict=True)])
+
+
+def _recipe_contributions(
+    pipeline: Pipeline, states: RowStates, shares: ByToken, output: Float[np.ndarray, " outputs"]
+) -> ByToken | None:
+    """Likewise, where the recipe's vector is a weighted mean of the tokens that is at most rescaled."""
+    tokens = np.asarray(states.layers[-1], np.float32)[np.asarray(states.segments) == 0]
+    mean, vector = shares @ tokens, np.asarray(pipeline.model.pool(states))[0]
+    if mean.shape != vector.shape or not np.allclose(normalised(mean), normalised(vector), atol=1e-4):
+        return None
+    (slope,), centre = _slopes(pipeline, output)
+    return shares * ((tokens * np.linalg.norm(vector) / max(np.linalg.norm(mean), 1e-30) - centre) @ slope)
+
+
+def _slopes(
+    pipeline: Pipeline, output: Float[np.ndarray, " outputs"]
+) -> tuple[Float[np.ndarray, "parts width"], Float[np.ndarray, " width"]]:
+    """The floor's, of what is explained; and the centre from which it measures."""
     task, floor = pipeline.task, pipeline.head.floor
     assert floor is not None
     direction = np.eye(len(output))[output.argmax()] * getattr(task, "target_spread", 1)
     if isinstance(task, Classification):
         direction[np.argsort(-output, kind="stable")[1]] = -1
-    slopes = (np.asarray(floor.baseline.linear.kernel.get_value()) @ direction).reshape(-1, floor.width)  # type: ignore[attr-defined]
-
-    centre = np.asarray(floor.centre.get_value())
-    terms = [(states - centre) / max(len(states), 1) for states in _last_layer(pipeline, corpus)]
-    if task.pairs == "compare":  # |a − b| is linear on each side of a = b, and a ⊙ b is half from each text.
-        a, b = (own.sum(0) for own in terms)
-        apart = slopes[2] * np.sign(a - b)
-        slopes = np.stack([slopes[0] + apart + slopes[3] * b / 2, slopes[1] - apart + slopes[3] * a / 2])
-    return np.concatenate([own @ slope for own, slope in zip(terms, slopes, strict=True)])
+    kernel = np.asarray(floor.baseline.linear.kernel.get_value())  # type: ignore[attr-defined]
+    return (kernel @ direction).reshape(-1, floor.width), np.asarray(floor.centre.get_value())
 
 
 def _last_layer(pipeline: Pipeline, corpus: Corpus) -> list[Float[np.ndarray, "tokens width"]]:

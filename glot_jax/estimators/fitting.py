@@ -10,14 +10,14 @@ from glot_jax.model import ModelConfig
 from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.training.config import Training
 from glot_jax.training.finalize import Final, finalize
-from glot_jax.training.search import Budget, Search
+from glot_jax.training.search import Budget, Search, Standing
 
 AUTO = "auto"
 # One of tokens, one of layers, and one of both, which reads all that the others do.
 _AUTO_POOLERS = (AdaPoolConfig(), CayleyConfig(), FusionConfig())
 _TRIAL_STEPS = 100
 # Fewer cannot show which of several heads beats the baseline.
-_FEWEST_HELD_OUT_ROWS = 16
+FEWEST_HELD_OUT_ROWS = 16
 
 
 def fit_one(search: Search, config: ModelConfig, seed: int, training: Training) -> Fitted:
@@ -34,9 +34,8 @@ def fit_auto(search: Search, plain: ModelConfig, seed: int, training: Training) 
         )
 
     standings = []
-    if len(search.dataset.held_out) >= _FEWEST_HELD_OUT_ROWS or not search.training.floor:
-        configs = {pooler.name: replace(plain, pooler=pooler) for pooler in _AUTO_POOLERS}
-        standings = search.run(configs, Budget(seed, trial_steps=_TRIAL_STEPS))
+    if len(search.dataset.held_out) >= FEWEST_HELD_OUT_ROWS or not search.training.floor:
+        standings = try_heads(search, plain, seed)
     trials = {standing.name: standing.trials[0] for standing in standings}
     if standings and standings[0].trials[0].share:
         chosen, winner = standings[0].name, standings[0].trials[0]
@@ -49,6 +48,11 @@ def fit_auto(search: Search, plain: ModelConfig, seed: int, training: Training) 
     uses_names = baseline is not None and baseline.label_names is not None
     choice = {"chosen": chosen, "trial_losses": losses, "label_names": uses_names}
     return replace(fitted, report=fitted.report | {AUTO: choice})
+
+
+def try_heads(search: Search, plain: ModelConfig, seed: int) -> list[Standing]:
+    configs = {pooler.name: replace(plain, pooler=pooler) for pooler in _AUTO_POOLERS}
+    return search.run(configs, Budget(seed, trial_steps=_TRIAL_STEPS))
 
 
 def as_fitted(search: Search, final: Final, training: Training) -> Fitted:

@@ -49,6 +49,8 @@ class Fitted:
     history: History
     shots: int | None = None
     familiar: Familiar | None = None
+    # A classifier's `classes`, if it was given them, each with any description.
+    descriptions: dict[Any, str | None] | None = None
 
     def outputs_and_unfamiliarity(self, texts: Sequence[Text], progress: bool | None) -> tuple[Outputs, np.ndarray]:
         """From one pass of the backbone."""
@@ -70,6 +72,7 @@ class Fitted:
             **describe_pipeline(self.pipeline),
             **_describe_task(task),
             **({"shots": self.shots} if "shots" in task.options else {}),
+            **({"descriptions": list(self.descriptions.items())} if self.descriptions else {}),
             **_describe_training(self.training),
             "random_state": self.random_state,
             "report": self.report,
@@ -102,9 +105,9 @@ class Fitted:
         pipeline = Pipeline(backbone, config, task, _restore_model(backbone, config, task, own))
         familiar = Familiar.from_arrays(arrays)
         training = _restore_training(saved)
-        return cls(
-            pipeline, training, saved["random_state"], saved["report"], saved["history"], saved.get("shots"), familiar
-        )
+        seed, report, history = saved["random_state"], saved["report"], saved["history"]
+        descriptions = dict(saved.get("descriptions", ())) or None
+        return cls(pipeline, training, seed, report, history, saved.get("shots"), familiar, descriptions)
 
 
 def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
@@ -124,6 +127,8 @@ def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
         description["long_texts"] = config.long_texts
     if config.format_2_windows:
         description["format_2_windows"] = True
+    if config.lower_case:
+        description["lower_case"] = True
     if config.follows_recipe:
         description["recipe"] = backbone.recipe.digest()
     return description
@@ -146,6 +151,7 @@ def _restore_config(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mod
         saved.get("long_texts", "cut"),
         restore_plugin(saved["plugin"], arrays) if "plugin" in saved else None,
         saved.get("format_2_windows", saved["format"] == 2 and "long_texts" in saved),
+        saved.get("lower_case", False),
     )
 
 

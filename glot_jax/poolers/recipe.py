@@ -41,7 +41,10 @@ _EXACT = jax.lax.Precision.HIGHEST
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeConfig(PoolerConfig):
-    """It has no settings, and `ModelConfig` builds it, since all of it is in the backbone's folder."""
+    """`ModelConfig` builds it, since all of it is in the backbone's folder."""
+
+    # Whether a classifier's floor reads its vectors, in place of the mean.
+    is_floor: bool = False
 
     name: ClassVar[str] = "recipe"
 

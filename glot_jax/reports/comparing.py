@@ -16,7 +16,7 @@ from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import BackboneLike
 from glot_jax.cache import work_folder
 from glot_jax.data.files import Output
-from glot_jax.data.labels import listed_labels
+from glot_jax.data.labels import as_labels_or_none, listed_labels
 from glot_jax.data.reading import inputs_of, is_table, read_table
 from glot_jax.data.sheet import Columns
 from glot_jax.data.texts import as_list, as_rows
@@ -45,7 +45,7 @@ from glot_jax.reports.diagnosis import Diagnosis, diagnose, mistakes
 from glot_jax.reports.results import BASELINE, Entry, Interval
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Outputs, Rows, Task
-from glot_jax.tasks.classification import Classification, ClassWeight, Labelling
+from glot_jax.tasks.classification import Classification, ClassWeight, Labelling, labelled_numbers
 from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table, rows_to_train
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass, Score
@@ -147,7 +147,13 @@ def compare(
     with_metric_named(training, kind.metric_names)
     own_settings = task_settings(training, pairs=pairs, class_weight=class_weight)
     task = kind.from_rows(rows, own_settings)
-    rows, weights = weighted(task.checked(rows), sample_weight)
+    if isinstance(task, Classification):
+        rows, weights = weighted(
+            rows._replace(targets=as_labels_or_none(rows.targets, len(rows.inputs))), sample_weight
+        )
+        rows, weights = task.checked(rows, "training"), weights[labelled_numbers(rows.targets)]
+    else:
+        rows, weights = weighted(task.checked(rows), sample_weight)
     if isinstance(task, Classification) and sample_weight is not None:  # A class may have lost all of its rows.
         task = kind.from_rows(rows, own_settings)
     rows, weights, reported_rows = _set_aside(task, rows, weights, evaluation, seed)

@@ -36,6 +36,7 @@ class TaskSettings(NamedTuple):
 
     pairs: str = "joint"
     class_weight: Any = None
+    classes: Sequence[Any] | None = None
     projection: bool = True
     lowest_cosine: float = 0.0
     temperature: float = 0.07
@@ -131,7 +132,7 @@ def slots_per_output(pairs: str | None) -> int:
 
 def way_of_reading(inputs: Sequence[Text], settings: TaskSettings) -> str | None:
     check_choice("pairs", settings.pairs, ("joint", *PAIR_PARTS))
-    return None if isinstance(inputs[0], str) else settings.pairs
+    return None if not inputs or isinstance(inputs[0], str) else settings.pairs
 
 
 def checked_inputs(task: Task, inputs: Any) -> Sequence[Text]:

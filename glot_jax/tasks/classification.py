@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Bool, Float, Int
 
-from glot_jax.data.labels import Label, as_labels, as_tagged
+from glot_jax.data.labels import Label, as_labels_or_none, as_tagged
 from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError, GlotWarning, check_number
 from glot_jax.runtime.answers import ClassAnswers, LabelAnswers, TagAnswers, log_softmax
@@ -48,27 +48,33 @@ class Classification(ClassAnswers, Labelling):
     class_weight: ClassWeight = field(default=None, compare=False)
 
     name = "classification"
-    options = ("class_weight", "pairs", "shots")
+    options = ("class_weight", "classes", "pairs", "shots")
     metric_names = ("accuracy", "f1", "mcc")
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
         inputs = as_texts_or_pairs(rows.inputs)
-        labels = as_labels(rows.targets, len(inputs))
-        classes = sorted(set(labels))
+        given = as_labels_or_none(rows.targets, len(inputs), settings.classes)
+        labelled, labels = Rows(inputs, given).take(labelled_numbers(given))
+        classes = sorted(set(settings.classes or labels))
+        for label in (label for label in dict.fromkeys(labels) if label not in classes):
+            hint = "; mark a row that has no label with None" * (label == -1)
+            raise GlotError(f"the label {label!r:.60} is not among the classes {classes!r:.200}{hint}")
         if len(classes) < 2:
-            found = f"only {classes[0]!r}" if classes else "no rows"
+            found = f"only {classes[0]!r}" if classes else "no labelled rows" if inputs else "no rows"
             raise GlotError(
-                f"training needs at least two classes; found {found}; add rows of another, or check the label column"
+                f"training needs at least two classes; found {found}; add rows of another, check the label column, "
+                "or name the classes with classes= or --classes"
             )
-        _check_for_mix_ups(inputs, labels)
+        if settings.classes is None:
+            _check_for_mix_ups(labelled, labels)
         _check_class_weight(settings.class_weight, np.array(classes))
         pairs = way_of_reading(inputs, settings)
         return cls(classes=np.array(classes), pairs=pairs, class_weight=settings.class_weight)
 
     def checked(self, rows: Rows, name: str = "texts") -> Rows:
         inputs = checked_inputs(self, rows.inputs)
-        checked = Rows(inputs, as_labels(rows.targets, len(inputs)))
+        checked = only_labelled(Rows(inputs, as_labels_or_none(rows.targets, len(inputs), self.classes.tolist())), name)
         self.targets(checked)  # Refuses a label that training lacks.
         return checked
 
@@ -136,6 +142,25 @@ class Tags(TagAnswers, Labelling):
         return tag_metrics(targets, decisions)
 
 
+def labelled_numbers(labels: Sequence[Label | None]) -> list[int]:
+    return [row for row, label in enumerate(labels) if label is not None]
+
+
+def only_labelled(rows: Rows, name: str) -> Rows:
+    """For work to which an unlabelled row adds nothing, such as scoring."""
+    kept = labelled_numbers(rows.targets)
+    if rows.targets and not kept:
+        raise GlotError(f"none of the {len(rows.targets):,} rows in {name} is labelled")
+    warn_left_out(len(rows.targets) - len(kept), len(rows.targets), name)
+    return rows.take(kept)
+
+
+def warn_left_out(unlabelled: int, rows: int, name: str) -> None:
+    if unlabelled:
+        message = f"{unlabelled:,} of {rows:,} rows in {name} are not labelled, and are left out"
+        warnings.warn(message, GlotWarning, stacklevel=1)
+
+
 def prior_logits(flags: Flags) -> Float[np.ndarray, " tags"]:
     return np.log((flags.sum(0) + 0.5) / (len(flags) - flags.sum(0) + 0.5))
 
@@ -144,18 +169,19 @@ def class_numbers(labels: list[Label], classes: np.ndarray) -> Int[np.ndarray, "
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     for label in labels:
         if label not in numbers:
-            raise GlotError(f"the label {label!r:.60} is not among the training labels {list(numbers)!r:.200}")
+            raise GlotError(f"the label {label!r:.60} is not among the classes {list(numbers)!r:.200}")
     return np.array([numbers[label] for label in labels], np.int32)
 
 
 def class_weights(task: Classification, targets: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " classes"]:
-    """As in scikit-learn, from rows that hold every class."""
+    """As in scikit-learn. A class with no row counts as having one."""
     from sklearn.utils.class_weight import compute_class_weight
 
     setting = task.class_weight
     if isinstance(setting, Mapping):
         setting = dict(zip(class_numbers(list(setting), task.classes).tolist(), setting.values(), strict=True))
-    return compute_class_weight(setting, classes=np.arange(len(task.classes)), y=targets)
+    classes = np.arange(len(task.classes))
+    return compute_class_weight(setting, classes=classes, y=np.append(targets, np.setdiff1d(classes, targets)))
 
 
 def _check_class_weight(setting: object, classes: np.ndarray) -> None:

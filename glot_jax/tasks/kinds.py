@@ -7,7 +7,7 @@ from typing import Any
 
 from glot_jax.data.benchmarks import DataDir, find_benchmark
 from glot_jax.data.labels import are_tags
-from glot_jax.data.reading import read_table
+from glot_jax.data.reading import every_row
 from glot_jax.data.sheet import Columns
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, check_choice
@@ -108,13 +108,15 @@ def read_examples(
         tag_separator: The mark between the tags in a cell; by default the only likely one that the column has.
 
     Returns:
-        The texts or pairs; and their labels, tags or scores, or None for contrastive pairs.
+        The texts or pairs; and their labels, tags or scores, or None for contrastive pairs. A row that has no
+        class has the label None.
     """
     text, pair, label = (None if name is None else str(name) for name in (text_column, pair_column, label_column))
     named = Columns(text, pair, label, None, header, sheet, encoding, exact_labels, objective)
     named = replace(named, decimal=decimal, tag_separator=tag_separator)
-    table = read_table(source, named, may_be_empty=False)
-    inputs, targets = rows_to_train(kind_of_table(table), table)
+    table = every_row(source, named, may_be_empty=False)
+    kind = kind_of_table(table)
+    inputs, targets = rows_to_train(kind, table if kind is Classification else table.labelled())
     return list(inputs), targets
 
 

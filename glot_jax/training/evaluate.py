@@ -20,6 +20,9 @@ from glot_jax.training.calibration import Calibration, calibrate, is_clear_gain
 from glot_jax.training.step import Arrays, SplitModel, Structure, for_each_run, split_model, stack_runs
 from glot_jax.training.stopping import Figures
 
+# On this many rows, a model that is ahead by both the loss and the metric needs no test of significance.
+ROWS_TO_TRUST = 200
+
 
 class Pass:
     """One fixed pass over some examples, in the layouts of training."""
@@ -109,6 +112,11 @@ class Score(NamedTuple):
     def is_clearly_better(self, other: "Score", metric: str) -> bool:
         """Its metric is higher, and a paired test finds its loss lower."""
         return self.figures[metric] > other.figures[metric] and is_clear_gain(other.losses - self.losses)
+
+    def beats(self, other: "Score", metric: str) -> bool:
+        """For a choice between models of which neither is the plainer."""
+        is_ahead = self.figures[metric] > other.figures[metric] and self.figures["loss"] < other.figures["loss"]
+        return is_ahead and (len(self.losses) >= ROWS_TO_TRUST or self.is_clearly_better(other, metric))
 
 
 def score(task: Task, outputs: Outputs, examples: Examples, scales: bool) -> Score:

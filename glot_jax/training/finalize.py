@@ -11,7 +11,7 @@ from jaxtyping import Float
 from glot_jax.devices import json_from_first_host
 from glot_jax.graphs.weights import constant
 from glot_jax.model import Model
-from glot_jax.states.dataset import Dataset, Examples, mean_vectors
+from glot_jax.states.dataset import Dataset, Examples
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Labelling
 from glot_jax.tasks.embedding import Embedding
@@ -25,7 +25,7 @@ from glot_jax.training.search import Search, Trial, guessing_loss, has_diverged
 # With fewer held-out rows than this, a floor that stands alone is calibrated by cross-validation instead.
 _ENOUGH_ROWS = 500
 # Of the sample from which `unfamiliarity` learns. Through an adapter, each row costs a pass of the blocks.
-_MOST_ROWS, _MOST_ROWS_TO_COMPUTE = 4096, 512
+MOST_SAMPLE_ROWS, _MOST_ROWS_TO_COMPUTE = 4096, 512
 
 
 class Final(NamedTuple):
@@ -59,7 +59,7 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
         _refuse_if_diverged(trial, task, score(task, outputs, sample, scales=False).figures["loss"], sample)
 
     figures = pooler_figures(model, dataset)
-    vectors = None if isinstance(task, Embedding) else _sample_vectors(model, dataset, baseline is not None)
+    vectors = None if isinstance(task, Embedding) else _sample_vectors(model, dataset, baseline)
     calibration = Calibration._make(json_from_first_host(list(_calibration(search, trial, baseline))))
     head = nnx.clone(model.head)
     if baseline is not None:
@@ -95,9 +95,9 @@ def _refuse_if_diverged(trial: Trial, task: Task, loss: float, examples: Example
         )
 
 
-def _sample_vectors(model: Model, dataset: Dataset, has_floor: bool) -> Float[np.ndarray, "rows width"]:
-    """The floor's mean vectors if there is one, since training forgets what does not tell its classes apart."""
-    most = _MOST_ROWS if model.adapter is None else _MOST_ROWS_TO_COMPUTE
+def _sample_vectors(model: Model, dataset: Dataset, baseline: Baseline | None) -> Float[np.ndarray, "rows width"]:
+    """The floor's vectors if there is one, since training forgets what does not tell its classes apart."""
+    most = MOST_SAMPLE_ROWS if model.adapter is None else _MOST_ROWS_TO_COMPUTE
     sample = dataset.usable[np.random.default_rng(0).permutation(len(dataset.usable))[:most]]
-    vectors = mean_vectors(dataset.corpus, sample) if has_floor else Pass(dataset, sample).features(model)
-    return vectors.reshape(len(sample), -1)
+    vectors = Pass(dataset, sample).features(model) if baseline is None else baseline.vectors(sample)
+    return vectors.reshape(len(sample), -1) if len(sample) else vectors

@@ -36,23 +36,25 @@ class Baseline:
         seconds: What fitting it on the training rows took.
     """
 
-    def __init__(self, dataset: Dataset, vectors: Callable[[Examples], Vectors], tries_names: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, vectors: Callable[[Examples], Vectors], label_names: Vectors | None = None
+    ) -> None:
         began = time.perf_counter()
-        self._dataset, self._task, self._vectors = dataset, dataset.task, vectors
-        self.label_names = _helpful_label_names(dataset) if tries_names else None
+        self._dataset, self._task, self.vectors = dataset, dataset.task, vectors
+        self.label_names = label_names
         self._probe = None if isinstance(self._task, Embedding) else self._fit(len(dataset.train))
         self.parameters = sum(array.size for array in self._probe or ())
         self.seconds = time.perf_counter() - began
 
     def outputs(self, examples: Examples) -> Outputs:
         """As fitted on the training rows."""
-        vectors = self._vectors(examples)
+        vectors = self.vectors(examples)
         return vectors if self._probe is None else self._probe(self._features(vectors))
 
     def out_of_fold(self, every_row: bool = False) -> tuple[Examples, Outputs]:
         """Of a classifier: usable examples, and the outputs of probes that left them out."""
-        assert isinstance(self._probes, LogisticProbes) and self._probe is not None
-        folds = list(self._probes.out_of_fold(every_row))
+        assert not isinstance(self.probes, RidgeProbes) and self._probe is not None
+        folds = list(self.probes.out_of_fold(every_row))
         rows = np.concatenate([self._rows[:0], *(self._rows[is_out[: len(self._rows)]] for is_out, _ in folds)])
         return self._dataset.usable[rows], np.concatenate([self._probe.kernel[:0], *(own for _, own in folds)])
 
@@ -71,18 +73,22 @@ class Baseline:
 
     def _fit(self, rows: int) -> Probe:
         is_in = np.append(self._rows < rows, np.ones(0 if self.label_names is None else len(self.label_names), bool))
-        return Probe(*from_first_host(tuple(np.asarray(array, np.float32) for array in self._probes.fit(is_in))))
+        return Probe(*from_first_host(tuple(np.asarray(array, np.float32) for array in self.probes.fit(is_in))))
 
     @cached_property
-    def _probes(self) -> LogisticProbes | RidgeProbes:
+    def probes(self) -> LogisticProbes | RidgeProbes:
         """Cross-validated on the held-out rows too, which can only make a head's share harder to earn."""
+        sample = self._sample()
+        return LogisticProbes(self._task, sample) if isinstance(self._task, Labelling) else RidgeProbes(sample)
+
+    def _sample(self) -> Sample:
         examples = self._dataset.usable[self._rows]
-        sample = Sample(self._features(self._vectors(examples)), examples.targets, examples.weights, examples.groups)
+        sample = Sample(self._features(self.vectors(examples)), examples.targets, examples.weights, examples.groups)
         if self.label_names is not None:
             numbers = np.arange(len(self.label_names), dtype=examples.targets.dtype)
             names = self._features(self.label_names), numbers, np.ones(len(numbers)), np.full(len(numbers), -1)
             sample = Sample(*map(np.concatenate, zip(sample, names, strict=True)))
-        return LogisticProbes(self._task, sample) if isinstance(self._task, Labelling) else RidgeProbes(sample)
+        return sample
 
     @cached_property
     def _rows(self) -> RowNumbers:
@@ -98,16 +104,14 @@ class Baseline:
     @cached_property
     def _centre(self) -> Float[np.ndarray, " width"]:
         train = self._dataset.train
-        return from_first_host(self._vectors(train[self._rows[self._rows < len(train)]]).mean(0))
+        return from_first_host(self.vectors(train[self._rows[self._rows < len(train)]]).mean(0))
 
     def _features(self, vectors: Vectors) -> Float[np.ndarray, "examples features"]:
         return pair_features(vectors - self._centre, self._task.pairs)
 
 
-def _helpful_label_names(dataset: Dataset) -> Vectors | None:
-    """The mean vector of each label's own name, if the training texts lie nearer to theirs than chance has it."""
-    from scipy.stats import binomtest
-
+def helpful_label_names(dataset: Dataset) -> Vectors | None:
+    """The mean vector of each label's own name, if those describe the training texts."""
     task, reader = dataset.task, dataset.corpus.reader
     is_of_texts = isinstance(task, Classification) and not task.pairs and not isinstance(reader.backbone, NoBackbone)
     if not is_of_texts or not isinstance((labels := task.classes.tolist())[0], str):  # type: ignore[attr-defined]
@@ -116,9 +120,15 @@ def _helpful_label_names(dataset: Dataset) -> Vectors | None:
     corpus, (examples,) = tokenize_parts(reader, task, [rows], progress=False)
     corpus.store()
 
-    texts, names = mean_vectors(dataset.corpus, dataset.train), mean_vectors(corpus, examples)
+    names = mean_vectors(corpus, examples)
+    return names if names_describe(mean_vectors(dataset.corpus, dataset.train), dataset.train.targets, names) else None
+
+
+def names_describe(texts: Vectors, truth: RowNumbers, names: Vectors) -> bool:
+    """Whether labelled texts lie nearer to their own class's name than chance has it."""
+    from scipy.stats import binomtest
+
     nearest = (normalised(texts - texts.mean(0)) @ normalised(names - names.mean(0)).T).argmax(1)
-    truth = dataset.train.targets
     chance = np.bincount(nearest, minlength=len(names)) @ np.bincount(truth, minlength=len(names)) / len(truth) ** 2
     test = binomtest(int((nearest == truth).sum()), len(truth), chance, alternative="greater")
-    return names if test.pvalue < _NAMES_BY_CHANCE else None
+    return bool(test.pvalue < _NAMES_BY_CHANCE)

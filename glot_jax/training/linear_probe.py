@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from glot_jax.tasks.base import Outputs, Task
+from glot_jax.tasks.base import Outputs
 from glot_jax.tasks.classification import Labelling, Tags, prior_logits
 from glot_jax.training.splits import RowNumbers, folds
 
@@ -139,7 +139,7 @@ class LogisticProbes:
 class _Solver:
     """L-BFGS along the features' principal axes, each scaled by its curvature, which takes few steps at any penalty."""
 
-    def __init__(self, task: Task, sample: Sample, scales: Scales) -> None:
+    def __init__(self, task: Labelling, sample: Sample, scales: Scales) -> None:
         self._task, self._sample = task, sample
         self._centre = sample.features.mean(0)
         scaled = (sample.features - self._centre) * scales
@@ -151,7 +151,7 @@ class _Solver:
         # The last is for the bias.
         self.features = np.pad(scaled @ axes, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
         is_tags = isinstance(task, Tags)
-        self._flags = sample.targets if is_tags else sample.targets[:, None] == np.arange(sample.targets.max() + 1)
+        self._flags = sample.targets if is_tags else sample.targets[:, None] == np.arange(len(task.classes))
         # For two classes scikit-learn penalises the log-odds, which the two logits share between them.
         self._penalty_factor = 2 if self._flags.shape[1] == 2 and not is_tags else 1
 
@@ -174,7 +174,7 @@ class _Solver:
             gradient = features.T @ (weights * (self._task.answers(logits) - flags)) + pull
             return float(loss + np.vdot(pull, solution - prior) / 2), stride * gradient
 
-        return origin + stride * _minimise(loss_and_gradient, np.zeros_like(stride), tolerance)
+        return origin + stride * minimise(loss_and_gradient, np.zeros_like(stride), tolerance)
 
     def probe(self, solution: np.ndarray) -> Probe:
         kernel = self._to_axes @ solution[:-1]
@@ -184,7 +184,7 @@ class _Solver:
         return np.vstack([self._from_axes @ probe.kernel, probe.bias + self._centre @ probe.kernel])
 
 
-def _minimise(loss_and_gradient: Callable, point: np.ndarray, tolerance: float) -> np.ndarray:
+def minimise(loss_and_gradient: Callable, point: np.ndarray, tolerance: float) -> np.ndarray:
     """L-BFGS for a convex loss. SciPy's works in float64 and on a BLAS of its own, whose threads fight NumPy's."""
     loss, gradient = loss_and_gradient(point)
     memory: deque = deque(maxlen=5)

@@ -21,7 +21,7 @@ from glot_jax.tasks.classification import Classification, Labelling, Tags
 from glot_jax.tasks.embedding import Embedding
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass, Score, score
-from glot_jax.training.floor import Baseline
+from glot_jax.training.floor import Baseline, helpful_label_names
 from glot_jax.training.initialise import Candidate
 from glot_jax.training.loop import Callback, Trained, train
 from glot_jax.training.stopping import SMALLEST_GAIN, Limits, Race, rank
@@ -97,7 +97,7 @@ class Search:
     def store(self, configs: Iterable[ModelConfig]) -> None:
         """Runs the backbone, once, for all that these models read of its frozen part."""
         corpus = self.dataset.corpus
-        readers = [config.frozen_reader(self._backbone, int(corpus.lengths.max())) for config in configs]
+        readers = [config.frozen_reader(self._backbone, int(corpus.lengths.max(initial=0))) for config in configs]
         layers = tuple(sorted({layer for reader in readers for layer in reader.layers}))
         corpus = corpus.read_by(replace(readers[0], layers=layers, means=any(reader.means for reader in readers)))
         corpus.store()
@@ -152,7 +152,7 @@ class Search:
 
     def dataset_for(self, config: ModelConfig) -> Dataset:
         """Only the latest is kept, so that the device holds one set of states at a time."""
-        reader = config.frozen_reader(self._backbone, int(self.dataset.corpus.lengths.max()))
+        reader = config.frozen_reader(self._backbone, int(self.dataset.corpus.lengths.max(initial=0)))
         self._latest = self._latest.read_by(reader)
         return self._latest
 
@@ -163,25 +163,36 @@ class Search:
 
     def baseline(self, config: ModelConfig, even_if_off: bool = False) -> Baseline | None:
         """The floor under such a model, if it has one. By default it has none where the user holds no rows out."""
-        is_on = self.training.floor
-        if is_on is None:
-            is_on = bool(len(self.dataset.held_out) or self.training.held_out)
-        if config.adapt is not None or not (is_on or even_if_off):
+        if config.adapt is not None or not (self.has_floor or even_if_off):
             return None
         dataset = self.dataset_for(config)
-        reader = dataset.corpus.reader
-        key: object = self._backbone.depth if reader.means else reader.layers[-1]
         vectors = partial(mean_vectors, dataset.corpus)
-        if isinstance(self.task, Embedding):
-            if config.follows_recipe or not self.task.projection:
-                untrained = config.variants(self._backbone)[0].build(self._backbone, self.task, 0)
-                if not has_weights(untrained):  # A fixed pooler that has nothing to learn is as the user chose it.
-                    return None
-            if config.follows_recipe:
-                key, vectors = "recipe", lambda examples: Pass(dataset, examples).features(untrained)  # type: ignore[assignment]
-        if key not in self._baselines:
-            self._baselines[key] = Baseline(replace(dataset), vectors, self._tries_label_names)
+        is_embedding, reads_pooler = isinstance(self.task, Embedding), config.floor_reads_pooler(self.task)
+        if reads_pooler or (isinstance(self.task, Embedding) and not self.task.projection):
+            untrained = config.variants(self._backbone)[0].build(self._backbone, self.task, 0)
+            if is_embedding and not has_weights(untrained):  # With nothing to learn, it is as the user chose it.
+                return None
+            if reads_pooler:
+                vectors = lambda examples: Pass(dataset, examples).features(untrained)  # type: ignore[assignment]  # noqa: E731
+        if (key := self._baseline_key(config)) not in self._baselines:
+            names = helpful_label_names(dataset) if self._tries_label_names else None
+            self._baselines[key] = Baseline(replace(dataset), vectors, names)
         return self._baselines[key]
+
+    def set_baseline(self, config: ModelConfig, baseline: Baseline) -> None:
+        """For such a model, and for all whose floor reads the same vectors."""
+        self._baselines[self._baseline_key(config)] = baseline
+
+    @property
+    def has_floor(self) -> bool:
+        is_on = self.training.floor
+        return bool(len(self.dataset.held_out) or self.training.held_out) if is_on is None else is_on
+
+    def _baseline_key(self, config: ModelConfig) -> object:
+        if config.floor_reads_pooler(self.task):
+            return "recipe"
+        reader = config.reader(self._backbone)
+        return self._backbone.depth if reader.means else reader.layers[-1]
 
     def untrained(self, name: str, config: ModelConfig, seed: int) -> Trial:
         """The floor by itself, under a head that earns no share."""

@@ -49,7 +49,7 @@ def split_dataset(
         of_class = class_weights(task, usable.targets)
         usable, held_out = (replace(part, weights=part.weights * of_class[part.targets]) for part in (usable, held_out))
     train = usable
-    if validation is None:
+    if validation is None and len(usable):
         kept, held = hold_out(task, rows, usable.groups, training.held_out, seed)
         train, held_out = usable[kept], usable[held]
         usable = train + held_out
@@ -63,9 +63,9 @@ def tokenize_parts(
     inputs = [row for part in parts for row in part.inputs]
     by_row = [backbone_inputs([row], task.pairs) for row in inputs]
     corpus = open_corpus(reader, [text for texts in by_row for text in texts], progress)
-    sizes = np.array([len(texts) for texts in by_row])
-    entries = np.full((len(sizes), sizes.max()), -1)
-    entries[np.arange(sizes.max())[None] < sizes[:, None]] = corpus.entries
+    sizes = np.array([len(texts) for texts in by_row], int)
+    entries = np.full((len(sizes), sizes.max(initial=1)), -1)
+    entries[np.arange(entries.shape[1])[None] < sizes[:, None]] = corpus.entries
 
     ends = np.cumsum([len(part.inputs) for part in parts])
     examples = []
@@ -78,7 +78,7 @@ def tokenize_parts(
 def row_groups(task: Task, rows: Rows) -> RowNumbers:
     """A pair is a copy of its reverse, and a contrastive row of any with its anchor."""
     by_row = [texts_of(row)[:1] if isinstance(task, Contrastive) else texts_of(row) for row in rows.inputs]
-    if isinstance(by_row[0][0], ItemStates):
+    if not by_row or isinstance(by_row[0][0], ItemStates):
         return _numbered(frozenset(hash(item.array.tobytes()) for item in items) for items in by_row)  # type: ignore[attr-defined]
     return copy_groups([" ".join(sorted(texts)) for texts in by_row])
 
@@ -140,7 +140,7 @@ def few_shot(labels: RowNumbers, shots: int, seed: int) -> RowNumbers:
 
 def _numbered(keys: Iterable[Hashable]) -> RowNumbers:
     numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
 
 
 _CHARACTERS_READ, _RUN, _WORDS_A_PHRASE = 2000, 5, 11
@@ -158,12 +158,15 @@ def copy_groups(texts: Sequence[str]) -> Int[np.ndarray, " texts"]:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    plain = [" ".join(re.findall(r"\w+", text.casefold())) or text.strip() for text in texts]
     numbers: dict[str, int] = {}
-    distinct_of_text = np.array([numbers.setdefault(text, len(numbers)) for text in plain])
+    distinct_of_text = np.array([numbers.setdefault(text, len(numbers)) for text in map(plain_words, texts)])
     first, second = _near_pairs([f" {_excerpt(text)} ".ljust(_RUN) for text in numbers])
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(numbers),) * 2)
     return connected_components(links, directed=False)[1][distinct_of_text]
+
+
+def plain_words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.casefold())) or text.strip()
 
 
 def _excerpt(text: str) -> str:

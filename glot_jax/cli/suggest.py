@@ -1,0 +1,69 @@
+"""`glot suggest`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from glot_jax.cli import options
+from glot_jax.cli.predict import checked_output
+from glot_jax.cli.runtime import load_model, show_columns, show_result
+from glot_jax.errors import GlotError, check_integer
+
+
+def suggest(
+    folder: options.SavedModel,
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help=f"The pile, and any files with labels for it: {options.FORMATS}.")
+    ],
+    rows: Annotated[int, Option(help="How many rows to suggest.")] = 20,
+    out: Annotated[
+        Path | None, Option(help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file, in place of printing CSV.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    backbone: options.MovedBackbone = None,
+    as_json: options.AsJson = False,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    label_column: options.LabelColumn = None,
+    no_header: options.NoHeader = False,
+    sheet: options.SheetName = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Write the rows that are most worth labelling next. Fill in their labels, and give that file to glot train."""
+    from glot_jax.data import writing
+    from glot_jax.data.labelling import read_files, rows_of, sheet_row
+    from glot_jax.data.sheet import Columns
+
+    check_integer("--rows", rows, 1)
+    output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None
+    columns = Columns(text_column, pair_column, label_column, header=not no_header, sheet=sheet, encoding=encoding)
+    tables = read_files(files, columns)
+    model = load_model(folder, backbone)
+    task = model.pipeline_.task
+    if task.name != "classification":
+        raise GlotError(f"glot suggest needs a classifier with one label for each text; {folder} is not one")
+    inputs, labels = rows_of(tables, task.classes.tolist())
+    for table in tables:
+        show_columns(table)
+    places = model.suggest(inputs, rows, labels=labels)
+    if not places:
+        raise GlotError("there is no row to suggest")
+
+    probabilities = model.predict_proba([inputs[place] for place in places])
+    guesses = zip(task.classes[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True)
+    sources = [(table, number) for table in tables for number in table.rows]
+    found = [sheet_row(*sources[place], inputs[place], *guess) for place, guess in zip(places, guesses, strict=True)]
+    names, source = list(dict.fromkeys(name for row in found for name in row)), tables[0].sheet
+    counts = {"rows": len(found), "unlabelled_rows": labels.count(None)}
+    if output is not None:
+        with output.writing() as draft:
+            writing.write_file(draft, output.file.suffix.lower(), replace(source, schema=None), names, [found])
+        show_result(counts | {"out": str(out)}, as_json)
+    elif as_json:
+        show_result(counts | {"suggestions": found}, as_json)
+    else:
+        writing.write_delimited(sys.stdout, source.separator or ",", names, [found], source.wants_mark)
+        print(f"{counts['rows']:,} of {counts['unlabelled_rows']:,} unlabelled rows", file=sys.stderr)

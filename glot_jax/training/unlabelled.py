@@ -1,0 +1,67 @@
+"""What rows without a label tell: which texts are neighbours, and whether neighbours tend to share a class."""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from glot_jax.runtime.vectors import normalised
+
+Vectors = Float[np.ndarray, "rows width"]
+Shares = Float[np.ndarray, "rows classes"]
+
+_NEIGHBOURS, _ROWS_AT_ONCE = 7, 1024
+# A row as close as this is a near-copy, which would agree whatever the classes are.
+_COPY_COSINE = 0.97
+# An edge weighs cosine⁴, and a row's own guess weighs 1. So in a thin pile, rows mostly keep their own.
+_EDGE_POWER = 4
+_STEPS, _SHARPENING = 10, 3
+# The weight of a class's anchor, beside the direction of its rows.
+_ANCHOR = 0.25
+_CENTRE_ROUNDS, _CENTRE_SHARPNESS = 3, 30
+
+
+class NeighbourGraph:
+    """Joins each row to its nearest by cosine. The vectors are centred."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        self._units = normalised(vectors).astype(np.float32)
+        runs = [self._nearest(self._units[first:][:_ROWS_AT_ONCE]) for first in range(0, len(vectors), _ROWS_AT_ONCE)]
+        self._neighbours, cosines = map(np.concatenate, zip(*runs, strict=True))
+        starts = np.arange(len(vectors) + 1) * _NEIGHBOURS
+        weights = cosines.clip(min=0).ravel() ** _EDGE_POWER
+        edges = csr_array((weights, self._neighbours.flatten(), starts), shape=(len(vectors),) * 2)
+        self._edges = edges + edges.T
+
+    def agreement(self, guesses: Int[np.ndarray, " rows"]) -> float:
+        """How often neighbours share a guess: 0 as by chance, and 1 always."""
+        chance = np.sum((np.bincount(guesses) / len(guesses)) ** 2)
+        found = np.mean(guesses[self._neighbours] == guesses[:, None])
+        return float((found - chance) / max(1 - chance, 1e-9))
+
+    def spread(self, logits: Shares, labelled: Int[np.ndarray, " labelled"], labels: Shares) -> Shares:
+        """Label propagation: each row's guess moves towards its neighbours', while labelled rows hold their labels."""
+        own = softmax(logits.astype(np.float32), axis=1)
+        shares, totals = own.copy(), 1 + self._edges.sum(1)[:, None]
+        for _ in range(_STEPS):
+            shares[labelled] = labels
+            shares = (own + self._edges @ shares) / totals
+        shares[labelled] = labels
+        shares **= _SHARPENING
+        return shares / shares.sum(1, keepdims=True)
+
+    def centres(
+        self, anchors: Float[np.ndarray, "classes width"], logits: Shares, labelled: np.ndarray, labels: Shares
+    ) -> Float[np.ndarray, "classes width"]:
+        """Soft k-means from these guesses, in which each centre stays tied to its anchor."""
+        for _ in range(_CENTRE_ROUNDS):
+            of_rows = normalised(self.spread(logits, labelled, labels).T @ self._units)
+            centres = normalised(_ANCHOR * normalised(anchors) + of_rows)
+            logits = _CENTRE_SHARPNESS * self._units @ centres.T.astype(np.float32)
+        return centres
+
+    def _nearest(self, units: Vectors) -> tuple[Int[np.ndarray, "rows nearest"], Float[np.ndarray, "rows nearest"]]:
+        cosines = units @ self._units.T
+        cosines[cosines > _COPY_COSINE] = -1
+        nearest = np.argpartition(cosines, -_NEIGHBOURS, axis=1)[:, -_NEIGHBOURS:].copy()
+        return nearest, np.take_along_axis(cosines, nearest, axis=1)

@@ -5,6 +5,7 @@ from experiments.heads import (
     beside_setfit,
     densities,
     designs,
+    few_labels,
     floor,
     long_texts,
     page,
@@ -24,6 +25,17 @@ _SETFIT = sizes([MINILM], ["banking77", "emotion"], shots=8) + sizes([MINILM], [
 _LONG = sizes([MINILM], ["signal_in_noise", "imdb"], poolers=["mean", "adapool", "glot"])
 _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
+_SHOTS = [1, 2, 5, 10]
+_OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
+
+
+def _piles(pile_rows: int | None, **others: object) -> list[Size]:
+    """Banking77's pile is always whole, since its figures stand beside published ones."""
+    return sizes([MINILM], ["banking77"], **others) + sizes([MINILM], _OTHER_PILES, pile_rows=pile_rows, **others)
+
+
+def _curves(pile_rows: int | None) -> list[Size]:
+    return _piles(pile_rows, shots=_SHOTS, seeds=5) + sizes(_LARGER[1:], ["banking77"], shots=_SHOTS, seeds=5)
 
 
 def _one_seed(listed: list[Size]) -> list[Size]:
@@ -52,6 +64,27 @@ PAPER = Paper(
         ),
         Experiment(
             "setfit", "Beside SetFit", beside_setfit.run, page.setfit, beside_setfit.cost, _SETFIT, _one_seed(_SETFIT)
+        ),
+        Experiment(
+            "few-labels",
+            "Few labels or none",
+            few_labels.run,
+            page.few_labels,
+            few_labels.cost,
+            _curves(None),
+            _curves(5000),
+        ),
+        Experiment(
+            "few-labels-setfit",
+            "SetFit on the same few rows",
+            few_labels.run_setfit,
+            page.few_labels_setfit,
+            few_labels.setfit_cost,
+            published=_piles(None, seeds=5),
+            small=[
+                size | {"seeds": 5 if size["task"] in ("emotion", "sst2", "poem_sentiment") else 1}
+                for size in _piles(5000)
+            ],
         ),
         Experiment(
             "adapting",

@@ -19,7 +19,7 @@ from experiments.options import Setup
 
 def run(setup: Setup, task: str, shots: int, classes: int = 15, most_steps: int = 200) -> None:
     """A task with more classes keeps its first, by name."""
-    train, test = _with_named_labels(setup, task, "train"), _with_named_labels(setup, task, "test")
+    train, test = with_named_labels(setup, task, "train"), with_named_labels(setup, task, "test")
     kept = sorted(set(train[1]))[:classes]
     train, test = scoring.of_classes(train, kept), scoring.of_classes(test, kept)
 
@@ -29,7 +29,7 @@ def run(setup: Setup, task: str, shots: int, classes: int = 15, most_steps: int 
     settings = {"shots": shots, "classes": len(kept), "most_steps": most_steps, "setfit": version("setfit")}
     record = setup.record(f"setfit/{task}-{shots}", (train, test), **settings)
     scoring.fill(
-        record, {"auto": {"fit": _auto}, "SetFit": {"fit": _setfit}}, setup.seeds, score, ["accuracy", "seconds"]
+        record, {"auto": {"fit": _auto}, "SetFit": {"fit": fit_setfit}}, setup.seeds, score, ["accuracy", "seconds"]
     )
 
 
@@ -38,7 +38,7 @@ def cost(model: Model, most_steps: int = 200, **_: Any) -> Cost:
     return Cost(2, 0, 0, 3 * model.forward(most_steps * 32 * 20) / 2)
 
 
-def _with_named_labels(setup: Setup, task: str, split: str) -> scoring.Rows:
+def with_named_labels(setup: Setup, task: str, split: str) -> scoring.Rows:
     """As a user's own file has them."""
     if setup.data_dir is None:
         raise gj.GlotError("give --data-dir, with the columns text and label_text")
@@ -56,7 +56,7 @@ def _auto(
     return _outcome(time.perf_counter() - started, classifier.predict, test) | classifier.report_["auto"], epochs
 
 
-def _setfit(
+def fit_setfit(
     setup: Setup, train: scoring.Rows, test: scoring.Rows, seed: int, most_steps: int
 ) -> tuple[dict[str, Any], list[Any]]:
     """With its defaults: one epoch over all pairs of rows, in batches of 16, and then logistic regression."""

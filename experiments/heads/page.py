@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from experiments.heads import few_labels as labelling
 from experiments.heads.adapting import WAYS
 from experiments.heads.floor import POOLERS, REFERENCE
 from experiments.heads.tags import METRICS
 from experiments.heads.unfamiliar import FIGURES
 from experiments.pages.plots import COLOURS, save
-from experiments.pages.results import Results, Run, table
+from experiments.pages.results import Results, Run, spread, table
 from experiments.tasks import TASKS
 
 _MARKERS = "os^DvP"
@@ -40,6 +41,61 @@ def setfit(results: Results) -> Iterator[str]:
                     **run.cells["SetFit, seed 0"]
                 )
         yield table(model, columns)
+
+
+def few_labels(results: Results) -> Iterator[str]:
+    panels = {}
+    for model, runs in results.by_model("few-labels").items():
+        for task, run in runs.items():
+            curves, start = _curves(run), run.cells["no labels"]
+            counts = sorted({count for curve in curves.values() for count in curve})
+            columns = {str(x): {way: spread(own[x]) for way, own in curves.items() if x in own} for x in counts}
+            corner = "{}, {}, {classes} classes in a pile of {pile_rows:,}".format(model, task, **run.settings)
+            agreement = "" if start["agreement"] is None else f", agreement {start['agreement']:.2f}"
+            yield table(f"{corner}{agreement}; rows a class", columns, curves)
+            if len(runs) > 1 or not panels:
+                panels[task] = run.settings["classes"], 100 * start["names"], curves
+    if panels:
+        yield _plot_curves(results.folder / "few-labels.png", panels)
+
+
+def few_labels_setfit(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("few-labels-setfit").items():
+        steps = {
+            task: "{steps:,} of {steps_of_its_epoch:,}".format(**run.cells["SetFit, seed 0"])
+            for task, run in runs.items()
+        }
+        columns = {
+            f"{task}, {run.settings['shots']} rows a class": run.column("accuracy") | {"SetFit's steps": steps[task]}
+            for task, run in runs.items()
+        }
+        yield table(model, columns)
+
+
+def _curves(run: Run) -> dict[str, dict[int, list[float]]]:
+    counts = sorted({int(key) for cell in run.cells.values() for key in cell if key.isdigit()})
+    ways = (labelling.SUGGESTED, labelling.DRAWN, labelling.NO_PILE, labelling.REFERENCE)
+    curves = {way: {x: own[way] for x in counts if way in (own := run.by_variant(str(x)))} for way in ways}
+    by_count = {x: run.by_variant(f"reference {x}") for x in counts}
+    curves[labelling.REFERENCE_SUGGESTED] = {x: own[labelling.SUGGESTED] for x, own in by_count.items() if own}
+    # With no labels, nothing is drawn.
+    return {way: {x: found if x else found[:1] for x, found in curve.items()} for way, curve in curves.items()}
+
+
+def _plot_curves(file: Path, panels: dict[str, tuple[int, float, dict[str, dict[int, list[float]]]]]) -> str:
+    figure = Figure(figsize=(10, 3 * -(-len(panels) // 3) + 0.6), layout="constrained")
+    for place, (task, (classes, names, curves)) in enumerate(panels.items(), 1):
+        panel = figure.add_subplot(-(-len(panels) // 3), 3, place)
+        panel.axhline(names, color=COLOURS[0], linestyle=":", label="names alone")
+        for colour, marker, (way, curve) in zip(COLOURS[1:5], _MARKERS, curves.items(), strict=False):
+            labels, found = classes * np.array(list(curve)), list(curve.values())
+            panel.plot(labels, list(map(np.mean, found)), f"{marker}-", color=colour, markersize=4, label=way)
+            panel.fill_between(labels, list(map(min, found)), list(map(max, found)), color=colour, alpha=0.12, lw=0)
+        panel.set(title=task, xlabel="Labelled rows", ylabel="Accuracy × 100")
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    save(figure, file)
+    return f"![Accuracy against the number of labels]({file.name})"
 
 
 def adapting(results: Results) -> Iterator[str]:

@@ -14,7 +14,7 @@ from glot_jax.estimators.arguments import Settings
 from glot_jax.estimators.fitting import AUTO, FEWEST_HELD_OUT_ROWS, as_fitted, try_heads
 from glot_jax.estimators.names import Descriptions, check_names_can_serve, name_vectors
 from glot_jax.estimators.pile import fingerprint, sample_of_pile
-from glot_jax.estimators.predict import Pipeline, Vectors
+from glot_jax.estimators.predict import Pipeline, Vectors, storing_states
 from glot_jax.estimators.saving import Fitted
 from glot_jax.model import ModelConfig
 from glot_jax.states.dataset import Dataset
@@ -107,12 +107,12 @@ def _guided_baseline(search: Search, start: Start, config: ModelConfig) -> tuple
     pipeline = Pipeline(backbone, config, task, config.build(backbone, task, 0))
     classes = task.classes.tolist()
     descriptions = {label: (start.descriptions or {}).get(label) for label in classes}
-    names = name_vectors(pipeline, descriptions, _lacking(task, task.classes[usable.targets].tolist()))
-
     labelled = usable + dataset.held_out
     sample = [start.unlabelled[row] for row in sample_of_pile(start.unlabelled, set(map(fingerprint, usable.inputs)))]
-    search.tokens_extracted += pipeline.store(texts := [*labelled.inputs, *sample], start.progress)
-    vectors, pile = np.split(pipeline.vectors(texts, start.progress), [len(labelled)])
+    with storing_states() as tokens_extracted:
+        names = name_vectors(pipeline, descriptions, _lacking(task, task.classes[usable.targets].tolist()))
+        vectors, pile = np.split(pipeline.vectors([*labelled.inputs, *sample], start.progress), [len(labelled)])
+    search.tokens_extracted += sum(tokens_extracted)
     by_entry = np.zeros((len(dataset.corpus.keys), vectors.shape[1]), np.float32)
     by_entry[labelled.texts[:, 0]] = vectors
     # Labels that were not given as names may be mere codes.

@@ -92,7 +92,6 @@ def name_vectors(pipeline: Pipeline, descriptions: Descriptions, lacking: Sequen
     texts = [name_as_text(*described) for described in descriptions.items()]
     if not all(texts) or not is_sentence_encoder(pipeline.backbone):
         return None
-    pipeline.store(texts, progress=False)
     vectors, labels = pipeline.vectors(texts, progress=False), list(descriptions)
     units = normalised(vectors)
     for row in map(labels.index, lacking):

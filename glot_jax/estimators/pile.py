@@ -13,7 +13,7 @@ from glot_jax.cache import make_private_folder, work_folder
 from glot_jax.data.files import write_whole
 from glot_jax.data.texts import Text, backbone_inputs, texts_of
 from glot_jax.errors import GlotError, GlotWarning
-from glot_jax.estimators.predict import Pipeline
+from glot_jax.estimators.predict import Pipeline, storing_states
 from glot_jax.estimators.saving import named_arrays
 from glot_jax.states.given import ItemStates
 from glot_jax.tasks.base import Rows
@@ -87,8 +87,8 @@ def suggest(
         groups = row_groups(pipeline.task, Rows(read, None))
         taken = set(groups[len(rows) :])
         texts = backbone_inputs(read[: len(rows) + MOST_ROWS], pipeline.task.pairs)
-        pipeline.store(texts, progress)
-        features, floor = pipeline.features(texts, progress), pipeline.head.floor
+        with storing_states():
+            features, floor = pipeline.features(texts, progress), pipeline.head.floor
         weights = doubts(pipeline.task.answers(pipeline.outputs_of(features)))
         # The floor's vectors, since training forgets what does not tell its classes apart.
         vectors = (features if floor is None else features[:, -floor.width :]).reshape(len(weights), -1)

@@ -47,7 +47,7 @@ _tokens_stored: ContextVar[list[int] | None] = ContextVar("tokens_stored", defau
 
 @contextmanager
 def storing_states() -> Iterator[list[int]]:
-    """Within it, `outputs` keeps its texts' states. The list gets each call's number of newly computed tokens."""
+    """Within it, a `Pipeline` keeps its texts' states. The list gets each call's number of newly computed tokens."""
     counts: list[int] = []
     earlier = _tokens_stored.set(counts)
     try:
@@ -92,11 +92,7 @@ class Pipeline:
         return rows if self.reads_texts else _stored_states(corpus, corpus.entries, rows)
 
     def outputs(self, texts: Sequence[Text], progress: bool | None, at_once: int | None = None) -> Outputs:
-        """The store is read, and written only within `storing_states`."""
-        corpus = open_corpus(self.reader, texts, progress)
-        counts = _tokens_stored.get()
-        if counts is not None:
-            counts.append(self._store(corpus))
+        corpus = self._open(texts, progress)
         shape = Shape(1, request_length(corpus.lengths[corpus.entries].tolist()))
         if shape in self._whole_programs:
             rows = replace(one_call(*corpus.sequences(corpus.entries), shape), slots=shape.slots)
@@ -164,13 +160,20 @@ class Pipeline:
 
         return build
 
+    def _open(self, texts: Sequence[Text], progress: bool | None) -> Corpus:
+        """The store is read, and written only within `storing_states`."""
+        corpus = open_corpus(self.reader, texts, progress)
+        if (counts := _tokens_stored.get()) is not None:
+            counts.append(self._store(corpus))
+        return corpus
+
     def _store(self, corpus: Corpus) -> int:
         if self.config.adapt is None:
             corpus.store()
         return corpus.tokens_computed
 
     def _all(self, method: Callable[..., Array], width: int, texts: Sequence[Text], progress: bool | None) -> Vectors:
-        runs = self._run(method, width, open_corpus(self.reader, texts), progress)
+        runs = self._run(method, width, self._open(texts, progress), progress)
         return np.concatenate([np.zeros((0, width), np.float32), *runs])
 
     def _run(

@@ -47,7 +47,8 @@ class NeighbourGraph:
             shares[labelled] = labels
             shares = (own + self._edges @ shares) / totals
         shares[labelled] = labels
-        shares **= _SHARPENING
+        # Smaller shares would become denormal numbers, with which a product is many times slower.
+        shares = shares.clip(min=1e-6) ** _SHARPENING
         return shares / shares.sum(1, keepdims=True)
 
     def centres(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from experiments.heads.__main__ import PAPER
-from tests import tiny
+from tests import recipes, tiny
 from tests.experiments.commands import check_experiment
 from tests.experiments.rows import write_data
 
@@ -14,6 +14,8 @@ MEAN = '--set poolers=["mean"]'
 OPTIONS = {
     "floor": '--model {bert} --task emotion --set poolers=["auto"] --set shots=8',
     "setfit": "--model {padded} --task emotion --set shots=3 --set most_steps=2",
+    "few-labels": "--model {encoder} --task emotion --set shots=[1,4]",
+    "few-labels-setfit": "--model {padded} --task emotion --set shots=3 --set most_steps=2",
     "adapting": '--model {bert} --task cola --set ways=["probe","lora"]',
     "prompting": "--model {llama}",
     "tags": f"--model {{bert}} {MEAN}",
@@ -30,7 +32,8 @@ def test_an_experiment_keeps_its_promises(name, checkpoint, llama, short_default
     write_data(tmp_path / "data")
     padded = shutil.copytree(checkpoint, tmp_path / "padded")
     tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")
-    options = OPTIONS[name].format(bert=checkpoint, llama=llama.name, padded=padded)
+    encoder = recipes.save_old_layout(checkpoint, tmp_path / "encoder")
+    options = OPTIONS[name].format(bert=checkpoint, llama=llama.name, padded=padded, encoder=encoder)
     cells = list(check_experiment(PAPER, name, options, tmp_path).cells.values())
     if name == "densities":
         assert cells[0]["calibrated_density"] == pytest.approx(0.1, abs=0.05)

@@ -1,0 +1,110 @@
+"""Accuracy against the number of labels, from none, with class names, unlabelled rows and `suggest`."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold
+
+import glot_jax as gj
+from experiments import scoring
+from experiments.estimates import Cost, Model
+from experiments.heads import beside_setfit
+from experiments.options import Setup
+from glot_jax.training.splits import few_shot
+
+SUGGESTED, DRAWN, NO_PILE = "suggested rows", "drawn rows", "drawn rows, no unlabelled ones"
+REFERENCE, REFERENCE_SUGGESTED = "logistic regression, drawn rows", "logistic regression, suggested rows"
+# For unit vectors. The middle one serves where there are too few rows to cross-validate.
+_INVERSE_PENALTIES = [3, 30, 300]
+
+
+def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None) -> None:
+    """A cell is a curve, by rows a class. Drawn rows are that many of each class; `suggest` gets as many in all."""
+    (texts, labels), test = _read(setup, task, pile_rows)
+    classes = sorted({*labels, *test[1]})
+    encoder = gj.SentenceEncoder(setup.backbone)
+    encoder.keep_states(texts + test[0])
+    vectors, test_vectors = encoder.encode(texts), encoder.encode(test[0])
+    record = setup.record(f"few-labels/{task}", (texts, labels, test), pile_rows=len(texts), classes=len(classes))
+
+    def fit(rows: Any, seed: int, with_pile: bool = True) -> gj.TextClassifier:
+        given = dict(zip(rows, np.array(labels)[rows].tolist(), strict=True))
+        used = range(len(texts)) if with_pile else rows
+        classifier = gj.TextClassifier(setup.backbone, classes=classes, random_state=seed)
+        return classifier.fit([texts[row] for row in used], [given.get(row) for row in used])
+
+    def drawn(seed: int) -> Iterator[tuple[int, Any]]:
+        return ((count, few_shot(np.array(labels), count, seed)) for count in shots)
+
+    def ours(with_pile: bool, seed: int) -> dict[str, float]:
+        curve = {str(count): fit(rows, seed, with_pile).score(*test) for count, rows in drawn(seed)}
+        return {"0": no_labels["with the pile" if with_pile else "names"]} | curve
+
+    def suggested(seed: int) -> dict[str, Any]:
+        curve, chosen = {"0": no_labels["with the pile"]}, list[int]()
+        classifier = fit([], seed)
+        for count, rows in drawn(seed):
+            chosen += classifier.suggest(texts, len(rows) - len(chosen))
+            classifier = fit(chosen, seed)
+            curve[str(count)] = classifier.score(*test)
+            curve[f"reference {count}"] = reference(chosen)
+        return curve
+
+    def reference(rows: Any) -> float:
+        targets = np.array(labels)[rows]
+        if len(set(targets)) == 1:
+            return float(np.mean(targets[0] == np.array(test[1])))
+        model = LogisticRegression(C=_INVERSE_PENALTIES[1], max_iter=1000)
+        if len(rows) >= 4 * len(classes) and np.sort(np.unique(targets, return_counts=True)[1])[-2] > 2:
+            model = GridSearchCV(model, {"C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
+        return float(model.fit(vectors[rows], targets).score(test_vectors, test[1]))
+
+    def without_labels() -> dict[str, Any]:
+        classifier = fit([], 0)
+        scores = {"names": fit([], 0, with_pile=False).score(*test), "with the pile": classifier.score(*test)}
+        return scores | {"agreement": classifier.report_["labels"]["agreement"]}
+
+    no_labels = record.cell("no labels", without_labels)
+    curves = {
+        DRAWN: lambda seed: ours(True, seed),
+        NO_PILE: lambda seed: ours(False, seed),
+        REFERENCE: lambda seed: {str(count): reference(rows) for count, rows in drawn(seed)},
+        SUGGESTED: suggested,
+    }
+    variants = {name: {"curve": curve} for name, curve in curves.items()}
+    scoring.fill(record, variants, setup.seeds, lambda own, seed: own["curve"](seed), list(map(str, shots)))
+
+
+def run_setfit(setup: Setup, task: str, pile_rows: int | None = None, shots: int = 5, most_steps: int = 200) -> None:
+    """On the drawn rows of `run`."""
+    train, test = _read(setup, task, pile_rows)
+
+    def score(_: Any, seed: int) -> dict[str, Any]:
+        rows = scoring.take(train, few_shot(np.array(train[1]), shots, seed))
+        return beside_setfit.fit_setfit(setup, rows, test, seed, most_steps)[0]
+
+    settings = {"shots": shots, "most_steps": most_steps, "setfit": version("setfit")}
+    record = setup.record(f"few-labels-setfit/{task}", (train, test), **settings)
+    scoring.fill(record, {"SetFit": {}}, setup.seeds, score, ["accuracy"])
+
+
+def cost(model: Model, pile_rows: int | None = None, **_: Any) -> Cost:
+    """Nearly all of the device's work is one pass over the pile, of about 15 tokens a text."""
+    tokens = 15 * (pile_rows or 15_000)
+    return Cost(4, model.forward(tokens), model.stored(tokens), 0, other_cells=1)
+
+
+def setfit_cost(model: Model, **sizes: Any) -> Cost:
+    return beside_setfit.cost(model, **sizes)._replace(variants=1)
+
+
+def _read(setup: Setup, task: str, pile_rows: int | None) -> tuple[scoring.Rows, scoring.Rows]:
+    if task == "sst2":  # Its files have only the numbers.
+        parts = (setup.read(task, split) for split in ("train", "validation"))
+        train, test = ((texts, [("negative", "positive")[label] for label in labels]) for texts, labels in parts)
+    else:
+        train, test = (beside_setfit.with_named_labels(setup, task, split) for split in ("train", "test"))
+    return scoring.sample(train, pile_rows), test

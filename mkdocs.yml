@@ -48,12 +48,14 @@ nav:
   - BUILD.md
   - Guides:
       - docs/guide-classifier.md
+      - docs/guide-labelling.md
       - docs/guide-papers.md
       - docs/guide-flax.md
   - Training:
       - docs/input.md
       - docs/backbones.md
       - docs/heads.md
+      - docs/few-labels.md
       - docs/jobs.md
       - docs/adapting.md
       - docs/comparing.md

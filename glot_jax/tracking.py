@@ -134,7 +134,7 @@ def _as_setting(value: Any) -> Setting:
 
 
 def _numbers(figures: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
-    numbers = {}
+    numbers: dict[str, float] = {}
     for name, value in figures.items():
         if isinstance(value, Mapping):
             numbers |= _numbers(value, f"{prefix}{name}/")

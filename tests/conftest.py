@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -56,6 +57,12 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def backbone(checkpoint):
     return gj.Backbone.from_pretrained(checkpoint)
+
+
+@pytest.fixture(scope="session")
+def sentence_encoder(checkpoint, tmp_path_factory):
+    """The folder of a checkpoint whose vectors can match class names."""
+    return tiny.add_mean_recipe(shutil.copytree(checkpoint, tmp_path_factory.mktemp("encoder"), dirs_exist_ok=True))
 
 
 @pytest.fixture(scope="session")

@@ -33,10 +33,23 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+def commands(page):
+    """All but the server, which would not return."""
+    lines = (line for example in examples(page, "sh") for line in example.splitlines())
+    found = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("glot ")]
+    return [command for command in found if command[0] != "serve"]
+
+
+def run(command):
+    with pytest.raises(SystemExit) as ending:
+        main(command)
+    assert ending.value.code == 0, command
+
+
 @pytest.fixture
-def folder(checkpoint, llama, tmp_path, short_default_budget, monkeypatch):
+def folder(checkpoint, sentence_encoder, llama, tmp_path, short_default_budget, monkeypatch):
     monkeypatch.setattr(gj, "read_task", lambda *_: (TEXTS, LABELS))
-    models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": checkpoint}
+    models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": sentence_encoder}
     tables = {
         "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],
         "scifact/corpus.jsonl": [{"_id": f"d{row}", "text": text} for row, text in enumerate(TEXTS)],
@@ -86,12 +99,24 @@ def test_a_pages_python_runs(page, folder, backbone):
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
     designs = comparing._configs(poolers, (), ModelConfig(gj.poolers.MeanConfig()))
     monkeypatch.setattr(comparing, "_configs", lambda *_: designs)
-    lines = [line for example in examples(ROOT / "README.md", "sh") for line in example.splitlines()]
-    for line in (line for line in lines if line.startswith("glot ")):
-        with pytest.raises(SystemExit) as ending:
-            main(shlex.split(line, comments=True)[1:])
-        assert ending.value.code == 0, line
+    for command in commands(ROOT / "README.md"):
+        run(command)
     assert pd.read_csv("labelled.csv")["prediction"].tolist() == LABELS
+
+
+def test_the_labelling_guide_leads_from_no_labels_to_a_saved_model(folder):
+    truth, asked = dict(zip(TEXTS, LABELS, strict=True)), []
+    Path("classes.txt").write_text(examples(ROOT / "docs/guide-labelling.md", "text")[0])
+    pd.DataFrame({"id": range(len(TEXTS)), "text": TEXTS}).to_excel("pile.xlsx", index=False)
+    for command in commands(ROOT / "docs/guide-labelling.md"):
+        run(command)
+        if command[0] == "suggest":
+            sheet = pd.read_excel(command[-1])
+            assert sheet["label"].isna().all()
+            sheet.assign(label=sheet["text"].map(truth)).to_excel(command[-1], index=False)
+            asked += sheet["text"].tolist()
+    assert len(asked) == len(set(asked)) == gj.load("run").report_["labels"]["labelled_rows"] == 40
+    assert pd.read_excel("labelled.xlsx")["prediction"].tolist() == gj.load("run").predict(TEXTS).tolist()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -115,12 +140,14 @@ def test_the_reference_names_all_of_gj():
     assert set(yaml.safe_load(listed)) == set(gj.__all__) - {"arach", "graphs", "poolers", "__version__"}
 
 
-def test_the_papers_guide_names_real_commands_and_options():
-    lines = (line for example in examples(ROOT / "docs/guide-papers.md", "sh") for line in example.splitlines())
-    commands = [shlex.split(line)[2:] for line in lines if line.startswith("python -m")]
-    assert len(commands) == 3
-    for module, *options in commands:
-        typer.main.get_command(import_module(module).app).make_context(module, options)
+def test_the_papers_commands_take_the_options_that_the_manual_gives():
+    lines = (line for page in PAGES for example in examples(page, "sh") for line in example.splitlines())
+    papers = tuple(f"python -m experiments.{name} " for name in ("glot", "ilse", "arach", "heads"))
+    found = [shlex.split(line, comments=True)[2:] for line in lines if line.startswith(papers)]
+    assert len(found) >= 3
+    for module, *options in found:
+        command = import_module(f"{module}.__main__").PAPER.command()
+        typer.main.get_command(command).make_context(module, options)
 
 
 def test_the_citation_has_this_version_and_the_three_papers():

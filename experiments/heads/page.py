@@ -16,6 +16,10 @@ from experiments.pages.results import Results, Run, spread, table
 from experiments.tasks import TASKS
 
 _MARKERS = "os^DvP"
+# For each way, the seeds' scores by rows a class.
+_Curves = dict[str, dict[int, list[float]]]
+# For each task, its number of classes, the score of the names alone, and its curves.
+_Panels = dict[str, tuple[int, float, _Curves]]
 _COSTS = {"seconds": "Seconds for a whole fit", "peak_gigabytes": "Peak memory, GB"}
 
 
@@ -44,7 +48,7 @@ def setfit(results: Results) -> Iterator[str]:
 
 
 def few_labels(results: Results) -> Iterator[str]:
-    panels = {}
+    panels: _Panels = {}
     for model, runs in results.by_model("few-labels").items():
         for task, run in runs.items():
             curves, start = _curves(run), run.cells["no labels"]
@@ -72,7 +76,7 @@ def few_labels_setfit(results: Results) -> Iterator[str]:
         yield table(model, columns)
 
 
-def _curves(run: Run) -> dict[str, dict[int, list[float]]]:
+def _curves(run: Run) -> _Curves:
     counts = sorted({int(key) for cell in run.cells.values() for key in cell if key.isdigit()})
     ways = (labelling.SUGGESTED, labelling.DRAWN, labelling.NO_PILE, labelling.REFERENCE)
     curves = {way: {x: own[way] for x in counts if way in (own := run.by_variant(str(x)))} for way in ways}
@@ -82,7 +86,7 @@ def _curves(run: Run) -> dict[str, dict[int, list[float]]]:
     return {way: {x: found if x else found[:1] for x, found in curve.items()} for way, curve in curves.items()}
 
 
-def _plot_curves(file: Path, panels: dict[str, tuple[int, float, dict[str, dict[int, list[float]]]]]) -> str:
+def _plot_curves(file: Path, panels: _Panels) -> str:
     figure = Figure(figsize=(10, 3 * -(-len(panels) // 3) + 0.6), layout="constrained")
     for place, (task, (classes, names, curves)) in enumerate(panels.items(), 1):
         panel = figure.add_subplot(-(-len(panels) // 3), 3, place)

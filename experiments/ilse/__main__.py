@@ -8,7 +8,7 @@ from experiments.paper import Experiment, Paper, Size, sizes
 from experiments.scoring import LAYER_POOLERS
 
 PYTHIAS = [f"EleutherAI/pythia-{size}" for size in ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b")]
-_14M, _, _70M, _, _410M, *_ = PYTHIAS
+_14M, _70M, _410M = PYTHIAS[:5:2]
 MODELS = [_410M, "google/gemma-2-2b", "meta-llama/Meta-Llama-3-8B"]
 
 _ON_SIMILARITY = [name for name in POOLERS if name != MLP_ON_BEST]

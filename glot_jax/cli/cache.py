@@ -16,7 +16,8 @@ def cache(
     clear: Annotated[
         bool,
         Option(
-            "--clear", help="Delete the states, unfinished runs and compiled programs. Saved models do not need them."
+            "--clear",
+            help="Delete the states, unfinished runs, compiled programs, and which rows `suggest` knows as labelled.",
         ),
     ] = False,
     as_json: AsJson = False,

@@ -55,7 +55,7 @@ def suggest(
     probabilities = model.predict_proba([inputs[place] for place in places])
     guesses = zip(task.classes[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True)
     sources = [(table, number) for table in tables for number in table.rows]
-    found = [sheet_row(*sources[place], inputs[place], *guess) for place, guess in zip(places, guesses, strict=True)]
+    found = [sheet_row(*sources[place], inputs[place], guess) for place, guess in zip(places, guesses, strict=True)]
     names, source = list(dict.fromkeys(name for row in found for name in row)), tables[0].sheet
     counts = {"rows": len(found), "unlabelled_rows": labels.count(None)}
     if output is not None:

@@ -106,7 +106,7 @@ def train(
     )
     described = None if classes is None else read_classes(classes, encoding)
     files = train, validation, eval_file
-    rows = read_inputs(files, task, data_dir, columns, (model, revision), described and list(described))
+    rows = read_inputs(files, task, data_dir, columns, (model, revision), list(described) if described else None)
     own = rows.task_options(classes=described, class_weight=class_weight, pairs=pairs, shots=shots)
 
     prepare_process()
@@ -165,6 +165,8 @@ def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> d
     report.pop("calibration", None)
     if "labels" in report:
         result["labels"] = report.pop("labels")
+        if not report["floor"]["head_share"]:  # No head answers, and mostly none was trained.
+            result["pooler"]["name"] = estimator.pipeline_.config.pooler.name
     if "floor" in report:
         floor = report.pop("floor")
         result["floor"] = {"head_share": floor["head_share"], **floor.get("baseline", {})}

@@ -39,6 +39,7 @@ def read_classes(given: str, encoding: str | None = None) -> dict[Label, str | N
 
 
 def _class_rows(file: str, named: Columns) -> list[Sequence[Any]]:
+    rows: list[Sequence[Any]]
     suffix = Path(file).suffix.lower()
     if suffix not in SUFFIXES:
         return [line.replace("\t", ": ").split(": ", 1) for line in open_file(file, named).lines()]
@@ -93,9 +94,9 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
     return inputs, [None if label is None else next(spelled) for label in given]
 
 
-def sheet_row(table: Table, number: int, row: Text, guess: Label, probability: float) -> Row:
+def sheet_row(table: Table, number: int, row: Text, guess: tuple[Label, float]) -> Row:
     """The guess has a column of its own, so that it is never taken for a label. The pile's other columns come last."""
     own: Row = dict(zip((_TEXT, _PAIR), texts_of(row), strict=False))
-    own |= {_LABEL: None, GUESS: guess, _PROBABILITY: round(probability, 3), _ROW: number}
+    own |= {_LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
     others = [name for name in table.columns if name not in table.columns_read.values()]
     return own | {name: table.rows[number].get(name) for name in others if plain(name) not in (*own, _PAIR)}

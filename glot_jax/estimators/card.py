@@ -73,7 +73,7 @@ def _held_out(report: dict[str, Any], history: list[dict[str, float]]) -> str:
     if not figures:
         return "No rows were held out, so there is no estimate of how well it does"
     listed = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if name != "train_loss")
-    return f"{listed}, on {report['held_out_rows']:,} rows. They chose the epoch, so this is optimistic"
+    return f"{listed}, on {report['held_out_rows']:,} rows. Choices were made on them, so this is optimistic"
 
 
 def _code(value: object) -> str:

@@ -71,6 +71,7 @@ class TextClassifier(ClassifierMixin, Predictor):
     """
 
     _pooler_to_set = "glot"
+    _labelled: Labelled | None
 
     def __init__(
         self,
@@ -134,7 +135,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         """
         settings = self._checked_settings(validation)
         descriptions = None if self.classes is None else as_descriptions(self.classes)
-        classes = descriptions and list(descriptions)
+        classes = list(descriptions) if descriptions else None
         inputs, targets = labelled_rows(texts, labels, classes)
         given = Rows(inputs, listed_labels(targets, classes))
         task, rows, weights, unlabelled = self._posed(given, classes, sample_weight, settings.seed)
@@ -245,9 +246,9 @@ class TextClassifier(ClassifierMixin, Predictor):
         task = self._task
         if not isinstance(task, Tags):
             inputs = checked_inputs(task, inputs_of(X, takes_pairs(task)))
-            given = Rows(inputs, as_labels_or_none(y, len(inputs), task.classes.tolist()))
-            weights = None if sample_weight is None else np.asarray(sample_weight)[labelled_numbers(given.targets)]
-            return super().score(*only_labelled(given, "y"), weights)
+            labels = as_labels_or_none(y, len(inputs), task.classes.tolist())
+            weights = None if sample_weight is None else np.asarray(sample_weight)[labelled_numbers(labels)]
+            return super().score(*only_labelled(Rows(inputs, labels), "y"), weights)
         rows = task.checked(Rows(inputs_of(X, takes_pairs(task)), y))
         given, average = task.decisions(self._outputs(rows.inputs)), "micro" if len(task.classes) > 1 else "binary"
         return float(f1_score(task.targets(rows), given, average=average, sample_weight=sample_weight))
@@ -295,7 +296,7 @@ class TextClassifier(ClassifierMixin, Predictor):
 
     def _adopt(self, fitted: Fitted) -> Self:
         super()._adopt(fitted)
-        self._labelled: Labelled | None = None
+        self._labelled = None
         self.classes_ = cast(Classification | Tags, fitted.pipeline.task).classes
         return self
 

@@ -22,7 +22,7 @@ from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.classification import Classification, warn_left_out
 from glot_jax.training.config import Training
 from glot_jax.training.finalize import MOST_SAMPLE_ROWS, finalize
-from glot_jax.training.floor import names_describe
+from glot_jax.training.floor import names_describe, names_fail
 from glot_jax.training.guided import UNLABELLED, Guide, GuidedBaseline
 from glot_jax.training.search import Budget, Search
 
@@ -30,6 +30,8 @@ from glot_jax.training.search import Budget, Search
 _ROWS_A_CLASS_FOR_A_HEAD = 16
 # A temperature from fewer rows is mostly its prior.
 _ROWS_TO_CALIBRATE = 30
+# Of the unlabelled rows, `unfamiliarity` learns from this many. Its cost grows with their square.
+_FAMILIAR_PILE_ROWS = 2048
 
 
 class Start(NamedTuple):
@@ -77,7 +79,7 @@ def fit_guided(search: Search, start: Start, floor: ModelConfig, head: ModelConf
 
     final = finalize(search, winner, refit=head is None or not winner.share)
     if not winner.share:
-        familiar = np.concatenate([cast(Vectors, final.vectors), pile])[:MOST_SAMPLE_ROWS]
+        familiar = np.concatenate([cast(Vectors, final.vectors), pile[:_FAMILIAR_PILE_ROWS]])[:MOST_SAMPLE_ROWS]
         final = final._replace(vectors=familiar if len(familiar) else baseline.label_names)
     fitted = as_fitted(search, final, given.training)
 
@@ -93,6 +95,10 @@ def fit_guided(search: Search, start: Start, floor: ModelConfig, head: ModelConf
         and (len(dataset.held_out) if winner.share else scored) >= _ROWS_TO_CALIBRATE,
     }
     report = fitted.report | {"labels": figures}
+    # Unless the user gave rows to validate on, the folds are a far larger sample than the tenth that was held out.
+    if not winner.share and scored > len(dataset.held_out) == len(dataset.usable) - len(dataset.train):
+        report |= {"held_out": probes.scores[probes.chosen].figures, "held_out_rows": scored}
+        report["floor"] = {"head_share": 0.0}
     if head is None:
         losses = {own.name: own.trials[0].alone.figures["loss"] for own in standings if own.trials[0].alone}
         uses_names = baseline.label_names is not None and not winner.share
@@ -109,15 +115,18 @@ def _guided_baseline(search: Search, start: Start, config: ModelConfig) -> tuple
     descriptions = {label: (start.descriptions or {}).get(label) for label in classes}
     labelled = usable + dataset.held_out
     sample = [start.unlabelled[row] for row in sample_of_pile(start.unlabelled, set(map(fingerprint, usable.inputs)))]
+    lacking = _lacking(task, task.classes[usable.targets].tolist())
     with storing_states() as tokens_extracted:
-        names = name_vectors(pipeline, descriptions, _lacking(task, task.classes[usable.targets].tolist()))
+        names = name_vectors(pipeline, descriptions, lacking)
         vectors, pile = np.split(pipeline.vectors([*labelled.inputs, *sample], start.progress), [len(labelled)])
     search.tokens_extracted += sum(tokens_extracted)
     by_entry = np.zeros((len(dataset.corpus.keys), vectors.shape[1]), np.float32)
     by_entry[labelled.texts[:, 0]] = vectors
-    # Labels that were not given as names may be mere codes.
-    if names is not None and not (start.descriptions or names_describe(vectors[: len(usable)], usable.targets, names)):
-        names = None
+    if names is not None and not lacking:
+        # Names that were given serve until they fail. Other labels may be mere codes, and must prove themselves.
+        evidence = vectors[: len(usable)], usable.targets, names
+        is_of_use = not names_fail(*evidence) if start.descriptions else names_describe(*evidence)
+        names = names if is_of_use else None
     return GuidedBaseline(dataset, lambda examples: by_entry[examples.texts[:, 0]], Guide(names, pile)), pile
 
 

@@ -126,9 +126,22 @@ def helpful_label_names(dataset: Dataset) -> Vectors | None:
 
 def names_describe(texts: Vectors, truth: RowNumbers, names: Vectors) -> bool:
     """Whether labelled texts lie nearer to their own class's name than chance has it."""
-    from scipy.stats import binomtest
+    from scipy.stats import binom
 
+    hits, chance = _name_hits(texts, truth, names)
+    return bool(binom.sf(hits - 1, len(truth), chance) < _NAMES_BY_CHANCE)
+
+
+def names_fail(texts: Vectors, truth: RowNumbers, names: Vectors) -> bool:
+    """Whether labelled texts show, at 5%, that the names gain less than ten points over chance."""
+    from scipy.stats import binom
+
+    hits, chance = _name_hits(texts, truth, names)
+    return bool(binom.cdf(hits, len(truth), min(chance + 0.1, 1)) < 0.05)
+
+
+def _name_hits(texts: Vectors, truth: RowNumbers, names: Vectors) -> tuple[int, float]:
+    """How many texts lie nearest to their own class's name, and the share that would by chance."""
     nearest = (normalised(texts - texts.mean(0)) @ normalised(names - names.mean(0)).T).argmax(1)
     chance = np.bincount(nearest, minlength=len(names)) @ np.bincount(truth, minlength=len(names)) / len(truth) ** 2
-    test = binomtest(int((nearest == truth).sum()), len(truth), chance, alternative="greater")
-    return bool(test.pvalue < _NAMES_BY_CHANCE)
+    return int((nearest == truth).sum()), chance

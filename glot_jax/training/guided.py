@@ -54,7 +54,7 @@ class GuidedBaseline(Baseline):
     def __init__(self, dataset: Dataset, vectors: Callable[[Examples], Vectors], guide: Guide) -> None:
         texts = np.concatenate([vectors(dataset.usable), guide.unlabelled])
         names = None if guide.names is None else normalised(guide.names)
-        self._texts = texts if len(texts) > 1 or names is None else guide.names
+        self._texts = texts if len(texts) > 1 or guide.names is None else guide.names
         self._unlabelled = guide.unlabelled
         length = np.linalg.norm(self._texts, axis=1).mean()
         super().__init__(dataset, vectors, None if names is None else length * names)

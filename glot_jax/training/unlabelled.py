@@ -10,7 +10,7 @@ from glot_jax.runtime.vectors import normalised
 Vectors = Float[np.ndarray, "rows width"]
 Shares = Float[np.ndarray, "rows classes"]
 
-_NEIGHBOURS, _ROWS_AT_ONCE = 7, 1024
+_NEIGHBOURS, _ROWS_AT_ONCE = 7, 256
 # A row as close as this is a near-copy, which would agree whatever the classes are.
 _COPY_COSINE = 0.97
 # An edge weighs cosine⁴, and a row's own guess weighs 1. So in a thin pile, rows mostly keep their own.
@@ -64,5 +64,9 @@ class NeighbourGraph:
     def _nearest(self, units: Vectors) -> tuple[Int[np.ndarray, "rows nearest"], Float[np.ndarray, "rows nearest"]]:
         cosines = units @ self._units.T
         cosines[cosines > _COPY_COSINE] = -1
-        nearest = np.argpartition(cosines, -_NEIGHBOURS, axis=1)[:, -_NEIGHBOURS:].copy()
-        return nearest, np.take_along_axis(cosines, nearest, axis=1)
+        rows, nearest, found = np.arange(len(units)), [], []
+        for _ in range(_NEIGHBOURS):  # For so few, this is quicker than a partition.
+            nearest.append(cosines.argmax(1))
+            found.append(cosines[rows, nearest[-1]])
+            cosines[rows, nearest[-1]] = -2
+        return np.stack(nearest, 1), np.stack(found, 1)

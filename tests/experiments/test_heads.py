@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from experiments.heads.__main__ import PAPER
-from tests import recipes, tiny
+from tests import tiny
 from tests.experiments.commands import check_experiment
 from tests.experiments.rows import write_data
 
@@ -27,13 +27,14 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-def test_an_experiment_keeps_its_promises(name, checkpoint, llama, short_default_budget, tmp_path, monkeypatch):
+def test_an_experiment_keeps_its_promises(
+    name, checkpoint, sentence_encoder, llama, short_default_budget, tmp_path, monkeypatch
+):
     monkeypatch.setattr("experiments.benchmarks.timing.in_own_process", lambda work, *given: work(*given))
     write_data(tmp_path / "data")
     padded = shutil.copytree(checkpoint, tmp_path / "padded")
     tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")
-    encoder = recipes.save_old_layout(checkpoint, tmp_path / "encoder")
-    options = OPTIONS[name].format(bert=checkpoint, llama=llama.name, padded=padded, encoder=encoder)
+    options = OPTIONS[name].format(bert=checkpoint, llama=llama.name, padded=padded, encoder=sentence_encoder)
     cells = list(check_experiment(PAPER, name, options, tmp_path).cells.values())
     if name == "densities":
         assert cells[0]["calibrated_density"] == pytest.approx(0.1, abs=0.05)

@@ -11,7 +11,6 @@ from glot_jax.cli.runtime import find_backbone, show_columns
 from glot_jax.data.benchmarks import Benchmark, find_benchmark
 from glot_jax.data.cells import label_key
 from glot_jax.data.labelling import read_files, rows_of
-from glot_jax.data.reading import read_table
 from glot_jax.data.sheet import Columns
 from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, GlotWarning
@@ -67,7 +66,7 @@ def read_inputs(
     benchmark = chosen_task(files[0][0] if files[0] else None, task, data_dir, ("head",))
     tables = [benchmark.table("train", data_dir)] if benchmark else read_files(files[0] or (), columns)
     validation_table, reported_table = (
-        read_table(file, columns, may_be_empty=False, split=split) if file else None
+        read_files([file], columns, split)[0].labelled() if file else None
         for file, split in zip(files[1:], ("validation", "test"), strict=True)
     )
     if benchmark and not reported_table:
@@ -80,10 +79,11 @@ def read_inputs(
     from glot_jax.tasks.kinds import kind_named, kind_of_table, rows_to_score, rows_to_train
 
     objective = columns.objective or (benchmark.objective if benchmark else None)
-    if objective or (classes is None and len(tables) == 1):
-        kind = kind_named(objective) if objective else kind_of_table(tables[0])
-    else:
-        kind = next((kind_of_table(own) for own in tables if own.holds_labels and classes is None), Classification)
+    # A pile that has no labels does not tell the kind.
+    telling = [own for own in tables if len(tables) == 1 or own.holds_labels or own.holds_pairs]
+    kind = kind_named(objective) if objective else Classification
+    if telling and not objective and classes is None:
+        kind = kind_of_table(max(telling, key=lambda own: (own.is_own_sheet, own.holds_labels)))
     if kind is Classification:
         train = Rows(*rows_of(tables, classes))
     elif len(tables) > 1:
@@ -102,6 +102,8 @@ def read_inputs(
     if validation and (validation.targets is None) != (train.targets is None):
         scores = "scores" if train.targets is None else "no scores"
         raise GlotError(f"{files[1]} has {scores}, so it cannot validate {kind.name} training")
+    if reported and any(table.is_own_sheet for table in tables):
+        _warn_of_shared_rows(train, reported.inputs, files[2])
     metric = benchmark.metric if benchmark and benchmark.objective == kind.name else None
     tables += filter(None, (validation_table, reported_table))
     return Inputs(kind, train, validation, reported, metric, weights, tables)
@@ -114,6 +116,12 @@ def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None
         warnings.warn(f"there is no {file} to report on", GlotWarning, stacklevel=2)
         return None
     return benchmark.table(benchmark.split, data_dir)
+
+
+def _warn_of_shared_rows(train: "Rows", reported: Sequence[Any], file: str | None) -> None:
+    if shared := {row for row, label in zip(*train, strict=True) if label is not None}.intersection(reported):
+        message = f"{len(shared)} texts of {file} also have a label in --train, so its scores are too high"
+        warnings.warn(f"{message}; give that file to glot suggest too", GlotWarning, stacklevel=2)
 
 
 def _warn_of_empty_texts(tables: list[Table], texts: Sequence[Any]) -> None:

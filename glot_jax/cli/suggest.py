@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated
 
@@ -48,22 +49,26 @@ def suggest(
     inputs, labels = rows_of(tables, task.classes.tolist())
     for table in tables:
         show_columns(table)
-    places = model.suggest(inputs, rows, labels=labels)
+    sources = [(table, number) for table in tables for number in table.rows]
+    # A row of an earlier sheet that was left empty has been seen too.
+    is_seen = [label is not None or table.is_own_sheet for label, (table, _) in zip(labels, sources, strict=True)]
+    seen = set(compress(inputs, is_seen))
+    places = model.suggest(inputs, rows, labels=[True if row in seen else None for row in inputs])
     if not places:
         raise GlotError("there is no row to suggest")
 
     probabilities = model.predict_proba([inputs[place] for place in places])
     guesses = zip(task.classes[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True)
-    sources = [(table, number) for table in tables for number in table.rows]
     found = [sheet_row(*sources[place], inputs[place], guess) for place, guess in zip(places, guesses, strict=True)]
     names, source = list(dict.fromkeys(name for row in found for name in row)), tables[0].sheet
-    counts = {"rows": len(found), "unlabelled_rows": labels.count(None)}
-    if output is not None:
+    counts = {"rows": len(found), "of_rows": len(set(inputs) - seen)}
+    if output is not None:  # The mark keeps Excel to UTF-8, in which alone a sheet is read back.
         with output.writing() as draft:
-            writing.write_file(draft, output.file.suffix.lower(), replace(source, schema=None), names, [found])
+            writing.write_file(
+                draft, output.file.suffix.lower(), replace(source, schema=None, wants_mark=True), names, [found]
+            )
         show_result(counts | {"out": str(out)}, as_json)
     elif as_json:
         show_result(counts | {"suggestions": found}, as_json)
     else:
         writing.write_delimited(sys.stdout, source.separator or ",", names, [found], source.wants_mark)
-        print(f"{counts['rows']:,} of {counts['unlabelled_rows']:,} unlabelled rows", file=sys.stderr)

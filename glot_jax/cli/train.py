@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sys
 import time
 from dataclasses import fields
 from pathlib import Path
@@ -118,8 +119,8 @@ def train(
     from glot_jax.training.checkpoints import DivergedError
 
     settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
-    pooler = pooler or ("fusion" if rows.kind.estimator == "TextClassifier" and not (settings or adapt) else "glot")
-    config = _pooler_config(pooler, settings)
+    is_default = pooler is None and not settings and rows.kind.estimator == "TextClassifier"
+    config = None if is_default else _pooler_config(pooler or "glot", settings)
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
@@ -129,6 +130,8 @@ def train(
     kind: Any = ESTIMATORS[rows.kind.estimator]
     estimator = kind(backbone, config, training=training, max_length=max_length, prompt=prompt, **own)
     rows.show_columns()
+    if described:  # With no labels, nothing else would show that the list was misread.
+        print(f"{len(described)} classes: {list(described)!r:.2000}", file=sys.stderr)
     checkpoints = work_folder("checkpoints", hashlib.sha256(bytes(out)).hexdigest()[:16])
     with log.run(out.name, backbone_settings(backbone) | settings_of(estimator) | given(task=task)) as run:
         try:
@@ -143,7 +146,7 @@ def train(
             _forget(checkpoints)
             raise
         estimator.save(out)
-        result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, pooler, rows.reported)}
+        result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, rows.reported)}
         run.report(result)
     _forget(checkpoints)
     show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
@@ -156,17 +159,16 @@ def _forget(checkpoints: Path | None) -> None:
         on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
 
 
-def _outcome(estimator: Any, pooler: str, reported: tuple[Any, Any] | None) -> dict[str, Any]:
+def _outcome(estimator: Any, reported: tuple[Any, Any] | None) -> dict[str, Any]:
     from glot_jax.estimators.predict import storing_states
 
     report = dict(estimator.report_)
+    pooler = "auto" if "auto" in report else estimator.pipeline_.config.pooler.name
     result = {"pooler": {"name": pooler, **report.pop("auto", {}), **report.pop("pooler")}, "training": report}
     result["held_out"] = report.pop("held_out")
     report.pop("calibration", None)
     if "labels" in report:
         result["labels"] = report.pop("labels")
-        if not report["floor"]["head_share"]:  # No head answers, and mostly none was trained.
-            result["pooler"]["name"] = estimator.pipeline_.config.pooler.name
     if "floor" in report:
         floor = report.pop("floor")
         result["floor"] = {"head_share": floor["head_share"], **floor.get("baseline", {})}

@@ -33,6 +33,11 @@ class Roles:
         return bool(self._matching(TEXT_NAMES))
 
     @property
+    def is_own_sheet(self) -> bool:
+        """Whether `glot suggest` wrote it."""
+        return GUESS in self.columns
+
+    @property
     def holds_labels(self) -> bool:
         return self.named.label is not None or bool(self._matching(LABEL_NAMES))
 

@@ -20,7 +20,7 @@ from glot_jax.data.labels import (
     lookalikes,
 )
 from glot_jax.data.roles import Names, Roles
-from glot_jax.data.sheet import GUESS, TEXT_NAMES, plain
+from glot_jax.data.sheet import TEXT_NAMES, plain
 from glot_jax.data.texts import checked_text
 from glot_jax.errors import GlotError, GlotWarning, check_choice
 
@@ -45,6 +45,7 @@ class Table(Roles):
         """The rows whose `ClassLabel` is −1, or whose annotator did not accept the label; and that cause, in words."""
         answers = {str(row.get("answer")) for row in self.rows.values()}
         is_judged = answers <= {"accept", "reject", "ignore"} and self.named.label != "answer"
+        is_judged &= not self.is_own_sheet  # Its "answer" is the pile's, from before the row was labelled anew.
         if not self.holds_labels or not (is_judged or self.sheet.class_names) or self._tag_columns or not self.rows:
             return set(), ""
         column = "answer" if is_judged else self._label_column
@@ -267,7 +268,7 @@ class Table(Roles):
         self._check_calculated(number, value)
         if not isinstance(text := cells.spelled(value) if self.sheet.typed_by_hand else value, str):
             raise GlotError(f"{self.sheet.where(number)}: the text is {_shown(value)}, not a string; put it in quotes")
-        if self.sheet.separator and GUESS in self.columns and text[:1] == "'":  # As `glot suggest` writes it.
+        if self.sheet.separator and self.is_own_sheet and text[:1] == "'":
             text = text[1:] if text[1:].startswith(cells.FORMULA_STARTS) else text
         return checked_text(text, self.sheet.where(number))
 

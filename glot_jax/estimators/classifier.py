@@ -138,12 +138,12 @@ class TextClassifier(ClassifierMixin, Predictor):
         classes = list(descriptions) if descriptions else None
         inputs, targets = labelled_rows(texts, labels, classes)
         given = Rows(inputs, listed_labels(targets, classes))
-        task, rows, weights, unlabelled = self._posed(given, classes, sample_weight, settings.seed)
+        task, rows, weights, (labelled, unlabelled) = self._posed(given, classes, sample_weight, settings.seed)
         extra = further_rows(task, validation, "validation")
         start = Start(descriptions, unlabelled, self.progress) if descriptions or unlabelled else None
         fitted = self._fit(settings, task, rows, weights, extra, checkpoints, callback, start)
         self._adopt(replace(fitted, shots=self.shots, descriptions=descriptions))
-        self._labelled = Labelled.of([*rows.inputs, *(extra.inputs if extra else ())])
+        self._labelled = Labelled.of([*labelled, *(extra.inputs if extra else ())])
         return self
 
     def suggest(self, texts: Inputs, rows: int = 20, *, labels: Iterable[Any] | None = None) -> list[int]:
@@ -247,8 +247,8 @@ class TextClassifier(ClassifierMixin, Predictor):
         if not isinstance(task, Tags):
             inputs = checked_inputs(task, inputs_of(X, takes_pairs(task)))
             labels = as_labels_or_none(y, len(inputs), task.classes.tolist())
-            weights = None if sample_weight is None else np.asarray(sample_weight)[labelled_numbers(labels)]
-            return super().score(*only_labelled(Rows(inputs, labels), "y"), weights)
+            rows, weights = weighted(Rows(inputs, labels), sample_weight)
+            return super().score(*only_labelled(rows, "y"), weights[labelled_numbers(rows.targets)])
         rows = task.checked(Rows(inputs_of(X, takes_pairs(task)), y))
         given, average = task.decisions(self._outputs(rows.inputs)), "micro" if len(task.classes) > 1 else "binary"
         return float(f1_score(task.targets(rows), given, average=average, sample_weight=sample_weight))
@@ -266,19 +266,20 @@ class TextClassifier(ClassifierMixin, Predictor):
 
     def _posed(
         self, given: Rows, classes: Any, sample_weight: Any, seed: int
-    ) -> tuple[Task, Rows, Weights, Sequence[Text]]:
-        """The task, its labelled rows and their weights, and the unlabelled rows."""
+    ) -> tuple[Task, Rows, Weights, tuple[Sequence[Text], Sequence[Text]]]:
+        """The task, the rows to train on and their weights; and all texts with a label, and those without."""
         settings = TaskSettings(pairs=self.pairs, class_weight=self.class_weight, classes=classes)
         given = given._replace(inputs=as_texts_or_pairs(given.inputs))
         if are_tags(given.targets):
             is_set = [name for name in ("class_weight", "classes", "shots") if getattr(self, name) is not None]
             check_options(Tags, {name: name for name in is_set})
             tags = Tags.from_rows(given, settings)
-            return tags, *weighted(tags.checked(given), sample_weight), []
+            return tags, *weighted(tags.checked(given), sample_weight), ([], [])
 
         labels = as_labels_or_none(given.targets, len(given.inputs), classes)
         rows, weights = weighted(given._replace(targets=labels), sample_weight)
         unlabelled = [row for row, label in zip(*rows, strict=True) if label is None]
+        labelled = [given.inputs[row] for row in labelled_numbers(labels)]
         kept = np.array(labelled_numbers(rows.targets), int)
         if self.shots is not None:
             check_integer("shots", self.shots, 1)
@@ -288,7 +289,7 @@ class TextClassifier(ClassifierMixin, Predictor):
             weights /= weights.mean()
         with warnings.catch_warnings(action="ignore") if self.shots == 1 else nullcontext():  # Each row is a class.
             every = Rows([*rows.inputs, *unlabelled], rows.targets + [None] * len(unlabelled))
-            return Classification.from_rows(every, settings), rows, weights, unlabelled
+            return Classification.from_rows(every, settings), rows, weights, (labelled, unlabelled)
 
     @property
     def _task(self) -> Classification | Tags:

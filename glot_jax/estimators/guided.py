@@ -22,7 +22,7 @@ from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.classification import Classification, warn_left_out
 from glot_jax.training.config import Training
 from glot_jax.training.finalize import MOST_SAMPLE_ROWS, finalize
-from glot_jax.training.floor import names_describe, names_fail
+from glot_jax.training.floor import has_floor, names_describe, names_fail
 from glot_jax.training.guided import UNLABELLED, Guide, GuidedBaseline
 from glot_jax.training.search import Budget, Search
 
@@ -53,8 +53,7 @@ class Start(NamedTuple):
                 f"no row is labelled {lacking[0]!r:.60}, and only the floor learns from a name; "
                 f"unset {'adapt' if config.adapt else 'floor'}, or label some rows of every class"
             )
-        has_floor = training.floor or training.held_out or validation is not None
-        if lacking or (has_floor and not is_off and task.pairs is None):
+        if lacking or (has_floor(training, validation is not None) and not is_off and task.pairs is None):
             return True
         warn_left_out(len(self.unlabelled), len(self.unlabelled) + len(rows.inputs), "training")
         return False
@@ -66,7 +65,11 @@ def fit_guided(search: Search, start: Start, floor: ModelConfig, head: ModelConf
     tries_heads = _has_rows_for_a_head(dataset)
     if tries_heads and head is not None:
         search.store([floor, head])  # In one pass of the backbone.
-    baseline, pile = _guided_baseline(search, start, floor)
+    classes = cast(Classification, search.task).classes
+    lacking = _lacking(search.task, classes[dataset.usable.targets].tolist())
+    labelled = set(map(fingerprint, dataset.usable.inputs))
+    sample = [start.unlabelled[row] for row in sample_of_pile(start.unlabelled, labelled)]
+    baseline, pile = _guided_baseline(search, start._replace(unlabelled=sample), floor, lacking)
     search.set_baseline(floor, baseline)
     probes = baseline.probes
     winner = search.untrained(probes.chosen, floor, seed)
@@ -84,15 +87,16 @@ def fit_guided(search: Search, start: Start, floor: ModelConfig, head: ModelConf
     fitted = as_fitted(search, final, given.training)
 
     scored = len(probes.scores[probes.chosen].losses) if probes.scores else 0
+    rows_to_calibrate = len(dataset.held_out) if winner.share else scored
     figures = {
         "chosen": standings[0].name if winner.share else probes.chosen,
         "labelled_rows": len(dataset.usable),
-        "unlabelled_rows": len(start.unlabelled),
+        "unlabelled_rows": len(set(map(fingerprint, start.unlabelled)) - labelled),
+        "classes_without_labels": len(lacking),
         "unlabelled_rows_used": len(pile) if probes.chosen == UNLABELLED and not winner.share else 0,
         "agreement": probes.agreement,
         "cross_validated_accuracy": {name: own.figures["accuracy"] for name, own in probes.scores.items()},
-        "calibrated": given.training.calibrate
-        and (len(dataset.held_out) if winner.share else scored) >= _ROWS_TO_CALIBRATE,
+        "calibrated": given.training.calibrate and not lacking and rows_to_calibrate >= _ROWS_TO_CALIBRATE,
     }
     report = fitted.report | {"labels": figures}
     # Unless the user gave rows to validate on, the folds are a far larger sample than the tenth that was held out.
@@ -106,19 +110,20 @@ def fit_guided(search: Search, start: Start, floor: ModelConfig, head: ModelConf
     return replace(fitted, report=report)
 
 
-def _guided_baseline(search: Search, start: Start, config: ModelConfig) -> tuple[GuidedBaseline, Vectors]:
-    """It also gives the vectors of the unlabelled rows that were read."""
+def _guided_baseline(
+    search: Search, start: Start, config: ModelConfig, lacking: list[Label]
+) -> tuple[GuidedBaseline, Vectors]:
+    """It also gives the vectors of the unlabelled rows."""
     dataset, task = search.dataset, cast(Classification, search.task)
     backbone, usable = dataset.corpus.reader.backbone, dataset.usable
     pipeline = Pipeline(backbone, config, task, config.build(backbone, task, 0))
     classes = task.classes.tolist()
     descriptions = {label: (start.descriptions or {}).get(label) for label in classes}
     labelled = usable + dataset.held_out
-    sample = [start.unlabelled[row] for row in sample_of_pile(start.unlabelled, set(map(fingerprint, usable.inputs)))]
-    lacking = _lacking(task, task.classes[usable.targets].tolist())
     with storing_states() as tokens_extracted:
         names = name_vectors(pipeline, descriptions, lacking)
-        vectors, pile = np.split(pipeline.vectors([*labelled.inputs, *sample], start.progress), [len(labelled)])
+        texts = [*labelled.inputs, *start.unlabelled]
+        vectors, pile = np.split(pipeline.vectors(texts, start.progress), [len(labelled)])
     search.tokens_extracted += sum(tokens_extracted)
     by_entry = np.zeros((len(dataset.corpus.keys), vectors.shape[1]), np.float32)
     by_entry[labelled.texts[:, 0]] = vectors

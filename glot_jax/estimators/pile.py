@@ -51,8 +51,9 @@ class Labelled(NamedTuple):
     def of(cls, inputs: Sequence[Text]) -> "Labelled":
         return cls(frozenset(map(fingerprint, inputs)), inputs)
 
-    def __reduce__(self) -> tuple[type, tuple[frozenset[bytes]]]:
-        return Labelled, (self.fingerprints,)
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Nor may a pickle tell them."""
+        return type(None), ()
 
     def keep(self, pipeline: Pipeline) -> None:
         with suppress(OSError, GlotError):  # The model is saved all the same, and `suggest` says what it lacks.

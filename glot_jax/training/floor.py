@@ -18,6 +18,7 @@ from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import PAIR_PARTS, Outputs, Rows, pair_features
 from glot_jax.tasks.classification import Classification, Labelling
 from glot_jax.tasks.embedding import Embedding
+from glot_jax.training.config import Training
 from glot_jax.training.linear_probe import LogisticProbes, Probe, RidgeProbes, Sample
 from glot_jax.training.splits import RowNumbers, tokenize_parts
 
@@ -108,6 +109,10 @@ class Baseline:
 
     def _features(self, vectors: Vectors) -> Float[np.ndarray, "examples features"]:
         return pair_features(vectors - self._centre, self._task.pairs)
+
+
+def has_floor(training: Training, has_validation: bool) -> bool:
+    return has_validation or bool(training.held_out) if training.floor is None else training.floor
 
 
 def helpful_label_names(dataset: Dataset) -> Vectors | None:

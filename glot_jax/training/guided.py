@@ -32,8 +32,8 @@ _CLUSTERED = 0.55
 _FEWEST_UNLABELLED = 32
 # An unlabelled row weighs this much, or less, so that a class's together weigh no more than so many labelled rows.
 _GUESS_WEIGHT, _GUESSES_A_CLASS = 0.15, 10
-# With fewer labelled rows a class than this, the classes' centres are first sought among the unlabelled rows.
-_ROWS_TO_ANCHOR = 3
+# Plain logistic regression never gives a class that has no row, which cross-validation cannot see.
+_MOST_CLASSES_LACKING = 0.1
 # The names' logits have a spread of 1, which is a weak prior. To start the guesses they are made surer.
 _SURER, _SURER_WITH_NO_LABELS = 1.5, 4.5
 # Names keep their full weight unless the labelled rows ask for a temperature above this.
@@ -98,7 +98,12 @@ class GuidedProbes:
         self._penalty = (0.05 + 1.25 / len(task.classes)) * max(float(np.mean(texts**2)) * texts.shape[1], 1e-12)
         self._fits: dict[tuple[str, bytes], Probe] = {}
 
-        candidates = [NAMES] * (names is not None) + [LABELLED] * bool(len(examples))
+        # Labels may have been given to some classes only, which says nothing against the others. So labelled rows
+        # compete less with a class that has none, and hardly at all once the other classes have many.
+        counts = np.bincount(examples.targets, minlength=len(task.classes))
+        self._handicaps = (counts == 0) * -2 * np.log(counts[counts > 0].mean() if len(examples) else 1)
+
+        candidates = [NAMES] * (names is not None) + [LABELLED] * bool(np.mean(counts == 0) <= _MOST_CLASSES_LACKING)
         self.agreement = None
         if len(unlabelled) >= max(_FEWEST_UNLABELLED, len(examples)):
             self._graph = NeighbourGraph(self._pile)
@@ -166,27 +171,29 @@ class GuidedProbes:
     def _from(self, prior: Probe, is_in: Mask) -> Probe:
         if not len(self._labelled(is_in)):
             return prior
+        return self._near(prior, is_in, self._pile[:0], self._flags[:0], prior)
+
+    def _near(self, prior: Probe, is_in: Mask, unlabelled: Vectors, guesses: Shares, start: Probe) -> Probe:
         features, _, weights, _ = (column[is_in] for column in self._sample)
-        return fit_near(prior, self._penalty, features, weights[:, None] * self._flags[is_in], prior)
+        counts = np.concatenate([weights[:, None] * self._flags[is_in], guesses])
+        offsets = (np.arange(len(counts)) < len(self._labelled(is_in)))[:, None] * self._handicaps
+        return fit_near(prior, self._penalty, np.concatenate([features, unlabelled]), counts, offsets, start)
 
     def _with_unlabelled(self, is_in: Mask) -> Probe:
         """Guesses spread among neighbours, and the probe learns from them. A row that is left out is unlabelled."""
         labelled, classes = self._labelled(is_in), len(self._task.classes)
         labels, probe = self._flags[labelled], self._fit(NAMES, is_in)
         sureness = _SURER if len(labelled) else _SURER_WITH_NO_LABELS
-        features, _, weights, groups = (column[is_in] for column in self._sample)
-        if len(labelled) < _ROWS_TO_ANCHOR * classes:
-            # A name counts as two rows.
-            anchors = (self._flags[is_in] * np.where(groups < 0, 2, 1)[:, None]).T @ normalised(features)
-            centres = self._graph.centres(anchors, sureness * probe(self._pile), labelled, labels)
-            probe = self._from(Probe(self._of_unit_spread(centres), np.zeros(classes)), is_in)
+        features, _, _, groups = (column[is_in] for column in self._sample)
+        # A name counts as two rows.
+        anchors = (self._flags[is_in] * np.where(groups < 0, 2, 1)[:, None]).T @ normalised(features)
+        centres = self._graph.centres(anchors, sureness * probe(self._pile), labelled, labels)
+        probe = self._from(Probe(self._of_unit_spread(centres), np.zeros(classes)), is_in)
 
         guesses = np.delete(self._graph.spread(sureness * probe(self._pile), labelled, labels), labelled, axis=0)
         guesses *= min(_GUESS_WEIGHT, _GUESSES_A_CLASS * classes / len(guesses))
         guesses *= class_weights(self._task, guesses.argmax(1))
-        features = np.concatenate([features, np.delete(self._pile, labelled, axis=0)])
-        counts = np.concatenate([weights[:, None] * self._flags[is_in], guesses])
-        return fit_near(self._prior(is_in), self._penalty, features, counts, probe)
+        return self._near(self._prior(is_in), is_in, np.delete(self._pile, labelled, axis=0), guesses, probe)
 
     def _labelled(self, is_in: Mask) -> np.ndarray:
         return np.flatnonzero(is_in[: len(self._examples)])
@@ -197,11 +204,14 @@ class GuidedProbes:
         return kernel / ((self._texts @ kernel).std() + 1e-6)
 
 
-def fit_near(prior: Probe, penalty: float, features: Vectors, counts: Shares, start: Probe) -> Probe:
-    """Minimises −Σ counts · log softmax(logits) + penalty / 2 · ‖kernel − the prior's‖², and the like for the bias."""
+def fit_near(prior: Probe, penalty: float, features: Vectors, counts: Shares, offsets: Shares, start: Probe) -> Probe:
+    """Minimises −Σ counts · log softmax(logits + offsets) + penalty / 2 · ‖kernel − the prior's‖².
+
+    The bias is held near the prior's in the same way.
+    """
     inputs = np.pad(features, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
     centre, origin = (np.vstack(probe, dtype=np.float32) for probe in (prior, start))
-    counts = counts.astype(np.float32)
+    counts, offsets = counts.astype(np.float32), offsets.astype(np.float32)
     weights = counts.sum(1, keepdims=True)
     penalties = np.append(np.full(features.shape[1], penalty), _BIAS_PENALTY).astype(np.float32)[:, None]
     likely = softmax(inputs @ origin, axis=1)
@@ -209,7 +219,7 @@ def fit_near(prior: Probe, penalty: float, features: Vectors, counts: Shares, st
 
     def loss_and_gradient(strides: np.ndarray) -> tuple[float, np.ndarray]:
         solution = origin + stride * strides
-        logits, pull = inputs @ solution, penalties * (solution - centre)
+        logits, pull = inputs @ solution + offsets, penalties * (solution - centre)
         logits -= logits.max(1, keepdims=True)
         odds = np.exp(logits)
         totals = odds.sum(1, keepdims=True)

@@ -21,7 +21,7 @@ from glot_jax.tasks.classification import Classification, Labelling, Tags
 from glot_jax.tasks.embedding import Embedding
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass, Score, score
-from glot_jax.training.floor import Baseline, helpful_label_names
+from glot_jax.training.floor import Baseline, has_floor, helpful_label_names
 from glot_jax.training.initialise import Candidate
 from glot_jax.training.loop import Callback, Trained, train
 from glot_jax.training.stopping import SMALLEST_GAIN, Limits, Race, rank
@@ -163,7 +163,7 @@ class Search:
 
     def baseline(self, config: ModelConfig, even_if_off: bool = False) -> Baseline | None:
         """The floor under such a model, if it has one. By default it has none where the user holds no rows out."""
-        if config.adapt is not None or not (self.has_floor or even_if_off):
+        if config.adapt is not None or not (has_floor(self.training, len(self.dataset.held_out) > 0) or even_if_off):
             return None
         dataset = self.dataset_for(config)
         vectors = partial(mean_vectors, dataset.corpus)
@@ -182,11 +182,6 @@ class Search:
     def set_baseline(self, config: ModelConfig, baseline: Baseline) -> None:
         """For such a model, and for all whose floor reads the same vectors."""
         self._baselines[self._baseline_key(config)] = baseline
-
-    @property
-    def has_floor(self) -> bool:
-        is_on = self.training.floor
-        return bool(len(self.dataset.held_out) or self.training.held_out) if is_on is None else is_on
 
     def _baseline_key(self, config: ModelConfig) -> object:
         if config.floor_reads_pooler(self.task):

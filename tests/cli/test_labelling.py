@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.labelling import read_classes
+from glot_jax.data.labelling import read_classes, read_files, rows_of
+from glot_jax.data.sheet import Columns
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(60)
@@ -23,6 +24,15 @@ DESCRIBED = {"good": "is pleased, or glad", "bad": "complains"}
         ("classes.csv", "Description;Name\nis pleased, or glad;good\n;\ncomplains;bad", DESCRIBED),
         ("classes.csv", "Label\ngood\nbad", dict.fromkeys(DESCRIBED)),
         ("classes.json", '{"good": "is pleased, or glad", "bad": "complains"}', DESCRIBED),
+        ("classes.csv", "Our classes,\nClass name,Meaning\ngood,fine\nbad,", {"good": "fine", "bad": None}),
+        ("classes.csv", "id,name\n1,good\n2,bad", dict.fromkeys(DESCRIBED)),
+        (
+            "classes.csv",
+            "quality\nname\ndescription\nlabel",
+            dict.fromkeys(["quality", "name", "description", "label"]),
+        ),
+        ("classes.jsonl", '{"name": "good"}\n{"name": "bad"}', dict.fromkeys(DESCRIBED)),
+        ("classes.txt", "in:good:\nin:bad", dict.fromkeys(["in:good", "in:bad"])),
         ("classes.json", '["good", "bad"]', dict.fromkeys(DESCRIBED)),
         ("classes.txt", "1: good\n2: bad", {1: "good", 2: "bad"}),
     ],
@@ -32,7 +42,9 @@ def test_classes_are_read_as_people_save_them(name, contents, expected, tmp_path
     assert read_classes(str(tmp_path / name)) == expected
 
 
-@pytest.mark.parametrize(("given", "cause"), [("good", "commas"), ("good,Good", "twice"), ("absent.txt", "absent.txt")])
+@pytest.mark.parametrize(
+    ("given", "cause"), [("good", "commas"), ("good,", "two"), ("good,Good", "twice"), ("absent.txt", "absent.txt")]
+)
 def test_bad_classes_are_refused(given, cause):
     with pytest.raises(gj.GlotError, match=cause):
         read_classes(given)
@@ -46,7 +58,9 @@ def test_a_sheet_is_read_back_without_the_piles_options_and_no_guess_is_a_label(
     pile, sheet = ["pile.csv", "--text-column", "Body"], Path(f"sheet.{suffix}")
     assert glot(*train, "--train", *pile).json["labels"]["unlabelled_rows"] == 60
     assert glot("suggest", "run", *pile, "--rows", 8, "--out", sheet, "--json").json["rows"] == 8
-    assert glot(*train, "--train", *pile, "--train", sheet).json["labels"]["labelled_rows"] == 0
+    empty = glot(*train, "--train", *pile, "--train", sheet)
+    assert empty.json["labels"]["labelled_rows"] == 0
+    assert "no label filled in" in empty.err
 
     options = {"csv": {"sep": ";"}, "jsonl": {"lines": True, "orient": "records"}, "parquet": {}}[suffix]
     kind = suffix.removesuffix("l")
@@ -55,10 +69,14 @@ def test_a_sheet_is_read_back_without_the_piles_options_and_no_guess_is_a_label(
     assert rows["text"].tolist() == ["'" * (suffix == "csv") + texts[row] for row in rows["id"]]
     rows["label"] = [LABELS[row] for row in rows["id"][:6]] + [None] * 2
     getattr(rows, f"to_{kind}")(sheet, index=False, **options)
-    assert glot(*train, "--train", *pile, "--train", sheet).json["labels"]["labelled_rows"] == 6
+    twice = glot(*train, "--train", *pile, "--train", sheet, "--train", sheet, "--eval", sheet)
+    assert twice.json["labels"].items() >= {"labelled_rows": 6, "unlabelled_rows": 54}.items()
+    assert "scores are too high" in twice.err
 
     again = pd.read_csv(io.StringIO(glot("suggest", "run", *pile, "--rows", 40).out), sep=";")
     assert not set(again["id"]) & set(rows["id"][:6])
+    again = glot("suggest", "run", sheet, *pile, "--rows", 40, "--json").json["suggestions"]
+    assert not {int(row["id"]) for row in again} & set(rows["id"])
 
     filled = sheet.read_bytes()
     assert "--overwrite" in glot("suggest", "run", *pile, "--out", sheet).err
@@ -75,3 +93,38 @@ def test_empty_cells_are_counted_and_a_strange_label_is_named(glot, sentence_enc
     refused = glot(*train, "--classes", "good,fine")
     assert refused.status == 1
     assert "3: the label 'bad' is not among the classes" in refused.err
+
+
+SHEET = "text,label,model_guess,answer,final\ncafé,good,bad,reject,bad\ntea,bad,good,reject,bad\n"
+
+
+def read(folder, files, **named):
+    for name, contents in files.items():
+        (folder / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return rows_of(read_files([str(folder / name) for name in files], Columns(**named)), None)[1]
+
+
+def test_every_label_of_a_sheet_is_read_and_no_other_column_is(tmp_path):
+    with pytest.warns(gj.GlotWarning, match="'rating' is not read"):
+        assert read(tmp_path, {"pile.csv": "text,rating\nmilk,3", "sheet.csv": SHEET}) == [None, "good", "bad"]
+    assert read(tmp_path, {"pile.csv": "text\nmilk", "sheet.csv": SHEET}, label="final") == [None, "bad", "bad"]
+
+
+@pytest.mark.parametrize(
+    ("files", "named", "cause"),
+    [
+        ({"pile.csv": "text,kind\nmilk,good", "sheet.csv": SHEET}, {"label": "knid"}, "knid"),
+        ({"pile.csv": "text,label\ntea,good", "sheet.csv": SHEET}, {}, "same text has 'good' in .*pile.csv"),
+        ({"sheet.csv": SHEET.encode("cp1252")}, {"encoding": "cp1252"}, "save it as CSV UTF-8"),
+    ],
+)
+def test_files_that_would_lose_labels_are_refused(files, named, cause, tmp_path):
+    with pytest.raises(gj.GlotError, match=cause):
+        read(tmp_path, files, **named)
+
+
+def test_the_named_tab_of_a_workbook_is_read_though_another_is_a_sheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.read_csv(io.StringIO(SHEET)).to_excel(book, sheet_name="Round", index=False)
+        pd.DataFrame({"text": TEXTS}).to_excel(book, sheet_name="Pile", index=False)
+    assert read_files([str(tmp_path / "book.xlsx")], Columns(sheet="Pile"))[0].texts() == TEXTS

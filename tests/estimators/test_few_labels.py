@@ -145,6 +145,18 @@ def test_labels_overrule_names_that_mislead(encoder):
     assert found >= reference - 0.05
 
 
+def test_labels_of_one_class_do_not_crowd_out_the_other(encoder, named):
+    some = [label if label == "good" and row < 80 else None for row, label in enumerate(LABELS)]
+    classifier = gj.TextClassifier(encoder, classes=CLASSES).fit(TEXTS, some)
+    assert classifier.score(TEXTS[80:], LABELS[80:]) >= named.score(TEXTS[80:], LABELS[80:]) - 0.05
+    assert classifier.report_["labels"].items() >= {"classes_without_labels": 1, "calibrated": False}.items()
+
+
+def test_suggest_passes_over_labelled_rows_that_shots_left_out(encoder):
+    classifier = gj.TextClassifier(encoder, classes=CLASSES, shots=2).fit(TEXTS, LABELS[:60] + [None] * 60)
+    assert min(classifier.suggest(TEXTS, 20)) >= 60
+
+
 def test_with_many_labels_a_head_is_tried_and_probabilities_are_calibrated(encoder, short_default_budget, tmp_path):
     texts, labels = tiny.reviews(400)
     heard = []
@@ -163,7 +175,7 @@ def test_suggest_passes_over_labelled_rows_and_near_copies_also_once_saved(encod
     for model in (classifier, gj.load(tmp_path / "run"), pickle.loads(pickle.dumps(classifier))):
         with pytest.warns(gj.GlotWarning, match="only 10 rows"):
             assert sorted(row % 12 for row in model.suggest(texts, 30)) == list(range(2, 12))
-    assert long_texts[0].encode() not in pickle.dumps(classifier)
+    assert not any(own in pickle.dumps(classifier) for own in (texts[0].encode(), pile.fingerprint(texts[0])))
 
     shutil.rmtree(store / "labelled")
     with pytest.warns(gj.GlotWarning, match="give any that are labelled"):

@@ -24,15 +24,15 @@ def clusters(rows, classes, noise, seed=0):
 
 def test_a_probe_near_its_prior_minimises_the_formula():
     random = np.random.default_rng(0)
-    features, counts = random.normal(size=(30, 4)), random.random((30, 3))
+    features, counts, offsets = random.normal(size=(30, 4)), *random.random((2, 30, 3))
     prior = Probe(random.normal(size=(4, 3)), random.normal(size=3))
 
     def loss(flat):
         kernel, bias = flat[:12].reshape(4, 3), flat[12:]
         pull = 0.7 * np.sum((kernel - prior.kernel) ** 2) + 2 * np.sum((bias - prior.bias) ** 2)
-        return -np.sum(counts * log_softmax(features @ kernel + bias, axis=1)) + pull / 2
+        return -np.sum(counts * log_softmax(features @ kernel + bias + offsets, axis=1)) + pull / 2
 
-    found = fit_near(prior, 0.7, features, counts, prior)
+    found = fit_near(prior, 0.7, features, counts, offsets, prior)
     assert loss(np.append(*found)) == pytest.approx(minimize(loss, np.zeros(15)).fun, rel=1e-3)
 
 

@@ -62,7 +62,7 @@ def token_layers(results: Results) -> Iterator[str]:
 def _few_shot(kind: str, scores: dict[str, str], results: Results) -> Iterator[str]:
     for model, by_name in results.by_model(kind).items():
         runs = dict(sorted(((name.rpartition("-")[0], run.settings["shots"]), run) for name, run in by_name.items()))
-        points: dict[tuple[str, int], dict[str, list[float]]] = {}
+        points: dict[tuple[str, float], dict[str, list[float]]] = {}
         for key, title in scores.items():
             columns = {f"{task}, {shots}": run.column(key) for (task, shots), run in runs.items()}
             yield table(f"{model}, {title}", columns)

@@ -59,7 +59,7 @@ def suggest(
 
     probabilities = model.predict_proba([inputs[place] for place in places])
     guesses = zip(task.classes[probabilities.argmax(1)].tolist(), probabilities.max(1).tolist(), strict=True)
-    found = [sheet_row(*sources[place], inputs[place], guess) for place, guess in zip(places, guesses, strict=True)]
+    found = [sheet_row(sources[place], inputs[place], guess) for place, guess in zip(places, guesses, strict=True)]
     names, source = list(dict.fromkeys(name for row in found for name in row)), tables[0].sheet
     counts = {"rows": len(found), "of_rows": len(set(inputs) - seen)}
     if output is not None:  # The mark keeps Excel to UTF-8, in which alone a sheet is read back.

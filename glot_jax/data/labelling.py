@@ -140,8 +140,9 @@ def _spelled_alike(tables: Sequence[Table]) -> list[list[Label | None]]:
     return [[None if label is None else next(spelled) for label in own] for own in given]
 
 
-def sheet_row(table: Table, number: int, row: Text, guess: tuple[Label, float]) -> Row:
+def sheet_row(source: tuple[Table, int], row: Text, guess: tuple[Label, float]) -> Row:
     """The guess has a column of its own, so that it is never taken for a label. The pile's other columns come last."""
+    table, number = source
     own: Row = dict(zip((_TEXT, _PAIR), texts_of(row), strict=False))
     own |= {_LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
     others = [name for name in table.columns if name not in table.columns_read.values()]

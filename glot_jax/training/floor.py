@@ -149,4 +149,4 @@ def _name_hits(texts: Vectors, truth: RowNumbers, names: Vectors) -> tuple[int, 
     """How many texts lie nearest to their own class's name, and the share that would by chance."""
     nearest = (normalised(texts - texts.mean(0)) @ normalised(names - names.mean(0)).T).argmax(1)
     chance = np.bincount(nearest, minlength=len(names)) @ np.bincount(truth, minlength=len(names)) / len(truth) ** 2
-    return int((nearest == truth).sum()), chance
+    return int((nearest == truth).sum()), float(chance)

@@ -1,5 +1,6 @@
 """Accuracy against the number of labels, from none, with class names, unlabelled rows and `suggest`."""
 
+import warnings
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
@@ -60,7 +61,8 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
         model = LogisticRegression(C=_INVERSE_PENALTIES[1], max_iter=1000)
         if len(rows) >= 4 * len(classes) and np.sort(np.unique(targets, return_counts=True)[1])[-2] > 2:
             model = GridSearchCV(model, {"C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
-        return float(model.fit(vectors[rows], targets).score(test_vectors, test[1]))
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of so few rows for each class.
+            return float(model.fit(vectors[rows], targets).score(test_vectors, test[1]))
 
     def without_labels() -> dict[str, Any]:
         classifier = fit([], 0)

@@ -23,13 +23,11 @@ from glot_jax.tasks.classification import Classification, warn_left_out
 from glot_jax.training.config import Training
 from glot_jax.training.finalize import MOST_SAMPLE_ROWS, finalize
 from glot_jax.training.floor import has_floor, names_describe, names_fail
-from glot_jax.training.guided import UNLABELLED, Guide, GuidedBaseline
+from glot_jax.training.guided import ROWS_TO_JUDGE, UNLABELLED, Guide, GuidedBaseline
 from glot_jax.training.search import Budget, Search
 
 # With fewer labelled rows a class, no head is trained, so that a round of labelling stays quick.
 _ROWS_A_CLASS_FOR_A_HEAD = 16
-# A temperature from fewer rows is mostly its prior.
-_ROWS_TO_CALIBRATE = 30
 # Of the unlabelled rows, `unfamiliarity` learns from this many. Its cost grows with their square.
 _FAMILIAR_PILE_ROWS = 2048
 
@@ -96,7 +94,7 @@ def fit_guided(search: Search, start: Start, floor: ModelConfig, head: ModelConf
         "unlabelled_rows_used": len(pile) if probes.chosen == UNLABELLED and not winner.share else 0,
         "agreement": probes.agreement,
         "cross_validated_accuracy": {name: own.figures["accuracy"] for name, own in probes.scores.items()},
-        "calibrated": given.training.calibrate and not lacking and rows_to_calibrate >= _ROWS_TO_CALIBRATE,
+        "calibrated": given.training.calibrate and not lacking and rows_to_calibrate >= ROWS_TO_JUDGE,
     }
     report = fitted.report | {"labels": figures}
     # Unless the user gave rows to validate on, the folds are a far larger sample than the tenth that was held out.

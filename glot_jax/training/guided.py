@@ -30,6 +30,8 @@ NAMES, UNLABELLED, LABELLED = "class names", "unlabelled rows", Classification.b
 # feelings 0.2 to 0.35.
 _CLUSTERED = 0.55
 _FEWEST_UNLABELLED = 32
+# Scores on fewer labelled rows neither choose a candidate nor show that a temperature is right.
+ROWS_TO_JUDGE = 30
 # An unlabelled row weighs this much, or less, so that a class's together weigh no more than so many labelled rows.
 _GUESS_WEIGHT, _GUESSES_A_CLASS = 0.15, 10
 # Plain logistic regression never gives a class that has no row, which cross-validation cannot see.
@@ -122,7 +124,7 @@ class GuidedProbes:
     def _choose(self, candidates: list[str]) -> str:
         """Few labelled rows cannot tell them apart, so the first stays until another beats it."""
         chosen, *others = candidates
-        for other in others if self.scores else ():
+        for other in others if np.sum(self._folds) >= ROWS_TO_JUDGE else ():
             if self.scores[other].beats(self.scores[chosen], "mcc" if self._task.class_weight else "accuracy"):
                 chosen = other
         return chosen

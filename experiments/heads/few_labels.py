@@ -26,7 +26,7 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
     """A cell is a curve, by rows a class. Drawn rows are that many of each class; `suggest` gets as many in all."""
     (texts, labels), test = _read(setup, task, pile_rows)
     classes = sorted({*labels, *test[1]})
-    encoder = gj.SentenceEncoder(setup.backbone)
+    encoder = gj.SentenceEncoder(setup.backbone, long_texts="cut")
     encoder.keep_states(texts + test[0])
     vectors, test_vectors = encoder.encode(texts), encoder.encode(test[0])
     record = setup.record(f"few-labels/{task}", (texts, labels, test), pile_rows=len(texts), classes=len(classes))
@@ -34,7 +34,7 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
     def fit(rows: Any, seed: int, with_pile: bool = True) -> gj.TextClassifier:
         given = dict(zip(rows, np.array(labels)[rows].tolist(), strict=True))
         used = range(len(texts)) if with_pile else rows
-        classifier = gj.TextClassifier(setup.backbone, classes=classes, random_state=seed)
+        classifier = gj.TextClassifier(setup.backbone, classes=classes, random_state=seed, long_texts="cut")
         return classifier.fit([texts[row] for row in used], [given.get(row) for row in used])
 
     def drawn(seed: int) -> Iterator[tuple[int, Any]]:

@@ -25,13 +25,18 @@ def train(glot, checkpoint):
     write_rows("train.jsonl", *tiny.reviews(96))
     write_rows("eval.jsonl", TEXTS, LABELS)
     write_rows("unseen.jsonl", ["w1"], ["ugly"])
-    return lambda *more: glot("train", "--model", checkpoint, "--train", "train.jsonl", "--out", "run", *more)
+
+    def run(*more):
+        rows = () if "--train" in more else ("--train", "train.jsonl")
+        return glot("train", "--model", checkpoint, *rows, "--out", "run", *more)
+
+    return run
 
 
 def test_train_then_evaluate_predict_and_embed(glot, train, classifier, store):
     trained = train("--eval", "eval.jsonl", "--max-epochs", 20, "--json").json
     assert trained["metrics"] == classifier.evaluate(TEXTS, LABELS)
-    assert trained["pooler"] == {"name": "glot", **classifier.report_["pooler"]}
+    assert trained["pooler"] == {"name": "fusion", **classifier.report_["pooler"]}
     assert not list((store / "checkpoints").iterdir())
     assert glot("evaluate", "run", "eval.jsonl", "--json").json["metrics"] == trained["metrics"]
 
@@ -79,7 +84,7 @@ def test_the_store_serves_a_second_run_until_it_is_cleared(glot, train):
     ("options", "cause"),
     [
         (["--train", "absent.jsonl"], "cannot read absent.jsonl"),
-        (["--eval", "unseen.jsonl"], "'ugly' is not among the training labels"),
+        (["--eval", "unseen.jsonl"], "'ugly' is not among the classes"),
         (["--train", "unseen.jsonl"], "at least two classes"),
         (["--label-column", "stars"], "no column 'stars'"),
         (["--model", "/absent/model"], "no such folder"),

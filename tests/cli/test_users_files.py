@@ -68,7 +68,7 @@ def test_the_manuals_own_pooler_is_imported(glot, reviews, checkpoint, monkeypat
     monkeypatch.setattr(sys, "path", list(sys.path))
     # The manual's own test may have defined it already.
     monkeypatch.setattr(base, "_CONFIGS", {name: kind for name, kind in base._CONFIGS.items() if name != "dense-glot"})
-    code, commands = re.search(r"```python\n(.*?)```\s*```sh\n(.*?)```", PAGE, re.DOTALL).groups()
+    code, commands = re.search(r"```python\n([^`]*)```\s*```sh\n(.*?)```", PAGE, re.DOTALL).groups()
     Path("mine.py").write_text(code)
     Path("new.csv").write_text("text\nw1 good\n")
     commands = commands.replace("google-bert/bert-base-uncased", f"{checkpoint} --max-epochs 1")

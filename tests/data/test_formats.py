@@ -113,8 +113,7 @@ def test_texts_alone(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.csv", "text,label\na,1\n\nb,\n", "line 4: the label is missing"),
-        ("a.csv", "text,label\na,1\nb,#N/A\n", "line 3: the label is missing"),
+        ("a.csv", "text,label\na,1\n\nb\n", "line 4: the label is missing"),
         ("a.csv", "text,label\nyes, and no,1\n", "line 2, has 3 cells for 2 columns; put quotes"),
         ("a.csv", 'text,label\n"a,1\nb,0\n', "line 2: a quoted text does not end"),
         ("a.csv", "a,1\nb,0\n", "--no-header"),

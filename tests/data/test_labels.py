@@ -154,8 +154,7 @@ def test_only_accepted_answers_are_labels(read):
     answers = ["accept", "reject", "ignore", "accept"]
     rows = pd.DataFrame({"text": list("abcd"), "label": list("wxyz"), "answer": answers})
     content = rows.to_json(orient="records", lines=True)
-    with pytest.warns(gj.GlotWarning, match="2 of 4 rows are not labelled"):
-        assert read(content, "a.jsonl") == (["a", "d"], ["w", "z"])
+    assert read(content, "a.jsonl") == (list("abcd"), ["w", None, None, "z"])
     assert read(content, "a.jsonl", label_column="answer")[1] == answers
 
 
@@ -163,14 +162,23 @@ def test_a_class_label_of_minus_one_is_no_class(tmp_path, read):
     rows = class_labelled(["a", "b", "c"], [1, -1, 0], ["no", "yes"])
     rows.to_parquet(tmp_path / "a.parquet")
     for source in (rows, rows.to_iterable_dataset(), tmp_path / "a.parquet"):
-        with pytest.warns(gj.GlotWarning, match="1 of 3 rows are not labelled"):
-            assert gj.read_examples(source) == (["a", "c"], ["yes", "no"])
+        assert gj.read_examples(source) == (["a", "b", "c"], ["yes", None, "no"])
     assert inputs_of(rows, None) == ["a", "b", "c"]
     assert read(column("label", [1, -1]))[1] == [1, -1]
-    with pytest.raises(gj.GlotError, match="no labelled rows"):
-        gj.read_examples(rows.select([1]))
-    with pytest.raises(gj.GlotError, match="pass the Dataset itself"):
-        listed_labels(rows["label"])
+    assert gj.read_examples(rows.select([1])) == (["b"], [None])
+    assert listed_labels(rows["label"]) == [1, None, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,label\na,1\n\nb,\n"),
+        ("a.csv", "text,label\na,1\nb,#N/A\n"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}'),
+    ],
+)
+def test_an_empty_label_marks_a_row_as_unlabelled(read, name, content):
+    assert read(content, name) == (["a", "b"], [1, None])
 
 
 def test_class_labels_stay_numbers_for_a_model_of_numbers_and_may_be_tags():

@@ -33,7 +33,6 @@ def test_files_as_people_save_them_read_alike(tmp_path, content):
     ("content", "cause"),
     [
         ("", "no rows"),
-        (CLEAN + '{"text": "c"}', "line 3: the label is missing"),
         (CLEAN + '{"text": 7, "label": "a"}', "line 3: the text is 7"),
         (CLEAN + '{"text": "c", "label": 1}', "line 3: the label 1 has another type"),
         ("text,label\nhello,a", "line 1.*one JSON object"),

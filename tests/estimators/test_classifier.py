@@ -48,7 +48,7 @@ def test_a_vector_is_the_same_alone_and_among_other_texts(classifier):
 
 def test_no_texts_give_empty_results(classifier):
     assert (classifier.predict([]).shape, classifier.predict_proba([]).shape) == ((0,), (0, 2))
-    assert classifier.encode([]).shape == (0, 32 + 512)
+    assert classifier.encode([]).shape == (0, 32 + 512 + 256)
 
 
 def test_empty_short_and_over_long_texts_give_probabilities(classifier):
@@ -97,7 +97,7 @@ def test_the_graphs_density_is_reported(classifier):
     [
         (["a", "a"], {}, "at least two classes"),
         (["a"], {}, "2 texts but 1 labels"),
-        (["a", None], {}, r"labels\[1\] is None"),
+        (["a", None], {}, "found only 'a'"),
         ([1, "1"], {}, "another type"),
         ([0.5, 1.5], {}, "is not a class"),
         ([0, 1], {"pooler": "median"}, "pooler must be one of"),

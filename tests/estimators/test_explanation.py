@@ -15,7 +15,7 @@ BRIEF = gj.Training(max_epochs=2, floor=False)
 
 
 def test_glots_edges_are_the_pairs_above_tau(backbone):
-    classifier = gj.TextClassifier(backbone, training=gj.Training(max_epochs=20, floor=False)).fit(*DATA)
+    classifier = gj.TextClassifier(backbone, "glot", training=gj.Training(max_epochs=20, floor=False)).fit(*DATA)
     found, states = classifier.explain(TEXT), backbone.hidden_states([TEXT])[0][-1]
     units = states / np.linalg.norm(states, axis=1, keepdims=True)
     expected = np.argwhere(np.triu(units @ units.T > classifier.report_["pooler"]["tau"], 1))

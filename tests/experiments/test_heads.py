@@ -35,7 +35,9 @@ def test_an_experiment_keeps_its_promises(
     padded = shutil.copytree(checkpoint, tmp_path / "padded")
     tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")
     options = OPTIONS[name].format(bert=checkpoint, llama=llama.name, padded=padded, encoder=sentence_encoder)
-    cells = list(check_experiment(PAPER, name, options, tmp_path).cells.values())
+    cells = list(
+        check_experiment(PAPER, name, options, tmp_path, reads_data=name != "few-labels-setfit").cells.values()
+    )
     if name == "densities":
         assert cells[0]["calibrated_density"] == pytest.approx(0.1, abs=0.05)
     if name == "designs":

@@ -11,7 +11,6 @@ import numpy as np
 import glot_jax as gj
 from experiments import scoring
 from experiments.estimates import Cost, Model
-from experiments.files import read_columns
 from experiments.heads.adapting import isolated
 from experiments.heads.floor import draw
 from experiments.options import Setup
@@ -41,8 +40,8 @@ def cost(model: Model, most_steps: int = 200, **_: Any) -> Cost:
 def with_named_labels(setup: Setup, task: str, split: str) -> scoring.Rows:
     """As a user's own file has them."""
     if setup.data_dir is None:
-        raise gj.GlotError("give --data-dir, with the columns text and label_text")
-    texts, labels = read_columns(setup.data_dir / task / f"{split}.jsonl", "text", "label_text")
+        raise gj.GlotError("give --data-dir, whose files have the column label_text")
+    texts, labels = gj.read_examples(setup.data_dir / task / f"{split}.jsonl", label_column="label_text")
     return texts, labels
 
 

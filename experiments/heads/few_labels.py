@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -26,10 +27,12 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
     """A cell is a curve, by rows a class. Drawn rows are that many of each class; `suggest` gets as many in all."""
     (texts, labels), test = _read(setup, task, pile_rows)
     classes = sorted({*labels, *test[1]})
-    encoder = gj.SentenceEncoder(setup.backbone, long_texts="cut")
-    encoder.keep_states(texts + test[0])
-    vectors, test_vectors = encoder.encode(texts), encoder.encode(test[0])
     record = setup.record(f"few-labels/{task}", (texts, labels, test), pile_rows=len(texts), classes=len(classes))
+
+    @cache
+    def vectors() -> list[np.ndarray]:
+        encoder = gj.SentenceEncoder(setup.backbone, long_texts="cut")
+        return np.split(encoder.encode(texts + test[0]), [len(texts)])
 
     def fit(rows: Any, seed: int, with_pile: bool = True) -> gj.TextClassifier:
         given = dict(zip(rows, np.array(labels)[rows].tolist(), strict=True))
@@ -62,10 +65,11 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
         if len(rows) >= 4 * len(classes) and np.sort(np.unique(targets, return_counts=True)[1])[-2] > 2:
             model = GridSearchCV(model, {"C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of so few rows for each class.
-            return float(model.fit(vectors[rows], targets).score(test_vectors, test[1]))
+            return float(model.fit(vectors()[0][rows], targets).score(vectors()[1], test[1]))
 
     def without_labels() -> dict[str, Any]:
         classifier = fit([], 0)
+        classifier.keep_states(test[0])
         scores = {"names": fit([], 0, with_pile=False).score(*test), "with the pile": classifier.score(*test)}
         return scores | {"agreement": classifier.report_["labels"]["agreement"]}
 

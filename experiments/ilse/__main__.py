@@ -14,7 +14,9 @@ MODELS = [_410M, "google/gemma-2-2b", "meta-llama/Meta-Llama-3-8B"]
 _ON_SIMILARITY = [name for name in POOLERS if name != MLP_ON_BEST]
 _COUNTED = ["weighted", "mlp", "dwatt", "set", "fc", "cayley"]
 _FEW = ["mean", "all-layers", "mlp", "set", "fc", "cayley"]
-_MTOP, _EMOTION = {"train_rows": 2000, "test_rows": 1000}, {"train_rows": 2000, "test_rows": 500}
+_ON_BANKING = ["mean", "mlp", "set", "fc", "cayley"]
+_MTOP = {"train_rows": 2000, "test_rows": 1000, "seeds": 1}
+_EMOTION = _MTOP | {"test_rows": 500}
 
 
 def _curves(model: str, tasks: list[str], counts: list[int], **others: object) -> list[Size]:
@@ -34,8 +36,8 @@ PAPER = Paper(
             small=sizes([_410M], ["poem_sentiment"], poolers=POOLERS)
             + sizes([_410M], ["mtop_domain", "mtop_intent"], poolers=POOLERS, **_MTOP)
             + sizes([_410M], ["emotion"], poolers=POOLERS, **_EMOTION)
-            + sizes([_410M], ["banking77"], poolers=["mean", "mlp", "set", "fc", "cayley"])
-            + sizes([_70M], ["banking77"], poolers=[*POOLERS, LORA]),
+            + sizes([_410M], ["banking77"], poolers=_ON_BANKING)
+            + sizes([_70M], ["banking77"], poolers=[*_ON_BANKING, LORA]),
         ),
         Experiment(
             "size",
@@ -53,7 +55,7 @@ PAPER = Paper(
             page.few_shot_protocol,
             protocol.cost,
             published=_curves(_410M, CLASSIFICATION, [2, 4, 8, 16, 32, 64, 128], poolers=["set", "fc", "cayley"]),
-            small=_curves(_70M, ["banking77"], [2, 8, 32], poolers=["fc", "cayley"]),
+            small=_curves(_70M, ["banking77"], [2, 8, 32], poolers=["fc", "cayley"], seeds=1),
         ),
         Experiment(
             "similarity",
@@ -62,7 +64,7 @@ PAPER = Paper(
             page.similarity_protocol,
             similarity.protocol_cost,
             published=sizes(MODELS, poolers=_ON_SIMILARITY),
-            small=sizes([_70M], poolers=_ON_SIMILARITY, train_rows=1500, test_rows=500),
+            small=sizes([_70M], poolers=_ON_SIMILARITY, train_rows=1500, test_rows=500, seeds=1),
         ),
         Experiment(
             "token-layers",

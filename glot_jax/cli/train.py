@@ -59,10 +59,11 @@ def train(
     pooled: options.Pooled = None,
     pooler: Annotated[str | None, option("Pooler", _POOLERS)] = None,
     layer: Annotated[
-        int | None, option("Pooler", "The layer to read; by default the last. 0 is the embeddings.")
+        int | None,
+        option("Pooler", "The layer that glot, or a named pooler, reads; by default the last. 0 is the embeddings."),
     ] = None,
     density: Annotated[
-        float | None, option("Pooler", "glot: the share of token pairs to join; by default 0.1.")
+        float | None, option("Pooler", "glot and fusion: the share of token pairs to join; by default 0.1.")
     ] = None,
     tau: Annotated[float | None, option("Pooler", "glot: a fixed cosine threshold instead of a density.")] = None,
     convolution: Annotated[
@@ -115,12 +116,13 @@ def train(
     from glot_jax.adapters import as_adaptation
     from glot_jax.arach.built_in import named_plugin
     from glot_jax.cache import work_folder
+    from glot_jax.estimators.classifier import default_pooler
     from glot_jax.estimators.loading import ESTIMATORS
     from glot_jax.training.checkpoints import DivergedError
 
     settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
-    is_default = pooler is None and not settings and rows.kind.estimator == "TextClassifier"
-    config = None if is_default else _pooler_config(pooler or "glot", settings)
+    has_layers = rows.kind.estimator == "TextClassifier" and adapt is None
+    config = _pooler_config(pooler or default_pooler(has_layers, settings), settings)
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )

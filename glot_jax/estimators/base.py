@@ -57,8 +57,6 @@ class HeadEstimator(BaseEstimator):
     plugin: Plugin | None
     random_state: RandomState
     progress: bool | None
-    # The pooler that `pooler__layer` and the like apply to, where none is named.
-    _pooler_to_set = "mean"
 
     @property
     def model_(self) -> Model:
@@ -147,7 +145,9 @@ class HeadEstimator(BaseEstimator):
                 nested[owner][setting] = params.pop(name)
         super().set_params(**params)
         if nested["pooler"]:
-            self.pooler = _with_settings(as_config(self.pooler or self._pooler_to_set), nested["pooler"])
+            self.pooler = _with_settings(
+                as_config(self.pooler or self._pooler_with(nested["pooler"])), nested["pooler"]
+            )
         if nested["adapt"]:
             self.adapt = _with_settings(as_adaptation(self.adapt), nested["adapt"])
         if nested["plugin"]:
@@ -221,6 +221,10 @@ class HeadEstimator(BaseEstimator):
         pooler = "mean" if self.pooler == AUTO else self._pooler(backbone)
         reading = {name: getattr(self, name) for name in ("max_length", "prompt", "long_texts", "plugin")}
         return model_config(pooler, self.adapt, training, backbone, **reading)
+
+    def _pooler_with(self, settings: Iterable[str]) -> str:
+        """The pooler that these settings are for, where none is named."""
+        return "mean"
 
     def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig | None:
         return self.pooler

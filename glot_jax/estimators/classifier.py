@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -26,12 +26,18 @@ from glot_jax.estimators.names import Classes, as_descriptions
 from glot_jax.estimators.pile import Labelled, suggest
 from glot_jax.estimators.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
+from glot_jax.poolers.fusion import FusionConfig
 from glot_jax.tasks.base import Rows, Task, TaskSettings, checked_inputs
 from glot_jax.tasks.classification import Classification, ClassWeight, Tags, labelled_numbers, only_labelled
 from glot_jax.tasks.kinds import check_options, rows_to_score, takes_pairs
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 from glot_jax.training.splits import few_shot
+
+
+def default_pooler(has_frozen_backbone: bool, settings: Iterable[str]) -> str:
+    """A setting that `fusion` lacks, such as `layer` or `tau`, asks for `glot`."""
+    return "fusion" if has_frozen_backbone and {*settings} <= {field.name for field in fields(FusionConfig)} else "glot"
 
 
 class TextClassifier(ClassifierMixin, Predictor):
@@ -70,7 +76,6 @@ class TextClassifier(ClassifierMixin, Predictor):
         ```
     """
 
-    _pooler_to_set = "glot"
     _labelled: Labelled | None
 
     def __init__(
@@ -261,8 +266,11 @@ class TextClassifier(ClassifierMixin, Predictor):
             tags.estimator_type = None
         return tags
 
+    def _pooler_with(self, settings: Iterable[str]) -> str:
+        return default_pooler(self.adapt is None and self.backbone is not None, settings)
+
     def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig:
-        return self.pooler or ("fusion" if self.adapt is None and self.backbone is not None else "glot")
+        return self.pooler or self._pooler_with(())
 
     def _posed(
         self, given: Rows, classes: Any, sample_weight: Any, seed: int

@@ -32,6 +32,19 @@ def test_a_grid_search_reaches_into_the_configs(checkpoint):
     assert (best.pooler, best.training.learning_rate) == (MeanConfig(layer=1), 1e-2)
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"pooler__density": 0.2}, gj.poolers.FusionConfig(density=0.2)),
+        ({"pooler__dropout": 0.1}, gj.poolers.FusionConfig(dropout=0.1)),
+        ({"pooler__density": 0.2, "pooler__layer": 1}, gj.poolers.GlotConfig(density=0.2, layer=1)),
+        ({"pooler__density": 0.2, "adapt": "lora"}, gj.poolers.GlotConfig(density=0.2)),
+    ],
+)
+def test_the_default_poolers_own_settings_tune_it(settings, expected):
+    assert gj.TextClassifier("a/model").set_params(**settings).pooler == expected
+
+
 @pytest.mark.parametrize("pair", [("007", "7"), (10, -3), (True, False), ("ja ", "Nein"), (1.0, 0.0)], ids=str)
 def test_labels_come_back_as_they_went_in(backbone, pair, tmp_path):
     model = gj.TextClassifier(backbone, "mean", training=gj.Training(max_epochs=20)).fit(["good", "bad"], pair)

@@ -7,7 +7,7 @@ from typing import Any
 
 import glot_jax as gj
 from experiments.files import DEFAULT_OUT, public_name
-from experiments.records import NO_LOG, Record
+from experiments.records import NO_LOG, NO_PART, Part, Record
 from glot_jax.tracking import Log
 
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
@@ -23,8 +23,7 @@ class Setup:
     dtype: str = "float32"
     out: Path = DEFAULT_OUT
     log: Log = NO_LOG
-    # The experiment and its size.
-    part: str = ""
+    part: Part = NO_PART
 
     @cached_property
     def backbone(self) -> gj.Backbone:

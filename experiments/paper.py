@@ -2,10 +2,12 @@
 
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_origin
 
 import jax
 import typer
@@ -15,7 +17,7 @@ from experiments.estimates import Cost, Model, duration, working_rate
 from experiments.files import DEFAULT_OUT, check_replaceable, check_unpublished, public_name, write_whole
 from experiments.options import Setup
 from experiments.pages.results import Results
-from experiments.records import finished_cells
+from experiments.records import Part, finished_cells
 from glot_jax.tracking import Log
 
 # "model" and "seeds" are for the `Setup`. The rest are the arguments of an experiment's `run` and `cost`.
@@ -23,6 +25,8 @@ Size = dict[str, Any]
 
 _SEEDS = 3
 _MARK = "writes this page."
+# A model, data or an extra that cannot be had, or too little memory, here or in a process of the part's own.
+_OUT_OF_REACH = (gj.GlotError, ImportError, MemoryError, jax.errors.JaxRuntimeError, BrokenExecutor)
 
 
 def sizes(models: Sequence[str], tasks: Sequence[str] = (), **others: Any) -> list[Size]:
@@ -55,6 +59,9 @@ class Experiment(NamedTuple):
     def takes(self, name: str) -> bool:
         return name == "seeds" or name in inspect.signature(self.run).parameters
 
+    def takes_list(self, name: str) -> bool:
+        return get_origin(inspect.get_annotations(self.run).get(name)) is list
+
 
 class _Part(NamedTuple):
     """One experiment at one size."""
@@ -71,7 +78,8 @@ class _Part(NamedTuple):
         return " ".join([self.experiment.name, *(f"{name}={value}" for name, value in self.arguments.items())])
 
     def setup(self, options: dict[str, Any]) -> Setup:
-        return Setup(model=self.size["model"], seeds=self.size.get("seeds", _SEEDS), part=self.name, **options)
+        model, seeds, task = self.size["model"], self.size.get("seeds", _SEEDS), self.size.get("task")
+        return Setup(model=model, seeds=seeds, part=Part(self.name, task), **options)
 
 
 class Paper(NamedTuple):
@@ -95,6 +103,7 @@ class Paper(NamedTuple):
             log: Annotated[str | None, typer.Option(help="tensorboard:FOLDER or wandb:PROJECT.")] = None,
         ) -> None:
             check_unpublished(out)
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Some cells' own processes need the GPU.
             for unknown in sorted({*(names or ())} - known.keys()):
                 raise typer.BadParameter(f"there is no experiment {unknown}; there are {', '.join(known)}")
             changes = dict(map(_name_and_value, change)) | ({"seeds": seeds} if seeds else {})
@@ -119,9 +128,10 @@ class Paper(NamedTuple):
         file = folder / f"{self.title.lower()}.md"
         check_replaceable(file, _MARK)
         folder.mkdir(parents=True, exist_ok=True)
-        blocks = [f"# {self.title}", f"`{command}` {_MARK} [How to read it](../results.md)."]
+        guide = "../docs/results.md" if source == folder else "../results.md"  # From `results`, or in the manual.
+        blocks = [f"# {self.title}", f"`{command}` {_MARK} [How to read it]({guide})."]
         for experiment in self.experiments:
-            results = Results(folder, source)
+            results = Results(folder, source, experiment.name)
             section = list(experiment.section(results))
             commits = f", as of {', '.join(sorted(results.commits))}" if results.commits else ""
             origin = f"The experiment `{experiment.name}`{commits if section else ' has not been run'}."
@@ -130,12 +140,12 @@ class Paper(NamedTuple):
         return file
 
     def _run(self, parts: list[_Part], options: dict[str, Any]) -> bool:
-        """Whether all ran. A model or data that cannot be had, as behind a licence, does not hold up the rest."""
+        """Whether all ran. A part that is out of reach does not hold up the rest."""
         failures = []
         for part in parts:
             try:
                 part.experiment.run(part.setup(options), **part.arguments)
-            except gj.GlotError as error:
+            except _OUT_OF_REACH as error:
                 failures.append(f"{part.name} on {part.size['model']} is unfinished: {error}")
                 print(failures[-1], file=sys.stderr)
             page = self.write_page(options["out"], options["out"])
@@ -153,7 +163,9 @@ def _name_and_value(change: str) -> tuple[str, Any]:
 
 
 def _parts(chosen: list[Experiment], small: bool, models: list[str], tasks: list[str], changes: Size) -> list[_Part]:
-    for name in changes:
+    for name, value in changes.items():
+        if not isinstance(value, list) and any(experiment.takes_list(name) for experiment in chosen):
+            raise typer.BadParameter(f"{name} is a list, as in '{name}={json.dumps([value])}'")
         if not any(experiment.takes(name) for experiment in chosen):
             raise typer.BadParameter(f"no chosen experiment has a size {name}; --dry-run shows theirs")
     listed = {size.get("task"): None for one in chosen for size in (one.small if small else one.published)}

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -25,6 +25,21 @@ _PACKAGES = ("jax", "flax", "optax", "numpy", "scikit-learn", "transformers", "t
 _NOT_CODE = {"pages", "page.py", "__main__.py"}
 NO_LOG = Log(None)
 _WATCHER: ContextVar[Run] = ContextVar("watcher")
+
+
+class Part(NamedTuple):
+    """An experiment at one size."""
+
+    name: str = ""
+    task: str | None = None
+
+
+NO_PART = Part()
+
+
+def parts_of(origin: Mapping[str, Any]) -> list[str]:
+    """Those that asked for the cell with this provenance."""
+    return [origin.get("part", ""), *origin.get("reused_by", [])]
 
 
 def on_epoch(figures: Mapping[str, Any]) -> None:
@@ -84,10 +99,11 @@ def finished_cells(out: Path, dtype: str) -> Counter[tuple[str, str]]:
     """How many this code has run, by model and part. Their data and weights are not looked at."""
     records = (json.loads(text) for file in out.glob("*/*.json") if _WRITER.encode() in (text := file.read_bytes()))
     return Counter(
-        (saved["settings"]["model"], origin["part"])
+        (saved["settings"]["model"], part)
         for saved in records
         for origin in saved["provenance"].values()
         if saved["settings"].get("dtype") == dtype and CODE.items() <= origin.items()
+        for part in parts_of(origin)
     )
 
 
@@ -104,7 +120,7 @@ class Record:
         settings: dict[str, Any],
         data: Any,
         backbone: str | None,
-        part: str = "",
+        part: Part = NO_PART,
         log: Log = NO_LOG,
     ) -> None:
         self._part, self._log = part, log
@@ -133,22 +149,30 @@ class Record:
         elif name not in self._seen:
             origin = self._saved["provenance"][name]
             print(f"{self.name}: reusing {name}, run on {origin['date']} on {origin['hardware']}", file=sys.stderr)
+            if self._part.name not in parts_of(origin):
+                self._save(
+                    name, self._saved["cells"][name], origin | {"reused_by": [*parts_of(origin)[1:], self._part.name]}
+                )
         self._seen.add(name)
         return self._saved["cells"][name]
 
     def write(self, name: str, figures: Any) -> None:
-        self._read()  # Another command may have added cells since.
         hardware = f"{jax.device_count()} × {jax.devices()[0].device_kind}; {processor()}"
-        origin = {"commit": COMMIT, "part": self._part, "hardware": hardware, "date": date.today().isoformat()}
-        self._saved["cells"][name] = figures
-        self._saved["provenance"][name] = self._inputs | origin
+        origin = {"commit": COMMIT, "part": self._part.name, "hardware": hardware, "date": date.today().isoformat()}
+        self._save(name, figures, self._inputs | origin)
+
+    def _save(self, name: str, figures: Any, origin: dict[str, Any]) -> None:
+        self._read()  # Another command may have added cells since.
+        self._saved["cells"][name], self._saved["provenance"][name] = figures, origin
         if not jax.process_index():  # Every host has the same results.
             write_record(self._file, self._saved)
 
     def _watched(self, name: str, compute: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         """Any dictionary among the arguments holds the cell's own settings."""
         own = {key: value for given in arguments if isinstance(given, dict) for key, value in given.items()}
-        with self._log.run(f"{self._saved['name']}/{name}", self._saved["settings"] | {"cell": name} | own) as run:
+        variant, _, seed = name.partition(", seed ")
+        cell = {"task": self._part.task, "variant": variant, "seed": int(seed) if seed else None}
+        with self._log.run(f"{self._saved['name']}/{name}", self._saved["settings"] | cell | own) as run:
             earlier = _WATCHER.set(run)
             try:
                 figures = compute(*arguments)

@@ -32,8 +32,9 @@ def hub(results: Results) -> Iterator[str]:
 
 
 def offsets(results: Results) -> Iterator[str]:
-    names = {offset: at_offset(offset) for offset in OFFSETS}
     for model, runs in _runs_with(results, at_offset(OFFSETS[0])):
+        found = {float(name.rpartition(" ")[2]) for run in runs.values() for name in run.cells if "offset" in name}
+        names = {offset: at_offset(offset) for offset in sorted({-0.5, *found})}
         panels = {}
         for task, run in runs.items():
             scores = _scores(run)

@@ -10,7 +10,7 @@ from experiments.options import Setup
 from experiments.scoring import NO_EDGES, Rows
 from experiments.tasks import TASKS
 
-BASELINES = ["cls", "mean", "max", "adapool"]
+BASELINES = ["cls", "mean", "max", "adapool", NO_EDGES]
 THRESHOLDS = [0.0, 0.2, 0.4, 0.6, 0.8]
 # The authors train on the first rows of the three largest tasks.
 TRAIN_ROWS = dict.fromkeys(["qqp", "mnli", "qnli"], 20_000)

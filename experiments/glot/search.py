@@ -80,22 +80,25 @@ def run(setup: Setup, task: str, cells: int) -> None:
     settings, metric = protocol.authors_settings(setup, task), TASKS[task].metrics[0]
     record = setup.record(f"search/{task}", (train, test), **samples)
 
-    def trial(method: str, cell: Cell, seed: int) -> dict[str, Any]:
+    def trial(method: str, values: dict[str, Any], seed: int) -> dict[str, Any]:
+        cell = Cell(**values)
         training = replace(settings["training"], learning_rate=cell.rate, weight_decay=cell.decay, coupled_decay=True)
         own = settings | {"pooler": pooler_of(method, cell, setup.backbone), "training": training}
         estimator = TASKS[task].estimator(setup.backbone, seed, **own).fit(*train, validation=test, callback=on_epoch)
         by_epoch = [epoch[metric] for epoch in estimator.history_]
         outcome = {"best_epoch": max(by_epoch), "last_epoch": by_epoch[-1]}
-        return outcome | {"parameters": estimator.report_["parameters"], "cell": cell._asdict()}
+        return outcome | {"parameters": estimator.report_["parameters"], "cell": values}
 
     scores: dict[str, dict[int, float]] = {method: {} for method in METHODS}
     for number, method in itertools.product(sample_cells(cells), METHODS):
-        scores[method][number] = record.cell(trial_name(method, number), trial, method, GRID[number], 0)["best_epoch"]
+        found = record.cell(trial_name(method, number), trial, method, GRID[number]._asdict(), 0)
+        scores[method][number] = found["best_epoch"]
     for method, by_cell in scores.items():
         best = max(sorted(by_cell), key=by_cell.__getitem__)
         seeds = range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + setup.seeds)
         names = {seed: scoring.cell_name(fresh_name(method, best), seed) for seed in seeds}
-        fresh = [record.cell(name, trial, method, GRID[best], seed)["best_epoch"] for seed, name in names.items()]
+        values = GRID[best]._asdict()
+        fresh = [record.cell(name, trial, method, values, seed)["best_epoch"] for seed, name in names.items()]
         print(f"{record.name}, {method}: best {by_cell[best]:.3f}, fresh seeds {np.mean(fresh):.3f}", flush=True)
 
 

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +15,9 @@ from experiments.estimates import Cost, Model
 from experiments.heads.adapting import isolated
 from experiments.heads.floor import draw
 from experiments.options import Setup
+from glot_jax.data.benchmarks import BENCHMARKS
+from glot_jax.tasks.classification import Classification
+from glot_jax.tasks.kinds import rows_to_train
 
 
 def run(setup: Setup, task: str, shots: int, classes: int = 15, most_steps: int = 200) -> None:
@@ -39,10 +43,9 @@ def cost(model: Model, most_steps: int = 200, **_: Any) -> Cost:
 
 def with_named_labels(setup: Setup, task: str, split: str) -> scoring.Rows:
     """As a user's own file has them."""
-    if setup.data_dir is None:
-        raise gj.GlotError("give --data-dir, whose files have the column label_text")
-    texts, labels = gj.read_examples(setup.data_dir / task / f"{split}.jsonl", label_column="label_text")
-    return texts, labels
+    named = BENCHMARKS[task]._replace(columns=replace(BENCHMARKS[task].columns, label="label_text"))
+    texts, labels = rows_to_train(Classification, named.table(split, setup.data_dir))
+    return list(texts), labels
 
 
 def _auto(

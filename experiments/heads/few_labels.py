@@ -27,7 +27,8 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
     """A cell is a curve, by rows a class. Drawn rows are that many of each class; `suggest` gets as many in all."""
     (texts, labels), test = _read(setup, task, pile_rows)
     classes = sorted({*labels, *test[1]})
-    record = setup.record(f"few-labels/{task}", (texts, labels, test), pile_rows=len(texts), classes=len(classes))
+    settings = {"pile_rows": len(texts), "classes": len(classes), "shots": shots}
+    record = setup.record(f"few-labels/{task}", (texts, labels, test), **settings)
 
     @cache
     def vectors() -> list[np.ndarray]:
@@ -80,8 +81,8 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
         REFERENCE: lambda seed: {str(count): reference(rows) for count, rows in drawn(seed)},
         SUGGESTED: suggested,
     }
-    variants = {name: {"curve": curve} for name, curve in curves.items()}
-    scoring.fill(record, variants, setup.seeds, lambda own, seed: own["curve"](seed), list(map(str, shots)))
+    variants = {name: {"way": name} for name in curves}
+    scoring.fill(record, variants, setup.seeds, lambda own, seed: curves[own["way"]](seed), list(map(str, shots)))
 
 
 def run_setfit(setup: Setup, task: str, pile_rows: int | None = None, shots: int = 5, most_steps: int = 200) -> None:

@@ -64,7 +64,7 @@ PAPER = Paper(
             page.similarity_protocol,
             similarity.protocol_cost,
             published=sizes(MODELS, poolers=_ON_SIMILARITY),
-            small=sizes([_70M], poolers=_ON_SIMILARITY, train_rows=1500, test_rows=500, seeds=1),
+            small=sizes([_410M], poolers=_ON_SIMILARITY, train_rows=1500, test_rows=300, seeds=1),
         ),
         Experiment(
             "token-layers",

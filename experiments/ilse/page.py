@@ -39,9 +39,12 @@ def size(results: Results) -> Iterator[str]:
     for model in sorted(found, key=_millions):
         for task, run in found[model].items():
             by_task[task, run.samples][model] = run
-    # Two sizes make no curve, and the protocol's own tables have them.
-    for (task, samples), runs in ((key, runs) for key, runs in by_task.items() if len(runs) > 2):
+    for (task, samples), runs in by_task.items():
+        if not any(run.is_own for run in runs.values()):  # The protocol's own tables have these.
+            continue
         yield table(f"{task}{samples}, MTEB's probe", {m: run.column("probe") for m, run in runs.items()}, SIZE_POOLERS)
+        if np.isnan(list(map(_millions, runs))).any():  # A backbone's name gives no size.
+            continue
         panels = _panels(
             {(title, _millions(m)): run.by_variant(key) for key, title in _SCORES.items() for m, run in runs.items()}
         )

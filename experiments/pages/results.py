@@ -10,10 +10,10 @@ import numpy as np
 from scipy import stats
 
 from experiments.pages.published import PUBLISHED
+from experiments.records import parts_of
 from experiments.tasks import TASKS
 
 Columns = Mapping[str, Mapping[str, str]]
-Sections = dict[str, Iterator[str]]
 
 
 class Run(NamedTuple):
@@ -21,6 +21,8 @@ class Run(NamedTuple):
 
     settings: dict[str, Any]
     cells: dict[str, Any]
+    # Whether the experiment whose section is being written has run any of its cells.
+    is_own: bool = False
 
     def by_variant(self, metric: str) -> dict[str, list[float]]:
         """Each variant's figure for each seed, ×100."""
@@ -47,20 +49,22 @@ class Run(NamedTuple):
 class Results:
     """The JSON files in `source`, for a page in `folder`. `commits` gathers those of the files that were asked for."""
 
-    def __init__(self, folder: Path, source: Path) -> None:
-        self.folder, self._source = folder, source
+    def __init__(self, folder: Path, source: Path, experiment: str) -> None:
+        self.folder, self._source, self._experiment = folder, source, experiment
         self.commits: set[str] = set()
 
     def by_model(
         self, kind: str, names: Iterable[str] | None = None, where: Callable[[Run], Any] = bool
     ) -> dict[str, dict[str, Run]]:
-        """The files KIND/NAME-MODEL.json, in the order of `names`."""
+        """The files KIND/NAME-MODEL.json, in the order of `names`. `where` chooses among other experiments' files."""
         found: dict[str, dict[str, Run]] = defaultdict(dict)
         for file in sorted((self._source / kind).glob("*.json")):
             saved = json.loads(file.read_bytes())
-            model, run = Path(saved["settings"]["model"]).name, Run(saved["settings"], saved["cells"])
+            askers = {part.partition(" ")[0] for origin in saved["provenance"].values() for part in parts_of(origin)}
+            run = Run(saved["settings"], saved["cells"], self._experiment in askers)
+            model = Path(run.settings["model"]).name
             name = file.stem.removesuffix(f"-{model}")
-            if (names is None or name in names) and where(run):
+            if (names is None or name in names) and (run.is_own or where(run)):
                 found[model][name] = run
                 self.commits |= {origin["commit"] for origin in saved["provenance"].values() if origin["commit"]}
         return {model: {n: runs[n] for n in names or runs if n in runs} for model, runs in sorted(found.items())}

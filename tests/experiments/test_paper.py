@@ -3,7 +3,9 @@
 import json
 import shutil
 from importlib import import_module
+from importlib.metadata import version
 
+import jax
 import pytest
 import transformers
 import typer
@@ -24,9 +26,13 @@ def ran(tmp_path):
     """What a command of two experiments runs with these options."""
     calls = []
 
-    def run(setup, task=None, rows=0):
+    def run(setup, task=None, rows=0, shots: list[int] = ()):
         if setup.model == "gated":
             raise gj.GlotError("accept its licence")
+        if setup.model == "bare":
+            version("an-absent-extra")
+        if setup.model == "huge":
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
         calls.append((setup.model, task, rows))
 
     first = Experiment("first", "", run, lambda _: [], None, sizes("ab", "xy"), sizes("a", "x", rows=5))
@@ -49,7 +55,7 @@ def ran(tmp_path):
         ("--task y", [("a", "y", 0), ("b", "y", 0)]),
         ("first --small --model mine --set rows=7", [("mine", "x", 7)]),
         ('first --model b --set task="z"', [("b", "z", 0)]),
-        ("second --model gated --model c", [("c", None, 0), 1]),
+        ("second --model gated --model bare --model huge --model c", [("c", None, 0), 1]),
     ],
 )
 def test_the_options_choose_what_runs(ran, options, expected):
@@ -63,6 +69,7 @@ def test_the_options_choose_what_runs(ran, options, expected):
         ("--task z", "no chosen experiment has a task z"),
         ("--set row=1", "has a size row"),
         ("--set rows=many", "NAME=JSON"),
+        ("--set shots=2", r"is a list, as in 'shots=\[2\]'"),
         ("--log here", "tensorboard"),
     ],
 )
@@ -106,9 +113,19 @@ def test_the_log_gets_a_cells_settings_curves_and_scores(checkpoint, short_defau
     (folder,) = (tmp_path / "log").glob("few-shot/*/mean, seed 0*")
     settings, scores = tensorboard_run(folder)
     assert settings.items() >= {"model": checkpoint.name, "shots": 20, "pooler": "mean"}.items()
+    assert (settings["task"], settings["seed"]) == ("emotion", 0)
     assert scores["final/accuracy"] == pytest.approx({0: cell["accuracy"]})
     losses = tensorboard_run(folder / "mean")[1]["loss"]
     assert min(losses, key=losses.get) == cell["best_epoch"] and len(losses) > 1
+
+
+def test_experiments_that_share_a_cell_each_show_it_and_count_it_as_done(llama, short_default_budget, tmp_path):
+    write_data(tmp_path / "data")
+    options = ["protocol", "size", "--task", "emotion", "--model", llama.name, "--set", 'poolers=["cayley"]']
+    run_command(PAPER, tmp_path, *options)
+    page = (tmp_path / "out" / "ilse.md").read_text(encoding="utf-8")
+    assert "`protocol` has not been run" not in page and "`size` has not been run" not in page
+    assert len(saved_cells(tmp_path)) == 1 and "In all: 0 cells" in run_command(PAPER, tmp_path, *options, "--dry-run")
 
 
 def test_a_sample_keeps_texts_with_their_labels():

@@ -58,16 +58,18 @@ def _class_rows(file: str, named: Columns) -> list[Sequence[Any]]:
     table = every_row(file, named)
     rows = [table.columns, *([row.get(column) for column in table.columns] for row in table.rows.values())]
     rows = rows[1:] if table.sheet.separator or suffix == ".xlsx" else rows  # The columns of those have no names.
+    may_be_header = True
     for place, row in enumerate(rows[: _ROWS_ABOVE_A_HEADER + 1]):
         titles = {column: plain(cells.spelled(cell)) for column, cell in enumerate(row) if not cells.is_blank(cell)}
         names_at = [column for name in _NAME_TITLES for column, title in titles.items() if title == name]
+        described = [column for column, title in titles.items() if title.startswith("description")]
         # Further down a list of single names, "name" is a class like any other.
-        if names_at and (not place or len(titles) > 1 or not titles[names_at[0]].startswith("name")):
-            described = [column for column, title in titles.items() if title.startswith("description")]
+        is_a_class = place and len(titles) == 1 and names_at and titles[names_at[0]].startswith("name")
+        if names_at and (described or (may_be_header and not is_a_class)):
             wanted = names_at[0], *(described or [column for column in titles if column > names_at[0]])[:1]
             return [[own[column] for column in wanted] for own in rows[place + 1 :]]
-        if len(titles) > 1 or place:  # Only a title stands above a header.
-            break
+        # Below more than one title, only a row that names both columns is a header.
+        may_be_header = not place and len(titles) <= 1
     return rows
 
 

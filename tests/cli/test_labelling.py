@@ -31,6 +31,7 @@ DESCRIBED = {"good": "is pleased, or glad", "bad": "complains"}
             "quality\nname\ndescription\nlabel",
             dict.fromkeys(["quality", "name", "description", "label"]),
         ),
+        ("classes.csv", 'Ours\nSaved,2019\nclass,description\ngood,"is pleased, or glad"\nbad,complains', DESCRIBED),
         ("classes.jsonl", '{"name": "good"}\n{"name": "bad"}', dict.fromkeys(DESCRIBED)),
         ("classes.txt", "in:good:\nin:bad", dict.fromkeys(["in:good", "in:bad"])),
         ("classes.json", '["good", "bad"]', dict.fromkeys(DESCRIBED)),

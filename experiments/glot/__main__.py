@@ -17,7 +17,8 @@ _PAPERS_POOLERS = [name for name in TOKEN_POOLERS if name != "fusion"]
 _LEAKY, _FAIR = ([f"{form}-{share}" for share in (0.2, 0.5, 0.8, 0.9)] for form in ("leaky", "fair"))
 _GRAPHS = {"tau": [0, 0.2, 0.4, 0.6, 0.8], "convolution": ["gcn", "gin"]}
 _HEADS = {"gnn_layers": [1, 4], "gnn_width": [64, 128], "jumping_knowledge": ["max", "mean"]}
-_NO_GRAPH_ABLATION = {"baselines": protocol.BASELINES[:-1]}
+# Without no edges, which `search` has by the same protocol.
+_FEWER = {"baselines": protocol.BASELINES[:-1]}
 _WHOLE = [task for task in [*GLUE, "imdb"] if task not in TRAIN_ROWS]
 
 # fmt: off
@@ -25,13 +26,13 @@ PAPER = Paper("GLOT", [
     Experiment(
         "protocol", "GLUE by the paper's protocol", protocol.run, page.protocol, protocol.cost,
         published=sizes(MODELS, GLUE),
-        small=sizes([BERT], ["cola", "wnli"]) + sizes([BERT], ["stsb"], **_NO_GRAPH_ABLATION)
-        + sizes([ROBERTA], ["cola"], **_NO_GRAPH_ABLATION) + sizes([BERT], ["mrpc"], taus=[0.6], **_NO_GRAPH_ABLATION),
+        small=sizes([BERT], ["cola", "stsb", "wnli"], **_FEWER) + sizes([ROBERTA], ["cola"], **_FEWER)
+        + sizes([BERT], ["mrpc"], taus=[0.6], **_FEWER),
     ),
     Experiment(
         "imdb", "IMDB by the paper's protocol", protocol.run, page.imdb, protocol.cost,
         published=sizes(MODELS, ["imdb"]),
-        small=sizes([PYTHIA], ["imdb"], taus=[0.6], train_rows=500, test_rows=400, **_NO_GRAPH_ABLATION),
+        small=sizes([PYTHIA], ["imdb"], taus=[0.6], train_rows=500, test_rows=400, **_FEWER),
     ),
     Experiment(
         "mteb", "MTEB after contrastive training", retrieval.on_mteb, page.mteb, retrieval.cost,
@@ -46,7 +47,7 @@ PAPER = Paper("GLOT", [
     Experiment(
         "ablations", "Ablations, with our defaults", ablations.run, page.ablations, ablations.cost,
         published=sizes([BERT, MISTRAL], ["cola", "sst2", "stsb", "mrpc", "rte"], changes=_GRAPHS | _HEADS),
-        small=sizes([BERT], ["cola"], changes=_GRAPHS | _HEADS),
+        small=sizes([BERT], ["cola"], changes=_GRAPHS),
     ),
     Experiment(
         "search", "The authors' search", search.run, page.searches, search.cost,
@@ -73,7 +74,7 @@ PAPER = Paper("GLOT", [
         + sizes([ROBERTA, SMOLLM], ["cola"], poolers=TOKEN_POOLERS)
         + sizes([MODERNBERT, MPNET], ["cola"], poolers=["mean", "glot"])
         + sizes([MINILM], ["imdb"], poolers=TOKEN_POOLERS, train_rows=2000)
-        + sizes([PYTHIA], ["imdb"], poolers=[name for name in _PAPERS_POOLERS if name != "max"], train_rows=1000),
+        + sizes([PYTHIA], ["imdb"], poolers=["mean", "adapool", scoring.NO_EDGES, "glot"], train_rows=1000),
     ),
     Experiment(
         "fair-noise", "Signal in noise with our defaults", noise.run, page.fair_noise, noise.cost,

@@ -74,7 +74,7 @@ PAPER = Paper("GLOT", [
         + sizes([ROBERTA, SMOLLM], ["cola"], poolers=TOKEN_POOLERS)
         + sizes([MODERNBERT, MPNET], ["cola"], poolers=["mean", "glot"])
         + sizes([MINILM], ["imdb"], poolers=TOKEN_POOLERS, train_rows=2000)
-        + sizes([PYTHIA], ["imdb"], poolers=["mean", "adapool", scoring.NO_EDGES, "glot"], train_rows=1000),
+        + sizes([PYTHIA], ["imdb"], poolers=["mean", "adapool", scoring.NO_EDGES, "glot"], train_rows=1000, seeds=1),
     ),
     Experiment(
         "fair-noise", "Signal in noise with our defaults", noise.run, page.fair_noise, noise.cost,

@@ -82,7 +82,7 @@ PAPER = Paper(
             page.parameters,
             parameters.cost,
             published=sizes([*PYTHIAS, *MODELS[1:]], poolers=_COUNTED),
-            small=sizes(PYTHIAS, poolers=_COUNTED),
+            small=sizes(PYTHIAS[:-1], poolers=_COUNTED),
         ),
         Experiment(
             "fair-classification",

@@ -25,7 +25,7 @@ PAPER = Paper("ARACH", [
         "hub", "The hub alone, and the Gaussian hub", tasks.run, page.hub, tasks.cost,
         published=sizes([GPT2], TASKS, offsets=[0], draws=3),
         small=sizes([GPT2], [MIDDLES], draws=3, max_tokens=1023, **_BRIEF)
-        + sizes([GPT2], ["lambada"], draws=1, rows=150, **_BRIEF)
+        + sizes([GPT2], ["lambada"], draws=1, rows=1000, **_BRIEF)
         + sizes([GPT2], ["wikitext"], draws=1, max_tokens=2047, **_BRIEF)
         + sizes([GPT2], ["squad"], draws=1, rows=16, **_BRIEF),
     ),

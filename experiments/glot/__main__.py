@@ -15,8 +15,8 @@ MODELS = [BERT, ROBERTA, SMOLLM, MISTRAL]
 
 _PAPERS_POOLERS = [name for name in TOKEN_POOLERS if name != "fusion"]
 _LEAKY, _FAIR = ([f"{form}-{share}" for share in (0.2, 0.5, 0.8, 0.9)] for form in ("leaky", "fair"))
-_GRAPHS = {"tau": [0, 0.2, 0.4, 0.6, 0.8], "convolution": ["gcn", "gin"]}
-_HEADS = {"gnn_layers": [1, 4], "gnn_width": [64, 128], "jumping_knowledge": ["max", "mean"]}
+_CHANGES = {"tau": [0, 0.2, 0.4, 0.6, 0.8], "convolution": ["gcn", "gin"]}
+_CHANGES |= {"gnn_layers": [1, 4], "gnn_width": [64, 128], "jumping_knowledge": ["max", "mean"]}
 # Without no edges, which `search` has by the same protocol.
 _FEWER = {"baselines": protocol.BASELINES[:-1]}
 _WHOLE = [task for task in [*GLUE, "imdb"] if task not in TRAIN_ROWS]
@@ -46,8 +46,8 @@ PAPER = Paper("GLOT", [
     ),
     Experiment(
         "ablations", "Ablations, with our defaults", ablations.run, page.ablations, ablations.cost,
-        published=sizes([BERT, MISTRAL], ["cola", "sst2", "stsb", "mrpc", "rte"], changes=_GRAPHS | _HEADS),
-        small=sizes([BERT], ["cola"], changes=_GRAPHS),
+        published=sizes([BERT, MISTRAL], ["cola", "sst2", "stsb", "mrpc", "rte"], changes=_CHANGES),
+        small=sizes([BERT], ["cola"], changes=_CHANGES),
     ),
     Experiment(
         "search", "The authors' search", search.run, page.searches, search.cost,

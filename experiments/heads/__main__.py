@@ -56,11 +56,12 @@ PAPER = Paper(
             page.floor,
             floor.cost,
             published=_floors([8, 32, 0], floor.POOLERS),
-            small=_one_seed(
-                _floors([8], floor.POOLERS)
-                + _floors([32, 0], _HEADS)
-                + sizes(_LARGER, ["banking77"], poolers=["mean", "auto"], shots=8)
-            ),
+            # Emotion's few rows are quick to fit, and their scores vary most.
+            small=[
+                size | {"seeds": 3 if size["task"] == "emotion" else 1}
+                for size in _floors([8], floor.POOLERS) + _floors([32], _HEADS)
+            ]
+            + _one_seed(_floors([0], _HEADS) + sizes(_LARGER, ["banking77"], poolers=["mean", "auto"], shots=8)),
         ),
         Experiment(
             "setfit", "Beside SetFit", beside_setfit.run, page.setfit, beside_setfit.cost, _SETFIT, _one_seed(_SETFIT)

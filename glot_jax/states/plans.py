@@ -61,7 +61,7 @@ class Planner:
         self.batch_size = min(batch_size, len(train))
         self.steps_per_epoch = math.ceil(len(train) / self.batch_size)
         self._train = train
-        self._lengths = np.append(lengths, 0)  # So that entry −1 has none.
+        self._lengths = np.append(lengths, np.int64(0))  # So that entry −1 has none.
         self.usual = self._usual_layout() if usual is None else usual
 
     def epoch(self, seeds: Sequence[int | None], number: int, most_steps: int) -> list[Plan]:

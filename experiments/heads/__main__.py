@@ -63,9 +63,7 @@ PAPER = Paper(
             ]
             + _one_seed(_floors([0], _HEADS) + sizes(_LARGER, ["banking77"], poolers=["mean", "auto"], shots=8)),
         ),
-        Experiment(
-            "setfit", "Beside SetFit", beside_setfit.run, page.setfit, beside_setfit.cost, _SETFIT, _one_seed(_SETFIT)
-        ),
+        Experiment("setfit", "Beside SetFit", beside_setfit.run, page.setfit, beside_setfit.cost, _SETFIT, _SETFIT),
         Experiment(
             "few-labels",
             "Few labels or none",

@@ -53,7 +53,8 @@ app.command()(serve)
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # Users' texts are printed, whatever the locale can spell.
+        # Users' texts are printed as they are, whatever the locale can spell and however the system ends a line.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
     with warnings.catch_warnings(), nullcontext() if sys.stderr.isatty() else lines_now_and_then():
         warnings.showwarning = show_warning
         try:

@@ -47,6 +47,7 @@ def compare(
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
     negative_column: options.NegativeColumn = None,
+    ignored: options.IgnoredColumns = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
     encoding: options.Encoding = None,
@@ -70,6 +71,7 @@ def compare(
 ) -> None:
     """Find the best head for your rows, and whether it beats the mean. The same command resumes an interrupted run."""
     from glot_jax.cli.inputs import read_inputs
+    from glot_jax.data.labelling import named_text_columns
     from glot_jax.data.sheet import Columns
     from glot_jax.estimators.folder import check_destination
 
@@ -88,6 +90,7 @@ def compare(
         weight_column,
         decimal=decimal,
         tag_separator=tag_separator,
+        ignored=tuple(ignored or ()),
     )
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     settings = rows.task_options(class_weight=class_weight, pairs=pairs)
@@ -129,6 +132,9 @@ def compare(
             **search,
         )
         run.report({"metrics": comparison.metrics, "poolers": {own.pooler: own.score for own in comparison.entries}})
+    if text_columns := named_text_columns(columns):
+        comparison.model.text_columns_ = text_columns
+        comparison.model.save(out)
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return

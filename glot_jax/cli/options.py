@@ -40,11 +40,17 @@ ValidationFile = Annotated[str | None, Option(help="Rows to make choices on, ins
 TaskName = Annotated[str | None, Option(help="A benchmark of the three papers, in place of files.")]
 DataDir = Annotated[Path | None, Option(help="Read the task from DATA_DIR/TASK/SPLIT.jsonl, not from the hub.")]
 
-TextColumn = Annotated[str | None, option("Columns", "The texts' column, if its name is not an obvious one.")]
+TextColumn = Annotated[
+    str | None, option("Columns", "The texts' column, if its name is not an obvious one; or several to join, as a,b.")
+]
 PairColumn = Annotated[str | None, option("Columns", "The column of a pair's second text, likewise.")]
 NegativeColumn = Annotated[str | None, option("Columns", "The hard negatives' column, likewise.")]
 LabelColumn = Annotated[
     str | None, option("Columns", "The column of the labels or scores, likewise; or 0/1 tags as a,b,c.")
+]
+IgnoredColumns = Annotated[
+    list[str] | None,
+    option("Columns", "A column that is not what its name suggests. May be repeated.", "--ignore-column"),
 ]
 NoHeader = Annotated[bool, option("Columns", "The first row is data, and the columns are 1, 2, 3…", "--no-header")]
 SheetName = Annotated[str | None, option("Columns", "Which sheet of a workbook to read.")]

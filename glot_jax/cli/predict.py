@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,7 +13,7 @@ from typer import Argument, Option
 
 from glot_jax.cli import options
 from glot_jax.cli.runtime import load_fitted, load_model_or_checkpoint, show_columns, show_result
-from glot_jax.errors import GlotError, check_integer, check_number
+from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
 
 if TYPE_CHECKING:
     from glot_jax.data.files import Output
@@ -51,13 +52,16 @@ def predict(
     from glot_jax.data.sheet import Columns
 
     output = checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file) if out else None
-    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
+    named = Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding)
+    chunks = Chunks(file, replace(named, keeps_failed_texts=True))
     has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
-    answerer = Answerer(load_fitted(folder, backbone), top, abstain, unfamiliarity, chunks.columns, has_cells)
+    fitted = load_fitted(folder, backbone)
+    chunks.default_to(fitted.text_columns or {})
+    answerer = Answerer(fitted, top, abstain, unfamiliarity, chunks.columns, has_cells)
     pairs = answerer.takes_pairs
     total = _count_rows(chunks, pairs)
     columns = [*chunks.columns, *answerer.names]
-    runs = (answerer.rows(table, added) for table, added in _through(answerer.columns, chunks, pairs, total))
+    runs = answerer.runs(_through(answerer.columns, chunks, pairs, total))
     if output is not None:
         with output.writing() as draft:
             writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, columns, runs)
@@ -96,6 +100,7 @@ def embed(
     output = checked_output(out, (".npy",), "array of vectors", overwrite, file)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
     model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
+    chunks.default_to(model.text_columns_)
     prompting = options.given(prompt=prompt, prompt_name=prompt_name)
     if prompting and not hasattr(model, "prompts"):
         raise GlotError(f"{folder} keeps the prompt that it was trained with; only a sentence encoder takes another")
@@ -197,14 +202,31 @@ class Answerer:
         outputs, distances = self._fitted.outputs_and_unfamiliarity(texts, progress=False)
         return self._answers(outputs) | {"unfamiliarity": distances.tolist()}
 
-    def rows(self, table: "Table", columns: dict[str, list[Any]]) -> list[Row]:
-        """A blank line of a file with one column gets no answer."""
-        found = []
-        for row, *answers in zip(table.rows.values(), *columns.values(), strict=True):
-            is_blank = len(table.sheet.header) == 1 and not str(*row.values()).strip()
-            values = [None] * len(answers) if is_blank else map(self._as_cell, answers)
-            found.append(row | dict(zip(self.names, values, strict=True)))
-        return found
+    def runs(self, answered: Iterator[tuple["Table", dict[str, list[Any]]]]) -> Iterator[list[Row]]:
+        """Each table's rows with their answers. A row that has no text gets none, and is counted."""
+        unanswered, first = 0, ""
+        for table, columns in answered:
+            found = []
+            inputs = table.inputs(self.takes_pairs)
+            for (number, row), texts, *answers in zip(table.rows.items(), inputs, *columns.values(), strict=True):
+                if self._lacks_text(texts) or table.has_failed_text(number):
+                    unanswered += 1
+                    first = first or table.sheet.where(number)
+                    found.append(row | dict.fromkeys(self.names))
+                else:
+                    found.append(row | dict(zip(self.names, map(self._as_cell, answers), strict=True)))
+            yield found
+        if unanswered:
+            message = f"rows whose text is empty or a formula's error got no answer: {unanswered:,}, first at {first}"
+            warnings.warn(message, GlotWarning, stacklevel=1)
+
+    def _lacks_text(self, row: Any) -> bool:
+        """A classifier can answer from one text of a pair, but a cosine needs both."""
+        from glot_jax.data.cells import shows_nothing
+        from glot_jax.data.texts import texts_of
+
+        are_empty = map(shows_nothing, texts_of(row))
+        return any(are_empty) if self._task.estimator == "SentenceEncoder" else all(are_empty)
 
     def _answers(self, outputs: Any) -> dict[str, list[Any]]:
         from glot_jax.runtime.vectors import pair_cosines

@@ -29,23 +29,27 @@ def suggest(
     text_column: options.TextColumn = None,
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
+    ignored: options.IgnoredColumns = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Write the rows that are most worth labelling next. Fill in their labels, and give that file to glot train."""
     from glot_jax.data import writing
-    from glot_jax.data.labelling import read_files, rows_of, sheet_row
+    from glot_jax.data.cells import shows_nothing
+    from glot_jax.data.labelling import LABEL, read_files, rows_of, sheet_row
     from glot_jax.data.sheet import Columns
+    from glot_jax.data.workbook_writing import write_form
 
     check_integer("--rows", rows, 1)
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None
     columns = Columns(text_column, pair_column, label_column, header=not no_header, sheet=sheet, encoding=encoding)
-    tables = read_files(files, columns)
+    tables = read_files(files, replace(columns, ignored=tuple(ignored or ())))
     model = load_model(folder, backbone)
     task = model.pipeline_.task
     if task.name != "classification":
         raise GlotError(f"glot suggest needs a classifier with one label for each text; {folder} is not one")
+    tables = [table.defaulting_to(model.text_columns_) for table in tables]
     inputs, labels = rows_of(tables, task.classes.tolist())
     for table in tables:
         show_columns(table)
@@ -53,6 +57,8 @@ def suggest(
     # A row of an earlier sheet that was left empty has been seen too.
     is_seen = [label is not None or table.is_own_sheet for label, (table, _) in zip(labels, sources, strict=True)]
     seen = set(compress(inputs, is_seen))
+    has_text = [not shows_nothing("".join(row)) for row in inputs]
+    inputs, sources = list(compress(inputs, has_text)), list(compress(sources, has_text))
     places = model.suggest(inputs, rows, labels=[True if row in seen else None for row in inputs])
     if not places:
         raise GlotError("there is no row to suggest")
@@ -62,11 +68,13 @@ def suggest(
     found = [sheet_row(sources[place], inputs[place], guess) for place, guess in zip(places, guesses, strict=True)]
     names, source = list(dict.fromkeys(name for row in found for name in row)), tables[0].sheet
     counts = {"rows": len(found), "of_rows": len(set(inputs) - seen)}
-    if output is not None:  # The mark keeps Excel to UTF-8, in which alone a sheet is read back.
+    if output is not None:
+        suffix = output.file.suffix.lower()
         with output.writing() as draft:
-            writing.write_file(
-                draft, output.file.suffix.lower(), replace(source, schema=None, wants_mark=True), names, [found]
-            )
+            if suffix == ".xlsx":
+                write_form(draft, names, found, to_fill=LABEL, choices=task.classes.tolist())
+            else:  # The mark keeps Excel to UTF-8, in which alone a sheet is read back.
+                writing.write_file(draft, suffix, replace(source, schema=None, wants_mark=True), names, [found])
         show_result(counts | {"out": str(out)}, as_json)
     elif as_json:
         show_result(counts | {"suggestions": found}, as_json)

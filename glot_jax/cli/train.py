@@ -42,6 +42,7 @@ def train(
     pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
     negative_column: options.NegativeColumn = None,
+    ignored: options.IgnoredColumns = None,
     no_header: options.NoHeader = False,
     sheet: options.SheetName = None,
     encoding: options.Encoding = None,
@@ -86,7 +87,8 @@ def train(
     """Train a classifier, regressor or sentence encoder, and save it. The same command resumes an interrupted run."""
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
-    from glot_jax.data.labelling import read_classes
+    from glot_jax.data.class_lists import read_classes
+    from glot_jax.data.labelling import named_text_columns
     from glot_jax.data.sheet import Columns
     from glot_jax.estimators.folder import check_destination
 
@@ -105,8 +107,9 @@ def train(
         weight_column,
         decimal=decimal,
         tag_separator=tag_separator,
+        ignored=tuple(ignored or ()),
     )
-    described = None if classes is None else read_classes(classes, encoding)
+    described = None if classes is None else read_classes(classes)
     files = train, validation, eval_file
     rows = read_inputs(files, task, data_dir, columns, (model, revision), list(described) if described else None)
     own = rows.task_options(classes=described, class_weight=class_weight, pairs=pairs, shots=shots)
@@ -147,6 +150,7 @@ def train(
         except DivergedError:
             _forget(checkpoints)
             raise
+        estimator.text_columns_ = named_text_columns(columns)
         estimator.save(out)
         result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, rows.reported)}
         run.report(result)

@@ -57,6 +57,7 @@ def evaluate(
     model = load_model(folder, backbone)
     from glot_jax.tasks.kinds import rows_to_score
 
+    table = table.defaulting_to(model.text_columns_)
     examples = rows_to_score(model.pipeline_.task, table)
     show_columns(table)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)

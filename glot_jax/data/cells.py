@@ -7,14 +7,15 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time
+from typing import Any
 
 import numpy as np
 
-# A spreadsheet runs a cell that begins with one of these as a formula.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A spreadsheet runs a cell that begins with one of these marks. A text that only looks guarded gets a guard too.
+_NEEDS_GUARD = re.compile(r"'*[-=+@\t\r]")
 is_whole = re.compile(r"(0|[-+]?[1-9]\d{0,17})(\.0+)?").fullmatch
 # A # is one only within a word, so that C# and #news stay whole.
-TAG_SEPARATOR = re.compile(r"[;|,\n]|(?<=\w)#(?=\w)")
+TAG_SEPARATOR = re.compile(r"[;|,\n；｜，、]|(?<=\w)#(?=\w)")
 is_bracketed = re.compile(r"\[.*\]|\{.*\}|\([^()]*,[^()]*\)", re.DOTALL).fullmatch
 # NumPy writes no commas between them.
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]+""")
@@ -22,7 +23,12 @@ _INTERVAL = re.compile(r"[\[(](-?\d+\.?\d*), ?(-?\d+\.?\d*)[\])]")
 _FLAGS = dict.fromkeys(("0", "false", "no"), False) | dict.fromkeys(("1", "true", "yes", "x"), True)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _SWAPPED_MARKS = str.maketrans(".,", ",.")
-_FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
+# What a look-up gives for a row that it does not find.
+NOT_FOUND = "#N/A"
+_FAILED_FORMULAS = {
+    NOT_FOUND,
+    *"#REF! #VALUE! #NAME? #DIV/0! #NUM! #NULL! #SPILL! #CALC! #FIELD! #BLOCKED! #CONNECT! #BUSY! #ERROR!".split(),
+}
 
 
 class Uncalculated(str):
@@ -30,7 +36,28 @@ class Uncalculated(str):
 
 
 def is_blank(cell: object) -> bool:
-    return cell is None or (isinstance(cell, str) and cell.strip() in ("", *_FAILED_FORMULAS))
+    return cell is None or (isinstance(cell, str) and cell.strip() in ("", NOT_FOUND))
+
+
+def is_failed_formula(cell: object) -> bool:
+    return isinstance(cell, str) and cell.strip() in _FAILED_FORMULAS
+
+
+def shows_nothing(text: str) -> bool:
+    return all(mark.isspace() or unicodedata.category(mark) == "Cf" for mark in text)
+
+
+def guarded(text: str) -> str:
+    """With a `'` before it, where a spreadsheet would run it as a formula."""
+    if _NEEDS_GUARD.match(text) and isinstance(as_number(text), str):
+        return f"'{text}"
+    return text
+
+
+def unguarded(cell: Any) -> Any:
+    if isinstance(cell, str) and cell.startswith("'") and _NEEDS_GUARD.match(cell):
+        return cell[1:]
+    return cell
 
 
 def is_total(row: Iterable[object]) -> bool:
@@ -43,6 +70,16 @@ def spelled(cell: object) -> str:
     if isinstance(cell, date | time):
         return cell.isoformat().removesuffix("T00:00:00")
     return str(cell).upper() if isinstance(cell, bool) else "" if cell is None else str(cell)
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity, so those become null."""
+    return json.dumps(json.loads(json.dumps(value, default=spelled), parse_constant=lambda _: None), indent=indent)
+
+
+def as_text(value: object) -> str:
+    """What a cell holds of any value."""
+    return as_json(value) if isinstance(value, list | dict) else spelled(value)
 
 
 def visible(word: str) -> str:
@@ -68,6 +105,11 @@ def written_list(cell: object) -> object:
         with suppress(ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
             cell = list(map(ast.literal_eval, _LIST_ITEM.findall(written[1:-1])))
     return list(cell) if isinstance(cell, list | tuple | set | np.ndarray) else cell
+
+
+def narrow(mark: str) -> str:
+    """The same for `;` and the full-width `；`, which a Chinese keyboard types."""
+    return unicodedata.normalize("NFKC", mark)
 
 
 def is_interval(cell: object) -> bool:

@@ -1,76 +1,23 @@
-"""The files of a labelling job: the list of classes, the pile, and the sheets that `glot suggest` writes."""
+"""The files of a labelling job: the pile, and the sheets that `glot suggest` writes."""
 
-import json
-import re
+import shlex
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from glot_jax.data import cells
-from glot_jax.data.labels import Label, as_typed_labels
-from glot_jax.data.reading import every_row, labels_in, open_file, open_sheet
-from glot_jax.data.sheet import GUESS, Columns, plain
+from glot_jax.data.labels import Label, as_typed_labels, class_finder, is_padded
+from glot_jax.data.reading import every_row, labels_in, open_sheet
+from glot_jax.data.sheet import GUESS, Columns, listed_names, plain
 from glot_jax.data.tables import Table
-from glot_jax.data.texts import LONGEST_TEXT, Text, texts_of
-from glot_jax.data.writing import SUFFIXES, Row
+from glot_jax.data.texts import Text, texts_of
+from glot_jax.data.writing import Row
 from glot_jax.errors import GlotError, GlotWarning
 
+_CLASSES_CURE = "to start with no labels, name the classes with glot train --classes a,b,c"
 # A sheet has these names whatever the pile's are, so it is read back with no options.
-_TEXT, _PAIR, _LABEL, _PROBABILITY, _ROW = "text", "text_pair", "label", "model_probability", "pile_row"
-_NAME_TITLES = ("class", "classes", "class_name", "label", "labels", "category", "categories", "name", "names")
-_ROWS_ABOVE_A_HEADER = 5
-
-
-def read_classes(given: str, encoding: str | None = None) -> dict[Label, str | None]:
-    """From `a,b,c`, or from a file of names with any descriptions."""
-    path = Path(given)
-    if path.suffix.lower() in (*SUFFIXES, ".txt") or ("," not in given and path.expanduser().exists()):
-        rows = _class_rows(given, Columns(header=False, encoding=encoding))
-    elif "," in given:
-        rows = [[name] for name in given.split(",")]
-    else:
-        raise GlotError(f"--classes needs names with commas between them, or a file that exists; got {given!r:.60}")
-    rows = [[cells.spelled(cell).strip() for cell in row] for row in rows if not all(map(cells.is_blank, row))]
-    if len(rows) < 2:
-        raise GlotError(f"--classes needs at least two classes, and {given!r:.60} has {len(rows)}")
-    keys = [cells.label_key(row[0]) for row in rows]
-    for row in (row for place, row in enumerate(rows) if keys[place] in keys[:place]):
-        raise GlotError(f"--classes lists {row[0]!r:.60} twice")
-    names = as_typed_labels([row[0] for row in rows], given, exact=False)
-    return {name: " ".join(row[1:2]) or None for name, row in zip(names, rows, strict=True)}
-
-
-def _class_rows(file: str, named: Columns) -> list[Sequence[Any]]:
-    rows: list[Sequence[Any]]
-    suffix = Path(file).suffix.lower()
-    if suffix not in SUFFIXES:
-        return [re.split(r"\t|:(?:\s|$)", line, maxsplit=1) for line in open_file(file, named).lines()]
-    if suffix == ".json":
-        with suppress(json.JSONDecodeError):  # The reader of tables says where.
-            listed = json.loads(open_file(file, named).read(LONGEST_TEXT))
-            names = listed if isinstance(listed, list) else [listed]
-            rows = list(listed.items()) if isinstance(listed, dict) else [[name] for name in names]
-            if not any(isinstance(cell, dict | list) for row in rows for cell in row):
-                return rows
-    table = every_row(file, named)
-    rows = [table.columns, *([row.get(column) for column in table.columns] for row in table.rows.values())]
-    rows = rows[1:] if table.sheet.separator or suffix == ".xlsx" else rows  # The columns of those have no names.
-    may_be_header = True
-    for place, row in enumerate(rows[: _ROWS_ABOVE_A_HEADER + 1]):
-        titles = {column: plain(cells.spelled(cell)) for column, cell in enumerate(row) if not cells.is_blank(cell)}
-        names_at = [column for name in _NAME_TITLES for column, title in titles.items() if title == name]
-        described = [column for column, title in titles.items() if title.startswith("description")]
-        # Further down a list of single names, "name" is a class like any other.
-        is_a_class = place and len(titles) == 1 and names_at and titles[names_at[0]].startswith("name")
-        if names_at and (described or (may_be_header and not is_a_class)):
-            wanted = names_at[0], *(described or [column for column in titles if column > names_at[0]])[:1]
-            return [[own[column] for column in wanted] for own in rows[place + 1 :]]
-        # Below more than one title, only a row that names both columns is a header.
-        may_be_header = not place and len(titles) <= 1
-    return rows
+_TEXT, _PAIR, LABEL, _PROBABILITY, _ROW = "text", "text_pair", "label", "model_probability", "pile_row"
 
 
 def read_files(files: Sequence[str], named: Columns, split: str = "train") -> list[Table]:
@@ -80,14 +27,20 @@ def read_files(files: Sequence[str], named: Columns, split: str = "train") -> li
     if named.label is None or not any(has_labels):
         return tables
     return [
-        replace(own, named=replace(own.named, label=named.label if has else _LABEL if own.is_own_sheet else None))
+        replace(own, named=replace(own.named, label=named.label if has else LABEL if own.is_own_sheet else None))
         for own, has in zip(tables, has_labels, strict=True)
     ]
 
 
+def named_text_columns(named: Columns) -> dict[str, str]:
+    """What a model remembers of its training file. A column's number says nothing of another file."""
+    by_role = {"text": named.text, "pair": named.pair}
+    return {role: names for role, names in by_role.items() if names is not None and named.header}
+
+
 def _own_sheet(file: str, named: Columns) -> Table | None:
     """The options that say how to read the pile do not apply to it. A pipe can be read only once."""
-    own = Columns(_TEXT, label=_LABEL, exact_labels=named.exact_labels, weight=named.weight)
+    own = Columns(_TEXT, label=LABEL, exact_labels=named.exact_labels, weight=named.weight)
     for page in dict.fromkeys((named.sheet, None)) if Path(file).expanduser().is_file() else ():
         try:
             sheet = open_sheet(file, replace(own, sheet=page, encoding="latin-1"))  # The header is ASCII.
@@ -109,7 +62,8 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
     """The texts or pairs of all the tables, and each one's label or None."""
     pairs = tables[0].holds_pairs
     inputs = [table.inputs(pairs) for table in tables]
-    labels = [labels_in(table, classes) for table in tables] if classes or len(tables) == 1 else _spelled_alike(tables)
+    _check_ignored(tables)
+    labels = [_known_labels(table, classes) for table in tables] if classes else _given_labels(tables)
     # The label and the place of each text that an earlier file has labelled.
     earlier: dict[Text, tuple[Label, str]] = {}
     for table, rows, own in zip(tables, inputs, labels, strict=True):
@@ -130,22 +84,69 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
     return [row for rows in inputs for row in rows], [label for own in labels for label in own]
 
 
+def _check_ignored(tables: Sequence[Table]) -> None:
+    present = {plain(column) for table in tables for column in table.columns}
+    absent = [name for table in tables for name in table.named.ignored if plain(name) not in present]
+    if absent:
+        raise GlotError(f"--ignore-column names {absent[0]!r:.60}, but no file has such a column; correct it")
+
+
+def _known_labels(table: Table, classes: Sequence[Label]) -> list[Label | None]:
+    try:
+        return labels_in(table, classes)
+    except GlotError as error:
+        if table.named.label is not None:
+            raise
+        column = shlex.quote(table.columns_read.get("label", "NAME"))
+        raise GlotError(f"{error}; if that column holds no labels, pass --ignore-column {column}") from error
+
+
+def _given_labels(tables: Sequence[Table]) -> list[list[Label | None]]:
+    """Where the labels alone say what the classes are."""
+    try:
+        labels = [tables[0].labels()] if len(tables) == 1 else _spelled_alike(tables)
+    except GlotError as error:
+        if any(table.holds_labels for table in tables):
+            raise
+        raise GlotError(f"{error}; or, {_CLASSES_CURE}") from error
+    if all(label is None for own in labels for label in own):
+        names = ", ".join(table.sheet.name for table in tables)
+        raise GlotError(f"no row of {names} has a label; fill some in or, {_CLASSES_CURE}")
+    return labels
+
+
 def _spelled_alike(tables: Sequence[Table]) -> list[list[Label | None]]:
     """Beside a filled-in sheet, a pile's column such as "rating" holds labels only if it has the sheet's."""
     filled_in = [label for own in tables if own.is_own_sheet for label in own.labels() if label is not None]
+    filled_in = list(dict.fromkeys(filled_in))
     given = [
         own.labels() if (own.holds_labels_of(filled_in) if filled_in else own.holds_labels) else [None] * len(own.rows)
         for own in tables
     ]
+    if not tables[0].named.exact_labels:
+        given = _with_zeros_restored(given)
     known = [label for own in given for label in own if label is not None]
     spelled = iter(as_typed_labels(known, "--train", tables[0].named.exact_labels))
     return [[None if label is None else next(spelled) for label in own] for own in given]
+
+
+def _with_zeros_restored(given: list[list[Label | None]]) -> list[list[Label | None]]:
+    """Where one file has 01 and another only 1, a spreadsheet has saved the second."""
+    intact = [own for own in given if any(map(is_padded, own))]
+    find = class_finder(list({label for own in intact for label in own if label is not None}))
+
+    def restored(label: Label | None) -> Label | None:
+        found = find(label)
+        return found if is_padded(found) else label
+
+    return [list(map(restored, own)) for own in given]
 
 
 def sheet_row(source: tuple[Table, int], row: Text, guess: tuple[Label, float]) -> Row:
     """The guess has a column of its own, so that it is never taken for a label. The pile's other columns come last."""
     table, number = source
     own: Row = dict(zip((_TEXT, _PAIR), texts_of(row), strict=False))
-    own |= {_LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
-    others = [name for name in table.columns if name not in table.columns_read.values()]
+    own |= {LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
+    read = {part for names in table.columns_read.values() for part in (names, *listed_names(names))}
+    others = [name for name in table.columns if name not in read]
     return own | {name: table.rows[number].get(name) for name in others if plain(name) not in (*own, _PAIR)}

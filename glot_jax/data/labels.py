@@ -7,17 +7,20 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Set
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from glot_jax.data.cells import FORMULA_STARTS, is_whole, label_key, spelled, visible, word_key
+from glot_jax.data.cells import is_whole, label_key, narrow, spelled, unguarded, visible, word_key
 from glot_jax.data.texts import as_list
+from glot_jax.data.word_tags import WORD_TAGS_FAULT, find_word_tags
 from glot_jax.errors import GlotError, GlotWarning
 
 Label = str | int | float | bool
+_NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
 def as_labels(labels: Iterable[Any], texts: int, name: str = "labels") -> list[Label]:
@@ -130,9 +133,9 @@ def joined_label(given: Iterable[object]) -> str | None:
     """One that may be several: it is made of the others, or holds one of them and a mark that few names have."""
     labels = {label.strip(): label for label in given if isinstance(label, str)}
     for label in labels:
-        parts = {part.strip() for part in re.split(r"[;|#,/+&\n]", label)} - {""}
+        parts = {part.strip() for part in re.split(r"[;|#,/+&\n；｜，、／]", label)} - {""}
         known = parts & labels.keys()
-        if len(parts) > 1 and (known == parts or (known and re.search("[;|#]", label))):
+        if len(parts) > 1 and (known == parts or (known and re.search("[;|#]", narrow(label)))):
             return labels[label]
     return None
 
@@ -143,18 +146,35 @@ def look(label: object) -> str:
 
 def class_finder(classes: list[Any]) -> Callable[[object], Any]:
     """A function from a cell to the one class that it spells, or else to None."""
-    exact, keys = {label: label for label in classes}, Counter(map(label_key, classes))
-    alike = {label_key(label): label for label in classes if keys[label_key(label)] == 1}
+    exact = {label: label for label in classes}
+    alike, by_number = _by_own_key(classes, label_key), _by_own_key(classes, _number_key)
 
     def find(cell: object) -> Any:
         if isinstance(cell, str | int | float) and cell in exact:
             return exact[cell]
-        word = spelled(cell).strip()
-        if word[:1] == "'" and word[1:].startswith(FORMULA_STARTS):  # As `glot predict` writes it.
-            return find(word[1:])
-        return exact.get(word, alike.get(label_key(cell)))
+        word = unguarded(spelled(cell).strip())
+        if word in exact:
+            return exact[word]
+        return alike.get(label_key(word), by_number.get(_number_key(word)))
 
     return find
+
+
+def _by_own_key(classes: list[Any], key: Callable[[Any], Any]) -> dict[Any, Any]:
+    """Those classes that share their key with no other."""
+    counts = Counter(map(key, classes))
+    return {key(label): label for label in classes if counts[key(label)] == 1}
+
+
+def _number_key(label: object) -> Decimal | str:
+    """The same for 01 and 1, and for 1.10 and 1.1, since a spreadsheet saves the first as the second."""
+    word = spelled(label)
+    return Decimal(word) if _NUMERAL.fullmatch(word) else word
+
+
+def is_padded(label: object) -> bool:
+    """Whether it is a number with a zero before it, which a spreadsheet would drop."""
+    return isinstance(label, str) and bool(re.fullmatch("0[0-9]+", label))
 
 
 _FLAGS = {0: False, 1: True, "0": False, "1": True}
@@ -203,6 +223,8 @@ def as_tagged(labels: Any, texts: int, form: str | None = None) -> Tagged:
         return Tagged(lists, "matrix" if columns is None else "frame", names)
     if may_be_matrix and max(widths, default=0) > 2:
         raise GlotError(f"rows of 0 and 1 need a flag for each tag, but these have from {min(widths)} to {max(widths)}")
+    if (place := find_word_tags(rows)) is not None:
+        raise GlotError(f"labels[{place}] {WORD_TAGS_FAULT}")
     checked = iter(as_labels(every, len(every), "tags"))
     return Tagged([sorted({next(checked) for _ in row}) for row in rows])
 

@@ -6,22 +6,31 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from glot_jax.data.fasttext import fasttext_sheet, starts_as_fasttext
 from glot_jax.data.files import BYTE_ORDER_MARK, COMPRESSED, File
 from glot_jax.data.records import dataset_sheet, frame_sheet, hub_sheet, json_sheet, parquet_sheet, starts_as_json_lines
-from glot_jax.data.sheet import Columns, Sheet
-from glot_jax.data.spreadsheets import delimited_sheet, workbook_sheet
+from glot_jax.data.sheet import Columns, Sheet, without_guards
+from glot_jax.data.spreadsheets import delimited_sheet
 from glot_jax.data.tables import Table
 from glot_jax.data.texts import LONGEST_TEXT, as_rows, check_text_size
+from glot_jax.data.workbooks import workbook_sheet
 from glot_jax.errors import GlotError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _HUB_NAME = re.compile(r"hf:/*(?P<name>[^/:]+/[^/:]+)(?:/(?P<config>[^:]+))?(?::(?P<split>.+))?")
 _OTHER_FORMATS = (".xls", ".ods", ".numbers", ".zip", ".tar", ".zst", ".pkl", ".pickle", ".docx", ".pdf")
+# These are text, but their lines are not rows.
+_MARKED_UP = {
+    **dict.fromkeys((".yml", ".yaml"), "YAML, such as Rasa's training data"),
+    **dict.fromkeys((".conll", ".conllu"), "CoNLL, with a line for each word"),
+    ".arff": "Weka's ARFF",
+    ".xml": "XML",
+}
 
 
 def is_table(value: object) -> bool:
@@ -60,15 +69,27 @@ def format_suffix(path: Path) -> str:
 def _file_sheet(file: File, suffix: str, named: Columns) -> Sheet:
     if suffix in _OTHER_FORMATS:
         raise GlotError(f"{file.name} is a {suffix} file; unpack it, or save it as CSV, xlsx, JSON Lines or Parquet")
+    if suffix in _MARKED_UP:
+        raise GlotError(
+            f"{file.name} is {_MARKED_UP[suffix]}, which glot does not read; "
+            "write its examples as CSV or JSON Lines, with the columns text and label"
+        )
     if suffix in (".xlsx", ".xlsm"):
         return workbook_sheet(file, named)
     if named.sheet is not None:
         raise GlotError(f"--sheet does not apply, since {file.name} is not an xlsx workbook")
     if suffix in (".parquet", ".pq"):
         return parquet_sheet(file)
-    read = json_sheet if suffix in JSON_SUFFIXES or starts_as_json_lines(file) else delimited_sheet
     wants_mark = next(file.pieces(1), "") == BYTE_ORDER_MARK or codecs.lookup(file.encoding).name != "utf-8"
-    return replace(read(file, named, suffix), wants_mark=wants_mark)
+    return replace(_text_sheet(file, suffix, named), wants_mark=wants_mark)
+
+
+def _text_sheet(file: File, suffix: str, named: Columns) -> Sheet:
+    if suffix in JSON_SUFFIXES or starts_as_json_lines(file):
+        return json_sheet(file, named, suffix)
+    if named.header and suffix != ".csv" and starts_as_fasttext(file):
+        return fasttext_sheet(file)
+    return without_guards(delimited_sheet(file, named, suffix))
 
 
 def open_file(name: str, named: Columns) -> File:
@@ -194,6 +215,10 @@ class Chunks:
     def __init__(self, source: Any, named: Columns) -> None:
         self.sheet, self._named = open_sheet(source, replace(named, keeps_blanks=True), "test"), named
         self.columns = _columns(self.sheet, (row for _, row in self.sheet.records()))
+
+    def default_to(self, trained_on: Mapping[str, str]) -> None:
+        """As `Table.defaulting_to`."""
+        self._named = Table(self.sheet, self.columns, {}, self._named).defaulting_to(trained_on).named
 
     def __iter__(self) -> Iterator[Table]:
         rows, characters = {}, 0

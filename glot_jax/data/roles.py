@@ -1,14 +1,24 @@
 """Finds which of a sheet's columns hold the texts, pairs, labels and tags."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from glot_jax.data import cells
 from glot_jax.data.labels import class_finder
-from glot_jax.data.sheet import GUESS, LABEL_NAMES, NEGATIVE_NAME, PAIR_NAMES, TEXT_NAMES, Columns, Sheet, plain
+from glot_jax.data.sheet import (
+    GUESS,
+    LABEL_NAMES,
+    NEGATIVE_NAME,
+    PAIR_NAMES,
+    TEXT_NAMES,
+    Columns,
+    Sheet,
+    listed_names,
+    plain,
+)
 from glot_jax.errors import GlotError, GlotWarning
 
 # Groups of usual names.
@@ -27,6 +37,27 @@ class Roles:
     named: Columns
     # By their roles, as they are found.
     columns_read: dict[str, str] = field(default_factory=dict)
+
+    def defaulting_to(self, trained_on: Mapping[str, str]) -> Self:
+        """Reads the columns that a model was trained on, where it has those and the user has named no others."""
+        if self.is_own_sheet or not self.sheet.has_columns:
+            return self
+        text = self.named.text or self._if_present("text", trained_on.get("text"))
+        pair = self.named.pair or self._if_present("pair", trained_on.get("pair"))
+        return replace(self, named=replace(self.named, text=text, pair=pair))
+
+    def _if_present(self, role: str, names: str | None) -> str | None:
+        if names is None or self._has(plain(names)):
+            return names
+        missing = [name for name in listed_names(names) if not self._has(plain(name))]
+        if len(missing) == len(listed_names(names)):
+            return None
+        if missing:
+            raise GlotError(
+                f"{self.sheet.name} has no column {missing[0]!r}, and the model was trained on {names} joined; "
+                f"add it, or name the columns to read with --{role}-column"
+            )
+        return names
 
     @property
     def holds_texts(self) -> bool:
@@ -47,7 +78,7 @@ class Roles:
         names = [column for column in self._matching(LABEL_NAMES) if plain(column) in _SURE_LABEL_NAMES]
         if self.named.label is not None or names or (self.holds_labels and self.sheet.class_names):
             return True
-        others = [column for column in self.columns if column not in (GUESS, *self._matching(TEXT_NAMES))]
+        others = [column for column in self._candidates if column not in (GUESS, *self._matching(TEXT_NAMES))]
         spelling = [name for name in others if any(find(cell) is not None for cell in self._filled(name).values())]
         if set(spelling) & set(self._matching(LABEL_NAMES)):
             return True
@@ -95,17 +126,27 @@ class Roles:
     def _tag_columns(self) -> list[str]:
         """Those that are named with commas between them; or else all of 0s and 1s, unless one column holds the tags."""
         if self.named.label is not None:
-            names = [] if self.named.label in self.columns else self.named.label.split(",")
-            return [self._find_column("label", name.strip(), ()) for name in names] if len(names) > 1 else []
+            return self._listed_columns("label", self.named.label)
         labels = self._matching(LABEL_NAMES)
         if labels and self.named.objective != "tags":
             return []
         others = [
-            column for column in self.columns if not self.named.weight or plain(column) != plain(self.named.weight)
+            column for column in self._candidates if not self.named.weight or plain(column) != plain(self.named.weight)
         ]
         found = [column for column in others if self._holds_flags(column)]
         is_tagged = len(found) > 1 and set(labels) <= set(found)
         return [column for column in others if column in found or self._may_hold_flags(column)] if is_tagged else []
+
+    def _listed_columns(self, role: str, named: str | None) -> list[str]:
+        """Those that are named with commas between them. Empty if that is one column's name."""
+        if named is None or self._has(plain(named)) or len(listed_names(named)) == 1:
+            return []
+        return [self._find_column(role, name, ()) for name in listed_names(named)]
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        ignored = set(map(plain, self.named.ignored))
+        return [column for column in self.columns if plain(column) not in ignored]
 
     def _holds_flags(self, column: str) -> bool:
         flags = list(map(cells.as_flag, self._filled(column).values()))
@@ -123,7 +164,7 @@ class Roles:
     def _negative_columns(self) -> list[str]:
         if self.named.negative is not None:
             return [self._find_column("negative", self.named.negative, ())]
-        return [column for column in self.columns if NEGATIVE_NAME.fullmatch(plain(column))]
+        return [column for column in self._candidates if NEGATIVE_NAME.fullmatch(plain(column))]
 
     @property
     def _usual_pairs(self) -> list[tuple[str, str]]:
@@ -131,10 +172,10 @@ class Roles:
         return first or ([] if self._matching(TEXT_NAMES[:1]) else further)
 
     def _has(self, *names: str) -> bool:
-        return set(names) <= set(map(plain, self.columns))
+        return set(names) <= set(map(plain, self._candidates))
 
     def _matching(self, usual: Names) -> list[str]:
-        return [name for name in self.columns if any(plain(name) in group for group in usual)]
+        return [name for name in self._candidates if any(plain(name) in group for group in usual)]
 
     def _find_column(self, role: str, named: str | None, usual: Names) -> str:
         self.columns_read[role] = named if named in self.columns else self._column_like(role, named, usual)
@@ -149,7 +190,14 @@ class Roles:
         fault = (
             f"several possible {role} columns" if matches else f"no column {named!r}" if named else f"no {role} column"
         )
-        choices = ", ".join(f"{column:.40}" for column in matches or self.columns)
-        may_lack_header = self.sheet.typed_by_hand and self.named.header and not matches
-        hint = "; or, if the first row is data, pass --no-header and name columns by number" * may_lack_header
-        raise GlotError(f"{self.sheet.name} has {fault}; name one of {choices:.200} with --{role}-column{hint}")
+        raise GlotError(f"{self.sheet.name} has {fault}; {self._way_to_name(role, matches)}")
+
+    def _way_to_name(self, role: str, matches: list[str]) -> str:
+        taken = [column for other, column in self.columns_read.items() if other != role]
+        choices = ", ".join(f"{column:.40}" for column in matches or self._candidates if column not in taken)
+        if not choices:
+            return "add one"
+        cure = f"name one of {choices:.200} with --{role}-column"
+        if self.sheet.typed_by_hand and self.named.header and not matches and not taken:
+            return f"{cure}; or, if the first row is data, pass --no-header and name columns by number"
+        return cure

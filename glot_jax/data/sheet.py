@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, count, islice
 from typing import Any
 
+from glot_jax.data.cells import unguarded
 from glot_jax.errors import GlotError
 
 # Each role has first names, and further ones that are too weak to tell what kind of rows a file holds.
@@ -35,6 +36,8 @@ PAIR_NAMES = (
 )
 # The column in which `glot suggest` puts the model's own answer. It is never read as a label.
 GUESS = "model_guess"
+# The columns that `glot predict` and `glot suggest` add, by which their files are known.
+_OWN_NAME = re.compile(rf"(new_)*(prediction|probability|similarity|predicted_.+|{GUESS})(_\d+)?")
 NEGATIVE_NAME = re.compile(r"negatives?(_?\d+)?")
 
 _USUAL_NAMES = {name for names in (*TEXT_NAMES, *LABEL_NAMES, *PAIR_NAMES[0], *PAIR_NAMES[1]) for name in names}
@@ -62,6 +65,10 @@ class Columns:
     keeps_blanks: bool = False
     decimal: str | None = None
     tag_separator: str | None = None
+    # Columns that have no role, whatever they are called.
+    ignored: tuple[str, ...] = ()
+    # A formula's error in place of a text is not refused, since the caller will pass over that row.
+    keeps_failed_texts: bool = False
 
     def recognises(self, cell: object) -> bool:
         """Whether this cell could be the name of a column that has a role."""
@@ -69,7 +76,13 @@ class Columns:
 
     @cached_property
     def _names(self) -> set[str]:
-        return _USUAL_NAMES | {plain(name) for name in (self.text, self.pair, self.label, self.negative) if name}
+        given = [name for name in (self.text, self.pair, self.label, self.negative) if name]
+        return _USUAL_NAMES | {plain(part) for name in given for part in (name, *listed_names(name))}
+
+
+def listed_names(names: str) -> list[str]:
+    """Of the columns in `title,body`."""
+    return [name.strip() for name in re.split("[,，、]", names)]
 
 
 def plain(column: str) -> str:
@@ -105,6 +118,19 @@ class Sheet:
 
     def where(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
+
+
+def without_guards(sheet: Sheet) -> Sheet:
+    """Takes off the `'` that kept a text from running as a formula. In a file that is not ours, a `'` is text."""
+    if not any(map(_OWN_NAME.fullmatch, sheet.header)):
+        return sheet
+    header = _distinct(list(map(unguarded, sheet.header)))
+
+    def records() -> Iterator[Record]:
+        for number, row in sheet.records():
+            yield number, dict(zip(header, map(unguarded, row.values()), strict=True))
+
+    return replace(sheet, header=header, records=records)
 
 
 # A row's number, and its cells.

@@ -20,10 +20,13 @@ from glot_jax.data.labels import (
     lookalikes,
 )
 from glot_jax.data.roles import Names, Roles
-from glot_jax.data.sheet import TEXT_NAMES, plain
+from glot_jax.data.sheet import TEXT_NAMES, listed_names, plain
 from glot_jax.data.texts import checked_text
+from glot_jax.data.word_tags import WORD_TAGS_FAULT, find_word_tags
 from glot_jax.errors import GlotError, GlotWarning, check_choice
 
+# Between the parts of a text that is joined from several columns.
+_JOINT = "\n"
 _TAGS_CURE = "name the mark between tags with --tag-separator; for classes, say --objective classification"
 
 
@@ -91,13 +94,22 @@ class Table(Roles):
         first = self._texts("text", self.named.text, [firsts] if firsts else TEXT_NAMES)
         return list(zip(first, self._texts("pair", self.named.pair, [seconds]), strict=True))
 
+    def has_failed_text(self, number: int) -> bool:
+        """Whether a formula's error stands in a column from which the row's texts were read."""
+        read = [self.columns_read.get(role, "") for role in ("text", "pair")]
+        own = [self.rows[number].get(column) for names in read for column in (names, *listed_names(names))]
+        return self.sheet.typed_by_hand and any(map(cells.is_failed_formula, own))
+
     def pairs_with_negatives(self) -> list[tuple[str, ...]]:
         """Each pair, followed by its hard negatives: a text, a list of them, or none."""
         found = []
         for pair, (number, row) in zip(self.pairs(), self.rows.items(), strict=True):
+            for column in self._negative_columns:
+                self._check_formula(number, column)
             given = (row.get(column) for column in self._negative_columns)
             texts = [text for cell in given for text in (cell if isinstance(cell, list) else [cell])]
-            found.append((*pair, *(self._text(number, text) for text in texts if text not in (None, ""))))
+            negatives = [self._text(number, text) for text in texts if text not in (None, "")]
+            found.append((*pair, *(checked_text(text, self.sheet.where(number)) for text in negatives)))
         return found
 
     def labels(self, classes: Iterable[Any] | None = None) -> list[Any]:
@@ -111,6 +123,7 @@ class Table(Roles):
             known = list(classes)
             return self._among(known, self._by_name(given.items(), known))
         if self.named.objective is None:
+            self._refuse_word_tags({number: str(label).split() for number, label in given.items()})
             self._refuse_joined(given.items())
         numbers = self._as_numbers(given)
         fractions = [number for number, value in numbers.items() if isinstance(value, float) and value % 1 > 0]
@@ -137,6 +150,7 @@ class Table(Roles):
             flags = [[self._flag(number, column) for column in columns] for number in self.rows]
             return DataFrame(flags, columns=columns if known is None else self._among(known, ((1, x) for x in columns)))
         lists = self._tag_lists()
+        self._refuse_word_tags(lists)
         each = self._by_name([(number, tag) for number, tags in lists.items() for tag in tags], known)
         found = iter(self._classes(each) if known is None else self._among(known, each))
         return [[next(found) for _ in tags] for tags in lists.values()]
@@ -181,12 +195,14 @@ class Table(Roles):
                 cure = f"""write it as ["a", "b"], or {_TAGS_CURE}"""
                 raise GlotError(f"{self.sheet.where(number)}: {word!r:.60} is not a list of quoted tags; {cure}")
             for mark in () if is_said else cells.TAG_SEPARATOR.findall(word):
-                if mark != (separator := separator or mark):
+                separator = separator or mark
+                if cells.narrow(mark) != cells.narrow(separator):
                     fault = f"both {separator!r} and {mark!r} may separate this column's tags"
                     raise GlotError(f"{self.sheet.where(number)}: {fault}; {_TAGS_CURE}")
         split = {}
         for number, word in words.items():
-            tags = (word[1:-1] if cells.is_bracketed(word) else word).split(separator or ";")
+            listed = word[1:-1] if cells.is_bracketed(word) else word
+            tags = listed.split(separator) if is_said else cells.TAG_SEPARATOR.split(listed)
             split[number] = [tag.strip() for tag in tags if tag.strip()]
         if not is_said:
             self._refuse_joined([(number, tag) for number, tags in split.items() for tag in tags])
@@ -196,6 +212,12 @@ class Table(Roles):
         if joined := joined_label(label for _, label in numbered):
             number = next(number for number, label in numbered if label == joined)
             raise GlotError(f"{self.sheet.where(number)}: {joined!r:.60} may be several tags; {_TAGS_CURE}")
+
+    def _refuse_word_tags(self, lists: dict[int, list[Any]]) -> None:
+        columns = [self.columns_read["text"]] if "text" in self.columns_read else self._matching(TEXT_NAMES)
+        texts = [self.rows[number].get(column) for column in columns[:1] for number in lists]
+        if (place := find_word_tags(list(lists.values()), texts)) is not None:
+            raise GlotError(f"{self.sheet.where(list(lists)[place])} {WORD_TAGS_FAULT}")
 
     def _by_name(self, numbered: Iterable[tuple[int, Any]], known: list[Any] | None = None) -> list[tuple[int, Any]]:
         """A `ClassLabel`'s numbers as their names, unless the names or the `known` classes are those numbers."""
@@ -208,6 +230,7 @@ class Table(Roles):
         """It may be empty, but a line that ends before it may be a piece of another row."""
         if self.sheet.separator and self.rows[number][column] is None:
             raise self._missing(number, "cell of tags", column)
+        self._check_formula(number, column)
         return self.rows[number].get(column)
 
     def _flag(self, number: int, column: str) -> bool:
@@ -249,7 +272,7 @@ class Table(Roles):
         for number, label in given.items():
             if self._is_empty(label):
                 raise self._missing(number, "label", self._label_column)
-            self._check_calculated(number, label)
+            self._check_formula(number, self._label_column)
         return given
 
     def _as_numbers(self, given: dict[int, Any], decimals: str = ".,") -> dict[int, Any]:
@@ -258,25 +281,45 @@ class Table(Roles):
     def _texts(self, role: str, named: str | None, usual: Names) -> list[str]:
         if not self.rows:
             return []
-        column = self._find_column(role, named, usual)
-        for number, row in self.rows.items():
-            if row.get(column) is None and (self.sheet.separator or not self.sheet.typed_by_hand):
-                raise self._missing(number, role, column)
-        return [self._text(number, row[column]) for number, row in self.rows.items()]
+        columns = self._listed_columns(role, named) or [self._find_column(role, named, usual)]
+        self.columns_read[role] = ",".join(columns)
+        return [self._joined_text(number, role, columns) for number in self.rows]
+
+    def _joined_text(self, number: int, role: str, columns: list[str]) -> str:
+        row = self.rows[number]
+        absent = [column for column in columns if row.get(column) is None]
+        if absent and (self.sheet.separator or (absent == columns and not self.sheet.typed_by_hand)):
+            raise self._missing(number, role, absent[0])
+        parts = [self._cell_text(number, column) for column in columns if column not in absent]
+        return checked_text(_JOINT.join(filter(None, parts)), self.sheet.where(number))
+
+    def _cell_text(self, number: int, column: str) -> str:
+        cell = self.rows[number][column]
+        if not (self.named.keeps_failed_texts and cells.is_failed_formula(cell)):
+            self._check_formula(number, column)
+        return self._text(number, cell)
 
     def _text(self, number: int, value: object) -> str:
-        self._check_calculated(number, value)
-        if not isinstance(text := cells.spelled(value) if self.sheet.typed_by_hand else value, str):
+        text = cells.spelled(value) if self.sheet.typed_by_hand else value
+        if isinstance(text, list):
+            raise GlotError(
+                f"{self.sheet.where(number)}: the text is the list {_shown(value)}; join it into one string"
+            )
+        if not isinstance(text, str):
             raise GlotError(f"{self.sheet.where(number)}: the text is {_shown(value)}, not a string; put it in quotes")
-        if self.sheet.separator and self.is_own_sheet and text[:1] == "'":
-            text = text[1:] if text[1:].startswith(cells.FORMULA_STARTS) else text
-        return checked_text(text, self.sheet.where(number))
+        return text
 
-    def _check_calculated(self, number: int, cell: object) -> None:
+    def _check_formula(self, number: int, column: str) -> None:
+        cell = self.rows[number].get(column)
         if isinstance(cell, cells.Uncalculated):
             raise GlotError(
                 f"{self.sheet.where(number)}: {_shown(cell)} is a formula with no stored value; open and save the "
                 "workbook in a spreadsheet or, if that is a text, write the rows as CSV"
+            )
+        if self.sheet.typed_by_hand and cells.is_failed_formula(cell):
+            raise GlotError(
+                f"{self.sheet.where(number)}: the column {column!r:.60} holds {cell}, a formula's error; "
+                "mend the formula, type the cell again with a ' before it, or delete the row"
             )
 
     def _missing(self, number: int, role: str, column: str) -> GlotError:

@@ -1,17 +1,16 @@
 """Writes rows in the format that a file's name asks for, a run of them at a time. Text always stays text."""
 
 import csv
-import json
 import tempfile
 from collections.abc import Iterable
-from datetime import date, time
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from glot_jax.data.cells import FORMULA_STARTS, as_number, spelled
+from glot_jax.data.cells import as_json, as_text, guarded
 from glot_jax.data.files import BYTE_ORDER_MARK
 from glot_jax.data.sheet import Sheet
+from glot_jax.data.workbook_writing import write_workbook
 from glot_jax.errors import GlotError
 
 Row = dict[str, Any]
@@ -19,12 +18,11 @@ Runs = Iterable[list[Row]]
 
 GRID_SUFFIXES = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*GRID_SUFFIXES, ".jsonl", ".json", ".parquet")
-_XLSX_ROWS, _XLSX_CHARACTERS = 1_048_576, 32_767
 
 
 def write_file(file: Path, suffix: str, source: Sheet, columns: list[str], runs: Runs) -> None:
     if suffix == ".xlsx":
-        return _write_workbook(file, columns, runs)
+        return write_workbook(file, columns, chain.from_iterable(runs))
     if suffix == ".parquet":
         return _write_parquet(file, source, columns, runs)
     with file.open("w", encoding="utf-8", newline="") as stream:
@@ -55,39 +53,7 @@ def write_delimited(stream: TextIO, separator: str, columns: list[str], runs: Ru
 
 
 def _inert(value: object) -> str:
-    text = as_json(value) if isinstance(value, list | dict) else spelled(value)
-    return f"'{text}" if text.startswith(FORMULA_STARTS) and isinstance(as_number(text), str) else text
-
-
-def _write_workbook(file: Path, columns: list[str], runs: Runs) -> None:
-    import openpyxl
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    workbook = openpyxl.Workbook(write_only=True)
-    page = workbook.create_sheet()
-
-    def cell(value: Any, number: int) -> Any:
-        # A sheet's numbers hold 15 digits, and its dates no time zone.
-        is_native = isinstance(value, int | float) and abs(value) < 1e15
-        if value is None or is_native or (isinstance(value, date | time) and not getattr(value, "tzinfo", None)):
-            return value
-        text = as_json(value) if isinstance(value, list | dict) else spelled(value)
-        text = ILLEGAL_CHARACTERS_RE.sub(lambda control: f"_x{ord(control[0]):04X}_", text)
-        if len(text) > _XLSX_CHARACTERS or number >= _XLSX_ROWS:
-            raise GlotError(
-                f"xlsx cannot hold row {number}: its limits are {_XLSX_ROWS:,} rows and {_XLSX_CHARACTERS:,} "
-                "characters a cell; write .csv or .jsonl"
-            )
-        made = WriteOnlyCell(page, text)
-        made.data_type = "s"
-        return made
-
-    try:
-        page.append([cell(column, 0) for column in columns])
-        for number, row in enumerate((row for rows in runs for row in rows), 1):
-            page.append([cell(row.get(column), number) for column in columns])
-    finally:
-        workbook.save(file)  # Also deletes openpyxl's own temporary file.
+    return guarded(as_text(value)).encode(errors="backslashreplace").decode()  # JSON can hold half of an emoji.
 
 
 def _write_parquet(file: Path, source: Sheet, columns: list[str], runs: Runs) -> None:
@@ -110,10 +76,7 @@ def _write_parquet(file: Path, source: Sheet, columns: list[str], runs: Runs) ->
             with pq.ParquetWriter(file, schema) as writer:
                 for part in parts:
                     writer.write_table(pq.read_table(part).cast(schema))
+    except UnicodeEncodeError as error:
+        raise GlotError(f"Parquet cannot hold {error.object!r:.60}, which is not Unicode; write .jsonl") from error
     except (pa.ArrowException, OverflowError) as error:
         raise GlotError(f"Parquet needs one type in each column ({error}); write .csv or .jsonl") from error
-
-
-def as_json(value: object, indent: int | None = None) -> str:
-    """JSON has no NaN or infinity, so those become null."""
-    return json.dumps(json.loads(json.dumps(value, default=spelled), parse_constant=lambda _: None), indent=indent)

@@ -162,11 +162,19 @@ class HeadEstimator(BaseEstimator):
         tags.input_tags.two_d_array = False
         return tags
 
-    # These two serve the rest of the library, and may change.
+    # These serve the rest of the library, and may change.
 
     @property
     def pipeline_(self) -> Pipeline:
         return self._ready().pipeline
+
+    @property
+    def text_columns_(self) -> dict[str, str]:
+        return self._ready().text_columns or {}
+
+    @text_columns_.setter
+    def text_columns_(self, text_columns: dict[str, str]) -> None:
+        self._fitted = replace(self._ready(), text_columns=text_columns)
 
     @classmethod
     def from_fitted(cls, fitted: Fitted) -> Self:

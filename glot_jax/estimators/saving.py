@@ -51,6 +51,8 @@ class Fitted:
     familiar: Familiar | None = None
     # A classifier's `classes`, if it was given them, each with any description.
     descriptions: dict[Any, str | None] | None = None
+    # What --text-column and --pair-column named in training, by "text" and "pair".
+    text_columns: dict[str, str] | None = None
 
     def outputs_and_unfamiliarity(self, texts: Sequence[Text], progress: bool | None) -> tuple[Outputs, np.ndarray]:
         """From one pass of the backbone."""
@@ -73,6 +75,7 @@ class Fitted:
             **_describe_task(task),
             **({"shots": self.shots} if "shots" in task.options else {}),
             **({"descriptions": list(self.descriptions.items())} if self.descriptions else {}),
+            **({"text_columns": self.text_columns} if self.text_columns else {}),
             **_describe_training(self.training),
             "random_state": self.random_state,
             "report": self.report,
@@ -107,7 +110,8 @@ class Fitted:
         training = _restore_training(saved)
         seed, report, history = saved["random_state"], saved["report"], saved["history"]
         descriptions = dict(saved.get("descriptions", ())) or None
-        return cls(pipeline, training, seed, report, history, saved.get("shots"), familiar, descriptions)
+        text_columns = dict(saved.get("text_columns", {}))
+        return cls(pipeline, training, seed, report, history, saved.get("shots"), familiar, descriptions, text_columns)
 
 
 def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:

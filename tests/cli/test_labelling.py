@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.labelling import read_classes, read_files, rows_of
+from glot_jax.data.class_lists import read_classes
+from glot_jax.data.labelling import read_files, rows_of
 from glot_jax.data.sheet import Columns
 from tests import tiny
 
@@ -35,6 +36,17 @@ DESCRIBED = {"good": "is pleased, or glad", "bad": "complains"}
         ("classes.jsonl", '{"name": "good"}\n{"name": "bad"}', dict.fromkeys(DESCRIBED)),
         ("classes.txt", "in:good:\nin:bad", dict.fromkeys(["in:good", "in:bad"])),
         ("classes.json", '["good", "bad"]', dict.fromkeys(DESCRIBED)),
+        ("classes.csv", 'intent,description\ngood,"is pleased, or glad"\nbad,complains', DESCRIBED),
+        ("classes.csv", 'Kind,Definition\ngood,"is pleased, or glad"\nbad,complains', DESCRIBED),
+        ("classes.csv", 'ID,Kind,Description\n1,good,"is pleased, or glad"\n2,bad,complains', DESCRIBED),
+        ("classes.csv", "id,intent\n1,good\n2,bad", dict.fromkeys(DESCRIBED)),
+        ("classes.csv", "Nr.;Kategorie\n1;good\n2;bad", dict.fromkeys(DESCRIBED)),
+        ("classes.csv", "code,description\nA1,good\nA2,bad", {"A1": "good", "A2": "bad"}),
+        ("classes.csv", "intent\ngood\nbad", dict.fromkeys(DESCRIBED)),
+        ("classes.csv", "topic,strays from it\nbad,complains", {"topic": "strays from it", "bad": "complains"}),
+        ("classes.txt", "账单：询问收费，或发票\n物流：询问包裹", {"账单": "询问收费，或发票", "物流": "询问包裹"}),
+        ("classes.csv", "类别，说明\n账单，询问收费\n物流，询问包裹", {"账单": "询问收费", "物流": "询问包裹"}),
+        ("classes.txt", "退货、换货\n物流", dict.fromkeys(["退货、换货", "物流"])),
         ("classes.txt", "1: good\n2: bad", {1: "good", 2: "bad"}),
     ],
 )
@@ -49,6 +61,31 @@ def test_classes_are_read_as_people_save_them(name, contents, expected, tmp_path
 def test_bad_classes_are_refused(given, cause):
     with pytest.raises(gj.GlotError, match=cause):
         read_classes(given)
+
+
+@pytest.mark.parametrize("given", ["账单，物流,退款", "账单、物流、退款", "账单；物流；退款"])
+def test_full_width_marks_separate_classes(given):
+    assert list(read_classes(given)) == ["账单", "物流", "退款"]
+
+
+def test_typed_classes_may_have_descriptions_but_not_two_levels_of_marks():
+    assert read_classes("账单：询问收费，物流") == {"账单": "询问收费", "物流": None}
+    with pytest.raises(gj.GlotError, match="may separate classes or be part of a name"):
+        read_classes("退货、换货，物流")
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"Nummer,Art\n1,good\n2,bad", "may be a header or a class"),
+        (b"good\n#NAME?\nbad", "a formula's error"),
+        ("café\nthé".encode("cp1252"), "as a list of classes must be; save it as UTF-8$"),
+    ],
+)
+def test_a_list_that_could_be_misread_is_refused(contents, cause, tmp_path):
+    (tmp_path / "classes.csv").write_bytes(contents)
+    with pytest.raises(gj.GlotError, match=cause):
+        read_classes(str(tmp_path / "classes.csv"))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])

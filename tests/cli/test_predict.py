@@ -28,8 +28,10 @@ def test_csv_keeps_its_rows_columns_and_separator_and_runs_no_formula(glot, clas
     header, *rows = csv.reader(io.StringIO(glot("predict", "run", "new.csv").out), delimiter=";")
     assert header == ["id", "Text", "prediction", "prediction_2", "probability"]
     assert [row[:3] for row in rows] == FRAME.replace("=1+1", "'=1+1").values.tolist()
-    assert [row[3] for row in rows] == classifier.predict(TEXTS).tolist()
-    np.testing.assert_allclose([float(row[4]) for row in rows], classifier.predict_proba(TEXTS).max(1), rtol=1e-5)
+    assert rows.pop(TEXTS.index(""))[3:] == ["", ""]
+    texts = list(filter(None, TEXTS))
+    assert [row[3] for row in rows] == classifier.predict(texts).tolist()
+    np.testing.assert_allclose([float(row[4]) for row in rows], classifier.predict_proba(texts).max(1), rtol=1e-5)
     glot("embed", "run", "new.csv", "--out", "vectors.npy")
     assert tiny.relative_error(np.load("vectors.npy"), classifier.encode(TEXTS)) < 1e-5
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data import records, spreadsheets
+from glot_jax.data import records, workbooks
 
 ROWS = [{"text": "café", "label": "a"}, {"text": "naïve", "label": "b"}]
 EXPECTED = (["café", "naïve"], ["a", "b"])
@@ -129,7 +129,7 @@ def test_json_that_is_read_whole_has_a_stated_limit(read, monkeypatch):
 
 
 def test_a_workbooks_unpacked_size_has_a_stated_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(spreadsheets, "LARGEST_WORKBOOK", 10**6)
+    monkeypatch.setattr(workbooks, "LARGEST_WORKBOOK", 10**6)
     pd.DataFrame(ROWS).to_excel(file := tmp_path / "a.xlsx")
     with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as workbook:
         workbook.writestr("xl/sharedStrings2.xml", " " * 10**6)

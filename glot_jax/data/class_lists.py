@@ -1,0 +1,166 @@
+"""Reads `--classes`: names with any descriptions, typed on the command line or kept in a file."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from glot_jax.data import cells
+from glot_jax.data.labels import Label, as_typed_labels
+from glot_jax.data.reading import every_row, open_file
+from glot_jax.data.sheet import Columns, plain
+from glot_jax.data.texts import LONGEST_TEXT
+from glot_jax.data.writing import SUFFIXES
+from glot_jax.errors import GlotError
+
+_BETWEEN_CLASSES = re.compile("[,，、；]")
+_BEFORE_DESCRIPTION = re.compile(r"\t|：|:(?:\s|$)")
+_FULL_WIDTH_MARK = re.compile("[：，；]")
+# The likeliest first.
+_NAME_TITLES = ("class", "classes", "class_name", "label", "labels", "category", "categories", "name", "names")
+# These could be classes too.
+_WEAK_NAME_TITLES = (
+    *"label_name label_text category_name intent_name intent intents topic topics tag tags sentiment emotion".split(),
+    *"类别 分类 标签 意图 名称".split(),
+)
+_OWNER = "((class|label|category|intent|topic)_?)?"
+_ID_TITLE = re.compile(rf"{_OWNER}id|index|#|nr\.?|no\.|编号|序号")
+_DESCRIPTION_TITLE = re.compile(rf"{_OWNER}(descriptions?|desc|definition|meaning|explanation)|描述|说明")
+_MOST_WORDS_IN_A_TITLE = 2
+_ROWS_ABOVE_A_HEADER = 5
+
+Rows = list[Sequence[Any]]
+
+
+def read_classes(given: str) -> dict[Label, str | None]:
+    """From `a,b,c`, or from a file. That is UTF-8 whatever the pile is, since the two seldom come from one program."""
+    path, is_list = Path(given), bool(_BETWEEN_CLASSES.search(given))
+    if path.suffix.lower() in (*SUFFIXES, ".txt") or (not is_list and path.expanduser().exists()):
+        found = _file_rows(given)
+    elif is_list:
+        found = _typed_rows(given)
+    else:
+        raise GlotError(f"--classes needs names with commas between them, or a file that exists; got {given!r:.60}")
+    spelled = ([cells.spelled(cell).strip() for cell in row] for row in found)
+    rows = [row for row in spelled if any(row)]
+    _check_names([row[0] for row in rows], given)
+    names = as_typed_labels([row[0] for row in rows], given, exact=False)
+    return {name: " ".join(row[1:2]) or None for name, row in zip(names, rows, strict=True)}
+
+
+def _check_names(names: list[str], given: str) -> None:
+    if len(names) < 2:
+        raise GlotError(f"--classes needs at least two classes, and {given!r:.60} has {len(names)}")
+    seen = set()
+    for name in names:
+        if cells.is_failed_formula(name):
+            raise GlotError(f"--classes lists {name}, which is a formula's error; type that class again, as text")
+        if cells.label_key(name) in seen:
+            raise GlotError(f"--classes lists {name!r:.60} twice")
+        seen.add(cells.label_key(name))
+
+
+def _typed_rows(given: str) -> Rows:
+    if "、" in given and set(_BETWEEN_CLASSES.findall(given)) != {"、"}:
+        raise GlotError(
+            f"in --classes {given!r:.60}, 、 may separate classes or be part of a name; "
+            "use one mark between classes, or give a file with a class on each line"
+        )
+    return [_BEFORE_DESCRIPTION.split(part, maxsplit=1) for part in _BETWEEN_CLASSES.split(given)]
+
+
+def _file_rows(file: str) -> Rows:
+    suffix = Path(file).suffix.lower()
+    try:
+        if suffix not in SUFFIXES:
+            return _line_rows(file)
+        if suffix == ".json" and (rows := _json_rows(file)):
+            return rows
+        return _below_header(_table_rows(file), file)
+    except GlotError as error:
+        if "--encoding" in str(error):
+            raise GlotError(f"{file} is not UTF-8 text, as a list of classes must be; save it as UTF-8") from error
+        raise
+
+
+def _line_rows(file: str) -> Rows:
+    lines = filter(str.strip, open_file(file, Columns()).lines())
+    return _split_at_full_width([_BEFORE_DESCRIPTION.split(line, maxsplit=1) for line in lines])
+
+
+def _json_rows(file: str) -> Rows:
+    """Of a list of names, or an object of descriptions. Empty for any other JSON, which is a table."""
+    with suppress(json.JSONDecodeError):  # The reader of tables says where.
+        listed = json.loads(open_file(file, Columns()).read(LONGEST_TEXT))
+        names = listed if isinstance(listed, list) else [listed]
+        rows: Rows = list(listed.items()) if isinstance(listed, dict) else [[name] for name in names]
+        if not any(isinstance(cell, dict | list) for row in rows for cell in row):
+            return rows
+    return []
+
+
+def _table_rows(file: str) -> Rows:
+    table = every_row(file, Columns(header=False))
+    rows: Rows = [[row.get(column) for column in table.columns] for row in table.rows.values()]
+    if table.sheet.typed_by_hand:  # Its columns have no names.
+        return _split_at_full_width(rows)
+    return [table.columns, *rows]
+
+
+def _split_at_full_width(rows: Rows) -> Rows:
+    """A single column is two, if every line of it has a full-width separator."""
+    if not all(len(row) == 1 and _FULL_WIDTH_MARK.search(cells.spelled(row[0])) for row in rows):
+        return rows
+    return [_FULL_WIDTH_MARK.split(row[0], maxsplit=1) for row in rows]
+
+
+def _below_header(rows: Rows, file: str) -> Rows:
+    """The names and descriptions in the columns that a header gives them, or all the rows if there is none."""
+    may_be_header = True
+    for place, row in enumerate(rows[: _ROWS_ABOVE_A_HEADER + 1]):
+        titles = {column: plain(cells.spelled(cell)) for column, cell in enumerate(row) if not cells.is_blank(cell)}
+        wanted = _titled_columns(titles, is_first=place == 0, may_be_header=may_be_header)
+        if wanted:
+            return [[own[column] for column in wanted] for own in rows[place + 1 :]]
+        # Below more than one title, only a row that names both columns is a header.
+        may_be_header = place == 0 and len(titles) <= 1
+    are_numbers = [bool(cells.is_whole(cells.spelled(row[0]).strip())) for row in rows]
+    if len(rows) > 2 and len(rows[0]) > 1 and not are_numbers[0] and all(are_numbers[1:]):
+        raise GlotError(
+            f"{file}: the first row, {list(rows[0])!r:.60}, may be a header or a class; "
+            "give the file a header that calls the column of the names class, and any other description"
+        )
+    return rows
+
+
+def _titled_columns(titles: dict[int, str], *, is_first: bool, may_be_header: bool) -> list[int]:
+    """The column of the names, and any of descriptions. Empty if this row is no header."""
+    sure, weak = (_columns_called(names, titles) for names in (_NAME_TITLES, _WEAK_NAME_TITLES))
+    named = sure + weak
+    ids = [column for column, title in titles.items() if _ID_TITLE.fullmatch(title)]
+    described = [
+        column
+        for column, title in titles.items()
+        if _DESCRIPTION_TITLE.fullmatch(title) or (sure and title.startswith("description"))
+    ]
+    if named and described:
+        return [named[0], described[0]]
+    if not may_be_header:
+        return []
+    if len(titles) == 1:
+        # Further down a list of single names, "name" or "topic" is a class like any other.
+        is_title = is_first or (sure and not titles[sure[0]].startswith("name"))
+        return named if is_title else []
+    # In "emotion, tells of a feeling", a class stands beside its description.
+    are_short = all(len(title.split("_")) <= _MOST_WORDS_IN_A_TITLE for title in titles.values())
+    if not (sure or described or (are_short and (weak or ids))):
+        return []
+    others = [column for column in titles if column not in (*described, *ids)]
+    name = (named or others or ids or described)[0]
+    return [name, *(described or [column for column in others if column > name])[:1]]
+
+
+def _columns_called(names: Sequence[str], titles: dict[int, str]) -> list[int]:
+    return [column for name in names for column, title in titles.items() if title == name]

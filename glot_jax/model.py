@@ -28,7 +28,7 @@ from glot_jax.poolers.parts import Calibrated, Standardiser
 from glot_jax.poolers.recipe import RecipeConfig, RecipePooler
 from glot_jax.states.corpus import Reader
 from glot_jax.tasks.base import OutputLayer, Task
-from glot_jax.tasks.embedding import Embedding
+from glot_jax.tasks.embedding import Embedding, unit_vectors
 
 _DEFAULT_MAX_LENGTH = 512
 
@@ -37,11 +37,13 @@ class Floor(nnx.Module):
     """outputs = (1 − share) · baseline(mean − centre) + share · scale · the head's outputs.
 
     For labels and numbers the baseline is a linear probe. For a sentence encoder it is the mean vector itself. With
-    `reads_pooler`, the vector of the checkpoint's recipe takes the mean's place.
+    `reads_pooler`, the vector of the checkpoint's recipe takes the mean's place. With `normalises`, the mean is scaled
+    to length 1.
     """
 
-    def __init__(self, task: Task, width: int, *, reads_pooler: bool, stands_alone: bool) -> None:
+    def __init__(self, task: Task, width: int, *, reads_pooler: bool, normalises: bool, stands_alone: bool) -> None:
         self.width = width
+        self.normalises = normalises
         self.reads_pooler = reads_pooler
         # With a share of 0, the pooler need not run.
         self.stands_alone = stands_alone
@@ -53,6 +55,10 @@ class Floor(nnx.Module):
 
     def mean_vectors(self, batch: Batch) -> Float[Array, "slots width"]:
         """Of the last layer that the pooler reads."""
+        means = self._plain_means(batch)
+        return unit_vectors(means) if self.normalises else means
+
+    def _plain_means(self, batch: Batch) -> Float[Array, "slots width"]:
         if batch.layer_means is not None:
             return jnp.asarray(batch.layer_means, jnp.float32)[:, -1]
         last_layer = tuple(
@@ -270,6 +276,8 @@ class ModelConfig:
     # As in `Reader`.
     format_2_windows: bool = False
     lower_case: bool = False
+    # A sentence encoder was trained for cosines, so the length of its mean vector is mostly noise.
+    normalises_floor: bool = False
 
     def __post_init__(self) -> None:
         check_choice("long_texts", self.long_texts, ("cut", "windows"))
@@ -341,7 +349,7 @@ class ModelConfig:
         """Yet to be filled in."""
         reads_pooler = self.floor_reads_pooler(task)
         width = head.pooler.output_width if reads_pooler else backbone.width
-        return Floor(task, width, reads_pooler=reads_pooler, stands_alone=not share)
+        return Floor(task, width, reads_pooler=reads_pooler, normalises=self.normalises_floor, stands_alone=not share)
 
     def floor_reads_pooler(self, task: Task) -> bool:
         """The plain mean is no floor for an encoder whose maker pools in another way."""

@@ -9,13 +9,13 @@ import numpy as np
 import glot_jax as gj
 from glot_jax.adapters import Adaptation
 from glot_jax.model import ModelConfig
+from glot_jax.search.splits import split_dataset
 from glot_jax.states.dataset import Dataset
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
 from glot_jax.training.config import with_adapting_defaults
 from glot_jax.training.initialise import Candidate, initialise
 from glot_jax.training.loop import Runs
-from glot_jax.training.splits import split_dataset
 
 
 def classification_dataset(
@@ -39,10 +39,13 @@ class Epochs:
         self, dataset: Dataset, pooler: gj.poolers.PoolerConfig, training: gj.Training, adapt: Adaptation | None = None
     ) -> None:
         dataset.corpus.store()
+        (fold,) = dataset.folds
         dataset = replace(dataset, batch_size=training.batch_size)
-        training = training if adapt is None else with_adapting_defaults(training, len(dataset.train))
-        start = initialise(Candidate(pooler.name, ModelConfig(pooler, adapt, long_texts="cut"), 0), dataset, training)
-        self._runs = Runs([start], dataset, training, progress=False)
+        training = training if adapt is None else with_adapting_defaults(training, len(fold.train))
+        start = initialise(
+            Candidate(pooler.name, ModelConfig(pooler, adapt, long_texts="cut"), 0), dataset, fold, training
+        )
+        self._runs = Runs([start], dataset, fold, training, progress=False)
         self.steps = dataset.planner.steps_per_epoch
         self.parameters = sum(array.size for array in start.model.weights.values())
 

@@ -15,7 +15,7 @@ from experiments import scoring
 from experiments.estimates import Cost, Model
 from experiments.heads import beside_setfit
 from experiments.options import Setup
-from glot_jax.training.splits import few_shot
+from glot_jax.search.splits import few_shot
 
 SUGGESTED, DRAWN, NO_PILE = "suggested rows", "drawn rows", "drawn rows, no unlabelled ones"
 REFERENCE, REFERENCE_SUGGESTED = "logistic regression, drawn rows", "logistic regression, suggested rows"

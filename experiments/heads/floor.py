@@ -17,7 +17,7 @@ from experiments.estimates import Cost, Model, heads_cost
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import TASKS
-from glot_jax.training.splits import few_shot
+from glot_jax.search.splits import few_shot
 
 REFERENCE = "logistic regression"
 POOLERS = ["mean", "adapool", "glot", "cayley", "fusion", "auto"]

@@ -60,6 +60,6 @@ def _reference(setup: Setup, train: scoring.Rows, test: scoring.Rows, seed: int)
     best = min(
         models, key=lambda value: log_loss(truth.ravel(), expit(logits(models[value], vectors[held_out])).ravel())
     )
-    thresholds = best_thresholds(logits(models[best], vectors[held_out]), truth)
+    thresholds, _ = best_thresholds(logits(models[best], vectors[held_out]), truth)
     found = logits(fit(best, slice(None)), scaler.transform(encoder.encode(test[0])))
     return tag_metrics(binarizer.transform(test[1]).astype(bool), found > thresholds)

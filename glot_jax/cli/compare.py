@@ -138,7 +138,7 @@ def compare(
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return
-    shown = ("winner", "verdict", "metric", "metrics", "rows", "by_layer", "extraction_seconds")
+    shown = ("winner", "verdict", "metric", "metrics", "intervals", "rows", "by_layer", "extraction_seconds")
     result = {name: getattr(comparison, name) for name in shown} | {"poolers": list(map(_line, comparison.entries))}
     result["floor"] = comparison.floor and _line(comparison.floor)
     if comparison.diagnosis is not None:

@@ -33,6 +33,20 @@ class Inputs(NamedTuple):
         for table in self.tables:
             show_columns(table)
 
+    def apart_from_reported(self) -> "Inputs":
+        """Without the training and validation rows that the reported ones repeat."""
+        from glot_jax.search.overlap import rows_apart
+
+        if self.reported is None:
+            return self
+        scored, weights, validation = self.reported.inputs, self.weights, self.validation
+        kept = rows_apart(self.kind, self.train, scored, ("training", "evaluation"))
+        if weights is not None:
+            weights = [weights[row] for row in kept]
+        if validation is not None:
+            validation = validation.take(rows_apart(self.kind, validation, scored, ("validation", "evaluation")))
+        return self._replace(train=self.train.take(kept), weights=weights, validation=validation)
+
     def task_options(self, **settings: Any) -> dict[str, Any]:
         """Those that were given, of the options that only some tasks have."""
         from glot_jax.tasks.kinds import check_options
@@ -102,8 +116,6 @@ def read_inputs(
     if validation and (validation.targets is None) != (train.targets is None):
         scores = "scores" if train.targets is None else "no scores"
         raise GlotError(f"{files[1]} has {scores}, so it cannot validate {kind.name} training")
-    if reported and any(table.is_own_sheet for table in tables):
-        _warn_of_shared_rows(train, reported.inputs, files[2])
     metric = benchmark.metric if benchmark and benchmark.objective == kind.name else None
     tables += filter(None, (validation_table, reported_table))
     return Inputs(kind, train, validation, reported, metric, weights, tables)
@@ -116,12 +128,6 @@ def _reported_table(benchmark: Benchmark, data_dir: Path | None) -> Table | None
         warnings.warn(f"there is no {file} to report on", GlotWarning, stacklevel=2)
         return None
     return benchmark.table(benchmark.split, data_dir)
-
-
-def _warn_of_shared_rows(train: "Rows", reported: Sequence[Any], file: str | None) -> None:
-    if shared := {row for row, label in zip(*train, strict=True) if label is not None}.intersection(reported):
-        message = f"{len(shared)} texts of {file} also have a label in --train, so its scores are too high"
-        warnings.warn(f"{message}; give that file to glot suggest too", GlotWarning, stacklevel=2)
 
 
 def _warn_of_empty_texts(tables: list[Table], texts: Sequence[Any]) -> None:

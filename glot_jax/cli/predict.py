@@ -172,6 +172,7 @@ class Answerer:
         taken: list[str],
         has_cells: bool,
     ) -> None:
+        from glot_jax.estimators.summary import ROWS_TO_CALIBRATE, is_calibrated
         from glot_jax.tasks.classification import Labelling
         from glot_jax.tasks.kinds import takes_pairs
 
@@ -179,6 +180,11 @@ class Answerer:
         self._task = fitted.pipeline.task
         if (top, abstain) != (None, None) and not isinstance(self._task, Labelling):
             raise GlotError("--top and --abstain need a classifier, since no other model gives probabilities")
+        if abstain and not is_calibrated(fitted.report):
+            raise GlotError(
+                "--abstain needs calibrated probabilities, and this model's only rank its answers; train it with "
+                f"at least {ROWS_TO_CALIBRATE} labelled rows that cover its classes, or sort the answers by probability"
+            )
         if unfamiliarity and self._task.estimator == "SentenceEncoder":
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
         check_integer("--top", 1 if top is None else top, 1)

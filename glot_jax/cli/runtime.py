@@ -104,9 +104,7 @@ def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _lines(result: Mapping[str, Any], indent: str = "") -> Iterator[tuple[str, str]]:
     for name, value in result.items():
-        if name == "held_out" and value is None:
-            yield indent + name, "no estimate, since there were too few rows to hold any out"
-        elif not isinstance(value, Mapping):
+        if not isinstance(value, Mapping):
             yield indent + name, f"{value:.4g}" if isinstance(value, float) else str(value)
         elif value:
             yield indent + name, ""

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -115,6 +116,7 @@ def train(
     own = rows.task_options(classes=described, class_weight=class_weight, pairs=pairs, shots=shots)
 
     prepare_process()
+    given_rows, rows = len(rows.train.inputs), rows.apart_from_reported()
     from glot_jax import Backbone, Training
     from glot_jax.adapters import as_adaptation
     from glot_jax.arach.built_in import named_plugin
@@ -125,7 +127,9 @@ def train(
 
     settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
     has_layers = rows.kind.estimator == "TextClassifier" and adapt is None
-    config = _pooler_config(pooler or default_pooler(has_layers, settings), settings)
+    config = None  # The default head is only trained where there are rows enough.
+    if pooler or settings or not has_layers:
+        config = _pooler_config(pooler or default_pooler(has_layers, settings), settings)
     training = Training(
         **given(learning_rate=learning_rate, batch_size=batch_size, max_epochs=max_epochs, metric=metric)
     )
@@ -150,12 +154,17 @@ def train(
         except DivergedError:
             _forget(checkpoints)
             raise
+        estimator.report_["shared_rows"] += given_rows - len(rows.train.inputs)
         estimator.text_columns_ = named_text_columns(columns)
         estimator.save(out)
         result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, rows.reported)}
         run.report(result)
     _forget(checkpoints)
-    show_result(result | {"out": str(out), "seconds": time.perf_counter() - started}, as_json)
+    result |= {"out": str(out), "seconds": time.perf_counter() - started}
+    if as_json:
+        show_result(result, as_json)
+    else:
+        print(*_summary(estimator, result), sep="\n")
 
 
 def _forget(checkpoints: Path | None) -> None:
@@ -165,7 +174,7 @@ def _forget(checkpoints: Path | None) -> None:
         on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
 
 
-def _outcome(estimator: Any, reported: tuple[Any, Any] | None) -> dict[str, Any]:
+def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
     from glot_jax.estimators.predict import storing_states
 
     report = dict(estimator.report_)
@@ -177,11 +186,32 @@ def _outcome(estimator: Any, reported: tuple[Any, Any] | None) -> dict[str, Any]
         result["labels"] = report.pop("labels")
     if "floor" in report:
         floor = report.pop("floor")
-        result["floor"] = {"head_share": floor["head_share"], **floor.get("baseline", {})}
+        result["floor"] = {"name": floor["name"], "head_share": floor["head_share"], **floor.get("baseline", {})}
+    result["held_out_intervals"] = report.pop("intervals")
+    if reported is None:
+        return result | {"metrics": result["held_out"] or {}, "intervals": result["held_out_intervals"] or {}}
     with storing_states() as tokens_extracted:
-        metrics = estimator.evaluate(*reported) if reported else {}
+        metrics, intervals = estimator.evaluate_with_intervals(reported)
     report["tokens_extracted"] += sum(tokens_extracted)
-    return result | {"metrics": metrics}
+    return result | {"evaluation_rows": len(reported.inputs), "metrics": metrics, "intervals": intervals}
+
+
+def _summary(estimator: Any, result: dict[str, Any]) -> Iterator[str]:
+    from glot_jax.estimators.summary import figures_in_words, how_good, seldom_found_in_words, what_answers
+
+    report = estimator.report_
+    yield what_answers(report, estimator.pipeline_.config.pooler.name)
+    if report["shared_rows"]:
+        yield f"{report['shared_rows']:,} rows were left out of training, since they repeat rows that it is scored on."
+    yield how_good(report)
+    if report.get("seldom_found"):
+        yield f"It seldom finds {seldom_found_in_words(report)}."
+    if report.get("calibrated") is False:
+        yield "Its probabilities are not calibrated, so they only rank its answers."
+    if "evaluation_rows" in result:
+        figures = figures_in_words(result["metrics"], result["intervals"], report.get("f1_average"))
+        yield f"On the {result['evaluation_rows']:,} evaluation rows, it has {figures}."
+    yield f"Saved in {result['out']}, after {result['seconds']:.0f} s."
 
 
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:

@@ -25,23 +25,21 @@ from glot_jax.estimators.arguments import RandomState, Settings, Weights, checke
 from glot_jax.estimators.explain import explain
 from glot_jax.estimators.explanation import Explanation
 from glot_jax.estimators.exporting import export
-from glot_jax.estimators.fitting import AUTO, fit_auto, fit_one
+from glot_jax.estimators.fitting import AUTO, Job, fit
 from glot_jax.estimators.folder import push_folder, write_folder
-from glot_jax.estimators.guided import Start, fit_guided
-from glot_jax.estimators.names import guided_configs
+from glot_jax.estimators.names import Descriptions, read_for_predicting
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
 from glot_jax.model import Model, ModelConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.runtime.folder import DEFAULT_HEAD
+from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
 from glot_jax.tasks.kinds import takes_pairs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.loop import Callback
-from glot_jax.training.search import Search
-from glot_jax.training.splits import split_dataset
 
 Folder = str | os.PathLike[str]
 
@@ -176,6 +174,9 @@ class HeadEstimator(BaseEstimator):
     def text_columns_(self, text_columns: dict[str, str]) -> None:
         self._fitted = replace(self._ready(), text_columns=text_columns)
 
+    def evaluate_with_intervals(self, rows: Rows) -> Estimate:
+        raise NotImplementedError
+
     @classmethod
     def from_fitted(cls, fitted: Fitted) -> Self:
         pipeline, config = fitted.pipeline, fitted.pipeline.config
@@ -246,7 +247,8 @@ class HeadEstimator(BaseEstimator):
         validation: Rows | None,
         checkpoints: Folder | None,
         callback: Callback | None,
-        start: Start | None = None,
+        descriptions: Descriptions | None = None,
+        unlabelled: Sequence[Text] = (),
     ) -> Fitted:
         """From checked rows."""
         training, seed = settings
@@ -254,28 +256,20 @@ class HeadEstimator(BaseEstimator):
         if callback is not None and not callable(callback):
             raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
         backbone = open_backbone(self.backbone, [self._config(training)], rows.inputs)
-        config, is_auto = self._config(training, backbone), self.pooler == AUTO
-
-        if start is not None and not start.guides(config, training, backbone, task, rows, validation):
-            start = None
-        if start is not None:
-            floor, config = guided_configs(config, backbone, self.prompt)
-            training = replace(training, floor=True)
-
-        dataset, _ = split_dataset(
-            config.reader(backbone), task, rows, weights, validation, training, seed, progress=self.progress
+        job = Job(
+            backbone=backbone,
+            config=self._config(training, backbone),
+            pooler=self.pooler,
+            task=task,
+            rows=rows,
+            weights=weights,
+            validation=validation,
+            descriptions=descriptions,
+            unlabelled=unlabelled,
+            training=training,
+            seed=seed,
         )
-        search = Search(
-            dataset,
-            replace(training, floor=training.floor is not False) if is_auto else training,
-            tries_label_names=is_auto,
-            checkpoints=None if checkpoints is None else Path(checkpoints),
-            callback=callback,
-            progress=self.progress,
-        )
-        if start is not None:
-            return fit_guided(search, start, floor, None if is_auto else config, settings)
-        return (fit_auto if is_auto else fit_one)(search, config, seed, training)
+        return fit(job, None if checkpoints is None else Path(checkpoints), callback, self.progress)
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:
@@ -339,6 +333,14 @@ class Predictor(HeadEstimator):
         """
         return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
 
+    def evaluate_with_intervals(self, rows: Rows) -> Estimate:
+        """Serves the rest of the library, and may change."""
+        return plain_estimate(self.pipeline_.task.metrics, *self._decisions_and_targets(rows))
+
+    def _config(self, training: Training, backbone: Backbone | None = None) -> ModelConfig:
+        config = super()._config(training, backbone)
+        return config if backbone is None else read_for_predicting(config, backbone, self.prompt, training)
+
     def _backbone_inputs(self, texts: Any) -> list[Text]:
         task = self.pipeline_.task
         return backbone_inputs(checked_inputs(task, inputs_of(texts, takes_pairs(task))), task.pairs)
@@ -347,9 +349,12 @@ class Predictor(HeadEstimator):
         return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)
 
     def _evaluate(self, given: Rows) -> dict[str, float]:
+        return self.pipeline_.task.metrics(*self._decisions_and_targets(given))
+
+    def _decisions_and_targets(self, given: Rows) -> tuple[np.ndarray, np.ndarray]:
         task = self.pipeline_.task
         rows = task.checked(given)
         if not rows.inputs:
             raise GlotError("there are no texts to evaluate on")
         targets = task.targets(rows)
-        return task.metrics(task.decisions(self._outputs(rows.inputs), targets), targets)
+        return task.decisions(self._outputs(rows.inputs), targets), targets

@@ -6,6 +6,8 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
+from glot_jax.estimators.summary import how_good, is_calibrated, seldom_found_in_words, what_answers
+
 # A card that lacks this line is the user's own, and is never replaced.
 MARK = "<!-- glot_jax rewrites this card at each save. Delete this line to keep your changes. -->"
 _CLASSES_LISTED = 100
@@ -47,12 +49,18 @@ def model_card(saved: dict[str, Any]) -> str:
         more = len(classes) - _CLASSES_LISTED
         listed = ", ".join(map(_code, classes[:_CLASSES_LISTED]))
         facts["Tags" if "thresholds" in saved else "Classes"] = listed + f" and {more} more" * (more > 0)
-    if report:
+    if "intervals" in report:
+        facts["What answers"] = what_answers(report, _code(saved["pooler"]["name"]))
+        facts["How well"] = how_good(report)
+        if report.get("seldom_found"):
+            facts["Seldom finds"] = seldom_found_in_words(report, _code)
+    elif report:  # Before format 4.
         facts["Trained"] = f"{report['parameters']:,} parameters on {report['train_rows']:,} rows"
         facts["Held out"] = _held_out(report, saved.get("history", []))
     if labels := report.get("labels"):
         facts["Labels"] = f"{labels['labelled_rows']:,} rows had one, and {labels['unlabelled_rows']:,} had none"
-        facts["Probabilities"] = "Calibrated on labelled rows" if labels["calibrated"] else "Not calibrated"
+    if classes and report:
+        facts["Probabilities"] = "Calibrated on labelled rows" if is_calibrated(report) else "Not calibrated"
     needed = ', backbone="FOLDER OF THE BACKBONE"' if backbone and not hub_name else ""
     lines = [
         f"---\n{metadata.to_yaml()}\n---\n",

@@ -21,18 +21,17 @@ from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
-from glot_jax.estimators.guided import Start
 from glot_jax.estimators.names import Classes, as_descriptions
 from glot_jax.estimators.pile import Labelled, suggest
 from glot_jax.estimators.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig
+from glot_jax.search.splits import few_shot
 from glot_jax.tasks.base import Rows, Task, TaskSettings, checked_inputs
 from glot_jax.tasks.classification import Classification, ClassWeight, Tags, labelled_numbers, only_labelled
 from glot_jax.tasks.kinds import check_options, rows_to_score, takes_pairs
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
-from glot_jax.training.splits import few_shot
 
 
 def default_pooler(has_frozen_backbone: bool, settings: Iterable[str]) -> str:
@@ -145,8 +144,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         given = Rows(inputs, listed_labels(targets, classes))
         task, rows, weights, (labelled, unlabelled) = self._posed(given, classes, sample_weight, settings.seed)
         extra = further_rows(task, validation, "validation")
-        start = Start(descriptions, unlabelled, self.progress) if descriptions or unlabelled else None
-        fitted = self._fit(settings, task, rows, weights, extra, checkpoints, callback, start)
+        fitted = self._fit(settings, task, rows, weights, extra, checkpoints, callback, descriptions, unlabelled)
         self._adopt(replace(fitted, shots=self.shots, descriptions=descriptions))
         self._labelled = Labelled.of([*labelled, *(extra.inputs if extra else ())])
         return self

@@ -35,9 +35,10 @@ from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.runtime.answers import VectorAnswers
 from glot_jax.runtime.vectors import pair_cosines, similarities
+from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
-from glot_jax.tasks.metrics import search, similarity_metrics
+from glot_jax.tasks.metrics import mean_metrics, query_metrics, rankings, search, similarity_metrics
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 
@@ -362,6 +363,16 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
     def search(self, collection: Collection) -> dict[str, float]:
         """Serves the rest of the library, and may change."""
         return search(collection, self.encode_query, self.encode_document, self.similarity)
+
+    def evaluate_with_intervals(self, rows: Rows) -> Estimate:
+        """Serves the rest of the library, and may change."""
+        pairs = as_pairs(rows.inputs, longer=rows.targets is None)
+        if rows.targets is not None:
+            scores = as_scores(rows.targets, len(pairs))
+            return plain_estimate(similarity_metrics, scores, pair_cosines(self.encode(_flat(pairs))))
+        collection = pair_collection(pairs)
+        ranked = rankings(collection, self.encode_query, self.encode_document, self.similarity)
+        return plain_estimate(mean_metrics, np.array(list(map(query_metrics, ranked, collection.grades.values()))))
 
     @property
     def takes_named_prompts(self) -> bool:

@@ -96,7 +96,10 @@ def _answer(task: Task, output: Float[np.ndarray, " outputs"]) -> tuple[Any, flo
 def _floor_contributions(pipeline: Pipeline, corpus: Corpus, output: Float[np.ndarray, " outputs"]) -> ByToken:
     """A linear map of the mean is a sum over the tokens: of the lead over the next class, a tag's logit or a number."""
     slopes, centre = _slopes(pipeline, output)
-    terms = [(states - centre) / max(len(states), 1) for states in _last_layer(pipeline, corpus)]
+    by_text = _last_layer(pipeline, corpus)
+    if pipeline.config.normalises_floor:
+        by_text = [states / max(np.linalg.norm(states.sum(0)) / max(len(states), 1), 1e-12) for states in by_text]
+    terms = [(states - centre) / max(len(states), 1) for states in by_text]
     if pipeline.task.pairs == "compare":  # |a − b| is linear on each side of a = b, and a ⊙ b is half from each text.
         a, b = (own.sum(0) for own in terms)
         apart = slopes[2] * np.sign(a - b)

@@ -22,7 +22,7 @@ from glot_jax.estimators.card import MARK, model_card
 from glot_jax.estimators.familiarity import Familiar
 from glot_jax.version import __version__
 
-FORMAT = 3
+FORMAT = 4
 
 Description = dict[str, Any]
 Arrays = dict[str, np.ndarray]

@@ -1,6 +1,7 @@
 """A classifier's `classes`: their names as texts, and the way of reading under which they match texts."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,11 @@ from glot_jax.backbones.recipe import Recipe, has_recipe
 from glot_jax.data.labels import Label, as_labels
 from glot_jax.data.texts import as_list, checked_text
 from glot_jax.errors import GlotError
-from glot_jax.estimators.predict import Pipeline, Vectors
 from glot_jax.model import ModelConfig
-from glot_jax.poolers import MeanConfig
 from glot_jax.poolers.recipe import RecipeConfig
-from glot_jax.runtime.vectors import normalised
+from glot_jax.states.dataset import Examples
+from glot_jax.tasks.base import Rows
+from glot_jax.training.config import Training
 
 Classes = Iterable[Label] | Mapping[Label, str | None]
 Descriptions = dict[Label, str | None]
@@ -43,22 +44,37 @@ def name_as_text(label: Label, description: str | None) -> str:
     return ": ".join(part for part in (name, description) if part)
 
 
-def is_sentence_encoder(backbone: Any) -> bool:
-    return isinstance(backbone, Backbone) and has_recipe(backbone.checkpoint)
+def recipe_of(backbone: Any) -> Recipe | None:
+    """None for all but a sentence encoder whose recipe can be followed."""
+    with suppress(GlotError):
+        if isinstance(backbone, Backbone) and has_recipe(backbone.checkpoint):
+            return backbone.recipe
+    return None
 
 
-def guided_configs(head: ModelConfig, backbone: Backbone, prompt: str | None) -> tuple[ModelConfig, ModelConfig]:
-    """The floor's config and the head's, which share their tokens. A sentence encoder's recipe says what those are."""
-    if not is_sentence_encoder(backbone):
-        return replace(head, pooler=MeanConfig()), head
-    recipe = backbone.recipe
-    head = replace(
-        head,
-        max_length=head.max_length or recipe.max_length,
-        prompt=_prompt_to_classify(recipe) if prompt is None else head.prompt,
+def read_for_predicting(config: ModelConfig, backbone: Backbone, prompt: str | None, training: Training) -> ModelConfig:
+    """On a sentence encoder, a classifier's or a regressor's floor gets the vectors that its maker meant."""
+    recipe = recipe_of(backbone)
+    if recipe is None or training.floor is False or config.follows_recipe:
+        return config
+    return replace(
+        config,
+        prompt=_prompt_to_classify(recipe) if prompt is None else config.prompt,
         lower_case=recipe.lower_case,
+        normalises_floor=config.adapt is None,
     )
-    return replace(head, pooler=RecipeConfig(is_floor=True)), head
+
+
+def recipe_floor(head: ModelConfig, backbone: Backbone) -> ModelConfig | None:
+    """Names match texts only in the recipe's own vectors. None if the head's floor reads those already."""
+    recipe, reader = recipe_of(backbone), head.reader(backbone)
+    if recipe is None:
+        return None
+    pools_all_tokens = recipe.pools_prompt or not head.prompt
+    is_mean = recipe.modes == ("mean",) and pools_all_tokens and all(step.kind == "Normalize" for step in recipe.steps)
+    if is_mean and (reader.means or reader.layers[-1] == backbone.depth):
+        return None
+    return replace(head, pooler=RecipeConfig(is_floor=True), max_length=reader.max_length, normalises_floor=False)
 
 
 def _prompt_to_classify(recipe: Recipe) -> str:
@@ -75,29 +91,33 @@ def check_names_can_serve(descriptions: Descriptions, lacking: Sequence[Label], 
     need = f"no row is labelled {lacking[0]!r:.60}"
     if pairs:
         raise GlotError(f"{need}, and a name cannot stand for pairs of texts; label some pairs of every class")
-    if not is_sentence_encoder(backbone):
+    if not (isinstance(backbone, Backbone) and has_recipe(backbone.checkpoint) and backbone.recipe):
         raise GlotError(
             f"{need}, and class names would only give chance with {backbone.name}, which is no sentence encoder; "
             f"use one, such as {_SENTENCE_ENCODER}, or label some rows of every class"
         )
-    for label in (label for label, text in descriptions.items() if not name_as_text(label, text)):
-        raise GlotError(
-            f"{need}, and {label!r} says nothing of its texts; describe each class, "
-            f'as in classes={{{label!r}: "what it means", ...}}, or label some rows of every class'
-        )
-
-
-def name_vectors(pipeline: Pipeline, descriptions: Descriptions, lacking: Sequence[Label]) -> Vectors | None:
-    """In the order of the descriptions; or None, if a class has no words."""
-    texts = [name_as_text(*described) for described in descriptions.items()]
-    if not all(texts) or not is_sentence_encoder(pipeline.backbone):
-        return None
-    vectors, labels = pipeline.vectors(texts, progress=False), list(descriptions)
-    units = normalised(vectors)
-    for row in map(labels.index, lacking):
-        for other in set(np.flatnonzero(abs(units - units[row]).max(1) < 1e-6)) - {row}:
+    for label, description in descriptions.items():
+        if not name_as_text(label, description):
             raise GlotError(
-                f"{pipeline.backbone.name} reads {labels[row]!r:.60} and {labels[other]!r:.60} alike; "
+                f"{need}, and {label!r} says nothing of its texts; describe each class, "
+                f'as in classes={{{label!r}: "what it means", ...}}, or label some rows of every class'
+            )
+
+
+def names_as_rows(classes: Sequence[Label], descriptions: Descriptions, backbone: Any) -> Rows | None:
+    """Each class's text; or None, if one has no words or the backbone is no sentence encoder."""
+    texts = [name_as_text(label, descriptions.get(label)) for label in classes]
+    return Rows(texts, list(classes)) if all(texts) and recipe_of(backbone) else None
+
+
+def check_names_differ(names: Examples, classes: Sequence[Label], lacking: Sequence[Label], backbone: Backbone) -> None:
+    """Texts with the same tokens share an entry of the corpus."""
+    entries = names.texts[:, 0]
+    for label in lacking:
+        row = classes.index(label)
+        alike = [other for other in np.flatnonzero(entries == entries[row]) if other != row]
+        if alike:
+            raise GlotError(
+                f"{backbone.name} reads {label!r:.60} and {classes[alike[0]]!r:.60} alike; "
                 "describe them in words that it knows"
             )
-    return vectors

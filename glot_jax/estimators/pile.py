@@ -13,12 +13,13 @@ from glot_jax.cache import make_private_folder, work_folder
 from glot_jax.data.files import write_whole
 from glot_jax.data.texts import Text, backbone_inputs, texts_of
 from glot_jax.errors import GlotError, GlotWarning
-from glot_jax.estimators.predict import Pipeline, storing_states
+from glot_jax.estimators.herding import doubts, herd
+from glot_jax.estimators.predict import Pipeline, Vectors, storing_states
 from glot_jax.estimators.saving import named_arrays
-from glot_jax.states.given import ItemStates
-from glot_jax.tasks.base import Rows
-from glot_jax.training.herding import doubts, herd
-from glot_jax.training.splits import plain_words, row_groups
+from glot_jax.runtime.vectors import normalised
+from glot_jax.search.copies import plain_words, row_groups
+from glot_jax.search.floors import floor_reader
+from glot_jax.states.given import ItemStates, open_corpus
 
 # Of a larger pile, a sample of this many rows goes through the backbone.
 MOST_ROWS = 20_000
@@ -85,11 +86,10 @@ def suggest(
     chosen: list[int] = []
     if rows:
         read = [*(inputs[row] for row in rows), *done]
-        groups = row_groups(pipeline.task, Rows(read, None))
+        groups = row_groups(pipeline.task, read)
         taken = set(groups[len(rows) :])
         texts = backbone_inputs(read[: len(rows) + MOST_ROWS], pipeline.task.pairs)
-        with storing_states():
-            features, floor = pipeline.features(texts, progress), pipeline.head.floor
+        features, floor = _features(pipeline, texts, progress), pipeline.head.floor
         weights = doubts(pipeline.task.answers(pipeline.outputs_of(features)))
         # The floor's vectors, since training forgets what does not tell its classes apart.
         vectors = (features if floor is None else features[:, -floor.width :]).reshape(len(weights), -1)
@@ -105,3 +105,15 @@ def suggest(
         message = f"there are only {len(chosen)} rows to suggest; the others are labelled, empty or near-copies"
         warnings.warn(message, GlotWarning, stacklevel=3)
     return chosen
+
+
+def _features(pipeline: Pipeline, texts: Sequence[Text], progress: bool | None) -> Vectors:
+    """The states are kept for the next round. Where the floor answers alone, they are only those that `fit` kept."""
+    floor = pipeline.head.floor
+    if floor is None or floor.reads_pooler or not floor.stands_alone:
+        with storing_states():
+            return pipeline.features(texts, progress)
+    corpus = open_corpus(floor_reader(pipeline.reader), texts, progress)
+    corpus.store()
+    means = corpus.mean_vectors(corpus.entries)
+    return np.pad(normalised(means) if floor.normalises else means, ((0, 0), (pipeline.head.pooler.output_width, 0)))

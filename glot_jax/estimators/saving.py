@@ -40,7 +40,7 @@ _TASKS[Tags.name] = Tags
 
 @dataclass(frozen=True)
 class Fitted:
-    """All that is saved of an estimator. `report` and `history` are for the user, and no code reads them."""
+    """All that is saved of an estimator. `report` and `history` are for the user, and change no answer."""
 
     pipeline: Pipeline
     training: Training
@@ -133,6 +133,8 @@ def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
         description["format_2_windows"] = True
     if config.lower_case:
         description["lower_case"] = True
+    if config.normalises_floor:
+        description["normalises_floor"] = True
     if config.follows_recipe:
         description["recipe"] = backbone.recipe.digest()
     return description
@@ -156,6 +158,7 @@ def _restore_config(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mod
         restore_plugin(saved["plugin"], arrays) if "plugin" in saved else None,
         saved.get("format_2_windows", saved["format"] == 2 and "long_texts" in saved),
         saved.get("lower_case", False),
+        saved.get("normalises_floor", False),
     )
 
 
@@ -260,6 +263,8 @@ def _restore_training(saved: dict[str, Any]) -> Training:
     if saved["format"] < 3:  # These values stood for "not given".
         for name, earlier, unset in (("patience", 3, "auto"), ("average_weights", True, None), ("floor", True, None)):
             settings[name] = unset if settings[name] == earlier else settings[name]
+    if saved["format"] < 4 and settings["held_out"] == 0.1 and settings["floor"] is not False:  # Likewise.
+        settings["held_out"] = None
     if "optimizer" in saved:
         settings["optimizer"] = _optax_function(saved["optimizer"]) or _unsaved_optimizer
     return Training(**settings)

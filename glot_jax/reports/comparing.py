@@ -36,6 +36,8 @@ from glot_jax.estimators.base import Folder
 from glot_jax.estimators.fitting import as_fitted
 from glot_jax.estimators.folder import check_destination
 from glot_jax.estimators.loading import ESTIMATORS
+from glot_jax.estimators.names import names_as_rows, read_for_predicting
+from glot_jax.estimators.scripts import check_readable
 from glot_jax.model import ModelConfig
 from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
@@ -43,16 +45,21 @@ from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.reports.comparison import REPORT_FILE, Comparison
 from glot_jax.reports.diagnosis import Diagnosis, diagnose, mistakes
 from glot_jax.reports.results import BASELINE, Entry, Interval
-from glot_jax.states.dataset import Examples
+from glot_jax.search.copies import row_groups
+from glot_jax.search.driver import RATE_FACTORS, Budget, Search, Standing
+from glot_jax.search.estimate import plain_estimate
+from glot_jax.search.finalize import finalize
+from glot_jax.search.floors import Hints, out_of_fold
+from glot_jax.search.overlap import rows_apart
+from glot_jax.search.splits import as_folds, deal_folds, hold_out, split_dataset
+from glot_jax.states.dataset import Examples, held_out_rows
 from glot_jax.tasks.base import Outputs, Rows, Task
 from glot_jax.tasks.classification import Classification, ClassWeight, Labelling, labelled_numbers
+from glot_jax.tasks.embedding import Embedding
 from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table, rows_to_train
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass, Score
-from glot_jax.training.finalize import finalize
 from glot_jax.training.loop import Callback
-from glot_jax.training.search import RATE_FACTORS, Budget, Search, Standing
-from glot_jax.training.splits import hold_out, row_groups, split_dataset
 
 _REPORTED_SHARE = 0.2
 _RESAMPLES = 1000
@@ -102,7 +109,8 @@ def compare(
         labels: The label, tags or score of each; None for contrastive pairs.
         evaluation: The rows to report on, as (texts, labels) or a table; or a share of `texts`, by default a fifth.
             Nothing is chosen on them.
-        validation: Those that choose the epochs, the rates and the winner, likewise; by default a tenth.
+        validation: Those that choose the epochs, the rates and the winner, likewise. By default a small data set is
+            cross-validated, and a tenth is held out of a large one.
         sample_weight: Each row's weight in the loss, [rows].
         poolers: Names; or, to compare configs, a name for each. `mean` is always among them.
         adapt: Ways of adapting the backbone, such as `TopBlocks(4)` or "lora". Each is one more row, on `mean`.
@@ -156,32 +164,57 @@ def compare(
         rows, weights = weighted(task.checked(rows), sample_weight)
     if isinstance(task, Classification) and sample_weight is not None:  # A class may have lost all of its rows.
         task = kind.from_rows(rows, own_settings)
-    rows, weights, reported_rows = _set_aside(task, rows, weights, evaluation, seed)
+    given_rows = len(weights)
+    rows, weights, reported_rows = _set_aside(task, rows, weights, evaluation, training, seed)
+    validation_rows = further_rows(task, validation, "validation")
+    if validation_rows is not None and not training.keep_shared_rows:
+        apart = rows_apart(kind, validation_rows, reported_rows.inputs, ("validation", "evaluation"))
+        validation_rows = validation_rows.take(apart)
+        kept = rows_apart(kind, rows, validation_rows.inputs, ("training", "validation"))
+        rows, weights = rows.take(kept), weights[kept]
+    is_reported_ours = isinstance(evaluation, Real | None)
+    shared_rows = given_rows - len(weights) - (len(reported_rows.inputs) if is_reported_ours else 0)
     if not isinstance(task, Labelling):  # The unit of the numbers comes from rows that are not reported.
         task = kind.from_rows(rows, own_settings)
-    validation_rows = further_rows(task, validation, "validation")
 
     opened = open_backbone(backbone, list(configs.values()), rows.inputs)
+    check_readable(opened, rows.inputs)
     plain = model_config(MeanConfig(), None, training, opened, **reading)
     configs = {name: replace(config, plugin=plain.plugin) for name, config in configs.items()}
-    reader = plain.reader(opened)
+    if not isinstance(task, Embedding):
+        plain = read_for_predicting(plain, opened, prompt, training)
+        configs = {name: read_for_predicting(config, opened, prompt, training) for name, config in configs.items()}
+    names = None
+    if isinstance(task, Classification) and task.pairs is None and training.floor is not False:
+        names = names_as_rows(task.classes.tolist(), {}, opened)
     started = time.perf_counter()
-    dataset, reported = split_dataset(
-        reader, task, rows, weights, validation_rows, training, seed, reported=reported_rows, progress=progress
+    dataset, (reported, name_examples) = split_dataset(
+        plain.reader(opened),
+        task,
+        rows,
+        weights,
+        validation_rows,
+        training,
+        seed,
+        further=[reported_rows, names],
+        adapts=any(config.adapt is not None for config in configs.values()),
+        progress=progress,
     )
     for name, examples in (("evaluation", reported), ("validation", dataset.held_out)):
         if len(examples) < 2:
             raise GlotError(f"there are too few {name} rows for a comparison; give more rows, or {name} rows apart")
     # Finished runs are kept here, so that an interrupted comparison makes none twice.
-    folder = work_folder("comparisons", dataset.fingerprint(metric))
-    search = Search(dataset, training, metric=metric, checkpoints=folder, callback=callback, progress=progress)
+    folder = work_folder("comparisons", dataset.fingerprint(dataset.folds, metric))
+    hints = Hints(name_examples if names else None)
+    search = Search(
+        dataset, training, metric=metric, hints=hints, checkpoints=folder, callback=callback, progress=progress
+    )
     each_layer = replace(plain, pooler=BestLayerConfig())
     search.store([*configs.values(), each_layer])
     extraction_seconds = time.perf_counter() - started
 
-    by_layer = [
-        trial.alone for trial in search.variants("best-layer", each_layer, seed, races_floor=False) if trial.alone
-    ]
+    by_layer = [trial.alone for trial in search.survey("best-layer", each_layer, seed) if trial.alone]
+    layer_rows = held_out_rows(search.first_folds)
     standings = search.run(
         configs, Budget(seed, rates, seeds, poolers is POOLERS if drop_behind is None else drop_behind)
     )
@@ -191,21 +224,26 @@ def compare(
     outputs = Pass(search.dataset_for(winner.candidate.config), reported).outputs(final.model)
     decisions = final.task.decisions(outputs, reported.targets)
     fitted = as_fitted(search, final, replace(training, learning_rate=winner.learning_rate))
+    fitted.report["shared_rows"] = shared_rows
+    found = plain_estimate(task.metrics, decisions, reported.targets)
 
     comparison = Comparison(
         entries=entries,
         model=ESTIMATORS[task.estimator].from_fitted(fitted).set_params(progress=progress),
         metric=metric,
-        metrics=task.metrics(decisions, reported.targets),
+        metrics=found.figures,
+        intervals=found.intervals,
         by_layer=[score.figures[metric] for score in by_layer],
-        layer_intervals=intervals(task, metric, dataset.held_out.targets, [[score.decisions] for score in by_layer]),
-        rows={"train": len(dataset.train), "held_out": len(dataset.held_out), "reported": len(reported)},
+        layer_intervals=intervals(task, metric, layer_rows.targets, [[score.decisions] for score in by_layer]),
+        rows={"train": len(dataset.folds[0].train), "held_out": len(dataset.held_out), "reported": len(reported)},
+        folds=len(dataset.folds),
+        shared_rows=shared_rows,
         rates=rates,
         extraction_seconds=extraction_seconds,
         mistakes=mistakes(task, reported, decisions),
         floor=floor,
         stored_share=1 - search.tokens_extracted / max(int(dataset.corpus.lengths.sum()), 1),
-        diagnosis=_diagnosis(search, final.task, plain, reported, outputs, isinstance(evaluation, Real | None)),
+        diagnosis=_diagnosis(search, final.task, plain, reported, outputs, is_reported_ours),
     )
     if out is not None:
         comparison.save(out, overwrite=overwrite)
@@ -236,13 +274,18 @@ def _read_rows(texts: Any, labels: Any, objective: str | None) -> tuple[type[Tas
     return kind_of_rows(*rows) if objective is None else kind_named(objective), rows
 
 
-def _set_aside(task: Task, rows: Rows, weights: Weights, evaluation: Any, seed: int) -> tuple[Rows, Weights, Rows]:
+def _set_aside(
+    task: Task, rows: Rows, weights: Weights, evaluation: Any, training: Training, seed: int
+) -> tuple[Rows, Weights, Rows]:
     """The rows that are left, their weights, and those to report on."""
     if (apart := further_rows(task, evaluation, "evaluation")) is not None:
-        return rows, weights, apart
+        if training.keep_shared_rows:
+            return rows, weights, apart
+        kept = rows_apart(type(task), rows, apart.inputs, ("training", "evaluation"))
+        return rows.take(kept), weights[kept], apart
     share = _REPORTED_SHARE if evaluation is None else evaluation
     check_number("evaluation, as a share of the rows,", share, 0, 0.5)
-    kept, reported = hold_out(task, rows, row_groups(task, rows), share, seed)
+    kept, reported = hold_out(task, rows, row_groups(task, rows.inputs), share, seed)
     return rows.take(kept), weights[kept], rows.take(reported)
 
 
@@ -250,7 +293,7 @@ def _entries(
     search: Search, standings: list[Standing], plain: ModelConfig, reported: Examples
 ) -> tuple[list[Entry], Entry | None]:
     """A line for each head, with the winner first; and one for the floor by itself."""
-    task, metric = search.task, search.metric
+    task, metric = search.task, search.rule.metric
 
     def decided(outputs: Outputs, held_out: Score | None) -> np.ndarray:
         """At any thresholds that the held-out rows chose."""
@@ -270,11 +313,18 @@ def _entries(
             "head_share": fmean(trial.share for trial in trials),
             "dropped": is_dropped,
         }
-    baseline, floor = search.baseline(plain), search.floor_score(plain)
-    if baseline is not None and floor is not None:
-        decisions[task.baseline_name] = [decided(baseline.outputs(reported), floor)]
-        costs = {"learning_rate": 0.0, "parameters": baseline.parameters, "seconds": baseline.seconds}
-        figures[task.baseline_name] = {"held_out": floor.figures[metric], "histories": [], "head_share": 0.0, **costs}
+    floor = search.floor(plain)
+    if floor is not None and floor.score is not None:
+        baseline = floor.baseline
+        decisions[baseline.name] = [decided(baseline.outputs(search.dataset.folds[0].train, reported), floor.score)]
+        figures[baseline.name] = {
+            "held_out": floor.score.figures[metric],
+            "learning_rate": 0.0,
+            "parameters": baseline.parameters,
+            "seconds": baseline.seconds,
+            "histories": [],
+            "head_share": 0.0,
+        }
 
     scores = {name: [task.metrics(own, reported.targets)[metric] for own in seeds] for name, seeds in decisions.items()}
     bounds = intervals(task, metric, reported.targets, list(decisions.values()), decisions[BASELINE])
@@ -312,10 +362,14 @@ def _diagnosis(
     search: Search, task: Task, plain: ModelConfig, reported: Examples, outputs: Outputs, is_reported_ours: bool
 ) -> Diagnosis | None:
     """Reported rows that were split off the training rows are suspects too."""
-    baseline = search.baseline(plain, even_if_off=True) if isinstance(task, Labelling) else None
-    if baseline is None or not isinstance(task, Labelling):
+    if not isinstance(task, Labelling):
         return None
-    examples, logits = baseline.out_of_fold(every_row=True)
+    floor, folds = search.floor(plain, even_if_off=True), search.dataset.folds
+    assert floor is not None
+    baseline, usable = floor.baseline, floor.baseline.inputs.examples
+    if len(folds) == 1:
+        folds = tuple(as_folds(usable, deal_folds(task, usable, seed=0))) or folds
+    examples, logits = held_out_rows(folds), out_of_fold(baseline, folds)
     if is_reported_ours:
-        examples, logits = examples + reported, np.concatenate([logits, baseline.outputs(reported)])
+        examples, logits = examples + reported, np.concatenate([logits, baseline.outputs(usable, reported)])
     return diagnose(task, reported, outputs, (examples, logits))

@@ -122,7 +122,7 @@ def page(comparison: Results) -> str:
         ),
         _section(
             "Score by layer",
-            f"Where in the backbone the task is easiest to read, by the {comparison.rows['held_out']:,} held-out rows. "
+            "Where in the backbone the task is easiest to read, by held-out rows. "
             "Differences that lie within the shaded band may be chance.",
             as_html(by_layer(comparison), f"By layer: {', '.join(f'{x:.3f}' for x in comparison.by_layer)}"),
         ),
@@ -167,7 +167,7 @@ def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
         )
     yield _section(
         f"Training {suspects.title} that may be wrong",
-        "A logistic regression that was not fitted on these rows disagrees with them most. "
+        "A linear classifier that was not fitted on these rows disagrees with them most. "
         + ("Read each before you change it." if suspects.rows else "It found none."),
         _table("mistakes", suspects.columns, suspects.rows) if suspects.rows else "",
     )

@@ -1,7 +1,7 @@
 """The figures of a comparison, and their words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
@@ -70,6 +70,9 @@ class Results:
         layer_intervals: The 95% bootstrap interval of each of `by_layer`.
         stored_share: Of the tokens, those whose states the store held already, and which `extraction_seconds` lacks.
         diagnosis: For a classifier: scores by class, its confidence, and the labels that are most probably wrong.
+        intervals: The 95% interval of each of `metrics`.
+        folds: With more than one, the held-out rows are all that are not reported, and "train" is the first fold's.
+        shared_rows: How many were left out of training, since they repeat rows to validate or to report on.
     """
 
     entries: list[Entry]
@@ -85,6 +88,9 @@ class Results:
     layer_intervals: Sequence[Interval] = ()
     stored_share: float = 0.0
     diagnosis: Diagnosis | None = None
+    intervals: dict[str, list[float]] = field(default_factory=dict)
+    folds: int = 1
+    shared_rows: int = 0
 
     @property
     def winner(self) -> str:
@@ -103,14 +109,20 @@ class Results:
 
 def method(results: Results) -> str:
     rows = results.rows
-    text = (
-        f"Trained on {rows['train']:,} rows, chosen on {rows['held_out']:,} held-out ones, "
-        f"and reported on {rows['reported']:,} others"
-    )
+    chosen = f"on {rows['held_out']:,} held-out ones"
+    if results.folds > 1:
+        chosen = f"by cross-validation in {results.folds} folds of {rows['held_out']:,}"
+    text = f"Trained on {rows['train']:,} rows, chosen {chosen}, and reported on {rows['reported']:,} others"
     seeds = len(results.entries[0].scores)
     text += f"; ± is the standard deviation of {seeds} seeds." if seeds > 1 else "."
+    if results.shared_rows:
+        text += f" {results.shared_rows:,} rows that repeat those to choose or to report on were left out of training."
     if results.floor is not None:
-        text += f" Each frozen head is blended with the {results.floor.pooler}, at the share that is shown."
+        text += f" Each frozen head is blended with the floor ({results.floor.pooler}), at the share that is shown."
+    if results.metric in results.intervals:
+        low, high = results.intervals[results.metric]
+        score = results.metrics[results.metric]
+        text += f" The saved model has {results.metric} {score:.3f} (95% interval {low:.3f} to {high:.3f})."
     dropped = [entry.pooler for entry in results.entries if entry.dropped]
     if dropped:
         text += f" Dropped after one run, as clearly behind on the held-out rows: {', '.join(dropped)}."

@@ -1,10 +1,12 @@
 """Rows with their targets, fed to the device: their states lie in a table, from which a step gathers its own batch."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import accumulate
+from operator import add
 from typing import Any, NamedTuple
 
 import jax
@@ -112,6 +114,8 @@ class Examples:
     groups: Int[np.ndarray, " examples"]
     # The user's own texts or pairs.
     inputs: np.ndarray
+    # No two examples of a dataset share one.
+    numbers: Int[np.ndarray, " examples"]
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -121,6 +125,16 @@ class Examples:
 
     def __add__(self, other: "Examples") -> "Examples":
         return Examples(*(np.concatenate([getattr(part, own.name) for part in (self, other)]) for own in fields(self)))
+
+
+class Fold(NamedTuple):
+    train: Examples
+    held_out: Examples
+
+
+def held_out_rows(folds: Sequence[Fold]) -> Examples:
+    """Fold by fold, which is the order of all out-of-fold outputs."""
+    return reduce(add, (fold.held_out for fold in folds))
 
 
 class Feed(NamedTuple):
@@ -135,27 +149,36 @@ class Feed(NamedTuple):
 class Dataset:
     corpus: Corpus
     task: Task
-    train: Examples
-    held_out: Examples
-    # All that may be trained on in the end: the training examples, then any held out of them. Never validation rows.
+    # All that may be trained on in the end. Never validation rows.
     usable: Examples
+    # At least one. They share the table and the layout, and so the compiled programs.
+    folds: tuple[Fold, ...]
     batch_size: int
-    usual_layout: Layout | None = None
 
     def read_by(self, reader: Reader) -> "Dataset":
         """The same rows, for a model that reads other layers."""
         return self if reader == self.corpus.reader else replace(self, corpus=self.corpus.read_by(reader))
 
-    def for_refit(self) -> "Dataset":
-        """All usable rows, in the layout that is compiled already."""
-        return replace(self, train=self.usable, held_out=self.held_out[:0], usual_layout=self.planner.usual)
+    @cached_property
+    def held_out(self) -> Examples:
+        return held_out_rows(self.folds)
+
+    @property
+    def whole(self) -> Fold:
+        """For a refit."""
+        return Fold(train=self.usable, held_out=self.usable[:0])
 
     @cached_property
     def planner(self) -> Planner:
+        """Of the fold whose batches are fullest, so that its layout fits the others' too."""
+        folds = (*self.folds, self.whole) if len(self.folds) > 1 else self.folds
+        batch_size = min(self.batch_size, len(self.usable))
+        fullest = max((fold.train for fold in folds), key=lambda own: len(own) / math.ceil(len(own) / batch_size))
         reads_tokens = self.corpus.reader.layers or self.corpus.reader.is_live
-        return Planner(
-            self.train.texts, self.corpus.lengths, self.batch_size, self.usual_layout if reads_tokens else ()
-        )
+        return Planner(fullest.texts, self.corpus.lengths, batch_size, None if reads_tokens else ())
+
+    def planner_for(self, fold: Fold) -> Planner:
+        return Planner(fold.train.texts, self.corpus.lengths, self.planner.batch_size, self.planner.usual)
 
     @cached_property
     def is_resident(self) -> bool:
@@ -186,12 +209,13 @@ class Dataset:
         parts = _split(whole, ends) if ends else [whole]
         return (Feed(plan.layout, part, self.table) for plan, part in zip(plans, parts, strict=True))
 
-    def fingerprint(self, *settings: object) -> str:
+    def fingerprint(self, folds: Sequence[Fold], *settings: object) -> str:
         """Of all that decides a result, so that a run never resumes from another's."""
         backbone = self.corpus.reader.backbone
-        facts = (backbone.digest, backbone.numerics, self.task, len(self.train), self.usual_layout, settings)
+        parts = [examples for fold in folds for examples in fold]
+        facts = (backbone.digest, backbone.numerics, self.task, list(map(len, parts)), settings)
         digest = hashlib.sha256(repr(facts).encode())
-        for examples in (self.train, self.held_out):
+        for examples in parts:
             for array in (self.corpus.keys[examples.texts], examples.texts < 0, examples.targets, examples.weights):
                 digest.update(array.tobytes())
         return digest.hexdigest()[:32]
@@ -211,7 +235,8 @@ def mean_vectors(corpus: Corpus, examples: Examples) -> Float[np.ndarray, "slots
     """Of the last layer that is read, with zeros where an example has fewer texts than the others."""
     entries = examples.texts.ravel()
     vectors = np.zeros((len(entries), corpus.reader.backbone.width), np.float32)
-    vectors[entries >= 0] = corpus.mean_vectors(entries[entries >= 0])
+    if len(entries):
+        vectors[entries >= 0] = corpus.mean_vectors(entries[entries >= 0])
     return vectors
 
 

@@ -58,7 +58,7 @@ class Planner:
     def __init__(
         self, train: Texts, lengths: Int[np.ndarray, " entries"], batch_size: int, usual: Layout | None = None
     ) -> None:
-        self.batch_size = min(batch_size, len(train))
+        self.batch_size = batch_size
         self.steps_per_epoch = math.ceil(len(train) / self.batch_size)
         self._train = train
         self._lengths = np.append(lengths, np.int64(0))  # So that entry −1 has none.

@@ -57,9 +57,7 @@ class Classification(ClassAnswers, Labelling):
         given = as_labels_or_none(rows.targets, len(inputs), settings.classes)
         labelled, labels = Rows(inputs, given).take(labelled_numbers(given))
         classes = sorted(set(settings.classes or labels))
-        for label in (label for label in dict.fromkeys(labels) if label not in classes):
-            hint = "; mark a row that has no label with None" * (label == -1)
-            raise GlotError(f"the label {label!r:.60} is not among the classes {classes!r:.200}{hint}")
+        _check_among_classes(labels, classes)
         if len(classes) < 2:
             found = f"only {classes[0]!r}" if classes else "no labelled rows" if inputs else "no rows"
             raise GlotError(
@@ -85,7 +83,12 @@ class Classification(ClassAnswers, Labelling):
         return -log_softmax(outputs)[np.arange(len(targets)), targets]
 
     def metrics(self, decisions: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, float]:
-        return classification_metrics(targets, decisions, len(self.classes))
+        return classification_metrics(targets, decisions, len(self.classes), self.has_positive_class)
+
+    @property
+    def has_positive_class(self) -> bool:
+        """Only the labels 0 and 1, or False and True, say which class is the one to find."""
+        return self.classes.tolist() == [0, 1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +185,22 @@ def class_weights(task: Classification, targets: Int[np.ndarray, " rows"]) -> Fl
         setting = dict(zip(class_numbers(list(setting), task.classes).tolist(), setting.values(), strict=True))
     classes = np.arange(len(task.classes))
     return compute_class_weight(setting, classes=classes, y=np.append(targets, np.setdiff1d(classes, targets)))
+
+
+def _check_among_classes(labels: list[Label], classes: list[Label]) -> None:
+    unknown = [label for label in dict.fromkeys(labels) if label not in classes]
+    if not unknown:
+        return
+    message = f"the label {unknown[0]!r:.60} is not among the classes {classes!r:.200}"
+    if unknown[0] == -1:
+        raise GlotError(f"{message}; mark a row that has no label with None")
+    if isinstance(classes[0], str) and set(labels) <= set(range(len(classes) + 1)):
+        raise GlotError(
+            f"{message}; scikit-learn's cross_val_predict and its kin number the labels before fit sees them, "
+            f"so give classes by those numbers, as in {{0: {classes[0]!r:.60}, 1: {classes[1]!r:.60}, ...}}, "
+            "and only rows that have a label"
+        )
+    raise GlotError(message)
 
 
 def _check_class_weight(setting: object, classes: np.ndarray) -> None:

@@ -84,7 +84,7 @@ class Similarity(Embedding):
         return (np.array(rows.targets) - lowest) / (highest - lowest)
 
     def losses(self, outputs: Any, targets: Any) -> Any:
-        units = _units(outputs)
+        units = unit_vectors(outputs)
         predicted = ((units[::2] * units[1::2]).sum(1) - self.lowest_cosine) / (1 - self.lowest_cosine)
         return (5 * (predicted - targets)) ** 2
 
@@ -154,7 +154,7 @@ class Contrastive(Embedding):
     def _logits(self, outputs: Any, targets: Any) -> tuple[Any, Any]:
         """Anchors against the positives and then the negatives; and positives against the anchors."""
         rows, ids = len(targets), targets.T
-        units = _units(outputs).reshape(rows, len(ids), -1).swapaxes(0, 1)
+        units = unit_vectors(outputs).reshape(rows, len(ids), -1).swapaxes(0, 1)
         logits = units[0] @ units[1:].reshape(-1, units.shape[-1]).T / self.temperature
         return (
             _only_true_negatives(logits, ids[0], ids[1], ids[1:].ravel()),
@@ -174,7 +174,7 @@ def _only_true_negatives(logits: Any, queries: Any, partners: Any, candidates: A
     return logits.__array_namespace__().where(counts, logits, -1e30)
 
 
-def _units(vectors: Any) -> Any:
+def unit_vectors(vectors: Any) -> Any:
     """A norm has no gradient at an empty slot's zeros."""
     return vectors * ((vectors**2).sum(1, keepdims=True) + 1e-12) ** -0.5
 

@@ -9,9 +9,9 @@ from glot_jax.data.beir import Collection
 
 
 def classification_metrics(
-    truth: Int[np.ndarray, " rows"], predicted: Int[np.ndarray, " rows"], classes: int
+    truth: Int[np.ndarray, " rows"], predicted: Int[np.ndarray, " rows"], classes: int, is_binary: bool
 ) -> dict[str, float]:
-    """With two classes F1 is that of the second, as in GLUE; with more, the mean over the classes that occur.
+    """With `is_binary` F1 is that of the second class, as in GLUE; otherwise the mean over the classes that occur.
 
     These are scikit-learn's figures, taken from three counts because a bootstrap asks for them thousands of times.
     """
@@ -21,7 +21,7 @@ def classification_metrics(
     spread = np.sqrt((rows**2 - actual @ actual) * (rows**2 - called @ called))
     return {
         "accuracy": float(hits.sum() / rows),
-        "f1": float(f1[1] if classes == 2 else f1[actual + called > 0].mean()),
+        "f1": float(f1[1] if is_binary else f1[actual + called > 0].mean()),
         "mcc": float((rows * hits.sum() - actual @ called) / spread) if spread else 0.0,
     }
 
@@ -95,8 +95,11 @@ def nearest(
 
 def retrieval_metrics(rankings: Sequence[Sequence[str]], grades: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Means over the queries. A document's gain is its grade, and it is relevant if that is above 0."""
-    found = list(map(query_metrics, rankings, grades))
-    return {name: float(np.mean([query[name] for query in found])) for name in found[0]}
+    return mean_metrics(list(map(query_metrics, rankings, grades)))
+
+
+def mean_metrics(by_query: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: float(np.mean([query[name] for query in by_query])) for name in by_query[0]}
 
 
 def query_metrics(ranking: Sequence[str], grades: Mapping[str, float]) -> dict[str, float]:

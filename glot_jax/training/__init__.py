@@ -1,1 +1,1 @@
-"""One loop, one search over candidates, and one way from the winner to the model that answers."""
+"""The one training loop, with its settings, its step, and what it scores after each epoch."""

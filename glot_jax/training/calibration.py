@@ -3,7 +3,6 @@
 Each leaves its default only as far as those rows show a gain.
 """
 
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +22,9 @@ _PRIOR_SPREAD = 0.5
 _ROWS_FOR_HALF_TRUST = 10
 # How far the thresholds may go, from 0.5 towards the best ones for F1.
 _STRIDES = (0.25, 0.5, 0.75, 1.0)
-_FOLDS, _BY_CHANCE = 5, 0.05
+_FOLDS = 5
+# For a gain among several strides to be more than chance.
+_STANDARD_ERRORS = 2.25
 
 
 class Calibration(NamedTuple):
@@ -37,13 +38,17 @@ class Calibration(NamedTuple):
         )
 
 
-def calibrate(task: Task, logits: Logits, targets: np.ndarray, weights: np.ndarray, scales: bool) -> Calibration:
-    if not isinstance(task, Labelling) or not len(targets):
-        return Calibration()
-    temperature = best_temperature(task, logits, targets, weights) if scales else 1.0
+def calibrate(
+    task: Task, outputs: Logits, targets: np.ndarray, weights: np.ndarray, scales: bool
+) -> tuple[Calibration, np.ndarray]:
+    """It also gives each row's decision, at thresholds that were chosen without that row."""
+    temperature = 1.0
+    if isinstance(task, Labelling) and scales:
+        temperature = best_temperature(task, outputs, targets, weights)
     if not isinstance(task, Tags):
-        return Calibration(temperature)
-    return Calibration(temperature, expit(best_thresholds(logits, targets) / temperature).tolist())
+        return Calibration(temperature), task.decisions(outputs, targets)
+    cuts, decisions = best_thresholds(outputs, targets)
+    return Calibration(temperature, expit(cuts / temperature).tolist()), decisions
 
 
 def best_temperature(task: Task, logits: Logits, targets: np.ndarray, weights: np.ndarray) -> float:
@@ -58,8 +63,11 @@ def best_temperature(task: Task, logits: Logits, targets: np.ndarray, weights: n
     return float(np.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x))
 
 
-def best_thresholds(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:
-    """As logits. They leave 0 only for a clear gain in the sum of micro F1 and exact matches, in cross-validation."""
+def best_thresholds(logits: Logits, flags: Flags) -> tuple[Float[np.ndarray, " tags"], Flags]:
+    """As logits; and the tags that they give in cross-validation.
+
+    They leave 0 only for a clear gain there in the sum of micro F1 and exact matches, and never at the cost of those.
+    """
     fold = np.arange(len(flags)) % _FOLDS
     left_out = np.stack([_cuts_for_f1(logits[fold != own], flags[fold != own]) for own in range(_FOLDS)])[fold]
     plain = logits > 0
@@ -71,17 +79,21 @@ def best_thresholds(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:
         in_f1 = 2 * ((given & flags).sum(1) - (plain & flags).sum(1)) - f1 * (given.sum(1) - plain.sum(1))
         return in_f1 / max(counts.mean(), 1e-12) + (given == flags).all(1) - (plain == flags).all(1)
 
-    by_stride = {stride: gains(logits > stride * left_out) for stride in _STRIDES}
-    clear = [stride for stride in _STRIDES if is_clear_gain(by_stride[stride], tries=len(_STRIDES))]
-    return max(clear, key=lambda stride: by_stride[stride].mean(), default=0) * _cuts_for_f1(logits, flags)
+    def exact_matches(given: Flags) -> int:
+        return int((given == flags).all(1).sum())
+
+    best_stride, best_gain = 0.0, 0.0
+    for stride in _STRIDES:
+        given = logits > stride * left_out
+        by_row = gains(given)
+        passes = is_clear_gain(by_row, _STANDARD_ERRORS) and exact_matches(given) >= exact_matches(plain)
+        if passes and by_row.mean() > best_gain:
+            best_stride, best_gain = stride, by_row.mean()
+    return best_stride * _cuts_for_f1(logits, flags), logits > best_stride * left_out
 
 
-def is_clear_gain(gains: Float[np.ndarray, " rows"], tries: int = 1) -> bool:
-    """By a one-sided paired t-test, which is the stricter the more `tries` there are."""
-    from scipy.stats import ttest_rel
-
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of gains that are all alike.
-        return len(gains) > 1 and bool(ttest_rel(gains, 0 * gains, alternative="greater").pvalue < _BY_CHANCE / tries)
+def is_clear_gain(gains: Float[np.ndarray, " rows"], standard_errors: float) -> bool:
+    return len(gains) > 1 and bool(gains.mean() > standard_errors * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
 def _cuts_for_f1(logits: Logits, flags: Flags) -> Float[np.ndarray, " tags"]:

@@ -37,7 +37,8 @@ class Training:
         metric: What chooses the epoch: "loss"; "accuracy", "f1" or "mcc" for classes; "micro_f1" or "macro_f1" for
             tags; "spearman" or "pearson" for scores; or "score", the first of these. The loss is taken after any
             calibration.
-        held_out: The share of the training rows to hold out, unless validation rows are given.
+        held_out: The share of the training rows to hold out, unless validation rows are given. By default a small
+            data set is cross-validated in five folds, and a tenth is held out of a large one.
         average_weights: Score and keep a running average of the weights, which is steadier than the last step's. By
             default it is on, unless the backbone is adapted.
         standardise: Standardise the vectors of `mean`, `max` and `cls`; a linear classifier converges slowly otherwise.
@@ -48,6 +49,7 @@ class Training:
             the held-out rows. By default it is on, unless the backbone is adapted or `held_out` is 0.
         calibrate: Scale a classifier's logits so that its probabilities fit the held-out rows.
         cut_long_texts: Cut texts at `max_length`, as the papers do, where the estimator's `long_texts` is not set.
+        keep_shared_rows: Train on rows that the validation or evaluation rows repeat, as a published split asks.
 
     Examples:
         >>> import optax
@@ -65,7 +67,7 @@ class Training:
     halve_after: int | None = None
     halve_on_loss: bool = False
     metric: str = "loss"
-    held_out: float = 0.1
+    held_out: float | None = None
     average_weights: bool | None = None
     standardise: bool = True
     lowest_cosine: float = 0.0
@@ -73,6 +75,7 @@ class Training:
     floor: bool | None = None
     calibrate: bool = True
     cut_long_texts: bool = False
+    keep_shared_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.learning_rate is not None:
@@ -86,7 +89,8 @@ class Training:
             )
         check_number("weight_decay", self.weight_decay, 0)
         check_integer("batch_size", self.batch_size, 1)
-        check_number("held_out", self.held_out, 0, 0.5)
+        if self.held_out is not None:
+            check_number("held_out", self.held_out, 0, 0.5)
         check_number("lowest_cosine", self.lowest_cosine, -1, 0.9)
         check_number("temperature", self.temperature, 1e-4)
         for setting in ("max_epochs", "patience", "halve_after"):
@@ -105,11 +109,13 @@ class Training:
             weight_decay=0.0,
             max_epochs=3,
             patience=None,
+            held_out=0.1,
             average_weights=False,
             standardise=False,
             floor=False,
             calibrate=False,
             cut_long_texts=True,
+            keep_shared_rows=True,
         )
 
     @classmethod
@@ -138,6 +144,7 @@ class Training:
             floor=False,
             calibrate=False,
             cut_long_texts=True,
+            keep_shared_rows=True,
         )
 
 

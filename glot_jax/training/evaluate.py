@@ -16,12 +16,9 @@ from glot_jax.states.dataset import Dataset, Examples, Feed, StateTable, gather_
 from glot_jax.states.plans import ENTRY, EXAMPLE, Layout
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.embedding import SCORED_TOGETHER
-from glot_jax.training.calibration import Calibration, calibrate, is_clear_gain
+from glot_jax.training.calibration import Calibration, calibrate
 from glot_jax.training.step import Arrays, SplitModel, Structure, for_each_run, split_model, stack_runs
 from glot_jax.training.stopping import Figures
-
-# On this many rows, a model that is ahead by both the loss and the metric needs no test of significance.
-ROWS_TO_TRUST = 200
 
 
 class Pass:
@@ -109,24 +106,15 @@ class Score(NamedTuple):
     decisions: np.ndarray
     calibration: Calibration
 
-    def is_clearly_better(self, other: "Score", metric: str) -> bool:
-        """Its metric is higher, and a paired test finds its loss lower."""
-        return self.figures[metric] > other.figures[metric] and is_clear_gain(other.losses - self.losses)
-
-    def beats(self, other: "Score", metric: str) -> bool:
-        """For a choice between models of which neither is the plainer."""
-        is_ahead = self.figures[metric] > other.figures[metric] and self.figures["loss"] < other.figures["loss"]
-        return is_ahead and (len(self.losses) >= ROWS_TO_TRUST or self.is_clearly_better(other, metric))
-
 
 def score(task: Task, outputs: Outputs, examples: Examples, scales: bool) -> Score:
     """`scales` allows a temperature."""
-    calibration = calibrate(task, outputs, examples.targets, examples.weights, scales)
-    task, outputs = calibration.task(task), outputs / np.float32(calibration.temperature)
+    calibration, decisions = calibrate(task, outputs, examples.targets, examples.weights, scales)
+    outputs = outputs / np.float32(calibration.temperature)
     by_example = outputs.reshape(len(examples), -1)
     spans = (slice(first, first + SCORED_TOGETHER) for first in range(0, len(examples), SCORED_TOGETHER))
     parts = [task.losses(by_example[span].reshape(-1, outputs.shape[1]), examples.targets[span]) for span in spans]
-    losses, decisions = examples.weights * np.concatenate(parts), task.decisions(outputs, examples.targets)
+    losses = examples.weights * np.concatenate(parts)
     loss = float(losses.sum() / max(examples.weights.sum(), 1e-12))
     # Hosts that went by their own figures, which may differ by rounding, would fall out of step.
     figures = json_from_first_host({"loss": loss, **task.metrics(decisions, examples.targets)})

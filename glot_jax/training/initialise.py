@@ -15,7 +15,7 @@ from glot_jax.model import Model, ModelConfig, has_weights
 from glot_jax.poolers import Fusion, Glot, LayerPooler, OneLayer, TokenPooler
 from glot_jax.poolers.base import Batch, Block, PoolerConfig, outermost
 from glot_jax.poolers.glot import GraphPooler, has_edges
-from glot_jax.states.dataset import Dataset, Examples, stored_layers
+from glot_jax.states.dataset import Dataset, Examples, Fold, stored_layers
 from glot_jax.states.store import MEANS
 from glot_jax.tasks.classification import Tags, prior_logits
 from glot_jax.training.config import Adapting, Training
@@ -38,11 +38,22 @@ class Candidate(NamedTuple):
     seed: int
     # Times the usual learning rate.
     rate_factor: float = 1.0
+    # Tells a run on the first fold alone, or on all the rows, from the usual one.
+    stage: str = ""
+
+    @property
+    def settings(self) -> tuple[ModelConfig, int, float]:
+        return self.config, self.seed, self.rate_factor
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, {self.stage}" if self.stage else self.name
 
 
 class Start(NamedTuple):
     candidate: Candidate
     model: SplitModel
+    output_width: int
     usual_rate: float
     adapting: Adapting | None = None
 
@@ -51,46 +62,47 @@ class Start(NamedTuple):
         return self.usual_rate * self.candidate.rate_factor
 
 
-def initialise(candidate: Candidate, dataset: Dataset, training: Training) -> Start:
+def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Training) -> Start:
     config, task, reader = candidate.config, dataset.task, dataset.corpus.reader
     model = config.build(reader.backbone, task, candidate.seed)
     if reader.is_live:
         model = model.on(reader.backbone.frozen_network, dataset.corpus.forward)
     head = model.head
     if jax.tree.leaves(head.pooler):
-        sample = sample_states(model, dataset)
+        sample = sample_states(model, dataset, fold)
         for pooler in outermost(TokenPooler, head.pooler):
             pooler.calibrate([block[:2] for block in sample.blocks])
         for layer_pooler in outermost(LayerPooler, head.pooler):
             layer_pooler.calibrate(sample.layer_means)
     if isinstance(task, Tags):  # Adam would take thousands of steps to reach a rare tag's bias.
-        head.output.linear.bias.set_value(constant(prior_logits(dataset.train.targets)))  # type: ignore[attr-defined]
+        head.output.linear.bias.set_value(constant(prior_logits(fold.train.targets)))  # type: ignore[attr-defined]
 
     head_rate = config.pooler.learning_rate * task.rate_factor
     if training.standardise and not has_weights(head.pooler):
         if not model.reads_layer_means:  # A pooler of layers has a standardiser and a switch of its own.
-            examples = sample_examples(model, dataset)
+            examples = sample_examples(model, dataset, fold)
             head.standardiser.calibrate(Pass(dataset, examples).features(model)[examples.texts.ravel() >= 0])
         # Adam moves each weight equally fast, and the fewer they are the further each has to go.
         head_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
     if config.adapt is None:
-        return Start(candidate, split_model(model), training.learning_rate or head_rate)
+        return Start(candidate, split_model(model), head.output_width, training.learning_rate or head_rate)
 
     rate = training.learning_rate or config.adapt.learning_rate(reader.backbone.width)
-    steps = dataset.planner.steps_per_epoch * (training.max_epochs or 1)
-    return Start(candidate, split_model(model), rate, Adapting(steps, head_rate / (rate * candidate.rate_factor)))
+    steps = dataset.planner_for(fold).steps_per_epoch * (training.max_epochs or 1)
+    adapting = Adapting(steps, head_rate / (rate * candidate.rate_factor))
+    return Start(candidate, split_model(model), head.output_width, rate, adapting)
 
 
-def sample_examples(model: Model, dataset: Dataset) -> Examples:
+def sample_examples(model: Model, dataset: Dataset, fold: Fold) -> Examples:
     """The same for every seed, so that the runs of a sweep share their token graphs."""
-    order = dataset.planner.shuffled([0, 0]).ravel()
+    order = dataset.planner_for(fold).shuffled([0, 0]).ravel()
     texts = _SAMPLE_TEXTS if model.adapter is None else _SAMPLE_TEXTS_TO_COMPUTE
-    return dataset.train[order[order >= 0][: texts // dataset.train.texts.shape[1] or 1]]
+    return fold.train[order[order >= 0][: texts // fold.train.texts.shape[1] or 1]]
 
 
-def sample_states(model: Model, dataset: Dataset) -> Batch:
+def sample_states(model: Model, dataset: Dataset, fold: Fold) -> Batch:
     """What the pooler reads of the sample, on the host. Only its blocks and its layer means are of use."""
-    corpus, examples = dataset.corpus, sample_examples(model, dataset)
+    corpus, examples = dataset.corpus, sample_examples(model, dataset, fold)
     if model.adapter is not None:
         batches = list(Pass(dataset, examples).states(model))
         means = [batch.layer_means[is_text] for batch, is_text in batches if model.reads_layer_means]
@@ -109,12 +121,12 @@ def sample_states(model: Model, dataset: Dataset) -> Batch:
     return Batch(tuple(found), layer_means, len(entries))
 
 
-def own_formula(start: Start, dataset: Dataset) -> str:
+def own_formula(start: Start, dataset: Dataset, fold: Fold) -> str:
     """What a user's own pooler, graph or convolution computes, for a fingerprint. An edit does not change its name."""
     if not _holds_own_code(start.candidate.config.pooler):
         return ""
     model = start.model.model()
-    sample = sample_states(model, dataset)
+    sample = sample_states(model, dataset, fold)
 
     def pool(blocks: tuple[Block, ...], layer_means: Array | None) -> Array:
         return model.head.pooler.pool(Batch(blocks, layer_means, sample.slots), jax.random.key(0))
@@ -131,14 +143,14 @@ def _holds_own_code(setting: Any) -> bool:
     return not type(setting).__module__.startswith("glot_jax.") or any(map(_holds_own_code, vars(setting).values()))
 
 
-def pooler_figures(model: Model, dataset: Dataset) -> dict[str, float]:
+def pooler_figures(model: Model, dataset: Dataset, fold: Fold) -> dict[str, float]:
     """What users should see of a trained pooler: its token graph on the sample, and the layers that it prefers."""
     pooler = model.head.pooler
     figures: dict[str, float] = {}
     for part in outermost(GraphPooler, pooler):
         edges = pairs = capped = 0.0
         if has_edges(part.config):
-            sample = sample_states(model, dataset)
+            sample = sample_states(model, dataset, fold)
             edges, pairs, capped = np.sum([_counts(part, *block[:2], sample.slots) for block in sample.blocks], 0)
         figures |= {} if part.config.graph else {"tau": float(outermost(Glot, part)[0].tau.get_value())}
         figures |= {"density": float(edges / max(pairs, 1)), "capped_tokens": int(capped)}

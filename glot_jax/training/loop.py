@@ -23,8 +23,9 @@ from glot_jax.poolers import Fusion, Glot
 from glot_jax.poolers.base import outermost
 from glot_jax.poolers.glot import GraphPooler, has_edges
 from glot_jax.progress import note, progress_bar
-from glot_jax.states.dataset import Dataset, StateTable, gather_block, keep_graph, locate_tokens
+from glot_jax.states.dataset import Dataset, Fold, StateTable, gather_block, held_out_rows, keep_graph, locate_tokens
 from glot_jax.states.plans import STEPS_PER_CALL
+from glot_jax.tasks.base import slots_per_output
 from glot_jax.training.checkpoints import DivergedError, open_checkpoints
 from glot_jax.training.config import Optimizer, Training, optimizer_formula, with_adapting_defaults
 from glot_jax.training.evaluate import Pass, score
@@ -41,19 +42,24 @@ from glot_jax.training.step import (
     start_optimizer,
     train_steps,
 )
-from glot_jax.training.stopping import Figures, History, Limits, Stopping
+from glot_jax.training.stopping import Figures, History, Limits, Stopping, rank
 from glot_jax.version import __version__
 
 Callback = Callable[[dict[str, Any]], object]
 
 # In shorter rows, building a token graph costs a step less than reading one back.
 _SHORTEST_ROW_TO_KEEP_GRAPHS = 256
+# The held-out outputs of this many epochs are kept, to correct the estimate for the choice among them. Where there are
+# more outputs than this, there are so many rows that the choice flatters nothing.
+_EPOCHS_KEPT, _MOST_OUTPUTS = 3, 1_000_000
 
 
 class Trained(NamedTuple):
     candidate: Candidate
-    # With the weights of the best epoch.
+    # The first fold's, with the weights of the best epoch.
     model: Model
+    # Out of fold, of the best few epochs, with the best first. None where no rows are held out.
+    outputs: Float[np.ndarray, "epochs rows width"] | None
     history: History
     best_epoch: int
     stopped: str
@@ -66,6 +72,7 @@ class Trained(NamedTuple):
 def train(
     candidates: Sequence[Candidate],
     dataset: Dataset,
+    folds: Sequence[Fold],
     training: Training,
     limits: Limits = Limits(),
     *,
@@ -73,15 +80,23 @@ def train(
     callback: Callback | None = None,
     progress: bool | None = None,
 ) -> Iterator[Trained]:
-    """Candidates that read the same states and adapt alike: in order, and each as it would train alone."""
+    """Candidates that read the same states and adapt alike: in order, and each as it would train alone.
+
+    A candidate trains once for each fold. Those runs keep in step, and their pooled outputs choose the one epoch.
+    """
     adapts = candidates[0].config.adapt is not None
-    training = with_adapting_defaults(training, len(dataset.train)) if adapts else training
+    training = with_adapting_defaults(training, len(folds[0].train)) if adapts else training
     width = 1 if adapts else runs_at_once()
     for first in range(0, len(candidates), width):
         make_room_to_compile()
-        starts = [initialise(candidate, dataset, training) for candidate in candidates[first : first + width]]
-        for _, alike in groupby(starts, _program_key):
-            yield from _side_by_side(Runs(list(alike), dataset, training, progress), limits, checkpoints, callback)
+        by_candidate = [
+            [initialise(candidate, dataset, fold, training) for fold in folds]
+            for candidate in candidates[first : first + width]
+        ]
+        for _, alike in groupby(by_candidate, lambda starts: _program_key(starts[0])):
+            by_fold = zip(zip(*alike, strict=True), folds, strict=True)
+            runs = [Runs(starts, dataset, fold, training, progress) for starts, fold in by_fold]
+            yield from _side_by_side(runs, limits, checkpoints, callback)
 
 
 def runs_at_once() -> int:
@@ -93,80 +108,117 @@ def _program_key(start: Start) -> tuple[object, ...]:
     return start.model.structure, jax.tree.map(np.shape, start.model[1:]), start.usual_rate
 
 
-def _side_by_side(runs: "Runs", limits: Limits, folder: Path | None, callback: Callback | None) -> list[Trained]:
-    began, starts = time.perf_counter(), runs.starts
-    best: list[Arrays] = [jax.device_get(start.model.weights) for start in starts]
+class _Best(NamedTuple):
+    """What is kept of one candidate. Orbax takes no empty array, so with no held-out rows `outputs` is None."""
+
+    weights: Arrays
+    outputs: Float[np.ndarray, "epochs rows width"] | None
+
+
+def _side_by_side(
+    by_fold: list["Runs"], limits: Limits, folder: Path | None, callback: Callback | None
+) -> list[Trained]:
+    began, first = time.perf_counter(), by_fold[0]
+    starts, folds = first.starts, [runs.fold for runs in by_fold]
+    best = [_Best(jax.device_get(start.model.weights), _room_for_outputs(start, first, folds)) for start in starts]
     # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
-    training = runs.training if best[0] else replace(runs.training, max_epochs=1)
+    training = first.training if best[0].weights else replace(first.training, max_epochs=1)
     histories: list[History] = [[] for _ in starts]
-    with open_checkpoints(folder, lambda: runs.fingerprint(limits)) as checkpoints:
+    with open_checkpoints(folder, lambda: first.fingerprint(folds, limits)) as checkpoints:
         if finished := checkpoints.finished(best):
             best, histories, seconds = finished
-        elif restored := checkpoints.restore((runs.state, best)):
-            (state, best), histories = restored
-            runs.state = replicate(state, runs.mesh)
-        stoppings = [Stopping(training, runs.dataset.planner.steps_per_epoch, limits, own) for own in histories]
+        elif restored := checkpoints.restore(([runs.state for runs in by_fold], best)):
+            (states, best), histories = restored
+            for runs, state in zip(by_fold, states, strict=True):
+                runs.state = replicate(state, runs.mesh)
+        stoppings = [Stopping(training, first.planner.steps_per_epoch, limits, own) for own in histories]
+        histories = [stopping.history for stopping in stoppings]
         while not all(stopping.reason for stopping in stoppings):
-            _train_and_score(runs, stoppings, best, callback)
+            _train_and_score(by_fold, stoppings, best, callback)
             if not all(stopping.reason for stopping in stoppings) and checkpoints.is_due():
-                checkpoints.save((runs.state, best), [stopping.history for stopping in stoppings])
+                checkpoints.save(([runs.state for runs in by_fold], best), histories)
         if not finished:
             seconds = (time.perf_counter() - began) / len(starts)
-            checkpoints.finish(best, [stopping.history for stopping in stoppings], seconds)
+            checkpoints.finish(best, histories, seconds)
 
     return [
         Trained(
-            start.candidate,
-            start.model._replace(weights=weights).model(),
-            stopping.history,
-            stopping.best_epoch,
-            str(stopping.reason) if weights else "converged",
-            start.learning_rate,
-            sum(array.size for array in weights.values()),
-            seconds,
+            candidate=start.candidate,
+            model=start.model._replace(weights=weights).model(),
+            outputs=None if outputs is None else outputs[: len(stopping.history)],
+            history=stopping.history,
+            best_epoch=stopping.best_epoch,
+            stopped=str(stopping.reason) if weights else "converged",
+            learning_rate=start.learning_rate,
+            parameters=sum(array.size for array in weights.values()),
+            seconds=seconds,
         )
-        for start, stopping, weights in zip(starts, stoppings, best, strict=True)
+        for start, stopping, (weights, outputs) in zip(starts, stoppings, best, strict=True)
     ]
 
 
-def _train_and_score(runs: "Runs", stoppings: list[Stopping], best: list[Arrays], callback: Callback | None) -> None:
+def _room_for_outputs(start: Start, runs: "Runs", folds: Sequence[Fold]) -> np.ndarray | None:
+    rows = held_out_rows(folds).texts.size // slots_per_output(runs.dataset.task.pairs)
+    if not rows:
+        return None
+    epochs = _EPOCHS_KEPT if rows * start.output_width <= _MOST_OUTPUTS else 1
+    return np.zeros((epochs, rows, start.output_width), np.float32)
+
+
+def _train_and_score(
+    by_fold: list["Runs"], stoppings: list[Stopping], best: list[_Best], callback: Callback | None
+) -> None:
     """One epoch of the runs that have not stopped. It adds to their `stoppings`, and updates their `best`."""
-    dataset, number = runs.dataset, 1 + max(len(stopping.history) for stopping in stoppings)
+    first, number = by_fold[0], 1 + max(len(stopping.history) for stopping in stoppings)
     running = [run for run, stopping in enumerate(stoppings) if not stopping.reason]
-    runs.scale_rates([stopping.rate_factor for stopping in stoppings])
-    losses = runs.epoch(number, running)
-    launched = [outputs for _, outputs in runs.held_out.launch(runs.scored, runs.mesh)] if len(dataset.held_out) else []
-    losses, batches, weights = jax.device_get((losses, launched, runs.scored.weights))
-    train_losses = np.concatenate(losses, axis=1).sum(1, dtype=np.float64) / dataset.planner.steps_per_epoch
-    outputs = runs.held_out.in_order(batches) if batches else np.zeros((len(stoppings), 0, 0))
+    launched = []
+    for runs in by_fold:
+        runs.scale_rates([stopping.rate_factor for stopping in stoppings])
+        launched.append((runs.epoch(number, running), runs.launch_held_out()))
+    results, weights = jax.device_get((launched, first.scored.weights))
+
+    train_losses, outputs = [], []
+    for runs, (losses, batches) in zip(by_fold, results, strict=True):
+        train_losses.append(np.concatenate(losses, axis=1).sum(1, dtype=np.float64) / runs.planner.steps_per_epoch)
+        if batches:
+            outputs.append(runs.held_out.in_order(batches))
+    held_out = held_out_rows([runs.fold for runs in by_fold])
 
     for run in running:
-        figures: Figures = json_from_first_host({"train_loss": float(train_losses[run])})
-        if not math.isfinite(figures["train_loss"]) or not np.isfinite(outputs[run]).all():
+        stopping, kept = stoppings[run], best[run].outputs
+        figures: Figures = json_from_first_host({"train_loss": float(np.mean(train_losses, axis=0)[run])})
+        if not math.isfinite(figures["train_loss"]) or not all(np.isfinite(own[run]).all() for own in outputs):
             raise DivergedError(f"the loss is not finite in epoch {number}; try a lower learning rate")
-        if batches:
-            figures |= score(dataset.task, outputs[run], dataset.held_out, runs.training.calibrate).figures
-        stoppings[run].add(figures)
-        if stoppings[run].best_epoch == number:
-            best[run] = one_run(weights, run)
-        name = runs.starts[run].candidate.name
-        loss = f"held-out loss {figures['loss']:.4g}" if batches else f"training loss {figures['train_loss']:.4g}"
-        note(f"Epoch {number} of at most {stoppings[run].most_epochs}, for {name}: {loss}")
+        if kept is not None:
+            pooled = np.concatenate([own[run] for own in outputs])
+            figures |= score(first.dataset.task, pooled, held_out, first.training.calibrate).figures
+            metric = first.training.metric
+            place = sum(rank(earlier, metric) >= rank(figures, metric) for earlier in stopping.history)
+            kept = np.insert(kept, min(place, len(kept)), pooled, axis=0)[:-1]
+        stopping.add(figures)
+        best[run] = _Best(one_run(weights, run) if stopping.best_epoch == number else best[run].weights, kept)
+
+        name = first.starts[run].candidate.title
+        loss = f"held-out loss {figures['loss']:.4g}" if outputs else f"training loss {figures['train_loss']:.4g}"
+        note(f"Epoch {number} of at most {stopping.most_epochs}, for {name}: {loss}")
         if callback is not None:
             callback({"candidate": name, "epoch": number, **figures})
 
 
 class Runs:
-    """Their state on the device. Their number is rounded up to what the mesh divides, with idle copies."""
+    """One fold's, on the device. Their number is rounded up to what the mesh divides, with idle copies."""
 
-    def __init__(self, starts: Sequence[Start], dataset: Dataset, training: Training, progress: bool | None) -> None:
-        self.starts, self.dataset, self.training, self._progress = starts, dataset, training, progress
+    def __init__(
+        self, starts: Sequence[Start], dataset: Dataset, fold: Fold, training: Training, progress: bool | None
+    ) -> None:
+        self.starts, self.dataset, self.fold, self.training = starts, dataset, fold, training
+        self.planner, self._progress = dataset.planner_for(fold), progress
         self.mesh = global_mesh(len(starts))
         groups = 1 if self.mesh is None else self.mesh.shape["runs"]
         self._padded = [*starts, *[starts[0]] * (-len(starts) % groups)]
         optimizer = Optimizer.of(training, starts[0].usual_rate, starts[0].adapting)
         self._program = Program(
-            starts[0].model.structure, dataset.task, optimizer, dataset.train.texts.shape[1], self.mesh
+            starts[0].model.structure, dataset.task, optimizer, fold.train.texts.shape[1], self.mesh
         )
 
         first_weights = [start.model.weights for start in self._padded]
@@ -188,7 +240,7 @@ class Runs:
         """Launches one pass over the training examples for each of these runs. Gives each call's losses."""
         dataset = self.dataset
         seeds = [start.candidate.seed if run in running else None for run, start in enumerate(self._padded)]
-        plans = dataset.planner.epoch(seeds, number, dataset.steps_per_call(len(seeds)))
+        plans = self.planner.epoch(seeds, number, dataset.steps_per_call(len(seeds)))
         losses: list[Array] = []
         # An epoch of one call is over before a bar could move.
         shown = len(plans) > 1 and self._progress
@@ -208,6 +260,12 @@ class Runs:
                 losses.append(own_losses)
         return losses
 
+    def launch_held_out(self) -> list[Float[Array, "runs rows width"]]:
+        """Each batch's outputs."""
+        if not len(self.fold.held_out):
+            return []
+        return [outputs for _, outputs in self.held_out.launch(self.scored, self.mesh)]
+
     def scale_rates(self, factors: list[float]) -> None:
         if factors != self._rate_factors:
             self._rate_factors = factors
@@ -221,7 +279,7 @@ class Runs:
 
     @cached_property
     def held_out(self) -> Pass:
-        return Pass(self.dataset, self.dataset.held_out)
+        return Pass(self.dataset, self.fold.held_out)
 
     @cached_property
     def neighbours(self) -> Array | None:
@@ -238,24 +296,26 @@ class Runs:
         mesh, lengths = global_mesh(), dataset.corpus.lengths
         positions = round_up(lengths.max(initial=1, where=lengths <= DENSE_LIMIT), steps=2)
         neighbours, pooler = replicate((np.zeros((len(dataset.table.states[0]), positions), bool), pooler), mesh)
-        for plan in dataset.planner.one_pass(dataset.train.texts):
+        for plan in dataset.planner.one_pass(self.fold.train.texts):
             ((layout, indices, table),) = dataset.feed([plan])
             neighbours = _add_graphs(layout[0], mesh, neighbours, pooler, table, indices)
         return neighbours
 
-    def fingerprint(self, limits: Limits) -> str:
+    def fingerprint(self, folds: Sequence[Fold], limits: Limits) -> str:
         settings = (
             replace(self.training, optimizer=None),
             optimizer_formula(self.training, self.starts[0].model.weights),
         )
-        described = [(start.candidate[1:], own_formula(start, self.dataset)) for start in self.starts]
+        described = [(start.candidate.settings, own_formula(start, self.dataset, self.fold)) for start in self.starts]
         # A function's text holds its address, which another process does not share.
         candidates = re.sub(" at 0x[0-9a-f]+", "", str(described))
-        return self.dataset.fingerprint(__version__, candidates, len(self._padded), settings, limits)
+        return self.dataset.fingerprint(
+            folds, __version__, self.planner.usual, candidates, len(self._padded), settings, limits
+        )
 
     @cached_property
     def _labels(self) -> Labels:
-        train, planner = self.dataset.train, self.dataset.planner
+        train, planner = self.fold.train, self.planner
         weights = (train.weights * planner.steps_per_epoch / train.weights.sum()).astype(np.float32)
         targets = train.targets.astype(np.float32) if train.targets.dtype == np.float64 else train.targets
         room = round_up(len(self.dataset.usable), steps=8)

@@ -11,11 +11,11 @@ import transformers
 import glot_jax as gj
 from glot_jax.backbones.row_attention import attention_form
 from glot_jax.model import ModelConfig
+from glot_jax.search.splits import split_dataset
 from glot_jax.states.dataset import gather_batch
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
 from glot_jax.training.initialise import Candidate, initialise
-from glot_jax.training.splits import split_dataset
 from tests import tiny
 
 TEXTS, LABELS = tiny.random_texts(6, shortest=2, longest=12), np.arange(6) % 2

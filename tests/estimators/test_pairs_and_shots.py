@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import glot_jax as gj
-from glot_jax.training.splits import few_shot
+from glot_jax.search.splits import few_shot
 from tests import tiny
 
 ONCE = gj.Training(max_epochs=1)

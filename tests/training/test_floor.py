@@ -88,7 +88,7 @@ def test_rows_that_a_head_has_learned_by_heart_earn_it_no_share(backbone):
 
 
 def test_a_sample_for_the_probe_keeps_a_class_of_one_row(backbone, monkeypatch):
-    monkeypatch.setattr("glot_jax.training.floor._MOST_FEATURES", 20 * backbone.width)
+    monkeypatch.setattr("glot_jax.baselines.baseline._MOST_FEATURES", 20 * backbone.width)
     sizes = []
     fit = probes.LogisticProbes.fit
     monkeypatch.setattr(probes.LogisticProbes, "fit", lambda own, is_in: sizes.append(len(is_in)) or fit(own, is_in))

@@ -9,10 +9,10 @@ from scipy.special import log_softmax
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import kneighbors_graph
 
+from glot_jax.baselines.linear_probe import Probe
+from glot_jax.baselines.names import fit_near
+from glot_jax.baselines.neighbours import NeighbourGraph
 from glot_jax.training import herding
-from glot_jax.training.guided import fit_near
-from glot_jax.training.linear_probe import Probe
-from glot_jax.training.unlabelled import NeighbourGraph
 
 
 def clusters(rows, classes, noise, seed=0):

@@ -11,11 +11,11 @@ import pytest
 import glot_jax as gj
 from glot_jax.estimators.saving import named_arrays
 from glot_jax.model import ModelConfig
+from glot_jax.search.splits import split_dataset
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
 from glot_jax.training import loop
 from glot_jax.training.initialise import Candidate, initialise
-from glot_jax.training.splits import split_dataset
 from tests import tiny
 
 SMALL_GLOT = gj.poolers.GlotConfig(gnn_width=8, density=0.3)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
+from glot_jax.search import splits
+from glot_jax.search.copies import copy_groups
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.classification import Classification
-from glot_jax.training import splits
-from glot_jax.training.splits import copy_groups
 from tests import tiny
 
 

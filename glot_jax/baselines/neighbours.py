@@ -1,11 +1,9 @@
-"""What rows without a label tell: which texts are neighbours, and whether neighbours tend to share a class."""
+"""Which texts are neighbours, whether neighbours tend to share a class, and how guesses spread among them."""
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 from scipy.special import softmax
-
-from glot_jax.runtime.vectors import normalised
 
 Vectors = Float[np.ndarray, "rows width"]
 Shares = Float[np.ndarray, "rows classes"]
@@ -16,16 +14,13 @@ _COPY_COSINE = 0.97
 # An edge weighs cosine⁴, and a row's own guess weighs 1. So in a thin pile, rows mostly keep their own.
 _EDGE_POWER = 4
 _STEPS, _SHARPENING = 10, 3
-# The weight of a class's anchor, beside the direction of its rows.
-_ANCHOR = 0.25
-_CENTRE_ROUNDS, _CENTRE_SHARPNESS = 3, 30
 
 
 class NeighbourGraph:
-    """Joins each row to its nearest by cosine. The vectors are centred."""
+    """Joins each row to its nearest by cosine. The vectors are centred, and of length 1."""
 
     def __init__(self, vectors: Vectors) -> None:
-        self._units = normalised(vectors).astype(np.float32)
+        self._units = vectors
         runs = [self._nearest(self._units[first:][:_ROWS_AT_ONCE]) for first in range(0, len(vectors), _ROWS_AT_ONCE)]
         self._neighbours, cosines = map(np.concatenate, zip(*runs, strict=True))
         starts = np.arange(len(vectors) + 1) * _NEIGHBOURS
@@ -50,16 +45,6 @@ class NeighbourGraph:
         # Smaller shares would become denormal numbers, with which a product is many times slower.
         shares = shares.clip(min=1e-6) ** _SHARPENING
         return shares / shares.sum(1, keepdims=True)
-
-    def centres(
-        self, anchors: Float[np.ndarray, "classes width"], logits: Shares, labelled: np.ndarray, labels: Shares
-    ) -> Float[np.ndarray, "classes width"]:
-        """Soft k-means from these guesses, in which each centre stays tied to its anchor."""
-        for _ in range(_CENTRE_ROUNDS):
-            of_rows = normalised(self.spread(logits, labelled, labels).T @ self._units)
-            centres = normalised(_ANCHOR * normalised(anchors) + of_rows)
-            logits = _CENTRE_SHARPNESS * self._units @ centres.T.astype(np.float32)
-        return centres
 
     def _nearest(self, units: Vectors) -> tuple[Int[np.ndarray, "rows nearest"], Float[np.ndarray, "rows nearest"]]:
         cosines = units @ self._units.T

@@ -1,17 +1,15 @@
 """Converged linear models on fixed vectors, with their penalty chosen by cross-validation: the floor under a head."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from glot_jax.tasks.base import Outputs
 from glot_jax.tasks.classification import Labelling, Tags, prior_logits
-from glot_jax.training.splits import RowNumbers, folds
 
 Features = Float[np.ndarray, "rows features"]
 Scales = Float[np.ndarray, " features"]
@@ -40,13 +38,20 @@ class Probe(NamedTuple):
     def __call__(self, features: Features) -> Outputs:
         return (features @ self.kernel + self.bias).astype(np.float32)
 
+    def about(self, centre: Float[np.ndarray, " features"]) -> "Probe":
+        """The same map, of features from which this centre has been taken."""
+        return Probe(self.kernel, self.bias + centre @ self.kernel)
+
 
 class Sample(NamedTuple):
     features: Features
     targets: np.ndarray
     weights: Float[np.ndarray, " rows"]
-    # Those of one group are left out together. A row of group −1 never is.
-    groups: RowNumbers
+    # Copies and near-copies share a number.
+    groups: Int[np.ndarray, " rows"]
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        return Sample(*(column[rows] for column in self))
 
 
 class RidgeProbes:
@@ -57,7 +62,7 @@ class RidgeProbes:
 
         self._sample = sample
         distinct = np.unique(sample.groups, return_index=True)[1]
-        features, targets, weights, _ = (column[distinct] for column in sample)
+        features, targets, weights, _ = sample.take(distinct)
         scalings = _scalings(sample.features)
         self._scales, self._penalty = scalings[0], 1.0
         if len(distinct) > 1:
@@ -68,7 +73,7 @@ class RidgeProbes:
     def fit(self, is_in: Mask) -> Probe:
         from sklearn.linear_model import Ridge
 
-        features, targets, weights, _ = (column[is_in] for column in self._sample)
+        features, targets, weights, _ = self._sample.take(is_in)
         model = Ridge(self._penalty).fit(features * np.float64(self._scales), targets, weights)
         return Probe((model.coef_ * self._scales)[:, None], np.array([model.intercept_]))
 
@@ -76,14 +81,11 @@ class RidgeProbes:
 class LogisticProbes:
     """For classes or for tags, with scikit-learn's objective. The penalty is chosen by the loss of rows left out."""
 
-    def __init__(self, task: Labelling, sample: Sample) -> None:
+    def __init__(self, task: Labelling, sample: Sample, folds: Sequence[Mask]) -> None:
+        """`folds` are the rows to leave out in turn."""
         self._task, self._sample = task, sample
-        can_leave = np.flatnonzero(sample.groups >= 0)
-        self._folds = []
-        for is_out in folds(sample.targets[can_leave], sample.groups[can_leave]):
-            self._folds.append(np.isin(np.arange(len(sample.targets)), can_leave[is_out]))
-        before = accumulate((is_out.sum() for is_out in self._folds), initial=0)
-        self._searched = [own for own, rows in zip(self._folds, before, strict=False) if rows < _ENOUGH_SCORED_ROWS]
+        before = accumulate((is_out.sum() for is_out in folds), initial=0)
+        self._searched = [own for own, rows in zip(folds, before, strict=False) if rows < _ENOUGH_SCORED_ROWS]
 
         solvers = [_Solver(task, sample, scales) for scales in _scalings(sample.features)]
         self._solver, self._inverse_penalty = solvers[0], 1.0
@@ -97,20 +99,15 @@ class LogisticProbes:
                 self._solver, self._inverse_penalty, self._solutions = solver, _INVERSE_PENALTIES[step], solutions
 
     def fit(self, is_in: Mask) -> Probe:
-        weights = self._sample.features.shape[1] * len(self._task.classes)
-        tolerance = _FLOAT32_TOLERANCE if weights > _MANY_WEIGHTS else _FINE
-        return self._solver.probe(self._solver.solve(is_in, self._inverse_penalty, self._start, tolerance))
-
-    def out_of_fold(self, every_row: bool) -> Iterator[tuple[Mask, Outputs]]:
-        """Rows, and the outputs of a probe that left them out. By default only of the folds that the search used."""
-        for fold, is_out in enumerate(self._folds if every_row else self._searched):
-            if fold == len(self._solutions):
-                self._solutions.append(self._solver.solve(~is_out, self._inverse_penalty, None, _ROUGH))
-            yield is_out, self._solver.features[is_out] @ self._solutions[fold]
-
-    @cached_property
-    def _start(self) -> np.ndarray | None:
-        return np.mean(self._solutions, axis=0) if self._solutions else None
+        if is_in.all():
+            weights = self._sample.features.shape[1] * len(self._task.classes)
+            tolerance = _FLOAT32_TOLERANCE if weights > _MANY_WEIGHTS else _FINE
+            start = np.mean(self._solutions, axis=0) if self._solutions else None
+        else:  # It will be scored on the other rows, so it must not start from a solution that has seen them.
+            tolerance = _FLOAT32_TOLERANCE
+            searched = zip(self._searched, self._solutions, strict=True)
+            start = next((solution for is_out, solution in searched if np.array_equal(is_out, ~is_in)), None)
+        return self._solver.probe(self._solver.solve(is_in, self._inverse_penalty, start, tolerance))
 
     def _descend(self, solver: "_Solver", step: int, starts: list, to_beat: float) -> tuple[float, int, list]:
         """Walks along the penalties while the loss falls. Each fit starts from the last one's solution."""

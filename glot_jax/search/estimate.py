@@ -1,0 +1,127 @@
+"""How well the winner will do on new rows: its out-of-fold figures, less what choosing it added, with intervals."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from glot_jax.search.choice import Rule
+from glot_jax.states.dataset import Examples
+from glot_jax.tasks.base import Task
+from glot_jax.training.evaluate import Score
+from glot_jax.training.stopping import Figures
+
+Intervals = dict[str, list[float]]
+RowNumbers = Int[np.ndarray, " rows"]
+
+_RESAMPLES, _Z = 200, 1.96
+# Of a choice among more, only so many of the lowest loss are made again in each resample.
+_MOST_CHALLENGERS = 12
+# Folds train on each other's rows, so their errors go together, and resampling the rows understates the spread
+# (Bates, Hastie and Tibshirani, arXiv 2104.00673).
+_SPREAD_OF_FOLDS = 1.3
+# These have no upper bound, and lower is better. Correlations start at −1, and all other figures are shares.
+_ERRORS, _CORRELATIONS = ("loss", "mae"), ("mcc", "pearson", "spearman")
+
+
+class Choices(NamedTuple):
+    """What a search chose among, all scored on the same rows."""
+
+    # With the incumbent first. There are none where a model has no floor.
+    baselines: Sequence[Score]
+    # Heads at their best few epochs, and at each share of a blend.
+    heads: Sequence[Score]
+
+
+class Estimate(NamedTuple):
+    figures: Figures
+    intervals: Intervals
+
+
+def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, rule: Rule, folds: int) -> Estimate:
+    """Bootstrap bias correction (Tsamardinos et al., arXiv 1708.07180).
+
+    Each resample chooses anew. The optimism is how far the winner is ahead of that choice, on the rows left out.
+    """
+    heads = sorted(choices.heads, key=lambda own: own.figures["loss"])[:_MOST_CHALLENGERS]
+    resampled, leads = [], []
+    for drawn, left_out in _resamples(examples.groups):
+        resampled.append(list(_on_rows(task, examples, winner, drawn).figures.values()))
+        if len(left_out):
+            chosen = _choose_again(task, examples, Choices(choices.baselines, heads), rule, drawn)
+            ours, theirs = (_on_rows(task, examples, own, left_out).figures for own in (winner, chosen))
+            leads.append([ours[name] - theirs[name] for name in ours])
+
+    mean_leads = np.mean(leads, axis=0) if leads else np.zeros(len(winner.figures))
+    widening = _SPREAD_OF_FOLDS if folds > 1 else 1.0
+    figures, intervals = {}, {}
+    for (name, value), lead, spread in zip(winner.figures.items(), mean_leads, np.std(resampled, axis=0), strict=True):
+        optimism = min(lead, 0) if name in _ERRORS else max(lead, 0)
+        figures[name] = float(max(value - optimism, _lowest(name)))
+        intervals[name] = _interval(name, figures[name], widening * spread, len(examples) / widening**2)
+    return Estimate(figures, intervals)
+
+
+def plain_estimate(metrics: Callable[..., Figures], *columns: np.ndarray) -> Estimate:
+    """For rows on which nothing was chosen. `metrics` takes the columns, such as decisions and targets."""
+    figures, count = metrics(*columns), len(columns[0])
+    resampled = [metrics(*(column[rows] for column in columns)) for rows, _ in _resamples(np.arange(count))]
+    intervals = {}
+    for name, value in figures.items():
+        intervals[name] = _interval(name, value, float(np.std([own[name] for own in resampled])), count)
+    return Estimate(figures, intervals)
+
+
+def _resamples(groups: RowNumbers) -> Iterator[tuple[RowNumbers, RowNumbers]]:
+    """The rows that are drawn, and those left out. Near-copies are drawn together, since they tell the same."""
+    distinct, group_of_row = np.unique(groups, return_inverse=True)
+    generator = np.random.default_rng(0)
+    for _ in range(_RESAMPLES):
+        draws = np.bincount(generator.integers(len(distinct), size=len(distinct)), minlength=len(distinct))
+        counts = draws[group_of_row]
+        yield np.repeat(np.arange(len(groups)), counts), np.flatnonzero(counts == 0)
+
+
+def _choose_again(task: Task, examples: Examples, choices: Choices, rule: Rule, rows: RowNumbers) -> Score:
+    everyone = [*choices.baselines, *choices.heads]
+    if len(everyone) == 1:
+        return everyone[0]
+    resampled = [_on_rows(task, examples, own, rows) for own in everyone]
+    baselines, heads = resampled[: len(choices.baselines)], resampled[len(choices.baselines) :]
+    floor = rule.choose(baselines[0], baselines[1:]) if baselines else None
+    chosen = rule.choose(floor, heads)
+    return next(whole for whole, own in zip(everyone, resampled, strict=True) if own is chosen)
+
+
+def _on_rows(task: Task, examples: Examples, score: Score, rows: RowNumbers) -> Score:
+    losses, decisions = score.losses[rows], score.decisions[rows]
+    loss = float(losses.sum() / max(examples.weights[rows].sum(), 1e-12))
+    figures = {"loss": loss, **task.metrics(decisions, examples.targets[rows])}
+    return Score(figures, losses, decisions, score.calibration)
+
+
+def _lowest(name: str) -> float:
+    return -1.0 if name in _CORRELATIONS else 0.0
+
+
+def _interval(name: str, value: float, spread: float, rows: float) -> list[float]:
+    if name in _ERRORS:  # Even on a logarithmic scale, since an error's tail is on its high side.
+        factor = np.exp(_Z * spread / max(value, spread, 1e-12))
+        return [float(value / factor), float(value * factor)]
+    lowest = _lowest(name)
+    span = 1 - lowest
+    share, spread = np.clip((value - lowest) / span, 0, 1), spread / span
+    # As many independent rows as would give this spread. Rows that are all right show none, but prove no more for that.
+    effective_rows = rows
+    if spread > 1e-9 and 0 < share < 1:
+        effective_rows = min(rows, share * (1 - share) / spread**2)
+    low, high = lowest + span * _wilson(share, effective_rows)
+    return [float(min(low, value)), float(max(high, value))]
+
+
+def _wilson(share: float, rows: float) -> Float[np.ndarray, " 2"]:
+    """SciPy's takes only whole numbers of rows."""
+    middle = share + _Z**2 / (2 * rows)
+    reach = _Z * np.sqrt(share * (1 - share) / rows + _Z**2 / (4 * rows**2))
+    return (np.array([middle - reach, middle + reach]) / (1 + _Z**2 / rows)).clip(0, 1)

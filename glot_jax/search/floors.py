@@ -1,0 +1,121 @@
+"""The floor under a head: its baselines, each scored out of fold, and the one of them that wins."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glot_jax.baselines.baseline import Baseline, FloorInputs, Vectors
+from glot_jax.baselines.candidates import Guide, candidates
+from glot_jax.data.texts import Text
+from glot_jax.devices import json_from_first_host
+from glot_jax.model import ModelConfig
+from glot_jax.runtime.vectors import normalised
+from glot_jax.search.choice import Rule
+from glot_jax.search.splits import deal_folds, tokenize_parts
+from glot_jax.states.corpus import Reader
+from glot_jax.states.dataset import Dataset, Examples, Fold, mean_vectors
+from glot_jax.tasks.base import Outputs, Rows
+from glot_jax.tasks.embedding import Embedding
+from glot_jax.training.config import Training
+from glot_jax.training.evaluate import Pass, Score, score
+
+
+class Hints(NamedTuple):
+    """What a classifier has besides labelled rows."""
+
+    # A text for each class, in the dataset's corpus.
+    names: Examples | None = None
+    unlabelled: Sequence[Text] = ()
+
+
+class JudgedFloor(NamedTuple):
+    baseline: Baseline
+    # The winner's, and each baseline's by name, with the incumbent first. With no held-out rows there are none.
+    score: Score | None
+    scores: dict[str, Score]
+    guide: Guide
+    agreement: float | None
+    # Of the unlabelled rows.
+    tokens_extracted: int
+
+
+def has_floor(training: Training, has_validation: bool) -> bool:
+    return (has_validation or training.held_out != 0) if training.floor is None else training.floor
+
+
+def floor_reader(reader: Reader) -> Reader:
+    """No more than a floor needs of what this one reads."""
+    return replace(reader, layers=() if reader.means else reader.layers[-1:])
+
+
+def find_floor(
+    config: ModelConfig, dataset: Dataset, hints: Hints, rule: Rule, calibrates: bool, progress: bool | None
+) -> JudgedFloor:
+    """The `dataset` is read as by that config."""
+    task = dataset.task
+    inputs = FloorInputs(dataset, _vectors(config, dataset))
+    unlabelled, tokens_extracted = _unlabelled_vectors(config, dataset, hints.unlabelled, progress)
+    names = None if hints.names is None else inputs.vectors(hints.names)
+    guide = Guide(names, inputs.vectors(dataset.usable[:0]) if unlabelled is None else unlabelled)
+
+    baselines, agreement = [Baseline(task.baseline_name, inputs, probes=None)], None
+    if not isinstance(task, Embedding):
+        began = time.perf_counter()
+        probes, agreement = candidates(task, inputs.sample, inputs.centre, guide, _tuning_folds(dataset, inputs))
+        seconds = time.perf_counter() - began
+        baselines = [Baseline(name, inputs, own, seconds) for name, own in probes.items()]
+    if not len(dataset.held_out):
+        return JudgedFloor(baselines[0], None, {}, guide, agreement, tokens_extracted)
+
+    scores = [score(task, out_of_fold(own, dataset.folds), dataset.held_out, calibrates) for own in baselines]
+    best = rule.choose(scores[0], scores[1:])
+    chosen = json_from_first_host([own is best for own in scores].index(True))
+    by_name = {baseline.name: own for baseline, own in zip(baselines, scores, strict=True)}
+    return JudgedFloor(baselines[chosen], scores[chosen], by_name, guide, agreement, tokens_extracted)
+
+
+def out_of_fold(baseline: Baseline, folds: Sequence[Fold]) -> Outputs:
+    return np.concatenate([baseline.outputs(fold.train, fold.held_out) for fold in folds])
+
+
+def _tuning_folds(dataset: Dataset, inputs: FloorInputs) -> list[np.ndarray]:
+    """A penalty is cross-validated even where heads get one split."""
+    if len(dataset.folds) > 1:
+        return [inputs.mask(fold.held_out) for fold in dataset.folds]
+    return deal_folds(dataset.task, inputs.examples, seed=0)
+
+
+def _vectors(config: ModelConfig, dataset: Dataset) -> Callable[[Examples], Vectors]:
+    # A copy has no table, so the floor does not keep a head's states on the device.
+    dataset, task = replace(dataset), dataset.task
+    if not config.floor_reads_pooler(task):
+        means = partial(mean_vectors, dataset.corpus)
+        return (lambda examples: normalised(means(examples))) if config.normalises_floor else means
+
+    untrained = config.build(dataset.corpus.reader.backbone, task, 0)
+
+    def recipe_vectors(examples: Examples) -> Vectors:
+        if not len(examples):
+            return np.zeros((0, untrained.head.pooler.output_width), np.float32)
+        return Pass(dataset, examples).features(untrained)
+
+    return recipe_vectors
+
+
+def _unlabelled_vectors(
+    config: ModelConfig, dataset: Dataset, texts: Sequence[Text], progress: bool | None
+) -> tuple[Vectors | None, int]:
+    """It also gives how many tokens went through the backbone."""
+    if not texts:
+        return None, 0
+    task = dataset.task
+    any_label = task.classes.tolist()[0]  # type: ignore[attr-defined]
+    rows = Rows(texts, [any_label] * len(texts))
+    corpus, (examples,) = tokenize_parts(floor_reader(dataset.corpus.reader), task, [rows], progress)
+    corpus.store()
+    pile = Dataset(corpus, task, examples, (Fold(examples, examples[:0]),), dataset.batch_size)
+    return _vectors(config, pile)(examples), corpus.tokens_computed

@@ -28,6 +28,8 @@ NOT_FOUND = "#N/A"
 _FAILED_FORMULAS = {
     NOT_FOUND,
     *"#REF! #VALUE! #NAME? #DIV/0! #NUM! #NULL! #SPILL! #CALC! #FIELD! #BLOCKED! #CONNECT! #BUSY! #ERROR!".split(),
+    # A CSV file has them in the spreadsheet's own language.
+    *"#BEZUG! #WERT! #ZAHL! #NOM? #VALEUR! #NOMBRE! #¿NOMBRE? #¡VALOR! #¡REF! #¡DIV/0! #NOME? #VALOR! #VALORE!".split(),
 }
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from glot_jax.errors import GlotError
 
 _BETWEEN_CLASSES = re.compile("[,，、；]")
 _BEFORE_DESCRIPTION = re.compile(r"\t|：|:(?:\s|$)")
-_FULL_WIDTH_MARK = re.compile("[：，；]")
+_FULL_WIDTH_SEPARATOR = re.compile("[，；]")
 # The likeliest first.
 _NAME_TITLES = ("class", "classes", "class_name", "label", "labels", "category", "categories", "name", "names")
 # These could be classes too.
@@ -68,7 +69,15 @@ def _typed_rows(given: str) -> Rows:
             f"in --classes {given!r:.60}, 、 may separate classes or be part of a name; "
             "use one mark between classes, or give a file with a class on each line"
         )
-    return [_BEFORE_DESCRIPTION.split(part, maxsplit=1) for part in _BETWEEN_CLASSES.split(given)]
+    parts = filter(str.strip, _BETWEEN_CLASSES.split(given))
+    rows: Rows = [_BEFORE_DESCRIPTION.split(part, maxsplit=1) for part in parts]
+    for before, row in pairwise(rows):
+        if len(row) < len(before):
+            raise GlotError(
+                f"in --classes, {row[0].strip()!r:.60} may be a class or more of the description before it; "
+                "give a file with a class on each line"
+            )
+    return rows
 
 
 def _file_rows(file: str) -> Rows:
@@ -86,7 +95,9 @@ def _file_rows(file: str) -> Rows:
 
 
 def _line_rows(file: str) -> Rows:
-    lines = filter(str.strip, open_file(file, Columns()).lines())
+    lines = list(filter(str.strip, open_file(file, Columns()).lines()))
+    if lines and all("\t" in line for line in lines):  # As a spreadsheet saves a table as text.
+        return _below_header([line.split("\t") for line in lines], file)
     return _split_at_full_width([_BEFORE_DESCRIPTION.split(line, maxsplit=1) for line in lines])
 
 
@@ -110,10 +121,13 @@ def _table_rows(file: str) -> Rows:
 
 
 def _split_at_full_width(rows: Rows) -> Rows:
-    """A single column is two, if every line of it has a full-width separator."""
-    if not all(len(row) == 1 and _FULL_WIDTH_MARK.search(cells.spelled(row[0])) for row in rows):
+    """A single column is two at a full-width colon; or else at a full-width separator, if every line has one."""
+    if any(len(row) > 1 for row in rows):
         return rows
-    return [_FULL_WIDTH_MARK.split(row[0], maxsplit=1) for row in rows]
+    lines = [cells.spelled(row[0]) for row in rows]
+    if all(map(_FULL_WIDTH_SEPARATOR.search, lines)) and not any("：" in line for line in lines):
+        return [_FULL_WIDTH_SEPARATOR.split(line, maxsplit=1) for line in lines]
+    return [line.split("：", maxsplit=1) for line in lines]
 
 
 def _below_header(rows: Rows, file: str) -> Rows:
@@ -123,7 +137,7 @@ def _below_header(rows: Rows, file: str) -> Rows:
         titles = {column: plain(cells.spelled(cell)) for column, cell in enumerate(row) if not cells.is_blank(cell)}
         wanted = _titled_columns(titles, is_first=place == 0, may_be_header=may_be_header)
         if wanted:
-            return [[own[column] for column in wanted] for own in rows[place + 1 :]]
+            return [[own[column] for column in wanted if column < len(own)] for own in rows[place + 1 :]]
         # Below more than one title, only a row that names both columns is a header.
         may_be_header = place == 0 and len(titles) <= 1
     are_numbers = [bool(cells.is_whole(cells.spelled(row[0]).strip())) for row in rows]

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 from xml.parsers import expat
 
-from glot_jax.data.sheet import GridRow
+from glot_jax.data.sheet import Columns, GridRow
+from glot_jax.errors import GlotError
 
 
 class Merge(NamedTuple):
@@ -45,7 +46,8 @@ def unmerged(rows: Iterator[GridRow], merges: Sequence[Merge], header_row: int, 
         if number > header_end:
             values = {merge: value for merge, value in values.items() if number in merge.rows}
             values |= {merge: cells[merge.columns.start] for merge in starting.get(number, ())}
-            yield number, _spread(number, cells, values, width)
+            if not any(_is_heading(merge, titles) for merge in values):
+                yield number, _spread(number, cells, values, width)
         elif number >= header_row:
             # In a header of several rows, the lowest title of a column is its name.
             titles = [title if cell is None else cell for title, cell in zip(titles, cells, strict=False)]
@@ -53,8 +55,13 @@ def unmerged(rows: Iterator[GridRow], merges: Sequence[Merge], header_row: int, 
                 yield number, titles
 
 
+def _is_heading(merge: Merge, titles: list[Any]) -> bool:
+    """A cell across the whole table, such as a month above its rows, is neither a text nor a label."""
+    titled = [column for column, title in enumerate(titles) if title is not None]
+    return len(titled) > 1 and all(column in merge.columns for column in titled)
+
+
 def _spread(number: int, cells: list[Any], values: dict[Merge, Any], width: int) -> list[Any]:
-    """A row with nothing else in it stays as it is: it is a heading, or the lower part of a tall row."""
     own, shown = list(cells), list(cells)
     for merge, value in values.items():
         for column in range(merge.columns.start, min(merge.columns.stop, width)):
@@ -62,7 +69,26 @@ def _spread(number: int, cells: list[Any], values: dict[Merge, Any], width: int)
             if (number, column) != (merge.rows.start, merge.columns.start):
                 own[column] = None  # Some programs keep what a merge has covered.
     filled = [column for column, cell in enumerate(own) if cell is not None]
-    is_heading = len(filled) == 1 and any(len(merge.columns) > 1 and filled[0] in merge.columns for merge in values)
-    if not filled or (is_heading and len(values) == 1):
+    if not filled:  # The lower part of a tall row.
         return own
-    return shown
+    # A text that runs on over the cell of its label is not its own label.
+    runs_on = len(filled) == len(values) == 1 and all(filled[0] in merge.columns for merge in values)
+    return own if runs_on else shown
+
+
+def with_one_value_a_title(
+    rows: Iterator[GridRow], header_merges: Sequence[Merge], named: Columns, source: str
+) -> Iterator[GridRow]:
+    """Only the first column under a merged title has its name, so the values in the others would be lost."""
+    header_row, titles = next(rows, (0, []))
+    yield header_row, titles
+    spans = [slice(merge.columns.start, merge.columns.stop) for merge in header_merges]
+    wide = [span for span in spans if named.recognises(next(iter(titles[span]), None)) and None in titles[span]]
+    for number, cells in rows:
+        for span in wide:
+            if set(cells[span]) - {cells[span.start], None}:
+                raise GlotError(
+                    f"{source}, row {number}: the title {titles[span.start]!r:.60} is merged over several columns "
+                    "of values; move a row's values into the first of them, or give each column its own title"
+                )
+        yield number, cells

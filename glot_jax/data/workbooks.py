@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 from glot_jax.data.cells import Uncalculated
 from glot_jax.data.files import LARGEST_WORKBOOK, File
-from glot_jax.data.merged_cells import Merge, merges_in, unmerged
+from glot_jax.data.merged_cells import Merge, merges_in, unmerged, with_one_value_a_title
 from glot_jax.data.number_formats import shown_number
 from glot_jax.data.sheet import Columns, GridRow, Sheet, find_header, grid_sheet, sample_of, without_guards
 from glot_jax.data.workbook_writing import OWN_TITLE
@@ -49,9 +49,12 @@ def _chosen_title(file: File, named: Columns) -> str:
 def _shown_rows(file: File, title: str, merges: Sequence[Merge], named: Columns) -> Iterator[GridRow]:
     if not merges or not (sample := sample_of(_rows(file, title))):
         return _rows(file, title)
-    header_row = find_header(sample, named)[0] if named.header else 0
     width = max(len(cells) for _, cells in sample)
-    return unmerged(_rows(file, title), merges, header_row, width)
+    if not named.header:
+        return unmerged(_rows(file, title), merges, 0, width)
+    header_row, _ = find_header(sample, named)
+    rows = unmerged(_rows(file, title), merges, header_row, width)
+    return with_one_value_a_title(rows, [merge for merge in merges if header_row in merge.rows], named, file.name)
 
 
 def _rows(file: File, title: str) -> Iterator[GridRow]:

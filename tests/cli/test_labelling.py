@@ -46,6 +46,8 @@ DESCRIBED = {"good": "is pleased, or glad", "bad": "complains"}
         ("classes.csv", "topic,strays from it\nbad,complains", {"topic": "strays from it", "bad": "complains"}),
         ("classes.txt", "账单：询问收费，或发票\n物流：询问包裹", {"账单": "询问收费，或发票", "物流": "询问包裹"}),
         ("classes.csv", "类别，说明\n账单，询问收费\n物流，询问包裹", {"账单": "询问收费", "物流": "询问包裹"}),
+        ("classes.csv", "账单：询问收费\n物流", {"账单": "询问收费", "物流": None}),
+        ("classes.txt", "id\tintent\tdescription\n1\tgood\tis pleased, or glad\n2\tbad\tcomplains", DESCRIBED),
         ("classes.txt", "退货、换货\n物流", dict.fromkeys(["退货、换货", "物流"])),
         ("classes.txt", "1: good\n2: bad", {1: "good", 2: "bad"}),
     ],
@@ -69,7 +71,9 @@ def test_full_width_marks_separate_classes(given):
 
 
 def test_typed_classes_may_have_descriptions_but_not_two_levels_of_marks():
-    assert read_classes("账单：询问收费，物流") == {"账单": "询问收费", "物流": None}
+    assert read_classes("账单：询问收费，物流：询问包裹") == {"账单": "询问收费", "物流": "询问包裹"}
+    with pytest.raises(gj.GlotError, match="'或发票' may be a class or more of the description"):
+        read_classes("账单：询问收费，或发票，物流：询问包裹")
     with pytest.raises(gj.GlotError, match="may separate classes or be part of a name"):
         read_classes("退货、换货，物流")
 

@@ -48,9 +48,21 @@ def test_a_header_of_two_rows_and_a_cell_across_two_columns(workbook):
     assert (texts, tags.to_dict("list")) == (["a", "b"], {"red": [1, 0], "ripe": [1, 1]})
 
 
-def test_a_heading_across_the_table_is_no_label(workbook):
-    rows = [["text", "label"], ["a", "x"], ["April"], ["b", "y"]]
+def test_a_heading_across_the_table_is_no_row(workbook):
+    rows = [["label", "text"], ["x", "a"], ["April"], ["y", "b"]]
+    assert gj.read_examples(workbook(rows, "A3:B3")) == (["a", "b"], ["x", "y"])
+
+
+def test_a_text_that_runs_on_over_its_labels_cell_has_no_label(workbook):
+    rows = [["text", "label", "note"], ["a", "x"], ["b"], ["c", "y"]]
     assert gj.read_examples(workbook(rows, "A3:B3"))[1] == ["x", None, "y"]
+
+
+def test_a_title_over_two_columns_must_have_one_value_in_each_row(workbook):
+    rows = [["text", "tags"], ["a", "x; y"], ["b", "x", "z"]]
+    assert gj.read_examples(workbook(rows, "B1:C1 B2:C2 B3:C3"))[1] == [["x", "y"], ["x"]]
+    with pytest.raises(gj.GlotError, match="row 3: the title 'tags' is merged over several columns"):
+        gj.read_examples(workbook(rows, "B1:C1"))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +83,12 @@ def test_codes_keep_their_zeros_and_quantities_their_values(number, number_forma
 
 @pytest.mark.parametrize(
     ("header", "row"),
-    [(["text", "label"], ["#NAME?", "x"]), (["text", "label"], ["b", "#NAME?"]), (["text", "tags"], ["b", "#N/A"])],
+    [
+        (["text", "label"], ["#NAME?", "x"]),
+        (["text", "label"], ["#NOM?", "x"]),
+        (["text", "label"], ["b", "#NAME?"]),
+        (["text", "tags"], ["b", "#N/A"]),
+    ],
 )
 def test_a_formulas_error_is_refused(workbook, read, header, row):
     rows = [header, ["a", "x; y"], row]

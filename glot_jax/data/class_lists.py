@@ -28,7 +28,7 @@ _WEAK_NAME_TITLES = (
 )
 _OWNER = "((class|label|category|intent|topic)_?)?"
 _ID_TITLE = re.compile(rf"{_OWNER}id|index|#|nr\.?|no\.|编号|序号")
-_DESCRIPTION_TITLE = re.compile(rf"{_OWNER}(descriptions?|desc|definition|meaning|explanation)|描述|说明")
+_DESCRIPTION_TITLE = re.compile(rf"{_OWNER}(description.*|desc|definition|meaning|explanation)|描述|说明")
 _MOST_WORDS_IN_A_TITLE = 2
 _ROWS_ABOVE_A_HEADER = 5
 
@@ -53,7 +53,7 @@ def read_classes(given: str) -> dict[Label, str | None]:
 
 def _check_names(names: list[str], given: str) -> None:
     if len(names) < 2:
-        raise GlotError(f"--classes needs at least two classes, and {given!r:.60} has {len(names)}")
+        raise GlotError(f"--classes needs at least two classes, and {given!r:.200} has {len(names)}")
     seen = set()
     for name in names:
         if cells.is_failed_formula(name):
@@ -96,9 +96,13 @@ def _file_rows(file: str) -> Rows:
 
 def _line_rows(file: str) -> Rows:
     lines = list(filter(str.strip, open_file(file, Columns()).lines()))
-    if lines and all("\t" in line for line in lines):  # As a spreadsheet saves a table as text.
+    if all("\t" in line for line in lines):  # As a spreadsheet saves a table as text.
         return _below_header([line.split("\t") for line in lines], file)
-    return _split_at_full_width([_BEFORE_DESCRIPTION.split(line, maxsplit=1) for line in lines])
+    rows = _split_at_full_width([_BEFORE_DESCRIPTION.split(line, maxsplit=1) for line in lines])
+    if _sure_columns(_titles(rows[0])):
+        return _below_header(rows, file)
+    _refuse_unsplit_header(rows, file)
+    return rows
 
 
 def _json_rows(file: str) -> Rows:
@@ -115,6 +119,8 @@ def _json_rows(file: str) -> Rows:
 def _table_rows(file: str) -> Rows:
     table = every_row(file, Columns(header=False))
     rows: Rows = [[row.get(column) for column in table.columns] for row in table.rows.values()]
+    if not rows:
+        return []
     if table.sheet.typed_by_hand:  # Its columns have no names.
         return _split_at_full_width(rows)
     return [table.columns, *rows]
@@ -134,12 +140,15 @@ def _below_header(rows: Rows, file: str) -> Rows:
     """The names and descriptions in the columns that a header gives them, or all the rows if there is none."""
     may_be_header = True
     for place, row in enumerate(rows[: _ROWS_ABOVE_A_HEADER + 1]):
-        titles = {column: plain(cells.spelled(cell)) for column, cell in enumerate(row) if not cells.is_blank(cell)}
-        wanted = _titled_columns(titles, is_first=place == 0, may_be_header=may_be_header)
+        titles = _titles(row)
+        wanted = _sure_columns(titles)
+        if may_be_header and not wanted:
+            wanted = _likely_columns(titles, is_first=place == 0)
         if wanted:
             return [[own[column] for column in wanted if column < len(own)] for own in rows[place + 1 :]]
-        # Below more than one title, only a row that names both columns is a header.
+        # Below more than one title, only a row that names two columns is a header.
         may_be_header = place == 0 and len(titles) <= 1
+    _refuse_unsplit_header(rows, file)
     are_numbers = [bool(cells.is_whole(cells.spelled(row[0]).strip())) for row in rows]
     if len(rows) > 2 and len(rows[0]) > 1 and not are_numbers[0] and all(are_numbers[1:]):
         raise GlotError(
@@ -149,31 +158,52 @@ def _below_header(rows: Rows, file: str) -> Rows:
     return rows
 
 
-def _titled_columns(titles: dict[int, str], *, is_first: bool, may_be_header: bool) -> list[int]:
-    """The column of the names, and any of descriptions. Empty if this row is no header."""
+def _refuse_unsplit_header(rows: Rows, file: str) -> None:
+    for row in rows[: _ROWS_ABOVE_A_HEADER + 1]:
+        line = cells.spelled(row[0]).strip()
+        if _sure_columns(_titles(re.split("[,;|\t]", line))):
+            raise GlotError(
+                f"{file} is read as a class on each line, but {line!r:.60} is a table's header; "
+                "save the table as .csv, with nothing above that header or below its last class"
+            )
+
+
+def _titles(row: Sequence[Any]) -> dict[int, str]:
+    return {column: plain(cells.spelled(cell)) for column, cell in enumerate(row) if not cells.is_blank(cell)}
+
+
+def _sure_columns(titles: dict[int, str]) -> list[int]:
+    """The column of the names, and any of descriptions, if the row names two columns. Else none."""
+    named = _columns_called((*_NAME_TITLES, *_WEAK_NAME_TITLES), titles)
+    if named and (_columns_like(_DESCRIPTION_TITLE, titles) or _columns_like(_ID_TITLE, titles)):
+        return _name_and_description(titles)
+    return []
+
+
+def _likely_columns(titles: dict[int, str], *, is_first: bool) -> list[int]:
+    """Likewise for a row at the top, where one known title is enough."""
     sure, weak = (_columns_called(names, titles) for names in (_NAME_TITLES, _WEAK_NAME_TITLES))
-    named = sure + weak
-    ids = [column for column, title in titles.items() if _ID_TITLE.fullmatch(title)]
-    described = [
-        column
-        for column, title in titles.items()
-        if _DESCRIPTION_TITLE.fullmatch(title) or (sure and title.startswith("description"))
-    ]
-    if named and described:
-        return [named[0], described[0]]
-    if not may_be_header:
-        return []
     if len(titles) == 1:
         # Further down a list of single names, "name" or "topic" is a class like any other.
         is_title = is_first or (sure and not titles[sure[0]].startswith("name"))
-        return named if is_title else []
+        return sure + weak if is_title else []
     # In "emotion, tells of a feeling", a class stands beside its description.
     are_short = all(len(title.split("_")) <= _MOST_WORDS_IN_A_TITLE for title in titles.values())
-    if not (sure or described or (are_short and (weak or ids))):
-        return []
+    if sure or (are_short and (weak or _columns_like(_ID_TITLE, titles) or _columns_like(_DESCRIPTION_TITLE, titles))):
+        return _name_and_description(titles)
+    return []
+
+
+def _name_and_description(titles: dict[int, str]) -> list[int]:
+    named = _columns_called((*_NAME_TITLES, *_WEAK_NAME_TITLES), titles)
+    ids, described = _columns_like(_ID_TITLE, titles), _columns_like(_DESCRIPTION_TITLE, titles)
     others = [column for column in titles if column not in (*described, *ids)]
     name = (named or others or ids or described)[0]
     return [name, *(described or [column for column in others if column > name])[:1]]
+
+
+def _columns_like(pattern: re.Pattern[str], titles: dict[int, str]) -> list[int]:
+    return [column for column, title in titles.items() if pattern.fullmatch(title)]
 
 
 def _columns_called(names: Sequence[str], titles: dict[int, str]) -> list[int]:

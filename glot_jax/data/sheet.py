@@ -122,7 +122,7 @@ class Sheet:
 
 def without_guards(sheet: Sheet) -> Sheet:
     """Takes off the `'` that kept a text from running as a formula. In a file that is not ours, a `'` is text."""
-    if not any(map(_OWN_NAME.fullmatch, sheet.header)):
+    if not any(_OWN_NAME.fullmatch(plain(column)) for column in sheet.header):
         return sheet
     header = _distinct(list(map(unguarded, sheet.header)))
 

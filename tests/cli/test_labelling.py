@@ -48,6 +48,8 @@ DESCRIBED = {"good": "is pleased, or glad", "bad": "complains"}
         ("classes.csv", "类别，说明\n账单，询问收费\n物流，询问包裹", {"账单": "询问收费", "物流": "询问包裹"}),
         ("classes.csv", "账单：询问收费\n物流", {"账单": "询问收费", "物流": None}),
         ("classes.txt", "id\tintent\tdescription\n1\tgood\tis pleased, or glad\n2\tbad\tcomplains", DESCRIBED),
+        ("classes.csv", "Ours,\nMarch,\nid,intent\n1,good\n2,bad", dict.fromkeys(DESCRIBED)),
+        ("classes.txt", "class: description\ngood: is pleased, or glad\nbad: complains", DESCRIBED),
         ("classes.txt", "退货、换货\n物流", dict.fromkeys(["退货、换货", "物流"])),
         ("classes.txt", "1: good\n2: bad", {1: "good", 2: "bad"}),
     ],
@@ -82,6 +84,8 @@ def test_typed_classes_may_have_descriptions_but_not_two_levels_of_marks():
     ("contents", "cause"),
     [
         (b"Nummer,Art\n1,good\n2,bad", "may be a header or a class"),
+        (b"# Exported today\n# By us\nid,intent\n1,good\n2,bad", "'id,intent' is a table's header"),
+        (b"", "at least two classes"),
         (b"good\n#NAME?\nbad", "a formula's error"),
         ("café\nthé".encode("cp1252"), "as a list of classes must be; save it as UTF-8$"),
     ],

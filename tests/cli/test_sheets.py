@@ -102,6 +102,7 @@ def test_a_model_remembers_the_columns_that_it_joined(glot, checkpoint, command)
     rows.to_csv("rows.csv", index=False)
     options = ["--model", checkpoint, "--train", "rows.csv", "--out", "run", "--pooler", "mean", "--max-epochs", 1]
     assert glot(*command, *options, "--text-column", "title,text").status == 0
+    assert Path("run/report.html").exists() == (command[0] == "compare")
     model, joined = gj.load("run"), [f"w3\n{text}" for text in TEXTS]
     model.save("run")
 

@@ -108,6 +108,7 @@ def test_what_is_written_is_read_back(tmp_path, suffix):
 
 def test_a_guard_is_taken_off_only_in_our_own_files(read, workbook):
     assert read("text,label\n'=a,x\n")[0] == ["'=a"]
+    assert read("Text,Label,Probability\n'=a,x,0.5\n")[0] == ["=a"]
     assert gj.read_examples(workbook([["text", "label", "model_guess"], ["'=a", "x", "x"]]))[0] == ["=a"]
 
 

@@ -119,7 +119,7 @@ def _spelled_alike(tables: Sequence[Table]) -> list[list[Label | None]]:
     """Beside a filled-in sheet, a pile's column such as "rating" holds labels only if it has the sheet's."""
     filled_in = [label for own in tables if own.is_own_sheet for label in own.labels() if label is not None]
     filled_in = list(dict.fromkeys(filled_in))
-    given = [
+    given: list[list[Label | None]] = [
         own.labels() if (own.holds_labels_of(filled_in) if filled_in else own.holds_labels) else [None] * len(own.rows)
         for own in tables
     ]

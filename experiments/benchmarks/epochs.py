@@ -42,9 +42,8 @@ class Epochs:
         (fold,) = dataset.folds
         dataset = replace(dataset, batch_size=training.batch_size)
         training = training if adapt is None else with_adapting_defaults(training, len(fold.train))
-        start = initialise(
-            Candidate(pooler.name, ModelConfig(pooler, adapt, long_texts="cut"), 0), dataset, fold, training
-        )
+        candidate = Candidate(pooler.name, ModelConfig(pooler, adapt, long_texts="cut"), 0)
+        start = initialise(candidate, dataset, fold, training)
         self._runs = Runs([start], dataset, fold, training, progress=False)
         self.steps = dataset.planner.steps_per_epoch
         self.parameters = sum(array.size for array in start.model.weights.values())

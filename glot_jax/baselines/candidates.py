@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from glot_jax.baselines.baseline import Probes
-from glot_jax.baselines.linear_probe import LogisticProbes, Mask, Probe, RidgeProbes, Sample
+from glot_jax.baselines.linear_probe import LogisticProbes, Mask, RidgeProbes, Sample
 from glot_jax.baselines.names import NameProbes, Vectors
 from glot_jax.baselines.unlabelled import UnlabelledProbes
 from glot_jax.devices import json_from_first_host
@@ -21,9 +21,8 @@ NAMES, UNLABELLED = "class names", "unlabelled rows"
 # feelings 0.2 to 0.35.
 _CLUSTERED = 0.55
 _FEWEST_UNLABELLED = 32
-# Plain logistic regression never gives a class that has no row, which held-out rows cannot show.
-_MOST_CLASSES_LACKING = 0.1
-_TRUSTED = 0.5
+# Names serve until labelled rows make it this probable that they say nothing.
+_DOUBTED = 0.95
 
 
 class Guide(NamedTuple):
@@ -50,34 +49,30 @@ def candidates(
     if not isinstance(task, Classification) or (guide.names is None and not has_pile):
         return Candidates({task.baseline_name: LogisticProbes(task, sample, folds)})
 
-    start, names = _name_probes(task, sample, centre, guide)
+    start = _name_probes(task, sample, centre, guide)
     probes: dict[str, Probes] = {}
     agreement = None
     if has_pile:
-        with_pile = UnlabelledProbes(start, names)
+        with_pile = UnlabelledProbes(start)
         agreement = json_from_first_host(with_pile.agreement)
         if agreement >= _CLUSTERED:
             probes[UNLABELLED] = with_pile
 
-    has_classes = np.mean(start.flags.sum(0) == 0) <= _MOST_CLASSES_LACKING
-    is_trusted = json_from_first_host(start.trust(np.ones(len(sample.targets), bool)) >= _TRUSTED)
-    if names is not None and (is_trusted or not has_classes):
+    # Logistic regression never gives a class that has no row, which held-out rows cannot show.
+    has_every_class = start.flags.any(0).all()
+    is_doubted = json_from_first_host(start.belief(np.ones(len(sample.targets), bool)).doubt > _DOUBTED)
+    if guide.names is not None and not (is_doubted and has_every_class):
         probes[NAMES] = start
-    if has_classes:
+    if has_every_class:
         probes[task.baseline_name] = LogisticProbes(task, sample, folds)
     return Candidates(probes, agreement)
 
 
-def _name_probes(
-    task: Classification, sample: Sample, centre: Float[np.ndarray, " width"], guide: Guide
-) -> tuple[NameProbes, Vectors | None]:
-    """It also gives the names, in the sample's coordinates. With none, the probes start at zero."""
+def _name_probes(task: Classification, sample: Sample, centre: Float[np.ndarray, " width"], guide: Guide) -> NameProbes:
     texts = np.concatenate([sample.features, guide.unlabelled - centre])
     if guide.names is None:
-        nothing = Probe(np.zeros((len(centre), len(task.classes))), np.zeros(len(task.classes)))
-        return NameProbes(task, sample, nothing, texts), None
-    units = normalised(guide.names)
+        return NameProbes(task, sample, None, texts, centre)
     if len(texts) < 2:
-        texts = guide.names - centre
+        texts = np.concatenate([texts, guide.names - centre])
     usual_length = np.linalg.norm(texts + centre, axis=1).mean()
-    return NameProbes(task, sample, Probe(units.T, units @ centre), texts), usual_length * units - centre
+    return NameProbes(task, sample, usual_length * normalised(guide.names) - centre, texts, centre)

@@ -31,9 +31,9 @@ class UnlabelledProbes:
         agreement: How often neighbours share a guess: 0 as by chance, and 1 always.
     """
 
-    def __init__(self, start: NameProbes, names: Vectors | None) -> None:
+    def __init__(self, start: NameProbes) -> None:
         self._start, self._pile = start, start.texts
-        classes = len(start.task.classes)
+        names, classes = start.names, len(start.task.classes)
         guesses = start.fit(np.ones(len(start.flags), bool))(self._pile).argmax(1)
         # Centred on the plain mean, a class that fills most of the pile would have no direction of its own.
         self._centre = _mean_of_classes(self._pile, guesses)

@@ -32,7 +32,7 @@ from glot_jax.training.stopping import SMALLEST_GAIN, Limits, Race, rank
 
 # Times a pooler's usual learning rate, in the order that they are tried.
 RATE_FACTORS = (1.0, 0.3, 3.0, 0.1, 10.0)
-# A first fold of this many rows can show that a head is not worth the other folds.
+# This many held-out rows can show that a head is not worth the other folds.
 _ROWS_TO_SCREEN = 100
 
 
@@ -194,9 +194,12 @@ class Search:
 
     @property
     def first_folds(self) -> Sequence[Fold]:
-        """Enough to tell clear differences: the first fold where that is large, and otherwise all."""
+        """Enough to tell clear differences: the first one or two where those are large, and otherwise all."""
         folds = self.dataset.folds
-        return folds[:1] if len(folds[0].held_out) >= _ROWS_TO_SCREEN else folds
+        for first in (folds[:1], folds[:2]):
+            if len(held_out_rows(first)) >= _ROWS_TO_SCREEN:
+                return first
+        return folds
 
     def _rule(self, metric: str) -> Rule:
         if metric != "loss":
@@ -239,7 +242,7 @@ class Search:
         return self._runs(candidates, self.first_folds, epochs)
 
     def _trials(self, candidates: list[Candidate]) -> list[Trial]:
-        """On all the held-out rows. A head that shows no promise on a large first fold leaves them to its floor."""
+        """On all the held-out rows. A head that shows no promise on the first folds leaves them to its floor."""
         folds = self.dataset.folds
         floor = self.floor(candidates[0].config) if candidates else None
         if floor is None or len(self.first_folds) == len(folds):
@@ -278,7 +281,7 @@ class Search:
         elif floor is not None:
             race = Race(floor_loss=0, is_lost=True)
         if len(folds) < len(self.dataset.folds):
-            candidates = [own._replace(stage="first fold") for own in candidates]
+            candidates = [own._replace(stage="screening") for own in candidates]
 
         limits = Limits(epochs, race if races_floor else None)
         for trained in self.train(candidates, self.dataset_for(config), folds, self.training_for(config), limits):

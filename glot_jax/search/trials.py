@@ -25,7 +25,7 @@ class Trial(NamedTuple):
     """Its scores are None where no rows are held out."""
 
     trained: Trained
-    # The head's by itself. Of one that went no further than the first fold, it is on that fold's rows.
+    # The head's by itself. Of one that was screened out, it is on the first folds' rows.
     alone: Score | None
     floor: Score | None
     # At the share that the head earned.

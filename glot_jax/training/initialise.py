@@ -38,7 +38,7 @@ class Candidate(NamedTuple):
     seed: int
     # Times the usual learning rate.
     rate_factor: float = 1.0
-    # Tells a run on the first fold alone, or on all the rows, from the usual one.
+    # Tells a run on the first folds alone, or on all the rows, from the usual one.
     stage: str = ""
 
     @property

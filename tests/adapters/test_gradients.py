@@ -53,8 +53,8 @@ def ours(backbone, adapt):
     task, training = Classification.from_rows(rows, TaskSettings()), gj.Training(held_out=0, standardise=False)
     dataset, _ = split_dataset(config.frozen_reader(backbone, 0), task, rows, np.ones(6), None, training, 0)
     dataset.corpus.store()
-    ((layout, indices, table),) = dataset.feed(dataset.planner.one_pass(dataset.train.texts))
-    structure, weights, untrained, frozen = initialise(Candidate("", config, 0), dataset, training).model
+    ((layout, indices, table),) = dataset.feed(dataset.planner.one_pass(dataset.usable.texts))
+    structure, weights, untrained, frozen = initialise(Candidate("", config, 0), dataset, dataset.whole, training).model
     generator = np.random.default_rng(1)
     weights |= {
         name: generator.normal(0, 0.05, x.shape).astype("f") for name, x in weights.items() if name[-2:] == ".b"

@@ -34,7 +34,7 @@ def stored(backbone, pooler, rows, training):
 
 
 def assert_same_run(found, expected):
-    assert found[3:-1] == expected[3:-1]
+    assert found[4:-1] == expected[4:-1]
     for epoch, expected_epoch in zip(found.history, expected.history, strict=True):
         assert epoch == pytest.approx(expected_epoch, abs=1e-5)
     for name, array in named_arrays(expected.model).items():
@@ -48,7 +48,9 @@ def test_streaming_gives_the_weights_of_resident_states(pooler, tmp_path, monkey
     texts, labels = tiny.reviews(60)
     if pooler is SMALL_GLOT:
         texts[0] = "w1 w2 w3 " * 180
-    training = gj.Training(max_epochs=2, batch_size=8, optimizer=optax.sgd, learning_rate=0.05, calibrate=False)
+    training = gj.Training(
+        max_epochs=2, batch_size=8, optimizer=optax.sgd, learning_rate=0.05, calibrate=False, held_out=0.1
+    )
     monkeypatch.setattr(loop, "_SHORTEST_ROW_TO_KEEP_GRAPHS", 1)
     resident, streamed = (stored(backbone, pooler, (texts, labels), training) for _ in range(2))
     assert resident.is_resident
@@ -56,14 +58,18 @@ def test_streaming_gives_the_weights_of_resident_states(pooler, tmp_path, monkey
     monkeypatch.setattr("glot_jax.states.dataset._CHUNK_BYTES", 80_000)
     assert not streamed.is_resident and 1 < streamed.steps_per_call(1) < 7
 
-    start = initialise(candidate(pooler), resident, training)
-    kept, not_kept = (loop.Runs([start], dataset, training, False).neighbours for dataset in (resident, streamed))
+    start = initialise(candidate(pooler), resident, resident.folds[0], training)
+    kept, not_kept = (
+        loop.Runs([start], dataset, dataset.folds[0], training, False).neighbours for dataset in (resident, streamed)
+    )
     assert kept.any() and not_kept is None
-    assert_same_run(*(next(loop.train([candidate(pooler)], dataset, training)) for dataset in (streamed, resident)))
+    assert_same_run(
+        *(next(loop.train([candidate(pooler)], dataset, dataset.folds, training)) for dataset in (streamed, resident))
+    )
 
 
 def test_fifty_resident_steps_take_at_most_one_transfer_and_one_wait(backbone):
-    training = gj.Training(batch_size=2, max_epochs=3, patience=None)
+    training = gj.Training(batch_size=2, max_epochs=3, patience=None, held_out=0.1)
     dataset = stored(backbone, SMALL_GLOT, tiny.reviews(450), training)
     array_type, counts = type(jax.numpy.zeros(())), []
     fetch, read = jax.device_get, array_type.__array__
@@ -94,7 +100,7 @@ def test_fifty_resident_steps_take_at_most_one_transfer_and_one_wait(backbone):
         patch.object(jax, "block_until_ready", wraps=jax.block_until_ready) as waited,
         patch.object(array_type, "__array__", read_one),
     ):
-        list(loop.train([candidate(SMALL_GLOT)], dataset, training, callback=after_epoch))
+        list(loop.train([candidate(SMALL_GLOT)], dataset, dataset.folds, training, callback=after_epoch))
     transfers, waits = np.subtract(counts[2], counts[0])
     steps = 2 * dataset.planner.steps_per_epoch
     assert steps > 400 and 0 < transfers <= steps / 50 and 0 < waits <= steps / 50
@@ -106,11 +112,11 @@ def test_runs_side_by_side_share_one_program_and_end_as_they_would_alone(backbon
     dataset = stored(backbone, SMALL_GLOT, tiny.reviews(70), training)
     runs = [candidate(SMALL_GLOT), candidate(SMALL_GLOT, rate_factor=1e-6), candidate(SMALL_GLOT, seed=1)]
     with compilations() as one_by_one:
-        alone = list(loop.train(runs, dataset, training))
+        alone = list(loop.train(runs, dataset, dataset.folds, training))
     assert len({len(trained.history) for trained in alone}) > 1
     monkeypatch.setattr(loop, "runs_at_once", lambda: 3)
     with compilations() as side_by_side:
-        together = list(loop.train(runs, dataset, training))
+        together = list(loop.train(runs, dataset, dataset.folds, training))
     assert one_by_one.count("train_steps") == side_by_side.count("train_steps") == 1
     for found, expected in zip(together, alone, strict=True):
         assert_same_run(found, expected)

@@ -12,7 +12,8 @@ from sklearn.neighbors import kneighbors_graph
 from glot_jax.baselines.linear_probe import Probe
 from glot_jax.baselines.names import fit_near
 from glot_jax.baselines.neighbours import NeighbourGraph
-from glot_jax.training import herding
+from glot_jax.estimators import herding
+from glot_jax.runtime.vectors import normalised
 
 
 def clusters(rows, classes, noise, seed=0):
@@ -40,19 +41,19 @@ def test_agreement_is_that_of_scikit_learns_neighbours():
     vectors, truth = clusters(600, 4, noise=2.0)
     rows, neighbours = kneighbors_graph(vectors, 7, metric="cosine").nonzero()
     expected = (np.mean(truth[rows] == truth[neighbours]) - 0.25) / 0.75
-    assert NeighbourGraph(vectors).agreement(truth) == pytest.approx(expected)
+    assert NeighbourGraph(normalised(vectors)).agreement(truth) == pytest.approx(expected)
 
 
 def test_copies_do_not_raise_the_agreement():
     vectors, _ = clusters(800, 1, noise=1.0)
     guesses = np.random.default_rng(1).integers(4, size=800)
-    assert abs(NeighbourGraph(np.tile(vectors, (8, 1))).agreement(np.tile(guesses, 8))) < 0.1
+    assert abs(NeighbourGraph(np.tile(normalised(vectors), (8, 1))).agreement(np.tile(guesses, 8))) < 0.1
 
 
 def test_spreading_mends_wrong_guesses_and_keeps_labels():
     vectors, truth = clusters(300, 3, noise=0.4)
     guesses = np.where(np.arange(300) % 10 == 0, (truth + 1) % 3, truth)
-    shares = NeighbourGraph(vectors).spread(2 * np.eye(3)[guesses], np.array([1]), np.eye(3)[[2]]).argmax(1)
+    shares = NeighbourGraph(normalised(vectors)).spread(2 * np.eye(3)[guesses], np.array([1]), np.eye(3)[[2]]).argmax(1)
     assert shares[1] == 2 != truth[1]
     np.testing.assert_array_equal(np.delete(shares, 1), np.delete(truth, 1))
 

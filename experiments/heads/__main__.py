@@ -11,9 +11,11 @@ from experiments.heads import (
     page,
     prompting,
     tags,
+    trust,
     unfamiliar,
 )
 from experiments.options import BERT, MINILM, PYTHIA
+from experiments.pages import trust as trust_page
 from experiments.paper import Experiment, Paper, Size, sizes
 
 _INTENTS = ["banking77", "emotion", "mtop_intent"]
@@ -27,6 +29,8 @@ _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
+_TRUSTED = ["banking77", *_OTHER_PILES, *trust.KEPT_FOR_THE_END]
+_TAGGED = sizes([MINILM], ["go_emotions", "snips_slots", "wnut17"])
 
 
 def _piles(pile_rows: int | None, **others: object) -> list[Size]:
@@ -49,6 +53,18 @@ def _floors(counts: list[int], poolers: list[str]) -> list[Size]:
 PAPER = Paper(
     "Heads",
     [
+        Experiment(
+            "trust",
+            "Can a default fit be trusted?",
+            trust.run,
+            trust_page.classes,
+            trust.cost,
+            published=sizes([MINILM], [*_TRUSTED, "imdb"], rows=[0, 20, 120, 300, 2000], seeds=5),
+            small=sizes([MINILM], _TRUSTED, rows=[0, 20, 120, 300]) + sizes([MINILM], _TRUSTED, rows=[2000], seeds=1),
+        ),
+        Experiment(
+            "trust-tags", "Exact matches of tags", trust.run_tags, trust_page.tags, trust.tags_cost, _TAGGED, _TAGGED
+        ),
         Experiment(
             "floor",
             "Beside logistic regression",

@@ -15,6 +15,7 @@ from experiments import scoring
 from experiments.estimates import Cost, Model
 from experiments.heads import beside_setfit
 from experiments.options import Setup
+from experiments.tasks import TASKS
 from glot_jax.search.splits import few_shot
 
 SUGGESTED, DRAWN, NO_PILE = "suggested rows", "drawn rows", "drawn rows, no unlabelled ones"
@@ -108,10 +109,17 @@ def setfit_cost(model: Model, **sizes: Any) -> Cost:
     return beside_setfit.cost(model, **sizes)._replace(variants=1)
 
 
-def _read(setup: Setup, task: str, pile_rows: int | None) -> tuple[scoring.Rows, scoring.Rows]:
-    if task == "sst2":  # Its files have only the numbers.
-        parts = (setup.read(task, split) for split in ("train", "validation"))
-        train, test = ((texts, [("negative", "positive")[label] for label in labels]) for texts, labels in parts)
-    else:
+def named_rows(setup: Setup, task: str) -> tuple[scoring.Rows, scoring.Rows]:
+    """The training rows and the reported ones, with words for labels."""
+    if task not in ("sst2", "imdb"):
         train, test = (beside_setfit.with_named_labels(setup, task, split) for split in ("train", "test"))
+        return train, test
+    # Their files have only the numbers.
+    parts = (setup.read(task, split) for split in ("train", TASKS[task].split))
+    train, test = ((texts, [("negative", "positive")[label] for label in labels]) for texts, labels in parts)
+    return train, test
+
+
+def _read(setup: Setup, task: str, pile_rows: int | None) -> tuple[scoring.Rows, scoring.Rows]:
+    train, test = named_rows(setup, task)
     return scoring.sample(train, pile_rows), test

@@ -9,8 +9,9 @@ from sklearn.metrics import average_precision_score, f1_score, get_scorer, roc_a
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import glot_jax as gj
+from glot_jax.baselines import linear_probe
 from glot_jax.tasks.classification import Tags
-from glot_jax.training import calibration, linear_probe
+from glot_jax.training import calibration
 from tests import tiny
 
 TEXTS, TAGS = tiny.tagged(160)

@@ -12,6 +12,8 @@ from tests.experiments.rows import write_data
 
 MEAN = '--set poolers=["mean"]'
 OPTIONS = {
+    "trust": "--model {encoder} --task emotion --set rows=[0,20]",
+    "trust-tags": "--model {encoder} --task go_emotions --set rows=40",
     "floor": '--model {bert} --task emotion --set poolers=["auto"] --set shots=8',
     "setfit": "--model {padded} --task emotion --set shots=3 --set most_steps=2",
     "few-labels": "--model {encoder} --task emotion --set shots=[1,4]",

@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils import compute_sample_weight
 
 import glot_jax as gj
+from glot_jax.baselines import linear_probe as probes
 from glot_jax.tasks.classification import Classification
-from glot_jax.training import linear_probe as probes
 from tests import tiny
 
 TEXTS = tiny.random_texts(40, seed=2)

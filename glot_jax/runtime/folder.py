@@ -5,11 +5,13 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
+from types import ModuleType
 from typing import Any, get_args
 
 import numpy as np
+import tokenizers
 
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, check_integer
 from glot_jax.runtime.answers import Head
 from glot_jax.runtime.familiarity import Summary
 from glot_jax.runtime.tokenizer import Tokenizer
@@ -19,7 +21,7 @@ from glot_jax.version import __version__
 GRAPH, CONFIG, TOKENIZER, SUMMARIES = "model.onnx", "config.json", "tokenizer.json", "familiarity.npz"
 # The name of the one head that an estimator exports.
 DEFAULT_HEAD = "default"
-# A change in the config, or in the graph's inputs and outputs, takes a new version.
+# A change to the config, or to the graph's inputs and outputs, takes a new version if a release would misread it.
 _FORMAT, VERSION = "glot-jax export", 1
 _KINDS = {kind.kind: kind for kind in get_args(Head)}
 _BYTES_AT_ONCE = 2**20
@@ -54,6 +56,8 @@ def write_description(folder: Path, description: Description) -> None:
         "written_by": __version__,
         "backbone": description.backbone,
         "graph": description.graph,
+        # The graph was traced for rows up to this length.
+        "longest_row": reader.max_length,
         "tokenizer": reader.tokenizer.settings | {"chat_template": None},
         "reading": {field.name: getattr(reader, field.name) for field in fields(reader)[1:]},
         "pools_prompt": description.pools_prompt,
@@ -74,18 +78,21 @@ def read_description(folder: Path) -> Description:
                 "upgrade glot_jax"
             )
         _check_files(folder, config["crc32"])
-        tokenizer = Tokenizer.from_json((folder / TOKENIZER).read_text(encoding="utf-8"), config["tokenizer"])
+        tokenizer = _read_tokenizer(folder / TOKENIZER, config["tokenizer"])
         heads = {settings["name"]: _head(settings) for settings in config["heads"]}
         if not heads:
             raise damaged(folder, f"{CONFIG} names no head")
         summaries = _read_summaries(folder / SUMMARIES, list(heads)) if SUMMARIES in config["crc32"] else {}
         reader = TextReader(tokenizer, **config["reading"])
+        _check_max_length(folder, reader, config.get("longest_row"))
         return Description(
             config["backbone"], reader, config["pools_prompt"], config["pairs"], heads, summaries, config["graph"]
         )
     except GlotError:
         raise
-    except Exception as error:  # tokenizers raises Exception.
+    except OSError as error:
+        raise _unreadable(error) from error
+    except (AttributeError, LookupError, TypeError, ValueError) as error:  # Only the config has no checksum.
         raise damaged(folder, f"{CONFIG} lacks {error}" if isinstance(error, KeyError) else error) from error
 
 
@@ -101,13 +108,48 @@ def damaged(folder: Path, cause: object) -> GlotError:
     return GlotError(f"the export in {folder} is damaged: {' '.join(str(cause).split())}; copy it or export it again")
 
 
+def cannot_open(file: Path, library: ModuleType, cause: Exception) -> GlotError:
+    """For a file that has passed its checksum."""
+    return GlotError(
+        f"{file} is whole, but {library.__name__} {library.__version__} cannot open it: "
+        f"{' '.join(str(cause).split())}; install a version that glot-jax's requirements-serve.txt allows"
+    )
+
+
+def _unreadable(error: OSError) -> GlotError:
+    return GlotError(f"cannot read {error.filename}: {error.strerror}; check its owner and its permissions")
+
+
+def _read_tokenizer(file: Path, settings: dict[str, Any]) -> Tokenizer:
+    if settings.keys() != {field.name for field in fields(Tokenizer)[1:]}:
+        raise damaged(file.parent, f"{CONFIG} has other settings for the tokenizer than an export writes")
+    contents = file.read_text(encoding="utf-8")
+    try:
+        return Tokenizer.from_json(contents, settings)
+    except Exception as error:  # tokenizers raises Exception.
+        raise cannot_open(file, tokenizers, error) from error
+
+
+def _check_max_length(folder: Path, reader: TextReader, longest_row: int | None) -> None:
+    """An early export does not note its longest row."""
+    name = f"max_length in {folder / CONFIG}"
+    check_integer(name, reader.max_length, reader.tokenizer.num_special_tokens_to_add() + 1)
+    if longest_row is not None and reader.max_length > longest_row:
+        raise GlotError(
+            f"{name} is {reader.max_length}, but the graph reads at most {longest_row} tokens at once; "
+            "put it back, or export a model that was fitted with that max_length"
+        )
+
+
 def _read_config(folder: Path) -> dict[str, Any]:
     not_exported = f"{folder} is not an exported folder; write one with `glot export`, or an estimator's export"
     try:
         config = json.loads((folder / CONFIG).read_bytes())
     except (FileNotFoundError, NotADirectoryError) as error:
         raise GlotError(not_exported) from error
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise _unreadable(error) from error
+    except ValueError as error:
         raise damaged(folder, f"{CONFIG} cannot be read: {error}") from error
     if not isinstance(config, dict) or config.get("format") != _FORMAT:
         raise GlotError(not_exported)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from glot_jax.errors import GlotError
-from glot_jax.runtime.folder import GRAPH, damaged
+from glot_jax.runtime.session import Session, Stop
 from glot_jax.runtime.tokenizing import TokenIds
 from glot_jax.runtime.windows import Windows
 
@@ -34,6 +32,13 @@ class Input(NamedTuple):
     left_out: int = 0
     windows: Windows | None = None
 
+    @property
+    def tokens_read(self) -> int:
+        """By the backbone, which reads a token once for each window that holds it."""
+        if self.windows is None or len(self.ids) <= self.windows.length:
+            return len(self.ids)
+        return self.windows.length * self.windows.count_of_text(len(self.ids), self.second_length)
+
 
 # One input; or the two of a pair that is read apart.
 Example = Sequence[Input]
@@ -43,32 +48,23 @@ class Graph:
     """For head number i it gives `outputs_i`; `vectors_i`, the pooler's; and `familiar_i`, for `unfamiliarity`."""
 
     def __init__(self, folder: Path, max_length: int, texts_each: int, threads: int | None) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Otherwise it reports to its makers, once it is imported.
-        try:
-            import onnxruntime
-        except ModuleNotFoundError as error:
-            raise GlotError("an exported model needs onnxruntime; install it, or the extra glot-jax[onnx]") from error
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or 0
-        try:
-            self._session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
-        except Exception as error:  # Its errors have no base class of their own.
-            raise damaged(folder, error) from error
+        self._session = Session(folder, threads)
         self._max_length = max_length
         self._texts_each = texts_each
-        self.shapes = {output.name: output.shape for output in self._session.get_outputs()}
+        self.shapes = self._session.shapes
 
-    def run(self, examples: Sequence[Example], names: list[str]) -> list[Float[np.ndarray, "examples width"]]:
+    def run(
+        self, examples: Sequence[Example], names: list[str], stop: Stop | None = None
+    ) -> list[Float[np.ndarray, "examples width"]]:
         """The outputs of these names, with a row for each example."""
         if len(examples) == 1:
-            return self._call(examples, names)
+            return self._call(examples, names, stop)
         if not examples:
             # Only the graph knows the widths, and it takes no empty batch.
             return [found[:0] for found in self._call([[Input(np.zeros(1, np.int32))] * self._texts_each], names)]
         outputs: list[np.ndarray] = []
         for numbers in self._batches(examples):
-            parts = self._call([examples[number] for number in numbers], names)
+            parts = self._call([examples[number] for number in numbers], names, stop)
             outputs = outputs or [np.empty((len(examples), part.shape[1]), part.dtype) for part in parts]
             for output, part in zip(outputs, parts, strict=True):
                 output[numbers] = part
@@ -90,13 +86,13 @@ class Graph:
             batch.append(number)
         yield batch
 
-    def _call(self, examples: Sequence[Example], names: list[str]) -> list[np.ndarray]:
+    def _call(self, examples: Sequence[Example], names: list[str], stop: Stop | None = None) -> list[np.ndarray]:
         texts = [text for example in examples for text in example]
         feeds = _whole_texts(texts)
         if (windows := texts[0].windows) is not None and feeds["input_ids"].shape[1] > windows.length:
             feeds |= _in_windows(texts, windows, feeds["input_ids"], feeds["token_type_ids"])
         feeds["wants_vectors"] = np.array(any(name.startswith("vectors") for name in names))
-        return [found.reshape(len(examples), -1) for found in self._session.run(names, feeds)]
+        return [found.reshape(len(examples), -1) for found in self._session.run(names, feeds, stop)]
 
 
 def _whole_texts(texts: Sequence[Input]) -> dict[str, np.ndarray]:

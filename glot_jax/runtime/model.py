@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from glot_jax.runtime.answers import Head, LabelAnswers, VectorAnswers
 from glot_jax.runtime.familiarity import NO_SUMMARY, Summary
 from glot_jax.runtime.folder import CONFIG, GRAPH, damaged, read_description
 from glot_jax.runtime.graph import Example, Graph, Input
+from glot_jax.runtime.session import Stop
 from glot_jax.runtime.tokenizing import warn_of_cut_texts
 from glot_jax.runtime.vectors import similarities
 
@@ -28,7 +29,7 @@ Texts = Iterable[str] | Iterable[Sequence[str]]
 # The kinds of head that each call suits.
 _LABELS, _ENCODERS = ("classification", "tags"), ("embedding",)
 _PREDICTORS = (*_LABELS, "regression")
-_PROMPTS_KEPT = 8
+_READERS_KEPT = 16
 
 
 def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> ExportedModel:
@@ -36,7 +37,8 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Expor
 
     Args:
         folder: The exported folder.
-        threads: How many threads one call may use; by default one for each physical core.
+        threads: How many threads one call may use; by default one for each core that the process may use, by its
+            affinity and its container's quota.
 
     Returns:
         The model, which many threads may share.
@@ -53,12 +55,20 @@ class Request:
     examples: list[Example]
     # Those that may answer it: under another prompt than the model's own, only encoders.
     heads: Collection[str]
-    tokens: int
     # The number of texts that were cut.
     cut: int
 
     def __len__(self) -> int:
         return len(self.examples)
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(text.ids) for example in self.examples for text in example)
+
+    @cached_property
+    def tokens_read(self) -> int:
+        """By the backbone, which reads a token once for each window that holds it."""
+        return sum(text.tokens_read for example in self.examples for text in example)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,20 @@ class Result:
     # These two are there where `run` was asked for them.
     vectors: Float[np.ndarray, "examples width"] | None = None
     familiar: Float[np.ndarray, "examples features"] | None = None
+
+    @staticmethod
+    def joined(results: Sequence[Result]) -> Result:
+        """One head's results for several requests, as if for one."""
+
+        def rows(arrays: list[Any]) -> Any:
+            return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+        return replace(
+            results[0],
+            outputs=rows([result.outputs for result in results]),
+            vectors=rows([result.vectors for result in results]),
+            familiar=rows([result.familiar for result in results]),
+        )
 
     def predict(self) -> Any:
         if isinstance(self.head, VectorAnswers):
@@ -131,7 +155,7 @@ class ExportedModel:
         self.reads_whole = reader.reads_whole
         self.graph = description.graph
         self._numbers = {name: number for number, name in enumerate(self.heads)}
-        self._reader = lru_cache(_PROMPTS_KEPT)(lambda prompt: replace(reader, prompt=prompt))
+        self._reader = lru_cache(_READERS_KEPT)(partial(replace, reader))
         self._texts_each = 2 if description.pairs == "apart" else 1
         self._graph = Graph(folder, reader.max_length, self._texts_each, threads)
         for name, head in self.heads.items():
@@ -245,7 +269,13 @@ class ExportedModel:
         return similarities(a, b, getattr(self.heads[self.head_named(head)], "similarity", "cosine"))
 
     def tokenize(
-        self, texts: Texts, *, prompt: str | None = None, prompt_name: str | None = None, head: str | None = None
+        self,
+        texts: Texts,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        head: str | None = None,
+        truncate: bool = False,
     ) -> Request:
         """Checks and tokenizes one request, so that `run` can answer it together with others.
 
@@ -254,14 +284,17 @@ class ExportedModel:
             prompt: For an encoder, a prompt in place of its own; "" for none.
             prompt_name: The name of one of the head's `prompts`, to use likewise.
             head: The name of the encoder that the prompt is for, where there are several.
+            truncate: Cuts a long text at `max_length`, even if the model would read it in windows.
 
         Returns:
-            The request. It has a length, its number of `tokens`, and the number of texts that were `cut`.
+            The request. It has a length, its number of `tokens`, the `tokens_read` by the backbone in all windows,
+            and the number of texts that were `cut`.
         """
         prompts = self._prompts(head, prompt, prompt_name)
         # The heads have one backbone, so a name means the same to all that know it.
         (chosen,) = set(prompts.values())
-        return self._request(texts, chosen, self.heads if chosen == self._description.reader.prompt else prompts)
+        heads = self.heads if chosen == self._description.reader.prompt else prompts
+        return self._request(texts, chosen, heads, truncate)
 
     def run(
         self,
@@ -270,6 +303,7 @@ class ExportedModel:
         *,
         vectors: bool = True,
         unfamiliarity: bool = True,
+        stop: Stop | None = None,
     ) -> list[dict[str, Result]]:
         """Answers many requests in one batch.
 
@@ -278,6 +312,7 @@ class ExportedModel:
             heads: The names of the heads to ask; by default all.
             vectors: Whether to keep what `encode` needs of a classifier or a regressor.
             unfamiliarity: Whether to keep what `unfamiliarity` needs.
+            stop: Another thread may `set` it, and the run then ends early by raising.
 
         Returns:
             For each request, each head's `Result`, which has `predict`, `predict_proba`, `encode` and `unfamiliarity`.
@@ -289,8 +324,12 @@ class ExportedModel:
         }
         wanted = [(name, part) for name in parts for part in parts[name]]
         examples = [example for request in requests for example in request.examples]
-        arrays = self._graph.run(examples, [f"{part}_{self._numbers[name]}" for name, part in wanted])
+        arrays = self._graph.run(examples, [f"{part}_{self._numbers[name]}" for name, part in wanted], stop)
         found = dict(zip(wanted, arrays, strict=True))
+        if not all(np.isfinite(found[name, "outputs"]).all() for name in parts):
+            raise GlotError(
+                f"the model's outputs are not numbers; if max_length was raised in its {CONFIG}, put it back"
+            )
 
         def result(name: str, rows: slice) -> Result:
             own = {part: found[name, part][rows] for part in parts[name]}
@@ -332,17 +371,18 @@ class ExportedModel:
         encoders = self._suited("another prompt", head, _ENCODERS)
         return {key: encoder.chosen_prompt(own, prompt, name) for key, encoder in encoders.items()}
 
-    def _request(self, texts: Texts, prompt: str, heads: Collection[str]) -> Request:
+    def _request(self, texts: Texts, prompt: str, heads: Collection[str], truncate: bool = False) -> Request:
         if hasattr(texts, "columns") or hasattr(texts, "column_names"):
             raise GlotError("an exported model reads no table; pass its column of texts, or a list of pairs")
-        description, reader = self._description, self._reader(prompt)
+        description = self._description
+        reader = self._reader(prompt=prompt, reads_whole=self.reads_whole and not truncate)
         inputs = backbone_inputs(as_inputs(texts, self.takes_pairs, "model"), description.pairs)
         sequences, second_lengths, cut = reader.tokenize(inputs)
         settings = (0 if description.pools_prompt else reader.prompt_tokens, reader.windows)
         read = [Input(*tokens, *settings) for tokens in zip(sequences, second_lengths, strict=True)]
         each = self._texts_each
         examples: list[Example] = [read[first : first + each] for first in range(0, len(read), each)]
-        return Request(examples, heads, sum(map(len, sequences)), cut)
+        return Request(examples=examples, heads=heads, cut=cut)
 
     def _results(
         self, texts: Texts, prompt: str, heads: Collection[str], call: Callable[..., Any]

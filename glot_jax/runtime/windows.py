@@ -93,6 +93,9 @@ class Windows:
             is_counted = xp.where(is_inside, is_best, is_counted)
         return offsets, is_counted
 
+    def count_of_text(self, length: int, second_length: int) -> int:
+        return self.count(np.array([length]), np.array([second_length if self.pair else 0])).item()
+
     def of_text(
         self, length: int, second_length: int
     ) -> tuple[Int[np.ndarray, "windows window"], Float[np.ndarray, "windows window"]]:
@@ -100,7 +103,8 @@ class Windows:
         if length <= self.length:
             return np.arange(length)[None], np.ones((1, length))
         lengths, seconds = np.array([[length]]), np.array([[second_length if self.pair else 0]])
-        offsets, is_counted = self.tokens(np.arange(self.count(lengths, seconds).item())[:, None], lengths, seconds)
+        steps = np.arange(self.count_of_text(length, second_length))
+        offsets, is_counted = self.tokens(steps[:, None], lengths, seconds)
         return offsets, is_counted / np.bincount(offsets[is_counted], minlength=length).clip(min=1)[offsets]
 
 

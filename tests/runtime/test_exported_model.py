@@ -1,9 +1,11 @@
 """A loaded export's batches, threads, and what is refused."""
 
+import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import patch
+from pathlib import Path
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ import pytest
 import glot_jax as gj
 from glot_jax import runtime
 from glot_jax.estimators.describing import check_exportable, write_tokenizer_and_config
-from glot_jax.runtime.folder import VERSION, read_description
+from glot_jax.runtime.folder import VERSION, read_description, write_description
 from tests import tiny
 from tests.runtime.heads import BACKBONE, FIXTURES, SHIPPED, assert_same
 
@@ -108,6 +110,59 @@ def test_a_newer_or_wrong_config_is_refused(changes, cause, tmp_path):
     tiny.edit_json(folder / "config.json", **changes)
     with pytest.raises(gj.GlotError, match=cause):
         runtime.load(folder)
+
+
+def set_max_length(folder, max_length):
+    reading = json.loads((folder / "config.json").read_bytes())["reading"]
+    tiny.edit_json(folder / "config.json", reading=reading | {"max_length": max_length})
+
+
+@pytest.mark.parametrize(
+    ("max_length", "cause"), [(17, "graph reads at most 16 tokens"), (2, "must be at least 3"), ("16", "whole number")]
+)
+def test_a_max_length_that_the_graph_cannot_read_is_refused(max_length, cause, tmp_path):
+    folder = shutil.copytree(SHIPPED, tmp_path / "shipped")
+    write_description(folder, read_description(folder))
+    set_max_length(folder, max_length)
+    with pytest.raises(gj.GlotError, match=f"max_length in .*config.json .*{cause}"):
+        runtime.load(folder)
+
+
+def test_an_export_that_does_not_note_its_longest_row_gives_no_nan(model, tmp_path):
+    folder = shutil.copytree(SHIPPED, tmp_path / "shipped")
+    set_max_length(folder, 1000)
+    with pytest.raises(gj.GlotError, match=r"if max_length was raised in its config\.json, put it back"):
+        runtime.load(folder).predict(["w1 " * 900])
+
+
+@pytest.mark.parametrize("call", ["tokenizers.Tokenizer", "onnxruntime.InferenceSession"])
+def test_a_whole_folder_is_not_blamed_for_a_library_that_cannot_open_it(call, model, monkeypatch):
+    failure = AttributeError("no such call")
+    monkeypatch.setattr(call, Mock(side_effect=failure, from_str=Mock(side_effect=failure)))
+    with pytest.raises(gj.GlotError, match=rf"is whole, but {call.partition('.')[0]} \S+ cannot open it: no such call"):
+        runtime.load(SHIPPED)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.onnx"])
+def test_a_file_that_may_not_be_read_is_not_called_damaged(name, model, monkeypatch):
+    open_file = Path.open
+
+    def guarded(path, *arguments, **options):
+        if path.name == name:
+            raise PermissionError(13, "Permission denied", str(path))
+        return open_file(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", guarded)
+    with pytest.raises(gj.GlotError, match=f"^cannot read .*{name}: Permission denied"):
+        runtime.load(SHIPPED)
+
+
+def test_truncate_reads_only_the_start_of_a_long_text(model):
+    words = tiny.random_texts(1, shortest=40, longest=40)[0].split()
+    request = model.tokenize([" ".join(words)], truncate=True)
+    assert (request.tokens, request.tokens_read, request.cut) == (16, 16, 1)
+    expected = model.predict_proba([" ".join(words[:13])], head="tone")
+    assert_same(model.run([request])[0]["tone"].predict_proba(), expected)
 
 
 def test_the_missing_extra_is_named(monkeypatch):

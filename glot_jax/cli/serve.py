@@ -19,19 +19,38 @@ def serve(
     api_key: Annotated[
         str | None, Option(help="Clients must send it. Better set GLOT_API_KEY, which the list of processes hides.")
     ] = None,
-    threads: Annotated[int | None, Option(help="For the model; by default one for each core.")] = None,
+    no_key: Annotated[bool, Option("--no-key", help="Let other machines in though no key is set.")] = False,
+    threads: Annotated[int | None, Option(help="For the model; by default one for each core that it may use.")] = None,
     max_body_bytes: Annotated[int, option("Limits", "A larger body gets 413.")] = Limits.max_body_bytes,
     max_request_texts: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_texts,
     max_request_tokens: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_tokens,
+    max_input_tokens: Annotated[
+        int, option("Limits", "A text or pair with more gets 422. Memory grows with it.")
+    ] = Limits.max_input_tokens,
     max_queue: Annotated[
         int, option("Limits", "While this many requests are in hand, others get 429.")
     ] = Limits.max_queue,
     max_batch_tokens: Annotated[
-        int, option("Limits", "Requests are joined up to this size.")
+        int, option("Limits", "Requests are joined, or divided, up to this size.")
     ] = Limits.max_batch_tokens,
+    max_silence_seconds: Annotated[
+        int, option("Limits", "A body that stalls for longer gets 408.")
+    ] = Limits.max_silence_seconds,
+    max_stop_seconds: Annotated[
+        int, option("Limits", "How long SIGTERM waits for the requests in hand.")
+    ] = Limits.max_stop_seconds,
 ) -> None:
     """Answer over HTTP from an exported folder, as Text Embeddings Inference and OpenAI's embeddings do."""
-    limits = Limits(max_body_bytes, max_request_texts, max_request_tokens, max_queue, max_batch_tokens)
+    limits = Limits(
+        max_body_bytes=max_body_bytes,
+        max_request_texts=max_request_texts,
+        max_request_tokens=max_request_tokens,
+        max_input_tokens=max_input_tokens,
+        max_queue=max_queue,
+        max_batch_tokens=max_batch_tokens,
+        max_silence_seconds=max_silence_seconds,
+        max_stop_seconds=max_stop_seconds,
+    )
     check_integer("--port", port, 0, 65535)
     # typer would take an empty variable, such as a secret that failed to load, for no key.
     api_key = os.environ.get("GLOT_API_KEY") if api_key is None else api_key
@@ -47,5 +66,5 @@ def serve(
 
     folder = folder.expanduser()
     application = app.build_app(runtime.load(folder, threads=threads), folder.resolve().name, limits, api_key)
-    with app.listen(host, port, has_key=api_key is not None) as listener:
-        app.serve(application, listener)
+    with app.listen(host, port, may_leave_loopback=no_key or api_key is not None) as listener:
+        app.serve(application, listener, limits)

@@ -24,14 +24,14 @@ HEADS = {
 _INTEGERS = {"input_ids": 2, "attention_mask": 2, "token_type_ids": 2, "text_mask": 2, "places": 2, "left_out": 1}
 
 
-def write_folder(folder, names, *, pairs=None, reads_whole=False):
+def write_folder(folder, names, *, pairs=None, reads_whole=False, max_length=MAX_LENGTH):
     """The graph does not join windows."""
     folder.mkdir()
     save(_graph([HEADS[name][1] for name in names]), folder / GRAPH)
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: id for id, word in enumerate(WORDS)}, "other"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer = Tokenizer(words, [], None, None, None, MAX_LENGTH, False)
-    reader = TextReader(tokenizer, len(WORDS), False, " ", MAX_LENGTH, reads_whole=reads_whole)
+    tokenizer = Tokenizer(words, [], None, None, None, max_length, False)
+    reader = TextReader(tokenizer, len(WORDS), False, " ", max_length, reads_whole=reads_whole)
     # The one training text was "good".
     summaries = dict.fromkeys(names, Summary(np.zeros(4), np.ones(4), np.eye(4)[:1], np.array(1)))
     heads = {name: HEADS[name][0] for name in names}

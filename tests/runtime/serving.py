@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GLOT = "\nfrom glot_jax.cli import main\nmain()"
 
 
@@ -19,8 +20,14 @@ def glot_serve(*arguments, prelude="", **variables):
     command = [sys.executable, "-c", prelude + GLOT, "serve", *map(str, arguments), "--port", "0"]
     environment = {name: value for name, value in os.environ.items() if name != "GLOT_API_KEY"}
     environment |= {"PYTHONPATH": str(CHECKOUT), **variables}
+    with serving(command, env=environment) as started:
+        yield started
+
+
+@contextmanager
+def serving(command, **options):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+    with subprocess.Popen(command, text=True, **pipes, **options) as process:
         try:
             greeting = process.stderr.readline()
             if not greeting.startswith("serving on http://127.0.0.1:"):
@@ -29,6 +36,14 @@ def glot_serve(*arguments, prelude="", **variables):
             yield process, greeting.split()[-1]
         finally:
             process.kill()
+
+
+def begin_request(address, route, body, length=None):
+    """The connection, once it has sent this much of a body of that length."""
+    connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=60)
+    headers = {"Content-Type": "application/json", "Content-Length": str(length or len(body))}
+    connection.request("POST", route, body, headers)
+    return connection
 
 
 def ask(address, route, body=None, headers=None):

@@ -7,72 +7,34 @@ import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from contextlib import closing
 
 import numpy as np
 import openai
 import pytest
-import uvicorn
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
-from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 from scipy.special import expit
 
-from glot_jax import runtime
-from glot_jax.runtime.server import app
-from glot_jax.runtime.server.limits import Limits
 from tests.runtime import counting
-from tests.runtime.serving import ask, wait_until
+from tests.runtime.served import Servers
+from tests.runtime.serving import wait_until
 
 LONG = "good " * (counting.MAX_LENGTH + 1)
 SECRET = "Zanzibar"
 
 
-class Served:
-    def __init__(self, model, address):
-        self.model, self.address = model, address
-
-    def ask(self, route, body=None, **options):
-        return ask(self.address, route, body, **options)
-
-    def answer(self, route, **body):
-        status, answer = self.ask(route, body or None)
-        assert status == 200, answer
-        return answer
-
-    def metric(self, name, **labels):
-        samples = (one for family in text_string_to_metric_families(self.answer("/metrics")) for one in family.samples)
-        return sum(one.value for one in samples if one.name == name and labels.items() <= one.labels.items())
-
-    def hub(self, route="", key="unused"):
-        return InferenceClient(self.address + route, api_key=key)
-
-    def embeddings(self, key="unused", **request):
-        with openai.OpenAI(base_url=f"{self.address}/v1", api_key=key, max_retries=0) as client:
-            return client.embeddings.create(**request)
-
-
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
-    with ExitStack() as stack:
-        servers = []
+    with Servers() as servers:
 
-        def run(*heads, key=None, pairs=None, reads_whole=False, **limits):
+        def run(*heads, pairs=None, reads_whole=False, max_length=counting.MAX_LENGTH, **options):
             folder = tmp_path_factory.mktemp("served") / "shipped"
-            model = runtime.load(counting.write_folder(folder, heads, pairs=pairs, reads_whole=reads_whole), threads=1)
-            listener = app.listen("127.0.0.1", 0, has_key=False)
-            server = uvicorn.Server(app.server_config(app.build_app(model, "shipped", Limits(**limits), key)))
-            thread = threading.Thread(target=server.run, args=[[listener]])
-            thread.start()
-            stack.callback(thread.join)
-            servers.append(server)
-            return Served(model, f"http://127.0.0.1:{listener.getsockname()[1]}")
+            counting.write_folder(folder, heads, pairs=pairs, reads_whole=reads_whole, max_length=max_length)
+            return servers.start(folder, **options)
 
         yield run
-        for server in servers:
-            server.should_exit = True
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +107,10 @@ def test_the_hubs_client_embeds(many, route):
     assert embed(text, normalize=False, prompt_name="query", **options).tolist() == [[1, 2, 3, 0]]
 
 
+def test_an_option_of_embed_gets_a_classifiers_vectors_at_the_root(one):
+    assert one.hub().feature_extraction(["late late"], normalize=False, truncate=True).tolist() == [[0, 0, 2, 0]]
+
+
 def test_the_hubs_client_reads_health_and_info(one):
     client = InferenceClient(one.address, provider="hf-inference", api_key="unused")
     assert client.health_check()
@@ -152,6 +118,47 @@ def test_the_hubs_client_reads_health_and_info(one):
     assert info["model_type"]["classifier"]["id2label"] == {"0": "bad", "1": "good"}
     assert info["heads"] == {"tone": {"kind": "classification", "labels": ["bad", "good"]}}
     assert (info["model_id"], info["max_input_length"], info["max_client_batch_size"]) == ("shipped", 8, 4)
+
+
+def test_info_has_every_field_that_text_embeddings_inference_requires(one, of_pairs, start):
+    numbers = "max_concurrent_requests max_input_length max_batch_tokens max_client_batch_size tokenization_workers"
+    types = dict.fromkeys(["model_id", "served_model_name", "model_dtype", "version"], str) | {"auto_truncate": bool}
+    types |= dict.fromkeys(numbers.split(), int)
+    labels = {"id2label": {"0": "bad", "1": "good"}, "label2id": {"bad": 0, "good": 1}}
+    kinds = {
+        one: {"classifier": labels},
+        of_pairs: {"reranker": labels},
+        start("counts"): {"embedding": {"pooling": "in_graph"}},
+    }
+    for served, kind in kinds.items():
+        info = served.answer("/info")
+        assert {name: type(info[name]) for name in types} == types and info["model_type"] == kind
+
+
+def test_fields_that_change_no_answer_are_ignored(one):
+    idle = [
+        {"user": "someone"},
+        {"model": "another-name"},
+        {"options": {"wait_for_model": True, "use_cache": False}},
+        {"truncate": None, "truncation_direction": "Left", "raw_scores": None, "prompt_name": None},
+    ]
+    for fields in idle:
+        assert one.answer("/predict", inputs="good", **fields) == tones(1)
+
+
+def test_openais_client_lists_the_models_and_may_give_any_name_where_one_head_can_answer(many):
+    with many.openai() as client:
+        assert [model.id for model in client.models.list()] == ["shipped", "tone", "tags", "stars", "counts"]
+    found = many.embeddings(model="text-embedding-3-small", input="bad", user="someone")
+    assert (found.model, found.data[0].embedding) == ("shipped", [0, 1, 0, 0])
+
+
+def test_a_batch_as_large_as_openais_is_answered(start):
+    """2,048 texts, with over 300,000 tokens."""
+    served, words = start("counts", max_length=256), counting.WORDS
+    found = served.embeddings(model="counts", input=[f"{words[row % 4]} " * 147 for row in range(2048)])
+    assert [row.embedding for row in found.data] == np.tile(np.eye(4), (512, 1)).tolist()
+    assert found.usage.total_tokens == 2048 * 147
 
 
 def test_openais_client_embeds(many):
@@ -167,10 +174,10 @@ def test_openais_client_embeds(many):
 @pytest.mark.parametrize(
     ("options", "status", "cause"),
     [
-        ({"model": "text-embedding-3-small"}, 404, "there are shipped, tone"),
-        ({"input": [[1, 2]]}, 422, "token ids are not taken"),
+        ({"input": [[1, 2]]}, 422, "check_embedding_ctx_length=False"),
+        ({"input": [1, 2]}, 422, "token ids are not taken"),
         ({"dimensions": 5}, 422, "at most 4"),
-        ({"user": "someone"}, 422, "user is not an option"),
+        ({"extra_body": {"input_type": "query"}}, 422, "input_type is not an option"),
         ({"extra_query": {"head": "tone"}}, 422, "head is not an option"),
     ],
 )
@@ -195,6 +202,7 @@ def test_a_request_names_a_head_or_gets_all(many):
     expected = {"tone": tones(1), "tags": tags, "stars": [{"label": "score", "score": 3.5}]}
     assert many.answer("/predict", inputs="good late") == expected
     assert many.answer("/predict?head=tags", inputs="good late") == tags
+    assert many.answer("/predict", inputs="good late", model="tags") == tags
     assert many.hub("?head=stars").text_classification("bad")[0].score == 2.5
     assert many.answer("/embed?head=tone", inputs="late late", normalize=False) == [[0, 0, 2, 0]]
     assert many.answer("/unfamiliarity?head=tone", inputs=["good", "bad"]) == approx([0, 1])
@@ -219,6 +227,7 @@ def test_a_model_of_pairs_reranks(of_pairs):
         return [list(one.values()) for one in found]
 
     assert rank("stars", return_text=True) == [[2, 4, "late good"], [1, 3.5, "late late x"], [0, 3, "bad"]]
+    assert rank("stars", top_n=2) == [[2, 4], [1, 3.5]]
     assert rank("is_late") == [[1, approx(expit(1))], [2, approx(expit(1))], [0, 0.5]]
     assert rank("tone", label="bad", raw_scores=True) == [[0, 0], [1, -1], [2, -2]]
     assert of_pairs.answer("/?head=stars", query="good", texts=["good"]) == [{"index": 0, "score": 4}]
@@ -237,7 +246,8 @@ def test_a_model_of_pairs_reranks(of_pairs):
         ("one", "/predict", {"inputs": ["good " * 7] * 3}, "at most 20 tokens; got 21"),
         ("one", "/predict", {"inputs": [["good", "bad"]]}, "reads single texts"),
         ("one", "/predict", {"inputs": LONG, "truncate": False}, "cuts an input at 8 tokens"),
-        ("one", "/predict", {"inputs": "good", "truncation_direction": "Left"}, "truncation_direction"),
+        ("one", "/predict", {"inputs": LONG, "truncation_direction": "Left"}, "only its end can be cut"),
+        ("one", "/predict", {"inputs": "good", "options": {"dimensions": 2}}, "options.dimensions is not an option"),
         ("one", "/predict", {"inputs": "good", "raw_scores": "no"}, "raw_scores"),
         ("one", "/predict", {"inputs": "good", "head": "tone"}, "add ?head=NAME"),
         ("one", "/predict", {"inputs": "good", "parameters": {"top_k": 0}}, "parameters.top_k"),
@@ -258,14 +268,13 @@ def test_a_bad_request_gets_422_with_its_cause(request, server, route, body, cau
     assert status == 422 and cause in answer["error"] and answer["error_type"] == "Validation"
 
 
-def test_a_long_text_is_read_as_in_training_or_refused(one, start):
+def test_a_long_text_is_read_as_in_training_unless_truncate_is_true(one, start):
     cut = one.metric("glot_texts_cut_total")
     assert one.answer("/predict", inputs=LONG) == one.answer("/predict", inputs=LONG, truncate=True) == tones(8)
     assert one.metric("glot_texts_cut_total") == cut + 2
     whole = start("tone", reads_whole=True)
-    assert whole.answer("/predict", inputs="good " * 8, truncate=True) == tones(8)
-    status, answer = whole.ask("/predict", {"inputs": LONG, "truncate": True})
-    assert status == 422 and "leave out truncate" in answer["error"]
+    assert whole.answer("/predict", inputs=LONG + "bad", truncate=True) == tones(8)
+    assert whole.metric("glot_texts_cut_total") == 1
 
 
 def test_a_large_body_gets_413_before_it_has_all_come(one):
@@ -286,9 +295,9 @@ def test_waiting_requests_are_joined_by_tokens_and_a_full_queue_gives_429(one, h
         assert (status, answer["error_type"]) == (429, "Overloaded")
         assert one.ask("/health")[0] == 200
 
-    replies, batches = held(["good", "bad bad", "good " * 4, "bad", "good " * 7], meanwhile)
-    assert batches == [[1], [2, 4], [1], [7]]
-    assert replies == [(200, tones(lead)) for lead in (1, -2, 4, -1, 7)]
+    replies, batches = held(["good", "bad bad", "good " * 4, "bad", "good " * 6], meanwhile)
+    assert batches == [[1], [2, 4], [1], [6]]
+    assert replies == [(200, tones(lead)) for lead in (1, -2, 4, -1, 6)]
     assert one.metric("glot_queue_requests") == 0
     assert one.metric("glot_requests_total", route="/predict", status="429") == 1
 
@@ -305,9 +314,7 @@ def test_a_bad_request_does_not_fail_its_neighbours(one, held, caplog):
 
 
 def test_a_score_that_is_not_a_number_is_an_error(one, monkeypatch):
-    (found,) = one.model.run([one.model.tokenize(["good"])])
-    broken = {"tone": replace(found["tone"], outputs=np.array([[np.nan, 1]]))}
-    monkeypatch.setattr(one.model, "run", lambda *_, **__: [broken])
+    monkeypatch.setattr(one.model._graph, "run", lambda _, names, __: [np.array([[np.nan, 1]])] * len(names))
     assert one.ask("/predict", {"inputs": "good"})[0] == 500
 
 

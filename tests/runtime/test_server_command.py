@@ -5,14 +5,14 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
+from contextlib import closing
+from unittest.mock import MagicMock, Mock
 
 import pytest
 
-from glot_jax import GlotWarning
 from glot_jax.cli import main
 from glot_jax.runtime.server import app
-from tests.runtime.serving import CHECKOUT, GLOT, ask, glot_serve, wait_until
+from tests.runtime.serving import CHECKOUT, GLOT, ask, begin_request, glot_serve, wait_until
 
 EXPORTED = CHECKOUT / "tests/fixtures/export-1"
 SECRET = "Zanzibar"
@@ -59,12 +59,23 @@ def test_sigterm_lets_the_requests_in_flight_finish():
         assert [tag["label"] for tag in answer["tags"] if tag["chosen"]] == recorded["predict"]["tags"][row]
 
 
+def test_sigterm_does_not_wait_for_ever_on_half_a_body():
+    with (
+        glot_serve(EXPORTED, "--max-stop-seconds", 1, "--max-silence-seconds", 600) as (process, address),
+        closing(begin_request(address, "/predict", b'{"inp', length=100)) as connection,
+    ):
+        assert is_listening(address)
+        process.terminate()
+        _, printed = process.communicate(timeout=60)
+        assert connection.getresponse().status == 503 and "Traceback" not in printed
+
+
 def test_it_serves_without_the_training_packages_and_records_no_text():
     prelude, key = WITHOUT.format(absent=TRAINING.split()), {"Authorization": f"Bearer {SECRET}"}
     requests = [
         ("/predict", {"inputs": f"{SECRET} " * 200}, 200),
         ("/v1/embeddings", {"input": SECRET}, 200),
-        ("/v1/embeddings", {"input": SECRET, "model": SECRET}, 404),
+        ("/v1/embeddings", {"input": SECRET, "model": SECRET, "user": SECRET}, 200),
         ("/predict", {"inputs": [SECRET, 1], SECRET: SECRET}, 422),
         ("/predict", SECRET.encode(), 422),
         (f"/predict?head={SECRET}", {"inputs": SECRET}, 422),
@@ -107,10 +118,13 @@ def test_a_bad_start_ends_in_one_line(options, key, cause, monkeypatch, capsys):
     assert ending.value.code == 1 and cause in line
 
 
-def test_other_machines_are_not_let_in_silently_without_a_key(monkeypatch, recwarn):
-    listener = Mock(getsockname=lambda: ("0.0.0.0", 8080))
-    monkeypatch.setattr(socket, "create_server", lambda *_, **__: listener)
-    app.listen("0.0.0.0", 8080, has_key=True)
-    assert not recwarn
-    with pytest.warns(GlotWarning, match="set GLOT_API_KEY"):
-        app.listen("0.0.0.0", 8080, has_key=False)
+@pytest.mark.parametrize("host", ["0.0.0.0", "::"])
+@pytest.mark.parametrize(("options", "starts"), [([], False), (["--no-key"], True), (["--api-key", "key"], True)])
+def test_other_machines_are_let_in_only_with_a_key_or_when_that_is_meant(host, options, starts, monkeypatch, capsys):
+    monkeypatch.delenv("GLOT_API_KEY", raising=False)
+    monkeypatch.setattr(socket, "create_server", create_server := MagicMock())
+    monkeypatch.setattr(app, "serve", Mock())
+    with pytest.raises(SystemExit) as ending:
+        main(["serve", str(EXPORTED), "--host", host, *options])
+    assert create_server.called == starts == (ending.value.code == 0)
+    assert ("set GLOT_API_KEY, or pass --no-key" in capsys.readouterr().err) != starts

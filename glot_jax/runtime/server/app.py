@@ -3,7 +3,6 @@
 import ipaddress
 import socket
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.errors import GlotError
 from glot_jax.runtime.model import ExportedModel
 from glot_jax.runtime.server.gate import PAGE_FILES, Gate, error_response
 from glot_jax.runtime.server.limits import Limits
@@ -41,6 +40,7 @@ def build_app(model: ExportedModel, name: str, limits: Limits, api_key: str | No
     app.post("/rerank", response_model=list[Rank])(service.rerank)
     app.post("/unfamiliarity", response_model=float | list[float])(service.unfamiliarity)
     app.post("/v1/embeddings")(service.embeddings)
+    app.get("/v1/models")(service.models)
     app.post("/")(service.infer)
     app.get("/info")(service.info)
 
@@ -55,33 +55,46 @@ def build_app(model: ExportedModel, name: str, limits: Limits, api_key: str | No
 
     for kind in (HTTPException, GlotError, RequestValidationError, ValidationError):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Gate, api_key, limits.max_body_bytes, metrics)
+    app.add_middleware(Gate, api_key, limits, metrics)
     if api_key is not None:
         _ask_for_the_key(app)
     return app
 
 
-def serve(app: FastAPI, listener: socket.socket) -> None:
-    """Until SIGTERM or SIGINT, and then until the requests in flight are answered."""
+def serve(app: FastAPI, listener: socket.socket, limits: Limits) -> None:
+    """Until SIGTERM or SIGINT, and then until the requests in flight are answered or their time is up."""
     host, port = listener.getsockname()[:2]
     print(f"serving on http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr, flush=True)
-    uvicorn.Server(server_config(app)).run([listener])
+    uvicorn.Server(server_config(app, limits)).run([listener])
 
 
-def server_config(app: FastAPI) -> uvicorn.Config:
-    # An access log would hold whatever a client puts in an address.
-    return uvicorn.Config(app, access_log=False, log_level="warning", server_header=False, ws="none")
+def server_config(app: FastAPI, limits: Limits) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        # httptools would keep headers of any size in memory.
+        http="h11",
+        ws="none",
+        # An access log would hold whatever a client puts in an address.
+        access_log=False,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=limits.max_stop_seconds,
+    )
 
 
-def listen(host: str, port: int, has_key: bool) -> socket.socket:
+def listen(host: str, port: int, *, may_leave_loopback: bool) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        *_, address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0]
+        if not may_leave_loopback and not ipaddress.ip_address(address[0]).is_loopback:
+            raise GlotError(
+                f"anyone who can reach {host} could use the model; set GLOT_API_KEY, or pass --no-key if that is meant"
+            )
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         raise GlotError(f"cannot listen on {host}, port {port}: {error.strerror}; see --host and --port") from error
     # Its connections inherit this. Without it, an answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if not has_key and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        warnings.warn(f"anyone who can reach {host} can use the model; set GLOT_API_KEY", GlotWarning, stacklevel=2)
     return listener
 
 

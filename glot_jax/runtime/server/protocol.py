@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, WrapValidator, model_validator
 from pydantic_core import PydanticCustomError
 
 
@@ -18,9 +18,18 @@ def _or_else(message: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
-Texts = Annotated[str | list[str], _or_else("must be a text or a list of texts; token ids are not taken")]
+# An error for each item of a long list would take hundreds of times the body's memory.
+TextList = Annotated[list[str], Field(fail_fast=True)]
+Texts = Annotated[
+    str | TextList,
+    _or_else(
+        "must be a text or a list of texts; token ids are not taken, "
+        "so give LangChain's OpenAIEmbeddings check_embedding_ctx_length=False"
+    ),
+]
 TextsOrPairs = Annotated[
-    str | list[str] | list[list[str]], _or_else("must be a text, a pair of texts, or a list of either")
+    str | TextList | Annotated[list[TextList], Field(fail_fast=True)],
+    _or_else("must be a text, a pair of texts, or a list of either"),
 ]
 Dimensions = Annotated[PositiveInt | None, Field(description="Keep only this many, before any normalising.")]
 RawScores = Annotated[bool, Field(description="Give logits in place of probabilities.")]
@@ -30,16 +39,39 @@ class Options(BaseModel):
     # An option that is not known is refused, since its sender counts on an effect.
     model_config = ConfigDict(extra="forbid", strict=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        """A null asks for nothing. Of the unknown fields one is kept, which is enough to refuse the request."""
+        if not isinstance(given, dict):
+            return given
+        known = cls.model_fields.keys()
+        asked = {name: value for name, value in given.items() if value is not None}
+        unknown = [name for name in asked if name not in known]
+        return {name: asked[name] for name in [*known, *unknown[:1]] if name in asked}
+
 
 class HeadChoice(Options):
-    head: str | None = Field(None, description="By default every head that can answer; if several, by name.")
+    head: str | None = Field(default=None, description="By default every head that can answer; if several, by name.")
+
+
+class HubSwitches(Options):
+    use_cache: bool | None = None
+    wait_for_model: bool | None = None
 
 
 class Reading(Options):
+    model: str | None = Field(default=None, description="A head's name chooses that head. Any other name is ignored.")
     truncate: bool | None = Field(
-        None, description="A long text is read as in training, and refused if this asks otherwise."
+        default=None, description="True cuts a long text, and false never does. By default it is read as in training."
     )
-    truncation_direction: Literal["right", "Right"] | None = None
+    truncation_direction: Literal["right", "Right", "left", "Left"] | None = Field(
+        default=None, description="Only a text's end can be cut, so left is refused where a text is too long."
+    )
+    user: str | None = Field(default=None, description="OpenAI's note of who asks. It is ignored.")
+    options: HubSwitches | None = Field(
+        default=None, description="Hugging Face's, for its own servers. They are ignored."
+    )
 
 
 class Parameters(Options):
@@ -50,7 +82,7 @@ class Parameters(Options):
 class Predict(Reading):
     inputs: TextsOrPairs
     raw_scores: RawScores = False
-    parameters: Parameters | None = Field(None, description="With it, even one input's answer comes in a list.")
+    parameters: Parameters | None = Field(default=None, description="With it, even one input's answer comes in a list.")
 
 
 class Unfamiliarity(Reading):
@@ -67,15 +99,16 @@ class Embed(Reading):
 
 class Rerank(Reading):
     query: str
-    texts: list[str]
+    texts: TextList
+    top_n: PositiveInt | None = Field(default=None, description="Give only this many of the best.")
     raw_scores: RawScores = False
     return_text: bool = False
-    label: str | None = Field(None, description="The class to rank by, unless the classes are 0 and 1.")
+    label: str | None = Field(default=None, description="The class to rank by, unless the classes are 0 and 1.")
 
 
-class Embeddings(Options):
+class Embeddings(Reading):
     input: Texts
-    model: str | None = Field(None, description="A head's name; or the folder's, where one head can answer.")
+    model: str | None = Field(default=None, description="A head's name; or any name, where one head can answer.")
     dimensions: Dimensions = None
     encoding_format: Literal["float", "base64"] | None = None
 
@@ -83,7 +116,9 @@ class Embeddings(Options):
 class Prediction(BaseModel):
     label: str
     score: float
-    chosen: bool | None = Field(None, description="Of a tag only: whether the score is above the tag's threshold.")
+    chosen: bool | None = Field(
+        default=None, description="Of a tag only: whether the score is above the tag's threshold."
+    )
 
 
 class Rank(BaseModel):

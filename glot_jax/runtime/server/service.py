@@ -1,10 +1,9 @@
 """The routes: from a checked request, through the queue, to the answer that its client expects."""
 
-import asyncio
 import base64
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,8 +13,9 @@ from starlette.exceptions import HTTPException
 
 from glot_jax.errors import GlotError
 from glot_jax.runtime.answers import Head
-from glot_jax.runtime.model import ExportedModel, Request, Result
+from glot_jax.runtime.model import ExportedModel, Result
 from glot_jax.runtime.server import protocol
+from glot_jax.runtime.server.admission import Admission
 from glot_jax.runtime.server.batching import Batcher, Results
 from glot_jax.runtime.server.limits import Limits
 from glot_jax.runtime.server.metrics import Metrics
@@ -25,8 +25,7 @@ Choice = Annotated[protocol.HeadChoice, Query()]
 
 _PREDICTORS = ("classification", "tags", "regression")
 _FUNCTIONS = {"classification": "softmax", "tags": "sigmoid"}
-# Fewer characters take less time to tokenize than to hand to a thread.
-_CHARACTERS_FOR_A_THREAD = 1000
+_ONLY_OF_EMBED = protocol.Embed.model_fields.keys() - protocol.Predict.model_fields.keys()
 
 
 class Service:
@@ -34,13 +33,15 @@ class Service:
 
     def __init__(self, model: ExportedModel, name: str, limits: Limits, metrics: Metrics) -> None:
         self._model, self._name, self._limits, self._metrics = model, name, limits, metrics
+        self._started = int(time.time())
+        self._admission = Admission(model, limits)
         self._batcher = Batcher(model, limits.max_batch_tokens, metrics)
         self._queued = 0
         metrics.queue.set_function(lambda: self._queued)
 
     async def predict(self, body: protocol.Predict, choice: Choice) -> Response:
         """Each label with its score, the likeliest first. A regressor gives one score."""
-        names = self._predictors(choice.head)
+        names = self._predictors(self._chosen(body, choice))
         parameters = body.parameters or protocol.Parameters()
         if body.parameters is not None:
             _only(names, "add ?head=NAME to the address")
@@ -49,61 +50,70 @@ class Service:
         if parameters.function_to_apply not in (None, own_function):
             raise GlotError(f"function_to_apply cannot be {parameters.function_to_apply} here; it is {own_function}")
         inputs, is_one = self._listed(body.inputs)
-        results, _ = await self._run(inputs, body.truncate)
+        results, _ = await self._run(inputs, body)
         found = {name: _predictions(self._model.heads[name], results[name], raw, parameters.top_k) for name in names}
         return _by_head(found, is_one and body.parameters is None)
 
     async def unfamiliarity(self, body: protocol.Unfamiliarity, choice: Choice) -> Response:
         """How unlike the training texts each input is."""
-        names = self._predictors(choice.head)
+        names = self._predictors(self._chosen(body, choice))
         inputs, is_one = self._listed(body.inputs)
-        results, _ = await self._run(inputs, body.truncate)
+        results, _ = await self._run(inputs, body)
         return _by_head({name: results[name].unfamiliarity().tolist() for name in names}, is_one)
 
     async def embed(self, body: protocol.Embed, choice: Choice) -> Response:
         """A list with each text's vector."""
-        names = self._encoders(choice.head)
+        names = self._encoders(self._chosen(body, choice))
         texts = [body.inputs] if isinstance(body.inputs, str) else body.inputs
         prompt = {}
         if body.prompt_name is not None:
             prompt = {"prompt_name": body.prompt_name, "head": _only(names, "add ?head=NAME to the address")}
-        results, _ = await self._run(texts, body.truncate, self._are_pooled(names), **prompt)
-        return _by_head({name: _vectors(results[name], body.normalize, body.dimensions).tolist() for name in names})
+        results, _ = await self._run(texts, body, self._are_pooled(names), **prompt)
+        return _by_head({name: list(_vectors(results[name], body.normalize, body.dimensions)) for name in names})
 
     async def rerank(self, body: protocol.Rerank, choice: Choice) -> Response:
         """Each text's place in the request and its score beside the query, the best first."""
         if not self._model.takes_pairs:
             raise GlotError("/rerank needs a model that was trained on pairs of texts, and this one was not")
-        columns = {name: _ranked_column(self._model.heads[name], body.label) for name in self._predictors(choice.head)}
-        results, _ = await self._run([[body.query, text] for text in body.texts], body.truncate)
+        names = self._predictors(self._chosen(body, choice))
+        columns = {name: _ranked_column(self._model.heads[name], body.label) for name in names}
+        self._admission.check_count(len(body.texts))
+        results, _ = await self._run([[body.query, text] for text in body.texts], body)
         found = {}
         for name, column in columns.items():
             scores = _relevance(self._model.heads[name], results[name], column, body.raw_scores)
             found[name] = [
                 {"index": row, "score": scores[row].item()} | ({"text": body.texts[row]} if body.return_text else {})
-                for row in np.argsort(-scores, kind="stable").tolist()
+                for row in np.argsort(-scores, kind="stable")[: body.top_n].tolist()
             ]
         return _by_head(found)
 
     async def embeddings(self, body: protocol.Embeddings, _: Annotated[protocol.Options, Query()]) -> Response:
         """Unit vectors, in OpenAI's form."""
-        if body.model not in (None, self._name, *self._model.heads):
-            raise HTTPException(404, f"there is no such model; there are {', '.join([self._name, *self._model.heads])}")
-        names = self._encoders(body.model if body.model in self._model.heads else None)
+        head = self._chosen(body, protocol.HeadChoice())
+        names = self._encoders(head)
         name = _only(names, "give its name as model")
         texts = [body.input] if isinstance(body.input, str) else body.input
-        results, tokens = await self._run(texts, None, self._are_pooled(names))
+        results, tokens = await self._run(texts, body, self._are_pooled(names))
         vectors = _vectors(results[name], True, body.dimensions)
-        encode: Any = _base64 if body.encoding_format == "base64" else np.ndarray.tolist
-        data = [{"object": "embedding", "index": row, "embedding": encode(x)} for row, x in enumerate(vectors)]
+        encoded = map(_base64, vectors) if body.encoding_format == "base64" else vectors
+        data = [{"object": "embedding", "index": row, "embedding": x} for row, x in enumerate(encoded)]
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return _json({"object": "list", "data": data, "model": body.model or self._name, "usage": usage})
+        return _json({"object": "list", "data": data, "model": head or self._name, "usage": usage})
+
+    async def models(self) -> dict[str, Any]:
+        """The folder's name and its heads' names, in OpenAI's form."""
+        names = dict.fromkeys([self._name, *self._model.heads])
+        data = [{"id": name, "object": "model", "created": self._started, "owned_by": "glot"} for name in names]
+        return {"object": "list", "data": data}
 
     async def infer(self, body: dict[str, Any], choice: Choice) -> Response:
         """Takes the body of /predict, /embed or /rerank. huggingface_hub's client posts here."""
         if "query" in body:
             return await self.rerank(protocol.Rerank.model_validate(body), choice)
-        if "parameters" not in body and self._heads(choice.head, ["embedding"]):
+        head = self._chosen(protocol.Reading(model=body.get("model")), choice)
+        asks_for_vectors = any(body.get(name) is not None for name in _ONLY_OF_EMBED)
+        if asks_for_vectors or ("parameters" not in body and self._heads(head, ["embedding"])):
             return await self.embed(protocol.Embed.model_validate(body), choice)
         return await self.predict(protocol.Predict.model_validate(body), choice)
 
@@ -112,12 +122,14 @@ class Service:
         model, limits = self._model, self._limits
         return {
             "model_id": self._name,
+            "served_model_name": self._name,
             "model_dtype": "int8" if model.graph.get("int8") else "float32",
             "model_type": _model_type(next(iter(model.heads.values())), model.takes_pairs),
             "max_input_length": model.max_length,
             "auto_truncate": not model.reads_whole,
             "max_client_batch_size": limits.max_request_texts,
             "max_concurrent_requests": limits.max_queue,
+            "tokenization_workers": 1,
             "version": __version__,
             # The names above are Text Embeddings Inference's.
             "backbone": model.backbone,
@@ -125,6 +137,12 @@ class Service:
             "heads": {name: {"kind": head.kind, "labels": _labels(head)} for name, head in model.heads.items()},
             **asdict(limits),
         }
+
+    def _chosen(self, body: protocol.Reading, choice: protocol.HeadChoice) -> str | None:
+        """Many clients must send a model's name, and have one of their own by default."""
+        if choice.head is None and body.model in self._model.heads:
+            return body.model
+        return choice.head
 
     def _heads(self, name: str | None, kinds: Collection[str]) -> list[str]:
         names = self._model.heads if name is None else [self._model.head_named(name)]
@@ -159,42 +177,21 @@ class Service:
         return [text for (text,) in inputs], False
 
     async def _run(
-        self, inputs: list[Any], truncate: bool | None, wants_vectors: bool = False, **prompt: str
+        self, inputs: list[Any], reading: protocol.Reading, wants_vectors: bool = False, **prompt: str
     ) -> tuple[Results, int]:
         """Every head's results, and the number of tokens."""
         limits = self._limits
-        if not 1 <= len(inputs) <= limits.max_request_texts:
-            raise GlotError(f"a request must have from 1 to {limits.max_request_texts} inputs; got {len(inputs)}")
         if self._queued >= limits.max_queue:
             raise HTTPException(429, f"the queue is full, at {limits.max_queue} requests", {"Retry-After": "1"})
         self._queued += 1
         try:
-            tokenize = partial(self._model.tokenize, inputs, **prompt)
-            request = (
-                tokenize() if _characters(inputs) < _CHARACTERS_FOR_A_THREAD else await asyncio.to_thread(tokenize)
-            )
-            self._check_lengths(request, truncate)
-            results = await self._batcher.run(request, wants_vectors)
+            admitted = await self._admission.admit(inputs, reading, **prompt)
+            results = await self._batcher.run(admitted.parts, wants_vectors)
         finally:
             self._queued -= 1
-        if not all(np.isfinite(result.outputs).all() for result in results.values()):
-            raise FloatingPointError
         self._metrics.texts.inc(len(inputs))
-        self._metrics.texts_cut.inc(request.cut)
-        return results, request.tokens
-
-    def _check_lengths(self, request: Request, truncate: bool | None) -> None:
-        most, max_length = self._limits.max_request_tokens, self._model.max_length
-        if request.tokens > most:
-            raise GlotError(f"a request may have at most {most} tokens; got {request.tokens}")
-        if truncate is False and request.cut:
-            raise GlotError(f"this model cuts an input at {max_length} tokens, and truncate is false; leave it out")
-        if truncate and any(len(text.ids) > max_length for example in request.examples for text in example):
-            raise GlotError(f"this model reads all of an input of over {max_length} tokens; leave out truncate")
-
-
-def _characters(inputs: list[Any]) -> int:
-    return sum(len(row) if isinstance(row, str) else _characters(row) for row in inputs)
+        self._metrics.texts_cut.inc(admitted.cut)
+        return results, sum(part.tokens for part in admitted.parts)
 
 
 def _only(names: list[str], advice: str) -> str:
@@ -253,7 +250,7 @@ def _base64(vector: np.ndarray) -> str:
 
 def _model_type(head: Head, takes_pairs: bool) -> dict[str, Any]:
     if head.kind == "embedding":
-        return {"embedding": {}}
+        return {"embedding": {"pooling": "in_graph"}}
     labels = _labels(head)
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: place for place, label in enumerate(labels)}}
     return {"reranker" if takes_pairs and len(labels) <= 2 else "classifier": names}
@@ -265,5 +262,5 @@ def _by_head(found: Mapping[str, list[Any]], is_one: bool = False) -> Response:
 
 
 def _json(contents: Any) -> Response:
-    """FastAPI's own encoder would visit every number in Python."""
-    return Response(to_json(contents), media_type="application/json")
+    """FastAPI's own encoder would visit every number in Python. Arrays become lists one at a time, to save memory."""
+    return Response(to_json(contents, fallback=np.ndarray.tolist), media_type="application/json")

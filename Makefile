@@ -21,7 +21,7 @@ demo: .venv/installed
 test: .venv-dev/installed
 	.venv-dev/bin/python $(PYTEST)
 
-test-large: .venv-dev/installed
+test-large: .venv-dev/installed .venv-clients/installed
 	.venv-dev/bin/pytest -m large
 
 # setuptools would put the deleted modules that linger in build/lib into the wheel.
@@ -65,4 +65,10 @@ lock:
 .venv-dev/installed: pyproject.toml requirements.txt requirements.lock
 	$(PYTHON) -m venv .venv-dev
 	$(LOCKED) .venv-dev/bin/python $(INSTALL) --editable '.[dev]'
+	touch $@
+
+# The server's clients have requirements of their own, and are tested as they are released.
+.venv-clients/installed: tests/runtime/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/python $(INSTALL) --upgrade --requirement $<
 	touch $@

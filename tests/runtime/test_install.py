@@ -1,4 +1,4 @@
-"""The serving image, installed as docs/runtime.md says, in an environment that has nothing else."""
+"""The serving image, built by the Dockerfile of docs/runtime.md, in an environment that has nothing else."""
 
 import json
 import os
@@ -8,16 +8,21 @@ import subprocess
 import sys
 import tomllib
 import venv
-from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.runtime.heads import SHIPPED
+import glot_jax as gj
+from glot_jax import runtime
+from glot_jax.tasks.regression import Regression
+from tests.runtime.clients.running import KEY, ask_with_each_client
+from tests.runtime.heads import SHIPPED, with_random_head
+from tests.runtime.serving import MINILM, ask, serving
 
 ROOT = Path(__file__).parents[2]
 EXPECTED = json.loads(SHIPPED.with_suffix(".json").read_text())
+NOT_IN_AN_IMAGE = ("PYTHONPATH", "GLOT_API_KEY", "ORT_DISABLE_TELEMETRY")
 ANSWER = """
 import json, os, sys
 from importlib.util import find_spec
@@ -39,36 +44,100 @@ def test_the_serving_requirements_agree_with_the_packages():
     assert extra <= lines("requirements-serve.txt") <= extra | lines("requirements.txt")
 
 
-@pytest.mark.hub
-def test_a_bare_environment_answers_and_serves(tmp_path):
+class Image:
+    """A folder and a virtual environment stand for the container."""
+
+    def __init__(self, folder):
+        self.files, self.programs = folder / "app", folder / "bare/bin"
+        self.files.mkdir()
+        venv.create(self.programs.parent, symlinks=True)
+        self._variables = {name: value for name, value in os.environ.items() if name not in NOT_IN_AN_IMAGE}
+
+    def build(self, checkout):
+        (dockerfile,) = re.findall(r"```dockerfile\n(.*?)```", (ROOT / "docs/runtime.md").read_text(), re.DOTALL)
+        for step, _, rest in (line.partition(" ") for line in dockerfile.splitlines()):
+            if step == "COPY":
+                *sources, target = rest.split()
+                for source in sources:
+                    copy(checkout / source, self.files / target)
+            elif step == "RUN":
+                assert rest.startswith("pip install ")
+                pip = [sys.executable, "-m", "pip", "--python", self.programs / "python"]
+                self.run(*pip, *rest.split()[1:], "--quiet", "--no-compile")
+            elif step == "CMD":
+                self._command = json.loads(rest)
+            else:
+                assert step in ("FROM", "WORKDIR")
+
+    def run(self, *command):
+        return subprocess.check_output(command, cwd=self.files, env=self._variables)
+
+    def serve(self, folder):
+        """As CMD does, but on a free port of the loopback address."""
+        places = {"glot": self.programs / "glot", "shipped": folder, "0.0.0.0": "127.0.0.1"}
+        command = [places.get(word, word) for word in self._command]
+        return serving([*command, "--port", "0"], cwd=self.files, env=self._variables | {"GLOT_API_KEY": KEY})
+
+
+def copy(source, target):
+    if source.is_dir():
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    else:
+        shutil.copy(source, target)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
     pytest.importorskip("onnxruntime", reason="onnxruntime may have no wheel for this Python")
-    checkout, programs = tmp_path / "checkout", tmp_path / "bare/bin"
-    shutil.copytree(ROOT / "glot_jax", checkout / "glot_jax", ignore=shutil.ignore_patterns("__pycache__"))
+    checkout = tmp_path_factory.mktemp("checkout")
+    copy(ROOT / "glot_jax", checkout / "glot_jax")
+    copy(SHIPPED, checkout / "shipped")
     for file in filter(Path.is_file, ROOT.iterdir()):
-        shutil.copy(file, checkout)
-    venv.create(programs.parent, symlinks=True)
-    settings = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "GLOT_API_KEY")}
-    bare = {"cwd": tmp_path, "env": settings}
+        copy(file, checkout)
+    (checkout / "reviews.csv").write_text("text,label")
+    built = Image(tmp_path_factory.mktemp("image"))
+    built.build(checkout)
+    return built
 
-    commands = re.findall(r"^RUN pip install (.*)", (ROOT / "docs/runtime.md").read_text(), re.MULTILINE)
-    assert len(commands) == 2
-    pip = [sys.executable, "-m", "pip", "--python", programs / "python", "install", "--quiet", "--no-compile"]
-    for command in commands:
-        subprocess.run([*pip, "-c", "requirements.lock", *command.split()], cwd=checkout, env=settings, check=True)
 
+@pytest.mark.hub
+def test_the_image_has_neither_the_users_tables_nor_the_lock_file(image):
+    assert not {"reviews.csv", "requirements.lock"} & {file.name for file in image.files.rglob("*")}
+
+
+@pytest.mark.hub
+def test_the_image_answers_and_serves(image):
     texts = EXPECTED["texts"]
-    printed = subprocess.check_output([programs / "python", "-c", ANSWER, SHIPPED, json.dumps(texts)], **bare)
+    printed = image.run(image.programs / "python", "-I", "-c", ANSWER, "shipped", json.dumps(texts))
     np.testing.assert_allclose(json.loads(printed), EXPECTED["predict_proba"]["tone"], atol=2e-5)
+    with image.serve("shipped") as (_, address):
+        status, found = ask(address, "/predict?head=tone", {"inputs": texts[0]}, {"Authorization": f"Bearer {KEY}"})
+    assert (status, found[0]["label"]) == (200, EXPECTED["predict"]["tone"][0])
 
-    serve = [programs / "glot", "serve", SHIPPED, "--port", "0"]
-    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True, **bare) as server:
-        try:
-            line = server.stderr.readline()
-            assert line.startswith("serving on http://127.0.0.1:"), line
-            connection = HTTPConnection("127.0.0.1", int(line.rpartition(":")[2]), timeout=120)
-            body = json.dumps({"inputs": texts[0]})
-            connection.request("POST", "/predict?head=tone", body, {"Content-Type": "application/json"})
-            assert json.load(connection.getresponse())[0]["label"] == EXPECTED["predict"]["tone"][0]
-            connection.close()
-        finally:
-            server.terminate()
+
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore:.*were cut")
+def test_real_clients_get_the_estimators_answers_to_a_long_text_from_the_image(image, tmp_path):
+    backbone = gj.Backbone.from_pretrained(MINILM)
+    long = "The parcel came late, and its box was wet. " * 90 + "I would like to get all of my money back. " * 92
+    query, texts = "Where is my refund?", [long, "Thank you!"]
+    whole, cut = (gj.SentenceEncoder(backbone, long_texts=reading) for reading in ("windows", "cut"))
+    scorer = with_random_head(backbone, Regression(target_mean=0.0, target_spread=1.0, pairs="joint"))
+    whole.export(tmp_path / "encoder")
+    scorer.export(tmp_path / "ranker")
+    assert runtime.load(tmp_path / "encoder").tokenize([long]).tokens >= 2000
+
+    with image.serve(tmp_path / "encoder") as (_, encoder), image.serve(tmp_path / "ranker") as (_, ranker):
+        answers = ask_with_each_client(encoder, ranker, query, texts, tmp_path)
+
+    assert "check_embedding_ctx_length=False" in answers.pop("langchain_sends_token_ids")
+    scores = scorer.predict([(query, text) for text in texts])
+    expected = {
+        "embeds": cut.encode(texts),
+        "embeds_as_openai": whole.encode(texts),
+        "ranks": [[row, scores[row]] for row in np.argsort(-scores)],
+    }
+    assert np.abs(expected["embeds"] - expected["embeds_as_openai"]).max() > 0.01
+    for call, found in answers.items():
+        (kind,) = filter(call.endswith, expected)
+        np.testing.assert_allclose(found, expected[kind], atol=2e-5, rtol=1e-4, err_msg=call)

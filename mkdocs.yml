@@ -55,6 +55,7 @@ nav:
       - docs/input.md
       - docs/backbones.md
       - docs/heads.md
+      - docs/estimates.md
       - docs/few-labels.md
       - docs/jobs.md
       - docs/adapting.md

@@ -21,8 +21,8 @@ NO_EDGES = "glot, no edges"
 TOKEN_POOLERS = ["cls", "mean", "max", "adapool", NO_EDGES, "glot", "fusion"]
 LAYER_POOLERS = ["mean", "best-layer", "all-layers", "weighted", "mlp", "dwatt", "set", "fc", "cayley"]
 
-# The papers' tables compare poolers by themselves.
-NO_FLOOR = gj.Training(floor=False)
+# The papers' tables compare poolers by themselves, and on one split whatever a task's size.
+NO_FLOOR = gj.Training(floor=False, held_out=0.1)
 
 Rows = tuple[list[Any], Any]
 # For each name, an estimator's settings.

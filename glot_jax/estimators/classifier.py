@@ -45,7 +45,7 @@ class TextClassifier(ClassifierMixin, Predictor):
     Args:
         backbone: A `Backbone`, or the hub name or folder of one; or None, to train on your own `States`.
         pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows. By default
-            "fusion"; or "glot", with `adapt` or on your own `States`.
+            "fusion"; or "glot", with `adapt` or on your own `States`. On very few rows, only a named one trains.
         classes: The classes' names, or a description for each name. With them, `fit` needs few labels or none.
         adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
@@ -58,15 +58,16 @@ class TextClassifier(ClassifierMixin, Predictor):
         pairs: How a pair is read: "joint", as one input; "concat", as [z_a; z_b], which is the GLOT paper's way; or
             "compare", as [z_a; z_b; |z_a − z_b|; z_a ⊙ z_b].
         shots: Use only this many rows of each class, drawn at random. Held-out rows come out of those.
-        random_state: Seeds the shots, the held-out split, the first weights and the batches. None draws a seed.
+        random_state: Seeds the shots, the folds, the first weights and the batches. None draws a seed.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
     Attributes:
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
-        report_: Rows and epochs used, figures of the floor, the calibration and the pooler, and what "auto" chose.
-            With `classes` or unlabelled rows, "labels" says what was learnt from, and whether it is calibrated.
+        report_: What was "chosen" to answer, the "held_out" estimate and its 95% "intervals", the classes that are
+            "seldom_found", and whether it is "calibrated". Also the rows and epochs used, and figures of the floor and
+            the pooler. With `classes` or unlabelled rows, "labels" says what was learnt from.
 
     Examples:
         ```python
@@ -128,7 +129,7 @@ class TextClassifier(ClassifierMixin, Predictor):
                 several tags to a text, a list of those for each, or a 0/1 matrix or `DataFrame` with a column for each
                 tag. With `classes`, they may be left out.
             validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the share of
-                `texts` to hold out for that, by default a tenth.
+                `texts` to hold out for that. By default a small data set is cross-validated.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
             checkpoints: A folder, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "candidate", which names the head that is training;
@@ -226,8 +227,8 @@ class TextClassifier(ClassifierMixin, Predictor):
             labels: The right label, or tags, of each.
 
         Returns:
-            "accuracy", "f1" and "mcc", as fractions; F1 is that of the second class where there are two, and the macro
-            mean otherwise. For tags, "micro_f1" and "macro_f1".
+            "accuracy", "f1" and "mcc", as fractions; F1 is the macro mean, unless the labels are 0 and 1 or
+            booleans, and then that of 1. For tags, "micro_f1" and "macro_f1".
         """
         if labels is None and is_table(texts):
             return self._evaluate(rows_to_score(self._task, read_table(texts, Columns())))

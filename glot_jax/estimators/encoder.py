@@ -159,7 +159,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
                 Single texts train nothing, which is warned of.
             scores: One for each pair, in any range. Higher means more alike.
             validation: The rows to choose the epoch on: (pairs, scores), (pairs, None) or a table. Or the share of
-                `pairs` to hold out for that, by default a tenth.
+                `pairs` to hold out for that. By default a small set of scored pairs is cross-validated.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
             checkpoints: A folder, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "candidate", which names the head that is training;

@@ -283,7 +283,8 @@ class Search:
         if len(folds) < len(self.dataset.folds):
             candidates = [own._replace(stage="screening") for own in candidates]
 
-        limits = Limits(epochs, race if races_floor else None)
+        is_smooth = len(folds) == len(self.dataset.folds) > 1 and self.training.metric == "loss"
+        limits = Limits(epochs, race=race if races_floor else None, is_smooth=is_smooth)
         for trained in self.train(candidates, self.dataset_for(config), folds, self.training_for(config), limits):
             trained = trained._replace(candidate=trained.candidate._replace(stage=""))
             if trained.outputs is None:

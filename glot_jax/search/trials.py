@@ -8,17 +8,19 @@ import numpy as np
 
 from glot_jax.devices import json_from_first_host
 from glot_jax.model import blend
-from glot_jax.search.choice import Rule, has_clearly_lower_loss
+from glot_jax.search.choice import Rule
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.classification import Labelling, Tags
 from glot_jax.tasks.embedding import Embedding
+from glot_jax.training.calibration import is_clear_gain
 from glot_jax.training.evaluate import Score, score
 from glot_jax.training.loop import Trained
 
 _SHARES = (0.25, 0.5, 0.75, 1.0)
 # A model whose loss is this many times that of guessing has diverged.
 _DIVERGED = 10
+_PROMISING_STANDARD_ERRORS = 2
 
 
 class Trial(NamedTuple):
@@ -38,8 +40,9 @@ class Trial(NamedTuple):
 
     @property
     def shows_promise(self) -> bool:
-        """Whether any blend clearly lowers the floor's loss."""
-        return any(self.floor and has_clearly_lower_loss(option, self.floor) for option in self.options)
+        """Whether any blend lowers the floor's loss so clearly that more runs are worth their time."""
+        assert self.floor is not None
+        return any(is_clear_gain(self.floor.losses - own.losses, _PROMISING_STANDARD_ERRORS) for own in self.options)
 
 
 class Judge(NamedTuple):

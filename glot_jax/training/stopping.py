@@ -39,6 +39,8 @@ class Limits(NamedTuple):
     # The length of a first, short trial.
     epochs: int | None = None
     race: Race | None = None
+    # The pooled curve of all the folds is smooth, so one epoch without a gain shows its turn.
+    is_smooth: bool = False
 
 
 class Stopping:
@@ -105,9 +107,9 @@ class Stopping:
     def _patience(self) -> float:
         if self._training.patience != "auto":
             return self._training.patience or math.inf
-        return (
-            _PATIENCE_EPOCHS if self._has_learned_by_heart else max(_PATIENCE_EPOCHS, self._epochs_for(_PATIENCE_STEPS))
-        )
+        if not self._has_learned_by_heart:
+            return max(_PATIENCE_EPOCHS, self._epochs_for(_PATIENCE_STEPS))
+        return 1 if self._limits.is_smooth else _PATIENCE_EPOCHS
 
     @property
     def _has_learned_by_heart(self) -> bool:

@@ -69,7 +69,7 @@ def test_one_pass_of_the_tokenizer_and_the_backbone_and_no_run_twice(backbone, m
     # Three layers; then two rates and one more seed for each of three poolers, of which one run is a layer's.
     trained = [name for name in trained if not name.endswith("refit")]
     assert (len(set(trained)), len(trained), len(extracted)) == (11, 12, len(set(TEXTS)))
-    assert resumed.rows == {"train": 85, "held_out": 10, "reported": 25}
+    assert resumed.rows == {"train": 76, "held_out": 95, "reported": 25}
     assert not list((store / "comparisons").iterdir())
     table = datasets.Dataset.from_dict({"Text": TEXTS, "Label": LABELS})
     assert figures(gj.compare(backbone, table, **BRIEF)) == figures(resumed)

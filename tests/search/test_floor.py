@@ -13,7 +13,7 @@ from tests import tiny
 
 TEXTS = tiny.random_texts(40, seed=2)
 # At this rate a head learns nothing.
-STILL = gj.Training(max_epochs=1, learning_rate=1e-9, calibrate=False)
+STILL = gj.Training(max_epochs=1, learning_rate=1e-9, calibrate=False, held_out=0.1)
 
 
 def mean_vectors(backbone, texts):
@@ -79,9 +79,9 @@ def test_a_head_that_is_clearly_better_gets_its_share(backbone):
 
 def test_rows_that_a_head_has_learned_by_heart_earn_it_no_share(backbone):
     texts, numbers = tiny.random_texts(20), np.random.default_rng(0).normal(size=20)
-    model = gj.TextRegressor(backbone, "mean", training=gj.Training(learning_rate=0.05, max_epochs=200)).fit(
-        texts, numbers
-    )
+    model = gj.TextRegressor(
+        backbone, "mean", training=gj.Training(learning_rate=0.05, max_epochs=200, held_out=0.1)
+    ).fit(texts, numbers)
     assert model.report_["held_out_rows"] == 0
     assert model.history_[-1]["train_loss"] < 0.1
     assert model.report_["floor"]["head_share"] == 0
@@ -98,7 +98,7 @@ def test_a_sample_for_the_probe_keeps_a_class_of_one_row(backbone, monkeypatch):
 
 
 def test_a_head_is_not_trained_on_against_a_perfect_floor(backbone):
-    model = gj.TextClassifier(backbone, gj.poolers.AdaPoolConfig(layer=0)).fit(*tiny.reviews(200))
+    model = gj.TextClassifier(backbone, gj.poolers.AdaPoolConfig(layer=0)).fit(*tiny.reviews(200), validation=0.1)
     assert model.report_["floor"]["baseline"]["accuracy"] == 1
     assert (model.report_["epochs"], model.report_["stopped"]) == (1, "behind its floor")
 
@@ -137,12 +137,13 @@ def test_the_penalty_follows_the_evidence_even_where_every_row_is_repeated(signa
     features = generator.normal(size=(40, 60)).astype(np.float32) + np.float32(signal) * labels[:, None].astype("f")
     twice = np.tile(np.arange(40), 2)
     sample = probes.Sample(features[twice], labels[twice], np.ones(80), groups=twice)
-    probe = probes.LogisticProbes(Classification(classes=np.arange(2)), sample).fit(np.ones(80, bool))
+    folds = [twice % 5 == fold for fold in range(5)]
+    probe = probes.LogisticProbes(Classification(classes=np.arange(2)), sample, folds).fit(np.ones(80, bool))
     assert (softmax(features @ probe.kernel + probe.bias, axis=1).max(1).mean() > 0.9) == is_confident
 
 
 def test_one_row_of_each_class_is_enough(backbone):
-    model = gj.TextClassifier(backbone, "auto", training=STILL).fit(["w1 w2", "w3", "w4 w5"], ["a", "b", "c"])
+    model = gj.TextClassifier(backbone, "auto").fit(["w1 w2", "w3", "w4 w5"], ["a", "b", "c"])
     assert model.predict(["w1 w2", "w3", "w4 w5"]).tolist() == ["a", "b", "c"]
     assert model.report_["auto"] == {"chosen": "logistic regression", "trial_losses": {}, "label_names": False}
 
@@ -157,14 +158,14 @@ def test_auto_finds_a_head_of_tokens_where_one_is_needed_and_refits_it(backbone,
 
 
 @pytest.mark.parametrize(("names", "used"), [(("w1", "w2"), True), (("w2", "w1"), False)])
-def test_auto_adds_the_labels_names_only_where_they_describe_the_texts(backbone, names, used):
+def test_auto_adds_the_labels_names_only_where_they_describe_the_texts(sentence_encoder, names, used):
     texts = [f"{word} {noise}" for noise in tiny.random_texts(12, longest=1) for word in ("w1", "w2")]
-    model = gj.TextClassifier(backbone, "auto", training=STILL).fit(texts, names * 12)
+    model = gj.TextClassifier(sentence_encoder, "auto").fit(texts, names * 12)
     assert model.report_["auto"]["label_names"] == used
 
 
 def test_an_outlier_among_the_held_out_rows_is_no_divergence(backbone):
     texts, numbers = tiny.random_texts(40), np.arange(40) % 2
     model = gj.TextRegressor(backbone, "mean", training=gj.Training(max_epochs=1, floor=False))
-    model.fit(texts, numbers, validation=(texts[:10], [*numbers[:9], 100]))
+    model.fit(texts, numbers, validation=(TEXTS[:10], [*numbers[:9], 100]))
     assert model.report_["held_out"]["loss"] > 1000

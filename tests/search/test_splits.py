@@ -74,8 +74,12 @@ def test_near_copies_give_no_held_out_score_on_labels_that_cannot_be_learned(bac
 
 def test_with_no_room_to_hold_rows_out_there_is_no_estimate(backbone):
     seen = []
-    model = gj.TextClassifier(backbone, "mean").fit(*tiny.reviews(4), callback=seen.append)
-    assert (model.report_["held_out"], model.report_["floor"]) == (None, {"head_share": 0})
+    model = gj.TextClassifier(backbone, "mean").fit(*tiny.reviews(2), callback=seen.append)
+    assert (model.report_["held_out"], model.report_["intervals"], model.report_["floor"]["head_share"]) == (
+        None,
+        None,
+        0,
+    )
     assert [set(epoch) for epoch in model.history_] == [{"train_loss"}] and "accuracy" not in seen[0]
 
 

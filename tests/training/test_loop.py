@@ -16,13 +16,13 @@ DATA = tiny.reviews(96)
 
 
 def probabilities(backbone, *, checkpoints=None, data=DATA, **options):
-    model = gj.TextClassifier(backbone, training=gj.Training(max_epochs=4, floor=False), **options)
+    model = gj.TextClassifier(backbone, "adapool", training=gj.Training(max_epochs=4, floor=False), **options)
     return model.fit(*data, checkpoints=checkpoints).predict_proba(DATA[0])
 
 
 @pytest.mark.parametrize("pooler", ["glot", "adapool", "mean"])
 def test_the_defaults_learn_an_easy_task(backbone, pooler):
-    model = gj.TextClassifier(backbone, pooler).fit(*tiny.reviews(400))
+    model = gj.TextClassifier(backbone, pooler).fit(*tiny.reviews(400), validation=0.1)
     assert model.report_["stopped"] in ("converged", "behind its floor")
     assert model.score(*tiny.reviews(100, seed=1)) >= 0.95
 
@@ -48,7 +48,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch, 
 
     def interrupted_once(runs, number, running):
         started.append(number)
-        if started == [1, 2, 3]:
+        if started == [*[1] * 5, *[2] * 5, 3, 3]:  # In the second fold.
             raise KeyboardInterrupt
         return epoch(runs, number, running)
 
@@ -57,7 +57,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(backbone, tmp_path, monkeypatch, 
     with pytest.raises(KeyboardInterrupt):
         probabilities(backbone, checkpoints=tmp_path)
     np.testing.assert_array_equal(probabilities(backbone, checkpoints=tmp_path), unbroken)
-    assert started == [1, 2, 3, 3, 4]
+    assert started[12:22] == [*[3] * 5, *[4] * 5]
     assert caplog.messages == []
 
 
@@ -87,7 +87,9 @@ def test_compilations_are_few_and_none_is_repeated(tmp_path, compilations):
     texts, labels = tiny.random_texts(1000, longest=60), [0, 1] * 500
 
     def run(learning_rate):
-        model = gj.TextClassifier(backbone, training=gj.Training(max_epochs=2, learning_rate=learning_rate))
+        model = gj.TextClassifier(
+            backbone, training=gj.Training(max_epochs=2, learning_rate=learning_rate, held_out=0.1)
+        )
         model.fit(texts, labels).predict(texts)
 
     with compilations() as first:

@@ -14,7 +14,7 @@ import glot_jax as gj
 from tests import tiny
 
 DATA = tiny.reviews(60)
-BRIEF = gj.Training(max_epochs=2, floor=False)
+BRIEF = gj.Training(max_epochs=2, floor=False, held_out=0.1)
 
 
 def previous_token(states, segments):

@@ -80,6 +80,42 @@ def test_a_converted_function_gives_what_jax_does(name, shape, tmp_path):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=str(number))
 
 
+def test_tiny_results_keep_their_digits(tmp_path):
+    def function(x):
+        near_zero = jnp.sign(x) * jnp.exp(-abs(x))
+        tails = [jnp.log(jax.nn.softplus(x)), jax.nn.log_sigmoid(x), jax.nn.sigmoid(x), lax.erfc(x / 8)]
+        return [*tails, jnp.log1p(near_zero), jnp.expm1(near_zero)]
+
+    x = np.linspace(-40, 40, 400, dtype=np.float32).reshape(2, 50, 4)
+    found = converted(function, tmp_path / "model.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(found, jax.jit(function)(x), rtol=1e-5)
+
+
+def test_nan_infinity_and_a_zero_divisor_give_what_they_do_in_jax(tmp_path):
+    def function(x):
+        divisors = whole(x) % 3
+        return [
+            *(f(x, axis) for f in (jnp.max, jnp.min, jnp.argmax, jnp.argmin, jnp.argsort) for axis in (0, 1, 2)),
+            *(jnp.maximum(x, 0), jnp.minimum(0, x), jnp.clip(x, -1, 1), jax.nn.relu(x), lax.cummax(x, 1), jnp.sign(x)),
+            *(jax.ops.segment_max(x, jnp.arange(x.shape[0]) // 2, 2), x.at[0].min(x[-1]), *lax.top_k(x, 2)),
+            *(jnp.log1p(x), jnp.expm1(x), lax.erfc(x), jax.nn.sigmoid(x), jax.nn.softmax(x), whole(x)),
+            *(jnp.where(divisors != 0, 7 // divisors, 0), lax.div(7, divisors), lax.rem(7, divisors), 7 % divisors),
+        ]
+
+    x = np.random.default_rng(0).standard_normal((3, 20, 4), np.float32)
+    x[0, 0, 0] = x[1, 9, 2] = x[2, 19, 3] = np.nan
+    x[1, 9, 0], x[0, 3, 1], x[0, 4, 1] = np.inf, -np.inf, -1
+    session = converted(function, tmp_path / "model.onnx")
+    for number, expected in enumerate(jax.jit(function)(x)):
+        (found,) = session.run([f"y{number}"], {"x": x})
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5, err_msg=str(number))
+
+
+def test_silu_takes_the_runtimes_own_operator(tmp_path):
+    converted(lambda x: [jax.nn.silu(x)], tmp_path / "model.onnx")
+    assert [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node] == ["Sigmoid", "Mul", "Identity"]
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [

@@ -1,4 +1,4 @@
-"""Finds softmax, layer normalisation and GELU among the operations that JAX spells them with. Each is one operator."""
+"""Finds softmax, layer normalisation, GELU and SiLU among the operations that spell them out. Each has an operator."""
 
 import math
 from typing import Any
@@ -8,7 +8,8 @@ from glot_jax.conversion.graph import Graph, Value
 # A tuple is an operator and its inputs, a number is that constant, and a string names any value.
 Pattern = tuple[Any, ...] | float | str
 
-_EXPONENTIALS = ("Exp", ("Sub", "x", ("Max", -math.inf, ("ReduceMax", "x", "axes"))))
+_MAXIMUM = ("Add", ("ReduceMax", "x", "axes"), ("ReduceSum", ("Min", ("Abs", "x"), 0.0), "axes"))
+_EXPONENTIALS = ("Exp", ("Sub", "x", ("Max", -math.inf, _MAXIMUM)))
 _SOFTMAX = ("Div", _EXPONENTIALS, ("ReduceSum", _EXPONENTIALS, "axes"))
 
 _CENTRED = ("Sub", "x", ("Div", ("ReduceSum", "x", "axes"), "width"))
@@ -21,6 +22,7 @@ _GELUS = {
     "none": ("Mul", ("Mul", 0.5, "x"), ("Add", 1.0, ("Erf", ("Mul", "x", 0.5**0.5)))),
     "tanh": ("Mul", "x", ("Mul", 0.5, ("Add", 1.0, ("Tanh", ("Mul", (2 / math.pi) ** 0.5, _CUBIC))))),
 }
+_SILU = ("Mul", "x", ("Reciprocal", ("Add", ("Exp", ("Neg", "x")), 1.0)))
 
 
 def fused(graph: Graph, value: Value) -> Value:
@@ -30,6 +32,8 @@ def fused(graph: Graph, value: Value) -> Value:
     for approximate, pattern in _GELUS.items():
         if found := _match(value, pattern):
             return graph.add("Gelu", [found["x"]], value.shape, approximate=approximate)
+    if found := _match(value, _SILU):
+        return graph.each("Mul", found["x"], graph.each("Sigmoid", found["x"]))
     if (found := _match(value, _SOFTMAX)) and _number(found["axes"]) is not None:
         return graph.add("Softmax", [found["x"]], value.shape, axis=_number(found["axes"]))
     if found := _match(value, _NORM):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jax.lax import GatherScatterMode
 
+from glot_jax.conversion.arithmetic import zero_or_nan
 from glot_jax.conversion.graph import Graph, Shape, Value
 
 
@@ -65,8 +66,12 @@ def scatter(
     # What is to be dropped goes to one more row.
     spare = graph.expand(graph.constant([[0]], x.dtype), (1, shape[1]))
     rows = graph.add("Concat", [rows, spare], (count + 1, shape[1]), axis=0)
-    rows = graph.add("ScatterElements", [rows, places, updates], rows.shape, reduction=reduction)
-    rows = graph.slice(rows, 0, 0, count)
+    scattered = graph.add("ScatterElements", [rows, places, updates], rows.shape, reduction=reduction)
+    if reduction in ("max", "min") and x.dtype.kind == "f":
+        scattered = graph.each("Add", scattered, zero_or_nan(graph, rows))
+        nans = zero_or_nan(graph, updates)
+        scattered = graph.add("ScatterElements", [scattered, places, nans], rows.shape, reduction="add")
+    rows = graph.slice(scattered, 0, 0, count)
     return graph.transpose(graph.reshape(rows, [x.shape[axis] for axis in order]), np.argsort(order).tolist())
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend.core import Literal, Primitive
 from jaxtyping import Array
 
+from glot_jax.conversion import arithmetic
 from glot_jax.conversion.fusions import fused
 from glot_jax.conversion.graph import Graph, Shape, Value, is_static
 from glot_jax.conversion.indexing import dynamic_slice, gather, scatter, where
@@ -167,22 +168,28 @@ def _reduce(operator: str, graph: Graph, result: Any, x: Value, *, axes: Sequenc
         return x
     x = graph.cast(x, np.int64) if x.dtype == bool else x
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return graph.reshape(graph.cast(graph.add(operator, [x, graph.sizes(axes)], shape), result.dtype), result.shape)
+    reduced = graph.add(operator, [x, graph.sizes(axes)], shape)
+    if operator in ("ReduceMax", "ReduceMin") and x.dtype.kind == "f":
+        nans = graph.add("ReduceSum", [arithmetic.zero_or_nan(graph, x), graph.sizes(axes)], shape)
+        reduced = graph.add("Add", [reduced, nans], shape)
+    return graph.reshape(graph.cast(reduced, result.dtype), result.shape)
 
 
 def _best_place(operator: str, graph: Graph, result: Any, x: Value, *, axes: Sequence[int], **_: Any) -> Value:
-    x = x if x.dtype == np.float32 else graph.cast(x, np.float64)
-    return graph.add(operator, [x], result.shape, np.int64, axis=axes[0], keepdims=0)
+    keys = arithmetic.ranking_keys(graph, x, nan=math.inf if operator == "ArgMax" else -math.inf)
+    return graph.add(operator, [keys], result.shape, np.int64, axis=axes[0], keepdims=0)
 
 
 def _top_k(graph: Graph, results: Any, x: Value, *, k: Any, axis: int = -1, **_: Any) -> list[Value]:
-    return graph.add_node("TopK", [x, graph.sizes([k])], [(own.shape, own.dtype) for own in results], axis=axis)
+    keys, shape = arithmetic.ranking_keys(graph, x, nan=math.inf), results[0].shape
+    order = graph.add_node("TopK", [keys, graph.sizes([k])], [(shape, keys.dtype), (shape, np.int64)], axis=axis)[1]
+    return [graph.add("GatherElements", [x, order], shape, axis=axis), order]
 
 
 def _sort(graph: Graph, results: Any, *arrays: Value, dimension: int, num_keys: int, **_: Any) -> list[Value]:
     if num_keys > 1:
         raise NotImplementedError("a sort by several keys has no counterpart in ONNX")
-    keys = graph.cast(arrays[0], np.float64)
+    keys = arithmetic.ranking_keys(graph, arrays[0], nan=math.inf)
     shapes = [(keys.shape, keys.dtype), (keys.shape, np.int64)]
     order = graph.add_node("TopK", [keys, graph.sizes([keys.shape[dimension]])], shapes, axis=dimension, largest=0)[1]
     return [graph.add("GatherElements", [x, order], x.shape, axis=dimension) for x in arrays]
@@ -272,18 +279,17 @@ _UNCHANGED = ("copy", "device_put", "name", "optimization_barrier", "sharding_co
 # These take a value with its broadcasts put off, and leave it so.
 _VIEWS: dict[str, Callable[..., Value]] = {
     "broadcast_in_dim": _broadcast,
-    "convert_element_type": lambda graph, result, x, **_: graph.cast(x, result.dtype),
+    "convert_element_type": lambda graph, result, x, **_: arithmetic.cast(graph, x, result.dtype),
     "dim_as_value": lambda graph, result, dim: graph.size(dim),
     "iota": lambda graph, result, dimension, **_: graph.cast(graph.iota(result.shape, dimension), result.dtype),
     "platform_index": lambda graph, result, **_: graph.constant(0),
     "transpose": lambda graph, result, x, permutation: graph.transpose(x, permutation),
 }
-_SAME_NAME = "abs acos add asin atan ceil cos cosh div erf exp floor log mul neg sign sin sinh sqrt sub tan tanh"
+_SAME_NAME = "abs acos add asin atan ceil cos cosh erf exp floor log mul neg sign sin sinh sqrt sub tan tanh"
 _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     **{name: _plain(name.capitalize()) for name in _SAME_NAME.split()},
     **{name: _plain(f"Bitwise{name.capitalize()}", name.capitalize()) for name in ("and", "not", "or", "xor")},
     "add_any": _plain("Add"),
-    "logistic": _plain("Sigmoid"),
     "max": _plain("Max", "Or"),
     "min": _plain("Min", "And"),
     "pow": _plain("Pow"),
@@ -294,12 +300,14 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "lt": _comparison("Less"),
     "ne": lambda graph, a, b, **_: graph.each("Not", graph.each("Equal", a, b, dtype=bool)),
     "clamp": lambda graph, low, x, high, **_: graph.each("Min", graph.each("Max", x, low), high),
-    "erfc": lambda graph, x, **_: graph.each("Sub", 1, graph.each("Erf", x)),
-    "expm1": lambda graph, x, **_: graph.each("Sub", graph.each("Exp", x), 1),
+    "div": arithmetic.quotient,
+    "erfc": arithmetic.erfc,
+    "expm1": arithmetic.expm1,
     "integer_pow": _whole_power,
     "is_finite": lambda graph, x, **_: graph.each("Less", graph.each("Abs", x), math.inf, dtype=bool),
-    "log1p": lambda graph, x, **_: graph.each("Log", graph.each("Add", x, 1)),
-    "rem": lambda graph, a, b, **_: graph.each("Mod", a, b, fmod=1),
+    "log1p": arithmetic.log1p,
+    "logistic": arithmetic.logistic,
+    "rem": arithmetic.remainder,
     "rsqrt": lambda graph, x, **_: graph.each("Reciprocal", graph.each("Sqrt", x)),
     "select_n": _select,
     "square": lambda graph, x, **_: graph.each("Mul", x, x),

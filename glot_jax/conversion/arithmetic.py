@@ -1,4 +1,4 @@
-"""Operations on which ONNX Runtime's nearest operator differs from JAX: at tiny values, at NaN, or at a zero divisor."""
+"""Operations whose nearest ONNX operator differs from JAX: at tiny values, at NaN, or at a zero divisor."""
 
 import math
 from typing import Any

@@ -53,7 +53,7 @@ class HarnessModel(TemplateLM):
         offset: The offset of a plug-in that is given by name.
         revision: For a hub name, a branch, tag or commit.
         dtype: For a name or folder, "float32" or "bfloat16"; by default the one that suits the device.
-        max_length: The most tokens read at once. The default is `LanguageModel`'s window, with or without a plug-in.
+        max_length: The most tokens read at once. By default the model's limit, as in `hf`, less one for a plug-in.
         chat_template_args: Variables for the chat template.
         enable_thinking: The chat template's variable of that name.
         think_end_token: The text or the id of the token that ends a model's thinking. What follows is its answer.
@@ -99,7 +99,7 @@ class HarnessModel(TemplateLM):
             plugin.for_decoder(cast(DecoderConfig, pretrained.config))  # Refuses it before the tasks are loaded.
         self.tokenizer = pretrained.tokenizer
         self._seed = seed
-        self.max_length = self._runner.window_length(max_length)
+        self.max_length = self._runner.max_length if max_length is None else self._runner.window_length(max_length)
         self._batch_size = 8 if str(batch_size).startswith("auto") else int(batch_size)
         check_integer("batch_size", self._batch_size, 1)
 

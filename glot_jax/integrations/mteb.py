@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from mteb import TaskMetadata
 from mteb.models.abs_encoder import AbsEncoder
 from mteb.models.model_meta import ModelMeta, ScoringFunction
 from mteb.types import PromptType
+from sentence_transformers import quantize_embeddings
 
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, check_choice
 from glot_jax.estimators.encoder import SentenceEncoder
 from glot_jax.estimators.saving import describe_pipeline, named_arrays
 
 __all__ = ["MtebEncoder"]
 
+_PRECISIONS = ("float32", "int8", "uint8", "binary", "ubinary")
 _SCORING = {
     "cosine": ScoringFunction.COSINE,
     "dot": ScoringFunction.DOT_PRODUCT,
@@ -64,20 +66,36 @@ class MtebEncoder(AbsEncoder):
         *,
         task_metadata: TaskMetadata,
         prompt_type: PromptType | None = None,
+        precision: str | None = None,
+        normalize_embeddings: bool = False,
+        truncate_dim: int | None = None,
         **task: Any,
-    ) -> Float[np.ndarray, "texts width"]:
-        """MTEB's batches are joined, so that they can be packed."""
+    ) -> Shaped[np.ndarray, "texts width"]:
+        """MTEB's batches are joined, so that they can be packed. The three options are as in sentence-transformers."""
+        precision = precision or "float32"
+        check_choice("precision", precision, _PRECISIONS)
         texts = [text for batch in inputs for text in batch["text"]]
-        return self._encoder.encode(texts, prompt_name=self.get_prompt_name(task_metadata, prompt_type))
+        vectors = self._encoder.encode(
+            texts,
+            prompt_name=self.get_prompt_name(task_metadata, prompt_type),
+            normalise=normalize_embeddings,
+            truncate_dim=truncate_dim,
+        )
+        return quantize_embeddings(vectors, precision)
 
     def similarity(self, a: Any, b: Any) -> Any:
         """As the encoder's own."""
-        return torch.from_numpy(self._encoder.similarity(np.atleast_2d(a), np.atleast_2d(b)))
+        return torch.from_numpy(self._encoder.similarity(_as_floats(a), _as_floats(b)))
 
     def similarity_pairwise(self, a: Any, b: Any) -> Any:
         """Of each vector of `a` with the one at its place in `b`."""
-        pairs = zip(np.atleast_2d(a), np.atleast_2d(b), strict=True)
+        pairs = zip(_as_floats(a), _as_floats(b), strict=True)
         return torch.from_numpy(np.array([self._encoder.similarity(*pair) for pair in pairs]))
+
+
+def _as_floats(vectors: Any) -> Float[np.ndarray, "texts width"]:
+    """Products of 8-bit numbers would overflow."""
+    return np.atleast_2d(vectors).astype(np.float32, copy=False)
 
 
 def _revision(encoder: SentenceEncoder, prompts: dict[str, str] | None) -> str:

@@ -52,6 +52,16 @@ def test_answers_equal_those_of_the_harness_own_model(tasks, llama):
     assert any(ours["write"])
 
 
+def test_a_long_context_is_read_up_to_the_models_limit_as_in_the_harness_own_model(tmp_path):
+    folder = str(tiny.save_decoder(tmp_path, "llama", max_position_embeddings=2100))
+    ours, theirs = HarnessModel(folder), HFLM(folder, device="cpu")
+    assert ours.max_length == theirs.max_length == 2100
+    (context,) = tiny.random_texts(1, shortest=2200, longest=2200)
+    requests = [Instance("loglikelihood", {}, (context, " good"), 0)]
+    with pytest.warns(gj.GlotWarning, match="lost their start"):
+        assert ours.loglikelihood(requests) == [pytest.approx(theirs.loglikelihood(requests)[0], rel=1e-4)]
+
+
 def test_a_plug_in_by_name_or_as_an_object(tasks, llama):
     with pytest.warns(gj.GlotWarning, match="contexts lost their start"):
         named = answers(tasks, "glot", f"pretrained={llama.name},plugin=arach,offset=-1,trust_remote_code=True")

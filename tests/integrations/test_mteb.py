@@ -51,10 +51,11 @@ def test_a_saved_head_keeps_its_revision(backbone, tmp_path):
     assert saved == loaded
 
 
-def encoded(model, name="STS12", kind=None):
+def encoded(model, name="STS12", kind=None, **options):
     batches = DataLoader(Dataset.from_dict({"text": ["w1", "w2 w3"]}))
     metadata = mteb.get_task(name).metadata
-    return model.encode(batches, task_metadata=metadata, hf_split="test", hf_subset="default", prompt_type=kind)
+    task = {"task_metadata": metadata, "hf_split": "test", "hf_subset": "default", "prompt_type": kind}
+    return model.encode(batches, **task, **options)
 
 
 @pytest.mark.filterwarnings("ignore:(Task name|Some prompts)")
@@ -76,3 +77,21 @@ def test_a_task_gets_the_prompt_that_mtebs_own_wrapper_gives_it(checkpoint, tmp_
     np.testing.assert_allclose(ours.similarity_pairwise(a, b), theirs.similarity_pairwise(a, b), rtol=1e-5)
     own = MtebEncoder(encoder.set_params(prompt="w7 "))
     np.testing.assert_allclose(encoded(own), theirs.model.encode(["w1", "w2 w3"], prompt="w7 "), atol=1e-5)
+
+
+def test_a_precision_gives_the_vectors_and_the_score_of_mtebs_own_wrapper(sentence_encoder):
+    ours = MtebEncoder(gj.SentenceEncoder.from_pretrained(sentence_encoder))
+    theirs = SentenceTransformerEncoderWrapper(str(sentence_encoder), device="cpu")
+    theirs.model.tokenizer.pad_token = "<pad>"
+    for options in ({"precision": "ubinary"}, {"truncate_dim": 8, "normalize_embeddings": True}):
+        np.testing.assert_allclose(encoded(ours, **options), encoded(theirs, **options), atol=1e-5)
+    assert encoded(ours, precision="int8").dtype == np.int8
+    with pytest.raises(gj.GlotError, match="precision must be one of"):
+        encoded(ours, precision="int4")
+
+    def score(model, precision):
+        result = mteb.evaluate(model, LocalSimilarity(), cache=None, encode_kwargs={"precision": precision})
+        return result.task_results[0].get_score()
+
+    assert score(ours, "binary") == pytest.approx(score(theirs, "binary"), abs=1e-3)
+    assert score(ours, "binary") != pytest.approx(score(ours, "float32"), abs=1e-2)

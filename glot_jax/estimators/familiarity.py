@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
+from glot_jax.data.rounding import rounded_statistics
 from glot_jax.runtime.familiarity import LEAST_ROWS, Summary
 from glot_jax.runtime.vectors import normalised
 
@@ -41,11 +42,12 @@ class Familiar(Summary):
         if len(rows) < LEAST_ROWS or not _varies(rows):
             zeros = np.zeros(rows.shape[1], np.float32)
             return cls(zeros, zeros, no_centres, least)
-        mean, scale = _rounded_statistics(rows)
+        mean, spread = rounded_statistics(rows)
+        scale = 1 / spread
         units = normalised((rows - mean) * scale)
         for groups in _groupings(units, int(least)):
             if len(groups) > 1 and _exposure(units, groups) <= _MOST_EXPOSURE:
-                return cls(mean, scale, np.array([units[group].mean(0) for group in groups], np.float16), least)
+                return cls(mean, scale, np.array([_centre(units[group]) for group in groups], np.float16), least)
         return cls(mean, scale, no_centres, least)
 
     def summarised(self) -> "Familiar":
@@ -53,6 +55,12 @@ class Familiar(Summary):
             return self
         # The rows' lengths were not kept, and a standardised vector's is about √width.
         return self.of_vectors(self.mean + self.units.astype(np.float32) * len(self.mean) ** 0.5 / self.scale)
+
+
+def _centre(units: Vectors) -> Float[np.ndarray, " width"]:
+    """Only the signs and the length of their mean, since least squares would find the rows from the mean itself."""
+    mean = units.mean(0)
+    return np.sign(mean) * np.sqrt(np.mean(mean**2))
 
 
 def _varies(rows: Vectors) -> bool:
@@ -63,17 +71,6 @@ def _varies(rows: Vectors) -> bool:
 def _spread(rows: Vectors) -> Float[np.ndarray, " width"]:
     spread = rows.std(0)
     return spread.clip(min=_SPREAD_FLOOR * (np.median(spread) or spread.mean()))
-
-
-def _rounded_statistics(rows: Vectors) -> tuple[Float[np.ndarray, " width"], Float[np.ndarray, " width"]]:
-    """The mean and 1 / spread, each with a rounding error as large as its standard error.
-
-    The head keeps these statistics of its own rows. Exact ones, less the head's, would give back the held-out rows.
-    """
-    log_step = (6 / len(rows)) ** 0.5
-    spread = np.exp(np.round(np.log(_spread(rows)) / log_step) * log_step)
-    step = spread * (12 / len(rows)) ** 0.5
-    return np.round(rows.mean(0) / step) * step, 1 / spread
 
 
 def _distinct(units: Vectors) -> RowNumbers:

@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from glot_jax.data.rounding import rounded_statistics
 from glot_jax.errors import GlotError, check_choice, check_number
 from glot_jax.graphs.convolutions import project
 from glot_jax.graphs.edges import masked_softmax
@@ -37,10 +38,6 @@ def flatten_rows(states: ArrayLike) -> Float[Array, "tokens width"]:
     return jnp.asarray(states, jnp.float32).reshape(-1, jnp.shape(states)[-1])
 
 
-# A dimension that barely varies in the sample is not blown up past this share of the typical spread.
-_SPREAD_FLOOR = 0.05
-
-
 class Calibrated(nnx.Variable):
     """A value found on the training texts: saved with the head, never trained."""
 
@@ -57,21 +54,27 @@ class Standardiser(nnx.Module):
         mean, scale = (jnp.broadcast_to(variable[...], jnp.shape(x)) for variable in (self.mean, self.scale))
         return (jnp.asarray(x, jnp.float32) - mean) * scale
 
-    def calibrate(self, values: Float[ArrayLike, "items ..."]) -> None:
-        values = np.asarray(values, np.float32)
-        if not len(values):
-            return
-        values = values.reshape(-1, *self.mean.shape)
-        mean, spread = values.mean(0, dtype=np.float64), values.std(0)
-        typical = np.median(spread, axis=-1, keepdims=True)
-        # Values that differ by rounding alone have no spread worth scaling up.
-        varies = typical > 1e-5 * np.abs(mean).mean(-1, keepdims=True)
-        self.mean.set_value(constant(mean))
-        self.scale.set_value(constant(1 / np.where(varies, np.maximum(spread, _SPREAD_FLOOR * typical), 1)))
+    def calibrate(self, values: Float[ArrayLike, "texts ..."]) -> None:
+        values = np.asarray(values, np.float32).reshape(-1, *self.mean.shape)
+        self._calibrate(values, owners=None)
 
     def calibrate_on_tokens(self, sample: Sample) -> None:
-        tokens = [np.asarray(states, np.float32)[np.asarray(segments) >= 0] for states, segments in sample]
-        self.calibrate(np.concatenate(tokens))
+        tokens, owners, texts = [], [], 0
+        for states, segments in sample:
+            is_token = np.asarray(segments) >= 0
+            slots, numbers = np.unique(np.asarray(segments)[is_token], return_inverse=True)
+            tokens.append(np.asarray(states, np.float32)[is_token])
+            owners.append(texts + numbers)
+            texts += len(slots)
+        self._calibrate(np.concatenate(tokens).reshape(-1, *self.mean.shape), np.concatenate(owners))
+
+    def _calibrate(self, values: Float[np.ndarray, "items ..."], owners: Int[np.ndarray, " items"] | None) -> None:
+        """`owners` numbers each item's text. The statistics are saved, so they are rounded before any training."""
+        if not len(values):
+            return
+        mean, spread = rounded_statistics(values, owners)
+        self.mean.set_value(constant(mean))
+        self.scale.set_value(constant(1 / spread))
 
 
 class Dense(nnx.Module):

@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 4096
 
 
 class Summary(NamedTuple):
-    """Each of `units` is the mean of a group of training rows, taken as standardised unit vectors."""
+    """Each of `units` is the rounded mean of a group of training rows, taken as standardised unit vectors."""
 
     mean: Float[np.ndarray, " width"]
     scale: Float[np.ndarray, " width"]

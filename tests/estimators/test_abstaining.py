@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from scipy.optimize import nnls
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss, roc_auc_score
@@ -116,6 +117,15 @@ def test_rows_with_no_topics_keep_no_centres_and_still_tell_strangers():
     summary = Familiar.of_vectors(trained)
     assert not len(summary.units)
     assert summary.distances(usual).max() < summary.distances(strange + 1).min()
+
+
+def test_a_centre_is_no_exact_mean_of_its_group():
+    rows = topical(100, 0)
+    summary = Familiar.of_vectors(rows)
+    standardised = (rows - summary.mean) * summary.scale
+    assert len(summary.units) > 1
+    for centre in summary.units.astype(float):
+        assert nnls(standardised.T, centre)[1] > 0.3 * np.linalg.norm(centre)
 
 
 def test_outliers_are_hidden_in_larger_groups():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glot_jax.backbones.checkpoint import Checkpoint
-from glot_jax.backbones.folders import CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
 from glot_jax.errors import GlotError, check_choice, check_integer
 
 _MODEL_CONFIG = "config_sentence_transformers.json"
@@ -30,6 +30,8 @@ _STEP_SETTINGS = {
 # sentence-transformers always has these names, even if empty, and so never gets to "passage" or "corpus".
 _USUAL_PROMPTS = {"query": "", "document": ""}
 _SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
+# The ends of transformers' names for models with a task's head, and PEFT's names for those tasks.
+_TASK_HEADS = ("Classification", "QuestionAnswering", "MultipleChoice", "SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS")
 # Settings that the new layout spells out, with the one value of each that is supported.
 _PLAIN_TRANSFORMER = {
     "transformer_task": "feature-extraction",
@@ -81,6 +83,16 @@ def has_recipe(checkpoint: Checkpoint) -> bool:
         raise GlotError(
             f"cannot tell whether {checkpoint.named.name} has a recipe, so name a pooler: {error}"
         ) from error
+
+
+def own_head(checkpoint: Checkpoint) -> str | None:
+    """The task that a checkpoint was trained to answer through a head, unless a recipe says that its vectors serve."""
+    if has_recipe(checkpoint):
+        return None
+    names = list(checkpoint.settings.get("architectures") or ())
+    if checkpoint.adapter is not None:
+        names.append(checkpoint.adapter.read_json(ADAPTER_CONFIG).get("task_type") or "")
+    return next((name for name in names if name.endswith(_TASK_HEADS)), None)
 
 
 def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bool) -> Recipe:

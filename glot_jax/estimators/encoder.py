@@ -17,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
-from glot_jax.backbones.recipe import Recipe, has_recipe
+from glot_jax.backbones.recipe import Recipe, has_recipe, own_head
 from glot_jax.data.beir import Collection, pair_collection, read_beir
 from glot_jax.data.labels import as_scores
 from glot_jax.data.reading import inputs_of, is_table, scored_rows
@@ -58,7 +58,7 @@ class _Similarity:
         return similarities if encoder is None else partial(similarities, function=encoder.similarity_fn_name)
 
 
-class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class SentenceEncoder(TransformerMixin, HeadEstimator):
     """Turns texts into vectors whose cosine says how alike they are. A pooler without weights needs no `fit`.
 
     Args:
@@ -123,7 +123,8 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         """Opens a sentence-transformers checkpoint, to give the vectors of `SentenceTransformer(name).encode`.
 
         It follows the checkpoint's own recipe: the length limit, lower-casing, prompts, pooling, dense layers,
-        normalising and the similarity function. A part of it that is not supported is refused by name.
+        normalising and the similarity function. A part of it that is not supported is refused by name. So is a
+        checkpoint with a head of its own, such as a cross-encoder, since the vectors would leave that head out.
 
         Args:
             name: The checkpoint's hub name or folder.
@@ -135,6 +136,11 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
             An encoder that needs no `fit`.
         """
         backbone = Backbone.from_pretrained(name, revision=revision, dtype=dtype)
+        if head := own_head(backbone.checkpoint):
+            raise GlotError(
+                f"{name} has a head of its own ({head}), which is not supported, and its vectors would leave that out; "
+                'name a sentence encoder, or ask for those vectors with SentenceEncoder(name, "mean") in Python'
+            )
         encoder = cls(backbone, RecipeConfig.name, progress=progress)
         encoder._ready()
         return encoder
@@ -231,16 +237,16 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         vectors = answers.vectors(outputs, normalise or normalize_embeddings, truncate_dim)
         return vectors[0] if isinstance(texts, str) else vectors
 
-    def transform(self, texts: Iterable[str]) -> Float[np.ndarray, "texts width"]:
+    def transform(self, X: Iterable[str]) -> Float[np.ndarray, "texts width"]:
         """Encodes texts as a step of a scikit-learn `Pipeline`.
 
         Args:
-            texts: Several texts.
+            X: Several texts.
 
         Returns:
-            An array [texts, width].
+            An array [texts, width]; or a table, after `set_output`.
         """
-        return self.encode(self._backbone_inputs(texts))
+        return self.encode(self._backbone_inputs(X))
 
     def fit_transform(self, X: Iterable[str], y: Any = None) -> Float[np.ndarray, "texts width"]:
         """Does what `transform` does: a `Pipeline` does not train the encoder.
@@ -254,6 +260,18 @@ class SentenceEncoder(TransformerMixin, HeadEstimator, auto_wrap_output_keys=Non
         """
         self._check_needs_no_fit()
         return self.transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names the columns of `transform`, as `set_output` and `ColumnTransformer` need.
+
+        Args:
+            input_features: Is not read.
+
+        Returns:
+            "sentenceencoder0", "sentenceencoder1" and so on, as scikit-learn names a transformer's own features.
+        """
+        prefix, width = type(self).__name__.lower(), self.encode([]).shape[1]
+        return np.array([f"{prefix}{column}" for column in range(width)], object)
 
     def encode_query(self, texts: str | Iterable[str]) -> Float[np.ndarray, "*texts width"]:
         """Encodes queries, under the checkpoint's prompt for them if it has one.

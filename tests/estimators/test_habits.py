@@ -4,6 +4,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -27,6 +28,17 @@ def test_an_encoder_is_a_step_of_a_pipeline(backbone):
         assert cross_val_score(make_pipeline(encoder, LogisticRegression()), texts, LABELS, cv=2) == pytest.approx(
             expected
         )
+
+
+def test_an_encoder_names_its_columns_and_gives_a_table_on_request(backbone):
+    encoder, frame = gj.SentenceEncoder(backbone), FRAME[10:20]
+    columns = make_column_transformer((encoder, "text")).set_output(transform="pandas")
+    table = columns.fit_transform(frame)
+    assert list(table) == [f"sentenceencoder__sentenceencoder{column}" for column in range(32)]
+    assert table.index.equals(frame.index) and columns.transform(frame).equals(table)
+    np.testing.assert_array_equal(table, encoder.encode(frame["text"]))
+    assert encoder.set_output(transform="pandas").transform(TEXTS).shape == (64, 32)
+    assert isinstance(encoder.encode(TEXTS), np.ndarray)
 
 
 def test_single_texts_train_no_encoder(backbone):

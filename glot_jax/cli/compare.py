@@ -74,7 +74,7 @@ def compare(
     from glot_jax.estimators.folder import check_destination
 
     log = Log(log_to)
-    check_destination(out := out.expanduser())
+    check_destination(out := out.expanduser(), overwrite)
     columns = Columns(
         text_column,
         pair_column,

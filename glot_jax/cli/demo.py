@@ -28,11 +28,11 @@ def demo(
     """Find a short phrase among random words, with the mean and with GLOT."""
     from glot_jax.data.benchmarks import signal_in_noise
     from glot_jax.data.files import Output
-    from glot_jax.estimators.folder import check_destination
+    from glot_jax.estimators.folder import DEMO_MODEL, check_destination
 
-    check_destination(out := out.expanduser())
-    # Any saved model may give way to another, but none that the user trained to the demo's.
-    description = Output(out / "model.json", "demo model", overwrite)
+    # The demo's model has a receipt of its own kind, so that it replaces none that the user trained.
+    check_destination(out := out.expanduser(), overwrite=True)
+    description = Output(out / "model.json", DEMO_MODEL, overwrite)
     description.check()
     find_backbone(model)
     prepare_process()
@@ -50,7 +50,8 @@ def demo(
         print(f"Training {pooler} on {_TRAIN_ROWS} such texts", file=sys.stderr)
         classifiers[pooler] = TextClassifier(backbone, pooler, random_state=seed).fit(*train)
     glot = classifiers["glot"]
-    glot.save(out)
+    description.check()
+    glot.save(out, overwrite=True)
     description.keep_receipt()
     glot.keep_states(test[0])
     metrics = {pooler: classifier.evaluate(*test) for pooler, classifier in classifiers.items()}

@@ -36,6 +36,7 @@ def train(
     task: options.TaskName = None,
     data_dir: options.DataDir = None,
     seed: options.Seed = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     log_to: options.LogTo = None,
     text_column: options.TextColumn = None,
@@ -91,7 +92,7 @@ def train(
     from glot_jax.estimators.folder import check_destination
 
     log = Log(log_to)
-    check_destination(out := out.expanduser().resolve())
+    check_destination(out := out.expanduser().resolve(), overwrite)
     columns = Columns(
         text_column,
         pair_column,
@@ -147,7 +148,7 @@ def train(
         except DivergedError:
             _forget(checkpoints)
             raise
-        estimator.save(out)
+        estimator.save(out, overwrite=overwrite)
         result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, rows.reported)}
         run.report(result)
     _forget(checkpoints)

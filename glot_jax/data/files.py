@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fsspec.implementations.local import LocalFileSystem
 
 from glot_jax.cache import cache_root
+from glot_jax.data.drafts import draft_folder
 from glot_jax.errors import GlotError, writing_to
 
 # In characters.
@@ -24,6 +25,7 @@ LARGEST_WORKBOOK = 500_000_000
 
 COMPRESSED = (".gz", ".bz2", ".xz")
 BYTE_ORDER_MARK = "\ufeff"
+_LEFT_BY_SYSTEMS = ("desktop.ini", "lost+found", "Thumbs.db", "__MACOSX")
 _CURE = "give its encoding with --encoding, or encoding= in Python, such as cp1252 or utf-16; or save it as UTF-8"
 
 
@@ -69,22 +71,31 @@ class File(NamedTuple):
             yield line.removeprefix(BYTE_ORDER_MARK) if number == 1 else line
 
 
+def users_files(folder: Path) -> list[str]:
+    """The names in a folder, less the hidden ones and those that a system leaves in a folder that looks empty."""
+    names = sorted(path.name for path in folder.iterdir())
+    return [name for name in names if not name.startswith(".") and name not in _LEFT_BY_SYSTEMS]
+
+
 @contextmanager
-def replacing(file: Path) -> Iterator[Path]:
-    """Yields a draft to write, which takes the file's place only once it is whole."""
-    draft = file.with_name(f".draft-{os.urandom(8).hex()}")
-    try:
-        with writing_to(file.parent):
-            yield draft
-            with draft.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+def replacing(file: Path, private: bool = False) -> Iterator[Path]:
+    """Yields a draft to write, which takes the file's place only once it is whole.
+
+    A `private` file is for its owner alone, and so is one whose earlier version was.
+    """
+    with writing_to(file.parent), draft_folder(file.parent) as drafts:
+        draft = drafts / "draft"
+        was_private = file.exists() and not file.stat().st_mode & 0o077
+        if private or was_private:
+            draft.touch(0o600)
+        yield draft
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(file)
 
 
-def write_whole(file: Path, data: bytes) -> None:
-    with replacing(file) as draft:
+def write_whole(file: Path, data: bytes, private: bool = False) -> None:
+    with replacing(file, private) as draft:
         draft.write_bytes(data)
 
 
@@ -108,16 +119,22 @@ class Output:
         if self.overwrite or not self.file.exists() or not self.file.stat().st_size:
             return
         is_input = source is not None and (read := Path(source).expanduser()).exists() and read.samefile(self.file)
-        with suppress(OSError):
-            if not is_input and self._receipt.read_bytes() == self._checksum():
-                return
-        cause = "is the input" if is_input else f"exists, and is not an unchanged {self.kind} that glot wrote"
+        if not is_input and self.is_unchanged():
+            return
+        cause = "is the input" if is_input else f"exists, and is not an unchanged {self.kind} that glot wrote there"
         raise GlotError(f"{self.file} {cause}; name another, or pass --overwrite, or overwrite=True in Python")
 
+    def is_unchanged(self) -> bool:
+        """Whether the file is the one that was last written to this path."""
+        try:
+            return self._receipt.read_bytes() == self._checksum()
+        except OSError:
+            return False
+
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, private: bool = False) -> Iterator[Path]:
         """Yields a draft to write."""
-        with replacing(self.file.resolve()) as draft:
+        with replacing(self.file.resolve(), private) as draft:
             yield draft
             self.check()  # Only now, since the user may have saved the file during the work.
         self.keep_receipt()

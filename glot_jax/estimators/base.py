@@ -97,23 +97,24 @@ class HeadEstimator(BaseEstimator):
         The folder is checked against this estimator before it takes the place of anything.
 
         Args:
-            folder: A new or empty folder, or an earlier export.
-            int8: Rounds the backbone's products to 8 bits, which is quicker and moves the answers a little.
-            overwrite: Write into a folder that holds other files, and replace any with the name of one of the export's.
-            texts: The texts or pairs to check it on; by default a few short ones and a long one.
+            folder: A new or empty folder, or one that an earlier export was written to.
+            int8: Rounds the backbone's products to 8 bits, which is quicker. It is refused if the answers move far.
+            overwrite: Write into any other folder, and replace its files that have the names of the export's.
+            texts: The texts or pairs to check it on; by default some built-in ones.
 
         Returns:
             What `glot_jax.export` does, for one head named "default".
         """
         return export({DEFAULT_HEAD: self}, folder, int8=int8, overwrite=overwrite, texts=texts)
 
-    def save(self, folder: Folder) -> None:
+    def save(self, folder: Folder, *, overwrite: bool = False) -> None:
         """Writes what was trained, and a pin of the backbone, for `glot_jax.load`.
 
         Args:
-            folder: A new or empty folder, or one that holds an older model. A failure leaves that model whole.
+            folder: A new or empty folder, or one that an older model was saved to. A failure leaves that model whole.
+            overwrite: Replace a model that was copied there, or has been edited.
         """
-        on_first_host(self._write, Path(folder).expanduser())
+        on_first_host(self._write, Path(folder).expanduser(), overwrite)
 
     def push_to_hub(self, name: str, *, private: bool = True) -> str:
         """Uploads what `save` writes, so that `glot_jax.load(name)` opens it.
@@ -202,10 +203,10 @@ class HeadEstimator(BaseEstimator):
         self.report_ = fitted.report
         return self
 
-    def _write(self, folder: Path) -> None:
+    def _write(self, folder: Path, overwrite: bool = False) -> None:
         fitted = self._ready()
         checked_settings(fitted.training, fitted.random_state)  # An encoder may be saved without a fit.
-        write_folder(folder, fitted.describe(), fitted.arrays())
+        write_folder(folder, fitted.describe(), fitted.arrays(), overwrite)
 
     def _checked_settings(self, validation: object = None) -> Settings:
         refuse_forked_child()

@@ -181,13 +181,14 @@ class TextClassifier(ClassifierMixin, Predictor):
         labelled = Labelled(further.fingerprints | known.fingerprints, known.inputs) if known else further
         return suggest(fitted.pipeline, inputs, rows, labelled, fitted.random_state, self.progress)
 
-    def save(self, folder: Folder) -> None:
+    def save(self, folder: Folder, *, overwrite: bool = False) -> None:
         """Writes what was trained, and a pin of the backbone, for `glot_jax.load`.
 
         Args:
-            folder: A new or empty folder, or one that holds an older model. A failure leaves that model whole.
+            folder: A new or empty folder, or one that an older model was saved to. A failure leaves that model whole.
+            overwrite: Replace a model that was copied there, or has been edited.
         """
-        super().save(folder)
+        super().save(folder, overwrite=overwrite)
         if self._labelled is not None:
             on_first_host(self._labelled.keep, self.pipeline_)
 

@@ -1,11 +1,9 @@
 """Writes estimators, backbone included, as a folder that `glot_jax.runtime` answers from, and checks it first."""
 
-import json
 import os
-import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import cycle, islice
@@ -22,33 +20,22 @@ from glot_jax.backbones.backbone import Backbone
 from glot_jax.data.reading import inputs_of
 from glot_jax.data.texts import Text, as_inputs, backbone_inputs
 from glot_jax.devices import json_from_first_host, on_first_host
-from glot_jax.errors import GlotError, GlotWarning, writing_to
+from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.estimators.agreement import exceeded_limit, how_far_moved
 from glot_jax.estimators.describing import check_exportable, write_tokenizer_and_config
+from glot_jax.estimators.export_folder import exporting_to
 from glot_jax.estimators.predict import Pipeline
+from glot_jax.estimators.privacy import warn_if_few_rows
+from glot_jax.estimators.samples import SHORT_TEXTS, VARIED_TEXTS
 from glot_jax.graphs.tokens import DENSE_LIMIT
-from glot_jax.runtime.answers import LabelAnswers
-from glot_jax.runtime.folder import CONFIG, GRAPH, is_export
+from glot_jax.runtime.folder import GRAPH
 from glot_jax.runtime.model import Result
 from glot_jax.tasks.base import Outputs, Task
-from glot_jax.tasks.embedding import Embedding
 
-_SAMPLES = (
-    "Thanks!",
-    "Where is my parcel?",
-    "I was charged twice, and would like my money back.",
-    "The film was slow at first, but its last hour is a delight.",
-    "Could you move Tuesday's meeting to 9:30?",
-    "The café reopens on 3 May.",
-    "Nothing works since the update.",
-    "Prices rose by 4% last year, while wages stood still.",
-)
 # A share of the outputs' size. Rounding alone moves them less, even where it changes one of GLOT's edges.
 _MOST_ERROR = 5e-3
-# Outputs that move by this share of their size, on average, are warned of.
-_MOST_MOVED = 0.2
-# So is a change in this share of the labels, where there are enough texts to tell.
-_MOST_CHANGED, _TEXTS_TO_COUNT = 0.1, 100
-_DRAFT = ".draft-"
+# Other numbers than the estimator's are judged on at least this many texts.
+_TEXTS_TO_JUDGE = len(VARIED_TEXTS)
 
 
 def export(
@@ -65,10 +52,10 @@ def export(
 
     Args:
         estimators: By the names that their answers are to have. They must have one backbone, and read texts alike.
-        folder: A new or empty folder, or an earlier export.
-        int8: Rounds the backbone's products to 8 bits, which is quicker and moves the answers a little.
-        overwrite: Write into a folder that holds other files, and replace any that has the name of one of the export's.
-        texts: The texts or pairs to check it on; by default a few short ones and a long one.
+        folder: A new or empty folder, or one that an earlier export was written to.
+        int8: Rounds the backbone's products to 8 bits, which is quicker. It is refused if the answers move far.
+        overwrite: Write into any other folder, and replace its files that have the names of the export's.
+        texts: The texts or pairs to check it on; by default some built-in ones.
 
     Returns:
         "bytes", the export's size; "texts", how many it was checked on; and "moved", for each head, how far its answers
@@ -86,10 +73,13 @@ def export(
 
 
 def _export(estimators: Mapping[str, Any], folder: Path, int8: bool, overwrite: bool, texts: Any) -> dict[str, Any]:
-    _check_destination(folder, overwrite)
     given = {name: estimator.pipeline_ for name, estimator in estimators.items()}
+    rounded = {name: pipeline for name, pipeline in given.items() if pipeline.backbone.numerics != "float32"}
     first = next(iter(given.values()))
     examples = _samples(first) if texts is None else _checked_texts(first.task, texts)
+    has_enough = len(set(examples)) >= _TEXTS_TO_JUDGE
+    if (int8 or rounded) and not has_enough:
+        examples = _topped_up(first.task, examples)
     inputs, exact = backbone_inputs(examples, first.task.pairs), _in_float32(given)
 
     def written(draft: Path, int8: bool) -> dict[str, Result]:
@@ -97,7 +87,7 @@ def _export(estimators: Mapping[str, Any], folder: Path, int8: bool, overwrite: 
         write_tokenizer_and_config(draft, estimators, {"int8": int8})
         return _run(draft, examples)
 
-    with _draft_of(folder) as draft:
+    with exporting_to(folder, overwrite) as draft:
         # The check is of float32, in which any difference is a fault.
         found, expected = written(draft, int8=False), {}
         with jax.default_matmul_precision("highest"), _quietly():
@@ -108,13 +98,15 @@ def _export(estimators: Mapping[str, Any], folder: Path, int8: bool, overwrite: 
                     _check(name, vectors, pipeline.vectors(inputs, progress=False).reshape(vectors.shape))
         if int8:
             found = written(draft, int8=True)
-        rounded = {name: pipeline for name, pipeline in given.items() if pipeline.backbone.numerics != "float32"}
         with _quietly():
             expected |= {name: pipeline.outputs(inputs, progress=False) for name, pipeline in rounded.items()}
-        moved = {name: _moved(name, given[name].task, found[name].outputs, expected[name]) for name in given}
+        moved = {name: how_far_moved(given[name].task, found[name].outputs, expected[name]) for name in given}
+        for name in given if int8 else rounded:
+            if fault := exceeded_limit(moved[name], on_users_texts=has_enough):
+                raise _moved_too_far(name, given[name].backbone, fault, int8, has_enough)
         size = sum(file.stat().st_size for file in draft.iterdir())
-        _check_destination(folder, overwrite)  # Again, since the user may have put files there during the work.
-        _publish(draft, folder)
+    for name, estimator in estimators.items():
+        warn_if_few_rows(f"the head {name}", getattr(estimator, "report_", {}))
     return {"bytes": size, "texts": len(examples), "moved": moved}
 
 
@@ -179,9 +171,22 @@ def _run(draft: Path, examples: Sequence[Text]) -> dict[str, Result]:
 
 def _samples(pipeline: Pipeline) -> Sequence[Text]:
     """The long one needs windows, unless those are so long that reading one would hold up the export."""
-    words = cycle(" ".join(_SAMPLES).split())
-    texts = [*_SAMPLES, " ".join(islice(words, min(pipeline.reader.max_length, DENSE_LIMIT) + 1))]
-    return texts if pipeline.task.pairs is None else list(zip(texts, texts[1:] + texts[:1], strict=True))
+    words = cycle(" ".join(SHORT_TEXTS).split())
+    long_text = " ".join(islice(words, min(pipeline.reader.max_length, DENSE_LIMIT) + 1))
+    return _as_examples(pipeline.task, [*SHORT_TEXTS, long_text])
+
+
+def _topped_up(task: Task, examples: Sequence[Text]) -> Sequence[Text]:
+    """With built-in ones, until enough of them differ."""
+    known = set(examples)
+    further = [example for example in _as_examples(task, VARIED_TEXTS) if example not in known]
+    return [*examples, *further[: _TEXTS_TO_JUDGE - len(known)]]
+
+
+def _as_examples(task: Task, texts: Sequence[str]) -> Sequence[Text]:
+    if task.pairs is None:
+        return texts
+    return list(zip(texts, [*texts[1:], texts[0]], strict=True))
 
 
 def _checked_texts(task: Task, texts: Any) -> Sequence[Text]:
@@ -205,61 +210,11 @@ def _check(name: str, found: Outputs, expected: Outputs) -> None:
         )
 
 
-def _moved(name: str, task: Any, found: Outputs, expected: Outputs) -> dict[str, float]:
-    """In the terms that the task's answers have."""
-    moves = np.abs(task.answers(found) - task.answers(expected))
-    figures = {"largest_difference": float(moves.max()), "mean_difference": float(moves.mean())}
-    if isinstance(task, LabelAnswers):
-        is_changed = task.decisions(found) != task.decisions(expected)
-        figures["share_changed"] = float(is_changed.reshape(len(found), -1).any(1).mean())
-    if isinstance(task, Embedding):
-        norms = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
-        figures["least_cosine"] = float(np.min((found * expected).sum(1)[norms > 0] / norms[norms > 0], initial=1))
-    changes_many = len(found) >= _TEXTS_TO_COUNT and figures.get("share_changed", 0) > _MOST_CHANGED
-    if changes_many or np.abs(found - expected).mean() > _MOST_MOVED * np.abs(expected).mean():
-        message = f"the exported head {name} answers far from its estimator; score it on labelled texts before using it"
-        warnings.warn(message, GlotWarning, stacklevel=1)
-    return figures
-
-
-def _check_destination(folder: Path, overwrite: bool) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise GlotError(f"cannot export to {folder}: {existing} is a file; name a folder")
-    if existing == folder and not overwrite and not is_export(folder):
-        for path in sorted(path for path in folder.iterdir() if not path.name.startswith(_DRAFT)):
-            raise GlotError(
-                f"{folder} holds {path.name}, and is not an export; name another folder, or pass --overwrite, "
-                "or overwrite=True in Python"
-            )
-
-
-@contextmanager
-def _draft_of(folder: Path) -> Iterator[Path]:
-    """An empty folder on the same file system: inside one that exists, which may be a mount, and else beside it."""
-    place = folder if folder.exists() else folder.resolve().parent
-    with writing_to(folder):
-        place.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=place) as holder:
-            (draft := Path(holder, "export")).mkdir()
-            yield draft
-
-
-def _publish(draft: Path, folder: Path) -> None:
-    """A new folder appears at once. In another, only an export's own files are replaced: all of them, or none."""
-    if not folder.exists():
-        draft.rename(folder.resolve())
-        return
-    names = sorted((file.name for file in draft.iterdir()), key=lambda name: name == CONFIG)
-    earlier = json.loads((folder / CONFIG).read_bytes()).get("crc32", ()) if is_export(folder) else ()
-    moves = [
-        (file, draft.with_name(f"old-{file.name}")) for file in folder.iterdir() if file.name in (*names, *earlier)
-    ]
-    for file, _ in moves:
-        if file.is_dir():
-            raise GlotError(f"cannot export to {folder}: its {file.name} is a folder")
-    with ExitStack() as undo:
-        for source, target in [*moves, *((draft / name, folder / name) for name in names)]:
-            source.rename(target)
-            undo.callback(target.rename, source)
-        undo.pop_all()
+def _moved_too_far(name: str, backbone: Backbone, fault: str, int8: bool, on_users_texts: bool) -> GlotError:
+    if int8:
+        cause, cure = "int8", "export it without int8"
+    else:
+        cause, cure = f"float32 in place of {backbone.numerics}", "train it with the backbone in float32"
+    if not on_users_texts:
+        cure += f", or have it judged on at least {_TEXTS_TO_JUDGE} texts of your own, with --texts or texts="
+    return GlotError(f"the head {name} was not exported, since {cause} {fault}; {cure}")

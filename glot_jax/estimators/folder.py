@@ -9,17 +9,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import huggingface_hub
 import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
-from glot_jax.data.files import write_whole
+from glot_jax.data.files import Output, users_files, write_whole
 from glot_jax.errors import GlotError, GlotWarning, writing_to
 from glot_jax.estimators.card import MARK, model_card
 from glot_jax.estimators.familiarity import Familiar
+from glot_jax.estimators.privacy import warn_if_few_rows
 from glot_jax.version import __version__
 
 FORMAT = 3
@@ -29,13 +30,31 @@ Arrays = dict[str, np.ndarray]
 
 _DESCRIPTION, _CARD, _LOCK = "model.json", "README.md", ".saving"
 FILES = [_DESCRIPTION, _CARD, "head-*.safetensors"]
-_OWN_FILE = re.compile(r"head-[0-9a-f]{16}\.safetensors|\.draft-[0-9a-f]{16}")
+_WEIGHTS = re.compile(r"head-[0-9a-f]{16}\.safetensors")
+# A comparison's page, which quotes the training texts of the model beside it, and a line that every such page has.
+REPORT_FILE, REPORT_MARK = "report.html", '<meta name="generator" content="glot_jax">'
+# The kind of output that the demo saves, which gives way to any other model.
+DEMO_MODEL = "demo model"
 # In place of a path. It cannot be a hub name, so nothing is fetched for it.
 _WITHHELD = "(a folder on its trainer's machine)"
 
 
-def check_destination(folder: Path) -> None:
-    """Allows a new folder, an empty one, or one that holds a saved model or the remains of a failed save."""
+def check_destination(folder: Path, overwrite: bool = False) -> None:
+    """Allows a new folder, an empty one, the remains of a failed save, or a model that was saved there.
+
+    With `overwrite` it allows any saved model, such as one that was copied there.
+    """
+    _check_folder(folder)
+    _description_in(folder, overwrite).check()
+
+
+def _description_in(folder: Path, overwrite: bool) -> Output:
+    """It holds the weights' checksum, so its receipt stands for the whole model."""
+    file = folder / _DESCRIPTION
+    return Output(file, "saved model", overwrite or Output(file, DEMO_MODEL).is_unchanged())
+
+
+def _check_folder(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise GlotError(f"cannot save to {folder}: {existing} is a file")
@@ -46,27 +65,36 @@ def check_destination(folder: Path) -> None:
     if existing != folder:
         return
     # Listed first, since another save may put its model here at any moment.
-    names = sorted(path.name for path in folder.iterdir())
-    others = [name for name in names if not (_OWN_FILE.fullmatch(name) or name.startswith(_LOCK))]
+    others = [name for name in users_files(folder) if not _WEIGHTS.fullmatch(name)]
     if others and not _holds_model(folder):
         raise GlotError(
             f"cannot save to {folder}: it holds {others[0]} and no saved model; choose a new or empty folder"
         )
 
 
-def write_folder(folder: Path, description: Description, arrays: Arrays) -> None:
+def write_folder(folder: Path, description: Description, arrays: Arrays, overwrite: bool = False) -> None:
     """For the user's own use: a local backbone is found again, by a path that does not name the user's home."""
-    check_destination(folder)
-    _write(folder, _with_paths(description, _from_home) | {"format": FORMAT}, arrays)
+    _check_folder(folder)
+    files = _files_of(_with_paths(description, _from_home) | {"format": FORMAT}, arrays)
+    output = _description_in(folder, overwrite)
+    with writing_to(folder), _turn_to_write(folder):
+        output.check()
+        is_another_model = not (folder / files.weights_name).exists()
+        _write(folder, files)
+        output.keep_receipt()
+        if is_another_model:
+            _remove_report(folder / REPORT_FILE, overwrite)
 
 
 def copy_for_others(source: Path, folder: Path) -> Description:
     """The saved model with no local path. It keeps its format, since it keeps its description."""
     description, arrays = read_folder(source)
     try:
-        _write(folder, _with_paths(description, lambda path: _WITHHELD), arrays)
+        files = _files_of(_with_paths(description, lambda path: _WITHHELD), arrays)
     except (KeyError, TypeError) as error:
         raise damaged(source, error) from error
+    with writing_to(folder), _turn_to_write(folder):
+        _write(folder, files)
     if _is_users_own(source / _CARD):
         write_whole(folder / _CARD, (source / _CARD).read_bytes())
     return description
@@ -95,8 +123,14 @@ def damaged(folder: Path, cause: object) -> GlotError:
     return GlotError(f"the saved model in {folder} is damaged: {reason}; copy it or train it again")
 
 
-def _write(folder: Path, description: Description, arrays: Arrays) -> None:
-    """The new weights go beside the old, and replacing `model.json` switches from one model to the other at once."""
+class _Files(NamedTuple):
+    weights_name: str
+    weights: bytes
+    description: bytes
+    card: bytes
+
+
+def _files_of(description: Description, arrays: Arrays) -> _Files:
     if (familiar := Familiar.from_arrays(arrays)) is not None:
         arrays = arrays | familiar.summarised().arrays()
     weights = safetensors.numpy.save(arrays)
@@ -110,20 +144,37 @@ def _write(folder: Path, description: Description, arrays: Arrays) -> None:
     # The header comes first, and replaces any that the description was read with.
     text = json.dumps(header | description | header, indent=2, default=_plain_value)
     card = model_card(json.loads(text))
-    with writing_to(folder), _turn_to_write(folder):
-        write_whole(folder / _weights_name(checksum), weights)
-        write_whole(folder / _DESCRIPTION, f"{text}\n".encode())
-        if not _is_users_own(folder / _CARD):
-            write_whole(folder / _CARD, card.encode())
-        for path in folder.iterdir():
-            if _OWN_FILE.fullmatch(path.name) and path.name != _weights_name(checksum):
-                path.unlink()
+    return _Files(
+        weights_name=_weights_name(checksum), weights=weights, description=f"{text}\n".encode(), card=card.encode()
+    )
+
+
+def _write(folder: Path, files: _Files) -> None:
+    """The new weights go beside the old, and replacing `model.json` switches from one model to the other at once.
+
+    The files are for their owner alone, since weights can point to their training texts.
+    """
+    write_whole(folder / files.weights_name, files.weights, private=True)
+    write_whole(folder / _DESCRIPTION, files.description, private=True)
+    if not _is_users_own(folder / _CARD):
+        write_whole(folder / _CARD, files.card, private=True)
+    for path in folder.iterdir():
+        if _WEIGHTS.fullmatch(path.name) and path.name != files.weights_name:
+            path.unlink()
+
+
+def _remove_report(page: Path, overwrite: bool) -> None:
+    """One that was edited, or copied there with its model, is the user's, and goes only with `overwrite`."""
+    if not page.is_file():
+        return
+    if Output(page, "report").is_unchanged() or (overwrite and REPORT_MARK.encode() in page.read_bytes()):
+        page.unlink()
 
 
 @contextmanager
 def _turn_to_write(folder: Path) -> Iterator[None]:
     """Saves take turns, since each deletes all weights but its own."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     with FileLock(folder / _LOCK):
         try:
             yield
@@ -177,7 +228,7 @@ def _holds_model(folder: Path) -> bool:
     except (OSError, KeyError, TypeError):
         return False
     except ValueError:  # It is damaged, and only the weights beside it tell whose it is.
-        return any(_OWN_FILE.fullmatch(path.name) for path in folder.glob("head-*"))
+        return any(_WEIGHTS.fullmatch(path.name) for path in folder.glob("head-*"))
 
 
 def _weights_name(checksum: str) -> str:
@@ -206,8 +257,10 @@ def find_saved_model(name: str, revision: str | None) -> Path:
 def push_folder(folder: Path, name: str, private: bool) -> str:
     """Uploads the model's own files in one commit, and returns its address. A report holds users' texts, and stays."""
     with tempfile.TemporaryDirectory() as copy:
-        backbone = copy_for_others(folder, Path(copy)).get("backbone")
+        description = copy_for_others(folder, Path(copy))
+        warn_if_few_rows("the model", description.get("report") or {})
         address = _upload(Path(copy), name, may_be_public=private is False)
+    backbone = description.get("backbone")
     if backbone and backbone["revision"] is None:
         message = f"the backbone is the local folder {backbone['name']}; others will need a copy to give as backbone="
         warnings.warn(message, GlotWarning, stacklevel=3)

@@ -100,6 +100,11 @@ class Fitted:
             raise GlotError("this model was trained on your own States, and takes no backbone")
         if config.follows_recipe and backbone.recipe.digest() != saved["recipe"]:
             raise GlotError(f"{backbone.name} has another sentence-transformers recipe than this model was saved with")
+        if saved["backbone"] is not None:
+            try:
+                backbone.length_limit(config.max_length)
+            except GlotError as error:
+                raise ValueError(error) from error  # The folder is at fault, and not the caller.
 
         own = {name: array for name, array in arrays.items() if not name.startswith((FAMILIAR_ARRAYS, PLUGIN_ARRAYS))}
         pipeline = Pipeline(backbone, config, task, _restore_model(backbone, config, task, own))

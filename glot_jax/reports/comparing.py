@@ -122,7 +122,7 @@ def compare(
         pairs: How a classifier or regressor reads a pair: "joint", "concat" or "compare", as in `TextClassifier`.
         random_state: Seeds the splits, and is the first of the seeds.
         out: A folder to save the winner in, with report.html.
-        overwrite: Replace a report.html there that is not this library's own.
+        overwrite: Replace a model or a report.html that was copied there, or has been edited.
         callback: Is given a dictionary after each epoch of each run, as in `fit`.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
 
@@ -130,7 +130,7 @@ def compare(
         A `Comparison`. Print it for the table; its `model` is the winner.
     """
     if out is not None:
-        check_destination(Path(out).expanduser())
+        check_destination(Path(out).expanduser(), overwrite)
         Output(Path(out, REPORT_FILE).expanduser(), "report", overwrite).check()
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))

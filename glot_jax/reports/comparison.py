@@ -11,29 +11,28 @@ import numpy as np
 
 from glot_jax.data.files import Output
 from glot_jax.devices import on_first_host
+from glot_jax.estimators.folder import REPORT_FILE, REPORT_MARK
 from glot_jax.pictures import BLUE, GREY, ORANGE, as_html, new_figure
 from glot_jax.reports.diagnosis import Confidence, Diagnosis
 from glot_jax.reports.results import Results, method, score_table
-
-REPORT_FILE = "report.html"
 
 
 class Comparison(Results):
     __doc__ = Results.__doc__
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Saves the winner for `glot_jax.load`, and beside it report.html.
+        """Saves the winner for `glot_jax.load`, and beside it report.html, which goes when another model replaces it.
 
         Args:
-            folder: A new or empty folder, or one that holds an older model.
-            overwrite: Replace a report.html there that is not an earlier report.
+            folder: A new or empty folder, or one that an older model was saved to.
+            overwrite: Replace a model or a report.html that was copied there, or has been edited.
         """
         Output(Path(folder, REPORT_FILE).expanduser(), "report", overwrite).check()
-        self.model.save(folder)
+        self.model.save(folder, overwrite=overwrite)
         self.write_report(Path(folder, REPORT_FILE), overwrite=overwrite)
 
     def write_report(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes the report as one page that needs no other file. It quotes a few of the reported texts.
+        """Writes the report as one page that needs no other file. It quotes texts, so only its owner can read it.
 
         Args:
             file: Where to write the HTML.
@@ -41,7 +40,7 @@ class Comparison(Results):
         """
 
         def write() -> None:
-            with Output(Path(file).expanduser(), "report", overwrite).writing() as draft:
+            with Output(Path(file).expanduser(), "report", overwrite).writing(private=True) as draft:
                 draft.write_bytes(page(self).encode())
 
         on_first_host(write)
@@ -59,13 +58,15 @@ class Comparison(Results):
 
 
 _LONGEST_CELL = 300
-_HEAD = """<!doctype html>
+_HEAD = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
+{REPORT_MARK}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>Which head to use</title>
-<style>
+"""
+_STYLE = """<style>
 body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: white; max-width: 54rem; margin: 2rem auto;
   padding: 0 1rem; }
 h2 { margin: 2.2rem 0 0.3rem; font-size: 1.2rem; }
@@ -138,7 +139,7 @@ def page(comparison: Results) -> str:
         ),
         *(() if comparison.diagnosis is None else _diagnosis(comparison.diagnosis)),
     ]
-    return _HEAD + "\n".join(parts) + "\n</html>\n"
+    return _HEAD + _STYLE + "\n".join(parts) + "\n</html>\n"
 
 
 def _extraction(comparison: Results) -> str:

@@ -2,9 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx  # noqa: F401
+import pytest
 
 import glot_jax as gj
 from glot_jax import runtime
+from tests import tiny
 
 TEXTS = ["w1 good", "w2 w3 bad"]
 
@@ -17,8 +19,18 @@ def test_export_names_each_model_after_its_folder(glot, backbone):
     assert (report["out"], report["texts"], list(report["moved"])) == ("shipped", 2, ["first", "second"])
     np.testing.assert_allclose(runtime.load("shipped").encode(TEXTS)["second"], encoder.encode(TEXTS), atol=1e-5)
 
-    assert "least cosine" in glot("export", "runs/first", "shipped", "--int8", "--texts", "new.csv").out
+    shown = glot("export", "runs/first", "shipped", "--int8", "--texts", "new.csv").out
+    assert "least cosine" in shown and ["texts", "200"] in map(str.split, shown.splitlines())
     model = runtime.load("shipped")
     assert list(model.heads) == ["default"] and model.graph["int8"]
     assert "NAME=DIR" in glot("export", "runs/first", "runs/first", "shipped").err
     assert "--overwrite" in glot("export", "runs/first", "runs").err
+
+
+@pytest.mark.parametrize("task", ["SequenceClassification", "TokenClassification", "QuestionAnswering"])
+def test_a_checkpoints_own_head_is_not_dropped_unasked(glot, task):
+    folder = tiny.save_checkpoint(Path("tuned"), head=f"AutoModelFor{task}")
+    outcome = glot("export", folder, "shipped")
+    assert outcome.status == 1 and f"a head of its own (BertFor{task})" in outcome.err
+    assert not Path("shipped").exists()
+    assert gj.SentenceEncoder(folder, "mean").encode(TEXTS).shape == (2, 32)

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -54,6 +55,16 @@ def test_the_demo_keeps_a_trained_model_and_compare_an_edited_report(glot, saved
     Path("run/report.html").write_text("mine")
     assert "--overwrite" in glot("compare", "--model", checkpoint, "--train", "reviews.csv", "--out", "run").err
     assert Path("run/report.html").read_text() == "mine"
+
+
+def test_train_and_compare_keep_a_model_that_was_copied_to_their_folder(glot, saved, reviews, checkpoint):
+    description = (shutil.copytree("run", "copy") / Path("model.json")).read_text()
+    options = ["--model", checkpoint, "--train", "reviews.csv", "--out", "copy", "--max-epochs", "1"]
+    for command in ("train", "compare"):
+        assert "not an unchanged saved model" in glot(command, *options).err
+    assert Path("copy/model.json").read_text() == description
+    assert glot("train", *options, "--pooler", "mean", "--overwrite").status == 0
+    assert Path("copy/model.json").read_text() != description
 
 
 def test_json_holds_no_nan(glot, saved, capsys):

@@ -17,8 +17,10 @@ from flax import nnx
 import glot_jax as gj
 from glot_jax import runtime
 from glot_jax.conversion import graph
-from glot_jax.estimators import exporting, onnx_graph
+from glot_jax.estimators import onnx_graph
+from glot_jax.estimators.agreement import exceeded_limit, how_far_moved
 from glot_jax.estimators.predict import Pipeline
+from glot_jax.estimators.samples import VARIED_TEXTS
 from glot_jax.estimators.saving import Fitted
 from glot_jax.model import ModelConfig
 from glot_jax.poolers import GlotConfig, Mean, MeanConfig, TokenPoolerConfig
@@ -28,6 +30,7 @@ from tests import tiny
 
 SHORT = ["w1 w2 good", "", "w3", "w4 w5 w6 w7 w8 w9 bad"]
 TEXTS = [*SHORT, *tiny.random_texts(1, shortest=40, longest=40)]
+MANY = tiny.random_texts(220, shortest=3, longest=12)
 (VERY_LONG,) = tiny.random_texts(1, shortest=700, longest=700)
 POOLERS = "mean max cls adapool glot fusion cayley fc set best-layer mlp weighted all-layers dwatt".split()
 FIXTURE = Path(__file__).parents[1] / "fixtures/export-1"
@@ -82,7 +85,8 @@ def exported(simple, tmp_path_factory):
 
 
 def test_a_fitted_classifier_exports_with_all_its_answers_and_no_local_path(classifier, checkpoint, tmp_path):
-    report = classifier.export(tmp_path / "model")
+    with pytest.warns(gj.GlotWarning, match=r"default was trained on only \d+ rows"):
+        report = classifier.export(tmp_path / "model")
     model, files = runtime.load(tmp_path / "model"), contents(tmp_path / "model")
     assert report["bytes"] == sum(map(len, files.values())) and report["moved"]["default"]["share_changed"] == 0
     assert model.predict(SHORT).tolist() == classifier.predict(SHORT).tolist()
@@ -226,29 +230,38 @@ def test_a_recipe_leaves_each_prompt_out_of_its_pooling(checkpoint, modes, tmp_p
 
 
 def test_int8_reports_how_far_the_answers_moved_and_keeps_texts_apart(simple, tmp_path):
-    moved = simple.export(tmp_path / "model", int8=True, texts=SHORT)["moved"]["default"]
+    moved = simple.export(tmp_path / "model", int8=True, texts=MANY)["moved"]["default"]
     model = runtime.load(tmp_path / "model")
-    found = model.predict_proba(SHORT)
-    assert moved["largest_difference"] == pytest.approx(np.abs(found - simple.predict_proba(SHORT)).max(), abs=1e-6)
+    found = model.predict_proba(MANY)
+    assert moved["largest_difference"] == pytest.approx(np.abs(found - simple.predict_proba(MANY)).max(), abs=1e-6)
     assert 1e-5 < moved["largest_difference"] < 0.02 and model.graph["int8"]
-    np.testing.assert_allclose(np.concatenate([model.predict_proba([text]) for text in SHORT]), found, atol=1e-6)
+    np.testing.assert_allclose(np.concatenate([model.predict_proba([text]) for text in MANY]), found, atol=1e-6)
     network, everything = operators(tmp_path / "model")
     assert network["MatMulIntegerToFloat"] == everything["MatMulIntegerToFloat"] == 2 * 6
 
 
-def test_answers_that_move_far_are_warned_of(simple, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("texts", "cure"), [(SHORT, "at least 200 texts of your own"), (MANY, "without int8$")])
+def test_int8_that_moves_the_answers_far_is_refused(simple, texts, cure, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_graph, "_LARGEST_WEIGHT", 0.6)
-    with pytest.warns(gj.GlotWarning, match="far from its estimator"):
-        simple.export(tmp_path / "model", int8=True, texts=SHORT)
+    with pytest.raises(gj.GlotError, match=f"default was not exported, since int8 .* the limit is .*{cure}"):
+        simple.export(tmp_path / "new/model", int8=True, texts=texts)
+    assert not list((tmp_path / "new").iterdir())
 
 
-def test_many_changed_labels_are_warned_of_where_there_are_enough_texts(simple):
-    expected = np.tile([5.0, 4.99, 0.0], (100, 1))
-    found = np.concatenate([expected[:11, [1, 0, 2]], expected[11:]])
-    with pytest.warns(gj.GlotWarning, match="far from its estimator") as warned:
-        assert exporting._moved("a", simple.pipeline_.task, found, expected)["share_changed"] == 0.11
-        exporting._moved("a", simple.pipeline_.task, found[:20], expected[:20])
-    assert len(warned) == 1
+def test_the_limits_on_changed_labels_and_on_moved_outputs(simple):
+    expected = np.tile([[5.0, 4.99, 0.0], [0.0, 4.99, 5.0]], (100, 1))
+
+    def fault(found, on_users_texts=True):
+        return exceeded_limit(how_far_moved(simple.pipeline_.task, found, expected), on_users_texts)
+
+    def with_changed(labels):
+        return expected + np.outer(np.arange(200) < labels, [0, 0.02, 0])
+
+    assert fault(with_changed(10)) is None and "changes 5.5% of its labels" in fault(with_changed(11))
+    assert fault(with_changed(20), False) is None and "the limit is 10%" in fault(with_changed(21), False)
+    assert fault(1.05 * expected) is None and "the limit is 15%" in fault(1.1 * expected)
+    assert "moves its outputs by nan" in exceeded_limit({"relative_error": np.nan}, True)
+    assert len(set(VARIED_TEXTS)) == 200
 
 
 def test_large_weights_go_in_a_file_of_their_own_which_the_next_export_removes(simple, exported, tmp_path, monkeypatch):
@@ -259,8 +272,24 @@ def test_large_weights_go_in_a_file_of_their_own_which_the_next_export_removes(s
     assert len(contents(folder)["model.onnx"]) < len(contents(exported)["model.onnx"]) / 2
     np.testing.assert_allclose(runtime.load(folder).predict_proba(SHORT), simple.predict_proba(SHORT), atol=1e-5)
     (folder / "notes.txt").write_text("mine")
-    simple.export(folder, texts=SHORT)
+    simple.export(folder, overwrite=True, texts=SHORT)
     assert contents(folder) == contents(exported) | {"notes.txt": b"mine"}
+
+
+def test_an_export_replaces_its_own_work_and_no_copy_of_another(simple, exported, tmp_path):
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    with pytest.raises(gj.GlotError, match=r"not an unchanged export .* --overwrite"):
+        simple.export(copy)
+    assert contents(copy) == contents(exported)
+
+    folder = tmp_path / "model"
+    for left in (".ipynb_checkpoints", ".draft-0123456789abcdef/export", "../.draft-0123456789abcdef/export"):
+        (folder / left).mkdir(parents=True)
+    (folder / ".DS_Store").touch()
+    for _ in range(2):
+        simple.export(folder, texts=SHORT)
+    assert {path.name for path in folder.iterdir()} == {".ipynb_checkpoints", ".DS_Store", *contents(exported)}
+    assert not list(tmp_path.glob(".draft-*"))
 
 
 def test_a_users_files_are_replaced_only_when_they_say_so(simple, exported, tmp_path):
@@ -286,7 +315,7 @@ def test_a_failure_while_the_files_are_swapped_leaves_the_earlier_export(simple,
 
     monkeypatch.setattr(Path, "rename", fail_on_the_new_config)
     with pytest.raises(gj.GlotError, match="Input/output error"):
-        simple.export(folder, int8=True, texts=SHORT)
+        simple.export(folder, int8=True, overwrite=True, texts=MANY)
     assert contents(folder) == contents(exported)
 
 
@@ -327,8 +356,9 @@ def test_a_pooler_that_does_not_convert_is_named_and_replaces_nothing(
     backbone, simple, exported, fault, message, tmp_path
 ):
     folder = shutil.copytree(exported, tmp_path / "model")
+    heads = {"fine": simple, "own": random_classifier(backbone, FaultyConfig(fault=fault))}
     with pytest.raises(gj.GlotError, match=message):
-        gj.export({"fine": simple, "own": random_classifier(backbone, FaultyConfig(fault=fault))}, folder, texts=SHORT)
+        gj.export(heads, folder, overwrite=True, texts=SHORT)
     assert contents(folder) == contents(exported)
 
 

@@ -189,3 +189,8 @@ def test_a_name_that_the_hub_cannot_supply(hub, reachable, monkeypatch):
     for opener in (gj.load, gj.Backbone.from_pretrained):
         with pytest.raises(gj.GlotError, match="the hub did not supply it"):
             opener("owner/absent")
+
+
+def test_a_push_says_when_a_model_has_so_few_rows_that_it_points_to_them(hub, classifier):
+    with pytest.warns(gj.GlotWarning, match=r"trained on only \d+ rows"):
+        classifier.push_to_hub("owner/head")

@@ -148,6 +148,23 @@ def test_a_folder_that_holds_something_else_is_left_alone(classifier, tmp_path):
     assert (tmp_path / "model.json").read_text() == "{}"
 
 
+def test_a_folder_that_looks_empty_is_taken(classifier, tmp_path):
+    (tmp_path / "run/.ipynb_checkpoints").mkdir(parents=True)
+    for name in (".DS_Store", "Thumbs.db"):
+        (tmp_path / "run" / name).write_text("theirs")
+    classifier.save(tmp_path / "run")
+    assert len(list((tmp_path / "run").iterdir())) == 6
+
+
+def test_a_model_that_was_copied_there_is_replaced_only_on_request(backbone, run, tmp_path):
+    copy, encoder = shutil.copytree(run, tmp_path / "copy"), gj.SentenceEncoder(backbone)
+    with pytest.raises(gj.GlotError, match=r"not an unchanged saved model.*overwrite=True"):
+        encoder.save(copy)
+    assert isinstance(gj.load(copy), gj.TextClassifier)
+    encoder.save(copy, overwrite=True)
+    assert isinstance(gj.load(copy), gj.SentenceEncoder)
+
+
 @pytest.mark.parametrize("file", ["model.json", "head-*"])
 def test_a_damaged_model_is_refused(run, file):
     (path,) = run.glob(file)
@@ -160,6 +177,7 @@ def test_a_damaged_model_is_refused(run, file):
     ("entries", "cause"),
     [
         ({"format": 99}, "upgrade"),
+        ({"max_length": 97}, "damaged: max_length must be .* 96"),
         ({"classes": ["a", "b", "c"]}, "damaged"),
         ({"pooler": {"name": "theirs", "settings": {}}}, "import the code that defines it"),
     ],

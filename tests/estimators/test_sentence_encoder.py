@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import cosine_similarity
 
 import glot_jax as gj
+from glot_jax.data.rounding import rounded_statistics
 from tests import tiny
 
 TEXTS = tiny.random_texts(7)
@@ -77,7 +78,10 @@ def test_contrastive_training_with_some_hard_negatives_learns_to_retrieve(backbo
 def test_a_row_with_many_negatives_changes_no_statistic_of_the_others(backbone):
     rows = [PAIRS[0] + tuple(TEXTS), *PAIRS[1:8]]
     encoder = gj.SentenceEncoder(backbone, "all-layers", projection=False).fit(rows)
-    np.testing.assert_allclose(encoder.encode([text for row in rows for text in row]).mean(0), 0, atol=1e-4)
+    texts = [text for row in rows for text in row]
+    plain = gj.SentenceEncoder(backbone, gj.poolers.AllLayersConfig(standardise=False)).encode(texts)
+    mean, _ = rounded_statistics(plain.reshape(len(texts), 3, 32))
+    np.testing.assert_allclose(encoder.pipeline_.head.pooler.standardiser.mean[...], mean, atol=1e-4)
     assert (encoder.report_["parameters"], encoder.report_["epochs"]) == (0, 1)
 
 

@@ -79,11 +79,12 @@ def test_a_task_gets_the_prompt_that_mtebs_own_wrapper_gives_it(checkpoint, tmp_
     np.testing.assert_allclose(encoded(own), theirs.model.encode(["w1", "w2 w3"], prompt="w7 "), atol=1e-5)
 
 
-def test_a_precision_gives_the_vectors_and_the_score_of_mtebs_own_wrapper(sentence_encoder):
-    ours = MtebEncoder(gj.SentenceEncoder.from_pretrained(sentence_encoder))
-    theirs = SentenceTransformerEncoderWrapper(str(sentence_encoder), device="cpu")
+def test_a_precision_gives_the_vectors_and_the_score_of_mtebs_own_wrapper(checkpoint, tmp_path):
+    recipes.save_new_layout(checkpoint, tmp_path)
+    ours = MtebEncoder(gj.SentenceEncoder.from_pretrained(tmp_path))
+    theirs = SentenceTransformerEncoderWrapper(str(tmp_path), device="cpu")
     theirs.model.tokenizer.pad_token = "<pad>"
-    for options in ({"precision": "ubinary"}, {"truncate_dim": 8, "normalize_embeddings": True}):
+    for options in ({"precision": "binary"}, {"truncate_dim": 8, "normalize_embeddings": True}):
         np.testing.assert_allclose(encoded(ours, **options), encoded(theirs, **options), atol=1e-5)
     assert encoded(ours, precision="int8").dtype == np.int8
     with pytest.raises(gj.GlotError, match="precision must be one of"):

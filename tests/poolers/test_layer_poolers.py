@@ -8,6 +8,7 @@ from scipy.special import erf, softmax
 from torch_geometric import nn as geometric
 
 import glot_jax as gj
+from glot_jax.data.rounding import rounded_statistics
 from glot_jax.estimators.saving import named_arrays
 from glot_jax.poolers.base import as_config
 from glot_jax.poolers.parts import dropout
@@ -122,9 +123,9 @@ def test_each_layer_is_standardised_at_its_own_scale_unless_switched_off():
     standardised, plain = (build(gj.poolers.AllLayersConfig(standardise=on))[0] for on in (True, False))
     standardised.calibrate(means)
     plain.calibrate(means)
-    np.testing.assert_allclose(
-        standardised(means), ((means - means.mean(0)) / means.std(0)).reshape(200, -1), atol=1e-4
-    )
+    mean, spread = rounded_statistics(means)
+    np.testing.assert_allclose(standardised(means), ((means - mean) / spread).reshape(200, -1), atol=1e-4)
+    assert np.abs(np.log(spread / means.std(0))).max() < 0.09  # Half a step of the rounding.
     np.testing.assert_allclose(plain(means), means.reshape(200, -1), rtol=1e-6)
 
 

@@ -51,7 +51,18 @@ def check_destination(folder: Path, overwrite: bool = False) -> None:
 def _description_in(folder: Path, overwrite: bool) -> Output:
     """It holds the weights' checksum, so its receipt stands for the whole model."""
     file = folder / _DESCRIPTION
-    return Output(file, "saved model", overwrite or Output(file, DEMO_MODEL).is_unchanged())
+    is_no_loss = _is_damaged(file) or Output(file, DEMO_MODEL).is_unchanged()
+    return Output(file, "saved model", overwrite or is_no_loss)
+
+
+def _is_damaged(description: Path) -> bool:
+    try:
+        json.loads(description.read_bytes())
+    except OSError:
+        return False
+    except ValueError:
+        return True
+    return False
 
 
 def _check_folder(folder: Path) -> None:
@@ -223,12 +234,12 @@ def _is_users_own(card: Path) -> bool:
 
 
 def _holds_model(folder: Path) -> bool:
+    if _is_damaged(folder / _DESCRIPTION):  # Only the weights beside it tell whose it is.
+        return any(_WEIGHTS.fullmatch(path.name) for path in folder.glob("head-*"))
     try:
         return json.loads((folder / _DESCRIPTION).read_bytes())["library"] == "glot_jax"
     except (OSError, KeyError, TypeError):
         return False
-    except ValueError:  # It is damaged, and only the weights beside it tell whose it is.
-        return any(_WEIGHTS.fullmatch(path.name) for path in folder.glob("head-*"))
 
 
 def _weights_name(checksum: str) -> str:

@@ -17,7 +17,7 @@ from flax import nnx
 import glot_jax as gj
 from glot_jax import runtime
 from glot_jax.conversion import graph
-from glot_jax.estimators import onnx_graph
+from glot_jax.estimators import agreement, onnx_graph
 from glot_jax.estimators.agreement import exceeded_limit, how_far_moved
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.samples import VARIED_TEXTS
@@ -202,7 +202,7 @@ def test_the_graph_poolers_export_with_their_other_settings(backbone, tmp_path):
 def test_an_adapted_model_exports(llama, adapt, dtype, tmp_path):
     exact = random_classifier(llama, "weighted", adapt=adapt)
     classifier = random_classifier(gj.Backbone.from_pretrained(llama.name, dtype=dtype), "weighted", adapt=adapt)
-    classifier.export(tmp_path / "model", texts=TEXTS)
+    classifier.export(tmp_path / "model", texts=[*TEXTS, *MANY])
     found = runtime.load(tmp_path / "model").predict_proba(TEXTS)
     np.testing.assert_allclose(found, exact.predict_proba(TEXTS), atol=1e-5 if dtype == "float32" else 0.02)
 
@@ -246,6 +246,13 @@ def test_int8_that_moves_the_answers_far_is_refused(simple, texts, cure, tmp_pat
     with pytest.raises(gj.GlotError, match=f"default was not exported, since int8 .* the limit is .*{cure}"):
         simple.export(tmp_path / "new/model", int8=True, texts=texts)
     assert not list((tmp_path / "new").iterdir())
+
+
+def test_a_backbone_in_bfloat16_is_held_to_the_same_limits(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(agreement, "_MOST_RELATIVE_ERROR", 1e-4)
+    encoder = gj.SentenceEncoder(gj.Backbone.from_pretrained(checkpoint, dtype="bfloat16"), max_length=16)
+    with pytest.raises(gj.GlotError, match=r"float32 in place of bfloat16 moves .* with the backbone in float32"):
+        encoder.export(tmp_path / "model")
 
 
 def test_the_limits_on_changed_labels_and_on_moved_outputs(simple):

@@ -37,6 +37,7 @@ def train(
     task: options.TaskName = None,
     data_dir: options.DataDir = None,
     seed: options.Seed = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     log_to: options.LogTo = None,
     text_column: options.TextColumn = None,
@@ -94,7 +95,7 @@ def train(
     from glot_jax.estimators.folder import check_destination
 
     log = Log(log_to)
-    check_destination(out := out.expanduser().resolve())
+    check_destination(out := out.expanduser().resolve(), overwrite)
     columns = Columns(
         text_column,
         pair_column,
@@ -156,7 +157,7 @@ def train(
             raise
         estimator.report_["shared_rows"] += given_rows - len(rows.train.inputs)
         estimator.text_columns_ = named_text_columns(columns)
-        estimator.save(out)
+        estimator.save(out, overwrite=overwrite)
         result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, rows.reported)}
         run.report(result)
     _forget(checkpoints)

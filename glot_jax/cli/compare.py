@@ -134,7 +134,7 @@ def compare(
         run.report({"metrics": comparison.metrics, "poolers": {own.pooler: own.score for own in comparison.entries}})
     if text_columns := named_text_columns(columns):
         comparison.model.text_columns_ = text_columns
-        comparison.model.save(out)
+        comparison.save(out)
     if not as_json:
         print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
         return

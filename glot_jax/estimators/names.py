@@ -115,7 +115,7 @@ def check_names_differ(names: Examples, classes: Sequence[Label], lacking: Seque
     entries = names.texts[:, 0]
     for label in lacking:
         row = classes.index(label)
-        alike = [other for other in np.flatnonzero(entries == entries[row]) if other != row]
+        alike = [other for other in np.flatnonzero(entries == entries[row]).tolist() if other != row]
         if alike:
             raise GlotError(
                 f"{backbone.name} reads {label!r:.60} and {classes[alike[0]]!r:.60} alike; "

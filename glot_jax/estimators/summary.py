@@ -72,7 +72,7 @@ def is_calibrated(report: Report) -> bool:
 def figures_in_words(figures: Mapping[str, float], intervals: Mapping[str, Sequence[float]], f1: str | None) -> str:
     """`f1` is "binary" or "macro"."""
     names = _FIGURE_NAMES | {"f1": "macro F1" if f1 == "macro" else "F1 of the positive class"}
-    parts = []
+    parts: list[str] = []
     for name, value in figures.items():
         if name != "loss":
             low, high = intervals[name]

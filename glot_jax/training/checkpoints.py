@@ -42,7 +42,7 @@ class Checkpoints:
         self._folder = folder and folder / "epochs"
         self._last_saved = time.monotonic()
 
-    def finish(self, weights: list[dict[str, np.ndarray]], histories: list[History], seconds: float) -> None:
+    def finish(self, weights: Any, histories: list[History], seconds: float) -> None:
         """Finished runs need no optimizer, and one plain file spares a short job the seconds of importing Orbax."""
         if self._folder is not None:
             arrays = {

@@ -23,11 +23,14 @@ def check_readable(backbone: Any, inputs: Sequence[Text]) -> None:
         return
     drawn = np.random.default_rng(0).permutation(len(inputs))[:_SAMPLED_ROWS]
     texts = [text[:_CHARACTERS_READ] for row in drawn for text in texts_of(inputs[row]) if isinstance(text, str)]
+    # ASCII is no unknown script, though a long hash or address may be one unknown token.
+    others = [text for text in texts if not text.isascii()]
+    if not others:
+        return
     tokenizer = backbone.plain_tokenizer
+    sequences = [own.ids for own in tokenizer.encode(others, special_tokens=False) if own.ids]
     # The unknown token is the one special token that plain text gives.
-    sequences = [own.ids for own in tokenizer.encode(texts, special_tokens=False) if own.ids]
-    unknown_shares = np.array([np.isin(ids, tokenizer.all_special_ids).mean() for ids in sequences])
-    unreadable = np.mean(unknown_shares >= _UNKNOWN_SHARE) if sequences else 0.0
+    unreadable = sum(np.isin(ids, tokenizer.all_special_ids).mean() >= _UNKNOWN_SHARE for ids in sequences) / len(texts)
 
     found = f"{backbone.name} cannot read {unreadable:.0%} of the texts, since its tokenizer does not know their script"
     way_on = f"use a multilingual backbone, such as {_MULTILINGUAL}"

@@ -101,7 +101,8 @@ def _vectors(config: ModelConfig, dataset: Dataset) -> Callable[[Examples], Vect
     def recipe_vectors(examples: Examples) -> Vectors:
         if not len(examples):
             return np.zeros((0, untrained.head.pooler.output_width), np.float32)
-        return Pass(dataset, examples).features(untrained)
+        # A layout is planned for a dataset's own rows, of which there may be none.
+        return Pass(dataset if len(dataset.usable) else _of_only(dataset, examples), examples).features(untrained)
 
     return recipe_vectors
 
@@ -117,5 +118,9 @@ def _unlabelled_vectors(
     rows = Rows(texts, [any_label] * len(texts))
     corpus, (examples,) = tokenize_parts(floor_reader(dataset.corpus.reader), task, [rows], progress)
     corpus.store()
-    pile = Dataset(corpus, task, examples, (Fold(examples, examples[:0]),), dataset.batch_size)
+    pile = _of_only(replace(dataset, corpus=corpus), examples)
     return _vectors(config, pile)(examples), corpus.tokens_computed
+
+
+def _of_only(dataset: Dataset, examples: Examples) -> Dataset:
+    return replace(dataset, usable=examples, folds=(Fold(examples, examples[:0]),))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 """`--adapt`, `--pooler auto` and `--objective regression`."""
 
 import pandas as pd
@@ -17,17 +19,20 @@ def options(glot, checkpoint):
 
 
 def test_a_regressor_with_top_blocks(glot, options):
-    more = "--objective", "regression", "--adapt", "top:1", "--pooler", "mean", "--eval", "numbers.csv"
+    more = "--objective", "regression", "--adapt", "top:1", "--pooler", "mean", "--eval", "others.csv"
+    others = (f"{text},{len(text)}" for text in tiny.random_texts(10, shortest=9, seed=5))
+    Path("others.csv").write_text("\n".join(["text,score", *others]))
     metrics = glot("train", *options, "--train", "numbers.csv", *more).json["metrics"]
     assert metrics.keys() == {"pearson", "spearman", "mae"}
-    assert glot("evaluate", "run", "numbers.csv", "--json").json["metrics"] == pytest.approx(metrics)
+    assert glot("evaluate", "run", "others.csv", "--json").json["metrics"] == pytest.approx(metrics)
     predicted = [row["prediction"] for row in glot("predict", "run", "numbers.csv", "--json").json["predictions"]]
     assert predicted == pytest.approx(gj.load("run").predict(TEXTS))
 
 
 def test_auto_says_what_it_chose(glot, options):
     result = glot("train", *options, "--train", "classes.csv", "--pooler", "auto").json
-    assert result["pooler"]["chosen"] == "logistic regression" and result["training"]["train_rows"] == 100
+    assert result["pooler"]["chosen"] in {"logistic regression", *result["pooler"]["trial_losses"]}
+    assert (result["training"]["chosen"], result["training"]["train_rows"]) == (result["pooler"]["chosen"], 100)
     assert (
         "--layer does not apply"
         in glot("train", *options, "--train", "classes.csv", "--pooler", "auto", "--layer", 1).err

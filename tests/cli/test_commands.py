@@ -63,7 +63,7 @@ def test_each_training_and_eval_text_is_tokenized_once(train, monkeypatch):
     monkeypatch.setattr(Reader, "tokenize", lambda reader, texts: tokenized.extend(texts) or tokenize(reader, texts))
     result = train("--eval", "eval.jsonl", "--pooler", "mean", "--max-epochs", 1, "--json").json["training"]
     reported, _ = gj.read_examples("eval.jsonl")
-    assert len(tokenized) == result["train_rows"] + result["held_out_rows"] + len(reported)
+    assert len(tokenized) == result["train_rows"] + len(reported)
 
 
 def test_the_store_serves_a_second_run_until_it_is_cleared(glot, train):
@@ -122,8 +122,8 @@ def test_a_loss_that_turns_nan_leaves_the_old_model(train, classifier):
 def test_a_task_from_a_folder_then_a_file_with_no_header(glot, checkpoint):
     Path("data/imdb").mkdir(parents=True)
     numbers = [int(label == "good") for label in LABELS]
-    for split in ("train", "test"):
-        write_rows(f"data/imdb/{split}.jsonl", TEXTS, numbers)
+    write_rows("data/imdb/train.jsonl", tiny.reviews(len(TEXTS), seed=5)[0], numbers)
+    write_rows("data/imdb/test.jsonl", TEXTS, numbers)
     task, brief = ["--task", "IMDB", "--data-dir", "data", "--json"], ["--pooler", "mean", "--max-epochs", 2]
     metrics = glot("train", "--model", checkpoint, "--out", "run", *task, *brief).json["metrics"]
     assert glot("evaluate", "run", *task).json["metrics"] == metrics

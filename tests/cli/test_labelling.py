@@ -115,9 +115,9 @@ def test_a_sheet_is_read_back_without_the_piles_options_and_no_guess_is_a_label(
     assert rows["text"].tolist() == ["'" * (suffix == "csv") + texts[row] for row in rows["id"]]
     rows["label"] = [LABELS[row] for row in rows["id"][:6]] + [None] * 2
     getattr(rows, f"to_{kind}")(sheet, index=False, **options)
-    twice = glot(*train, "--train", *pile, "--train", sheet, "--train", sheet, "--eval", sheet)
+    twice = glot(*train, "--train", *pile, "--train", sheet, "--train", sheet)
     assert twice.json["labels"].items() >= {"labelled_rows": 6, "unlabelled_rows": 54}.items()
-    assert "scores are too high" in twice.err
+    assert "too few would be left" in glot(*train, "--train", *pile, "--train", sheet, "--eval", sheet).err
 
     again = pd.read_csv(io.StringIO(glot("suggest", "run", *pile, "--rows", 40).out), sep=";")
     assert not set(again["id"]) & set(rows["id"][:6])

@@ -16,10 +16,11 @@ PRIVATE = "confidential"
 @pytest.fixture
 def rows(glot, checkpoint):
     """The options of a short run whose file, texts, labels and prompt all hold a private word."""
-    lines = [f"{text} {PRIVATE},{PRIVATE}-{label}" for text, label in zip(*tiny.reviews(96), strict=True)]
-    Path(f"{PRIVATE}.csv").write_text("\n".join(["text,label", *lines]))
+    lines = [f"{text} {PRIVATE},{PRIVATE}-{label}" for text, label in zip(*tiny.reviews(116), strict=True)]
+    Path(f"{PRIVATE}.csv").write_text("\n".join(["text,label", *lines[:96]]))
+    Path(f"{PRIVATE}-test.csv").write_text("\n".join(["text,label", *lines[96:]]))
     weights = json.dumps({f"{PRIVATE}-bad": 2})
-    files = ["--model", checkpoint, "--train", f"{PRIVATE}.csv", "--eval", f"{PRIVATE}.csv", "--out", "run"]
+    files = ["--model", checkpoint, "--train", f"{PRIVATE}.csv", "--eval", f"{PRIVATE}-test.csv", "--out", "run"]
     return [*files, "--prompt", PRIVATE, "--class-weight", weights, "--max-epochs", 3, "--pooler", "mean", "--json"]
 
 

@@ -7,28 +7,31 @@ import pytest
 import glot_jax as gj
 from tests import tiny
 
-PAIRS, SCORES = tiny.scored_pairs(96)
+ALL_PAIRS, ALL_SCORES = tiny.scored_pairs(112)
+PAIRS, SCORES = ALL_PAIRS[96:], ALL_SCORES[96:]
 BRIEF = gj.Training(max_epochs=2)
 
 
 @pytest.fixture
 def train(glot, checkpoint):
     def run(columns, *options):
-        rows = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-        Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        files = ["--train", "rows.jsonl", "--eval", "rows.jsonl", "--out", "run"]
+        """The last rows are for evaluation."""
+        rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        Path("train.jsonl").write_text("\n".join(map(json.dumps, rows[:96])))
+        Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows[96:])))
+        files = ["--train", "train.jsonl", "--eval", "rows.jsonl", "--out", "run"]
         return glot("train", "--model", checkpoint, *files, "--pooler", "mean", "--max-epochs", 2, "--json", *options)
 
     return run
 
 
 def pair_columns(*names):
-    return dict(zip(names, zip(*PAIRS, strict=True), strict=True))
+    return dict(zip(names, zip(*ALL_PAIRS, strict=True), strict=True))
 
 
 def test_scored_pairs(glot, train, backbone):
-    expected = gj.SentenceEncoder(backbone, training=BRIEF).fit(PAIRS, SCORES)
-    trained = train(pair_columns("sentence1", "sentence2") | {"score": SCORES}).json
+    expected = gj.SentenceEncoder(backbone, training=BRIEF).fit(ALL_PAIRS[:96], ALL_SCORES[:96])
+    trained = train(pair_columns("sentence1", "sentence2") | {"score": ALL_SCORES}).json
     assert (trained["objective"], trained["metrics"]) == ("similarity", pytest.approx(expected.evaluate(PAIRS, SCORES)))
     assert glot("evaluate", "run", "rows.jsonl", "--json").json["metrics"] == trained["metrics"]
     first = glot("predict", "run", "rows.jsonl", "--json").json["predictions"][0]
@@ -57,11 +60,12 @@ def test_scored_pairs_evaluate_contrastive_training_but_cannot_validate_it(train
 
 
 def test_labelled_pairs_with_few_shots(glot, train, backbone):
-    labels = [score > 2 for score in SCORES]
-    expected = gj.TextClassifier(backbone, "mean", training=BRIEF, pairs="compare", shots=20).fit(PAIRS, labels)
+    labels = [score > 2 for score in ALL_SCORES]
+    expected = gj.TextClassifier(backbone, "mean", training=BRIEF, pairs="compare", shots=20)
+    expected.fit(ALL_PAIRS[:96], labels[:96])
     columns = ["--text-column", "a", "--pair-column", "b"]
     trained = train(pair_columns("a", "b") | {"label": labels}, *columns, "--pairs", "compare", "--shots", 20).json
-    assert trained["metrics"] == expected.evaluate(PAIRS, labels)
+    assert trained["metrics"] == expected.evaluate(PAIRS, labels[96:])
     rows = glot("predict", "run", "rows.jsonl", *columns, "--json").json["predictions"]
     assert [row["prediction"] for row in rows] == expected.predict(PAIRS).tolist()
 

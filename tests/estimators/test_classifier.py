@@ -95,7 +95,8 @@ def test_class_weights_set_the_odds_where_texts_say_nothing(backbone, class_weig
 def test_long_texts_get_a_capped_graph_and_short_ones_do_not(tmp_path):
     checkpoint = tiny.save_checkpoint(tmp_path, max_position_embeddings=600)
     config = GlotConfig(density=1.0, max_neighbours=4, gnn_width=8)
-    model = gj.TextClassifier(checkpoint, config, training=BRIEF, max_length=600, long_texts="cut").fit(TEXTS, LABELS)
+    model = gj.TextClassifier(checkpoint, config, training=BRIEF, max_length=600, long_texts="cut")
+    model.set_params(training__held_out=0.1).fit(TEXTS, LABELS)
     together = model.encode([TEXTS[0], "w1 " * 550])
     assert len(model.set_params(training__floor=False).fit(TEXTS, LABELS).explain("w1 " * 550).edges) <= 3 * 552
     assert tiny.relative_error(together[0], model.encode(TEXTS[:1])[0]) < 1e-5

@@ -162,7 +162,7 @@ def test_with_many_labels_a_head_is_tried_and_probabilities_are_calibrated(encod
     heard = []
     classifier = gj.TextClassifier(encoder, "adapool", classes=CLASSES)
     classifier.fit(texts, labels[:360] + [None] * 40, callback=heard.append).save(tmp_path / "run")
-    assert {figures["candidate"] for figures in heard} == {"adapool"}
+    assert {figures["candidate"] for figures in heard} >= {"adapool, screening"}
     assert classifier.report_["labels"]["calibrated"]
     assert gj.load(tmp_path / "run").score(texts[360:], labels[360:]) > 0.9
 

@@ -108,13 +108,13 @@ def test_shots_are_seeded_nested_and_per_class():
     assert set(few_shot(labels, 2, seed=0)) < set(few_shot(labels, 8, seed=0)) != set(few_shot(labels, 8, seed=1))
 
 
-def test_two_shots_train_with_nothing_held_out(backbone):
+def test_one_shot_trains_with_nothing_held_out(backbone):
     texts, labels = tiny.reviews(96)
-    model = gj.TextClassifier(backbone, "cayley", shots=2, training=gj.Training(floor=False)).fit(texts, labels)
+    model = gj.TextClassifier(backbone, "cayley", shots=1, training=gj.Training(floor=False)).fit(texts, labels)
     assert (model.report_["train_rows"], model.report_["held_out_rows"], model.report_["stopped"]) == (
-        4,
+        2,
         0,
         "converged",
     )
     assert model.history_[-1]["train_loss"] < 0.01
-    assert model.report_["tokens_extracted"] <= 4 * 9
+    assert model.report_["tokens_extracted"] <= 2 * 9

@@ -131,10 +131,12 @@ def test_a_copy_for_others_withholds_the_local_base_of_an_adapter_from_the_hub(r
 
 def test_an_old_description_is_saved_under_the_new_header(tmp_path):
     write_folder(tmp_path / "run", *read_folder(Path(__file__).parents[1] / "fixtures/format-1/classifier"))
-    assert read_folder(tmp_path / "run")[0]["format"] == FORMAT == 3
+    assert read_folder(tmp_path / "run")[0]["format"] == FORMAT == 4
 
 
-@pytest.mark.parametrize(("figures", "said"), [({"accuracy": 0.75}, "accuracy 0.750, on"), (None, "no estimate")])
+@pytest.mark.parametrize(
+    ("figures", "said"), [({"accuracy": 0.75}, "accuracy 0.750 (95% interval"), (None, "no estimate")]
+)
 def test_the_card_of_a_head_with_no_backbone(run, figures, said):
     description = read_folder(run)[0]
     card = model_card(description | {"backbone": None, "report": description["report"] | {"held_out": figures}})

@@ -97,14 +97,14 @@ def drawn_tags(seed, rows, shift=0.0):
 @pytest.mark.parametrize("rows", [50, 500])
 def test_tuned_thresholds_lose_no_exact_matches_to_a_plain_half(rows):
     logits, flags = drawn_tags(99, 20_000)
-    cuts = [calibration.best_thresholds(*drawn_tags(seed, rows)) for seed in range(20)]
+    cuts = [calibration.best_thresholds(*drawn_tags(seed, rows))[0] for seed in range(20)]
     lost = [((logits > 0) == flags).all(1).mean() - ((logits > own) == flags).all(1).mean() for own in cuts]
     assert np.mean(lost) < 0.003
 
 
 def test_thresholds_do_move_where_the_rows_show_a_gain():
     logits, flags = drawn_tags(99, 20_000, shift=-3)
-    cuts = calibration.best_thresholds(*drawn_tags(0, 500, shift=-3))
+    cuts, _ = calibration.best_thresholds(*drawn_tags(0, 500, shift=-3))
     assert f1_score(flags, logits > cuts, average="micro") > f1_score(flags, logits > 0, average="micro") + 0.2
 
 

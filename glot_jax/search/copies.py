@@ -29,6 +29,8 @@ _NEAR, _NEAR_WITH_OTHER_SIGNS = 0.7, 0.9
 _TEMPLATE_SHARE, _FEWEST_TEXTS_OF_A_TEMPLATE = 0.1, 8
 # A text is compared with those that share one of this many of its rarest runs.
 _RAREST = 12
+# Past this many, a row is only compared with those of its own group, which misses a few.
+_MOST_PAIRS_TO_COMPARE = 50_000_000
 _PAIRS_AT_ONCE, _TEXTS_AT_ONCE = 20_000, 256
 
 
@@ -41,7 +43,9 @@ def has_copy_among(kind: type[Task], inputs: Sequence[Text], others: Sequence[Te
     """Whether each row is itself a near-copy of one of the others, and not only linked to it through further rows."""
     runs = _CharacterRuns(_row_texts(kind, [*inputs, *others]))
     own, theirs = np.split(runs.distinct_of_text, [len(inputs)])
-    groups = runs.groups()
+    groups = np.zeros(runs.distinct_of_text.max(initial=-1) + 1, int)
+    if len(own) * len(theirs) > _MOST_PAIRS_TO_COMPARE:
+        groups = runs.groups()
     is_copy = np.isin(np.arange(len(groups)), theirs)
     suspects, theirs = np.setdiff1d(own, theirs), np.unique(theirs)
     for group in np.intersect1d(groups[suspects], groups[theirs]):

@@ -15,7 +15,7 @@ from glot_jax.training.stopping import Figures
 Intervals = dict[str, list[float]]
 RowNumbers = Int[np.ndarray, " rows"]
 
-_RESAMPLES, _Z = 200, 1.96
+_RESAMPLES, _RESAMPLES_THAT_CHOOSE, _Z = 1000, 200, 1.96
 # Of a choice among more, only so many of the lowest loss are made again in each resample.
 _MOST_CHALLENGERS = 12
 # Folds train on each other's rows, so their errors go together, and resampling the rows understates the spread
@@ -48,7 +48,7 @@ def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, ru
     resampled, leads = [], []
     for drawn, left_out in _resamples(examples.groups):
         resampled.append(list(_on_rows(task, examples, winner, drawn).figures.values()))
-        if len(left_out):
+        if len(left_out) and len(leads) < _RESAMPLES_THAT_CHOOSE:
             chosen = _choose_again(task, examples, Choices(choices.baselines, heads), rule, drawn)
             ours, theirs = (_on_rows(task, examples, own, left_out).figures for own in (winner, chosen))
             leads.append([ours[name] - theirs[name] for name in ours])

@@ -1,6 +1,6 @@
-from pathlib import Path
-
 """`--adapt`, `--pooler auto` and `--objective regression`."""
+
+from pathlib import Path
 
 import pandas as pd
 import pytest

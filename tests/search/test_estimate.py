@@ -62,7 +62,7 @@ def test_a_winner_that_is_never_in_doubt_keeps_its_figures():
 def test_on_one_split_the_interval_of_accuracy_is_wilsons(right, rows):
     examples = examples_of(np.arange(rows) % 2)
     found = alone(examples, scored(examples, np.arange(rows) < right)).intervals["accuracy"]
-    assert found == pytest.approx(binomtest(right, rows).proportion_ci(method="wilson"), abs=0.006)
+    assert found == pytest.approx(list(binomtest(right, rows).proportion_ci(method="wilson")), abs=0.006)
 
 
 def test_folds_and_copies_widen_an_interval():

@@ -32,7 +32,7 @@ def test_signs_and_vowel_marks_tell_texts_apart(texts):
 def test_only_a_rows_own_near_copies_count_and_not_theirs():
     words = ["".join(letters) for letters in np.random.default_rng(0).choice(list("abcdefghij"), (40, 7))]
     chain = [" ".join(words[first : first + 20]) for first in (0, 4, 8, 12)]
-    assert len(set(copy_groups(chain))) == 1
+    assert has_copy_among(Classification, chain[2:3], chain[1:2])
     assert has_copy_among(Classification, [*chain[1:], chain[0].upper()], chain[:1]).tolist() == [1, 0, 0, 1]
 
 

@@ -16,11 +16,11 @@ from .estimators.encoder import SentenceEncoder as SentenceEncoder
 from .estimators.exporting import export as export
 from .estimators.loading import load as load
 from .estimators.regressor import TextRegressor as TextRegressor
+from .examples import read_examples as read_examples
+from .examples import read_task as read_task
 from .language.model import LanguageModel as LanguageModel
 from .model import Model as Model
 from .reports.comparing import compare as compare
 from .states.given import States as States
-from .tasks.kinds import read_examples as read_examples
-from .tasks.kinds import read_task as read_task
 from .training.config import Training as Training
 from .version import __version__ as __version__

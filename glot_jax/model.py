@@ -28,7 +28,7 @@ from glot_jax.poolers.parts import Calibrated, Standardiser
 from glot_jax.poolers.recipe import RecipeConfig, RecipePooler
 from glot_jax.states.corpus import Reader
 from glot_jax.tasks.base import OutputLayer, Task
-from glot_jax.tasks.embedding import Embedding, unit_vectors
+from glot_jax.tasks.embedding import unit_vectors
 
 _DEFAULT_MAX_LENGTH = 512
 
@@ -47,8 +47,7 @@ class Floor(nnx.Module):
         self.reads_pooler = reads_pooler
         # With a share of 0, the pooler need not run.
         self.stands_alone = stands_alone
-        untrained = replace(task, projection=False) if isinstance(task, Embedding) else task
-        self.baseline = untrained.output_layer(width, nnx.Rngs(0))
+        self.baseline = task.floor_layer(width)
         self.centre = Calibrated(constant(0, (width,)))
         self.share = Calibrated(constant(0))
         self.scale = Calibrated(constant(1))
@@ -353,7 +352,7 @@ class ModelConfig:
 
     def floor_reads_pooler(self, task: Task) -> bool:
         """The plain mean is no floor for an encoder whose maker pools in another way."""
-        return isinstance(self.pooler, RecipeConfig) and (self.pooler.is_floor or isinstance(task, Embedding))
+        return isinstance(self.pooler, RecipeConfig) and (self.pooler.is_floor or task.gives_vectors)
 
     def tokens_left_out(self, backbone: Backbone) -> int:
         """How many of each text's first tokens a recipe does not pool: the prompt's, and any start token."""

@@ -17,7 +17,6 @@ from experiments.heads.floor import draw
 from experiments.options import Setup
 from glot_jax.data.benchmarks import BENCHMARKS
 from glot_jax.tasks.classification import Classification
-from glot_jax.tasks.kinds import rows_to_train
 
 
 def run(setup: Setup, task: str, shots: int, classes: int = 15, most_steps: int = 200) -> None:
@@ -44,7 +43,7 @@ def cost(model: Model, most_steps: int = 200, **_: Any) -> Cost:
 def with_named_labels(setup: Setup, task: str, split: str) -> scoring.Rows:
     """As a user's own file has them."""
     named = BENCHMARKS[task]._replace(columns=replace(BENCHMARKS[task].columns, label="label_text"))
-    texts, labels = rows_to_train(Classification, named.table(split, setup.data_dir))
+    texts, labels = Classification.rows_to_train(named.table(split, setup.data_dir))
     return list(texts), labels
 
 

@@ -17,8 +17,8 @@ from experiments.heads.floor import INVERSE_PENALTIES, REFERENCE
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import Task
+from glot_jax.tasks.calibration import best_thresholds
 from glot_jax.tasks.metrics import tag_metrics
-from glot_jax.training.calibration import best_thresholds
 
 METRICS = ("micro_f1", "macro_f1")
 

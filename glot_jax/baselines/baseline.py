@@ -15,7 +15,6 @@ from glot_jax.graphs.weights import constant
 from glot_jax.model import Floor
 from glot_jax.states.dataset import Dataset, Examples
 from glot_jax.tasks.base import PAIR_PARTS, Outputs, pair_features
-from glot_jax.tasks.classification import Classification
 
 Vectors = Float[np.ndarray, "slots width"]
 
@@ -113,7 +112,7 @@ def _sampled_rows(dataset: Dataset) -> Int[np.ndarray, " rows"]:
     task, targets = dataset.task, dataset.usable.targets
     width = dataset.corpus.reader.backbone.width * PAIR_PARTS.get(task.pairs or "", 1)
     drawn = np.random.default_rng(0).permutation(len(targets))[: _MOST_FEATURES // width]
-    if not isinstance(task, Classification):
+    if not task.has_one_label:
         return np.sort(drawn)
     _, one_of_each_class = np.unique(targets, return_index=True)
     return np.union1d(drawn, one_of_each_class)

@@ -1,6 +1,6 @@
 """Which baselines there are, for what the user gave; and which of them stands until rows show a better one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,10 @@ from glot_jax.baselines.unlabelled import UnlabelledProbes
 from glot_jax.devices import json_from_first_host
 from glot_jax.runtime.vectors import normalised
 from glot_jax.tasks.base import Task
-from glot_jax.tasks.classification import Classification, Labelling
 
 NAMES, UNLABELLED = "class names", "unlabelled rows"
+# By a task's `baseline_name`.
+_PLAIN: dict[str, Callable[..., Probes]] = {"logistic regression": LogisticProbes, "ridge regression": RidgeProbes}
 
 # Texts cluster by class where the neighbours' agreement reaches this. Topics and intents have 0.6 to 0.8, and
 # feelings 0.2 to 0.35.
@@ -43,11 +44,10 @@ def candidates(
     task: Task, sample: Sample, centre: Float[np.ndarray, " width"], guide: Guide, folds: Sequence[Mask]
 ) -> Candidates:
     """The `sample` is less the `centre`. `folds` are rows to leave out, for choosing a penalty."""
-    if not isinstance(task, Labelling):
-        return Candidates({task.baseline_name: RidgeProbes(sample)})
+    plain = _PLAIN[task.baseline_name]
     has_pile = len(guide.unlabelled) >= max(_FEWEST_UNLABELLED, len(sample.targets))
-    if not isinstance(task, Classification) or (guide.names is None and not has_pile):
-        return Candidates({task.baseline_name: LogisticProbes(task, sample, folds)})
+    if guide.names is None and not has_pile:
+        return Candidates({task.baseline_name: plain(task, sample, folds)})
 
     start = _name_probes(task, sample, centre, guide)
     probes: dict[str, Probes] = {}
@@ -64,11 +64,11 @@ def candidates(
     if guide.names is not None and not (is_doubted and has_every_class):
         probes[NAMES] = start
     if has_every_class:
-        probes[task.baseline_name] = LogisticProbes(task, sample, folds)
+        probes[task.baseline_name] = plain(task, sample, folds)
     return Candidates(probes, agreement)
 
 
-def _name_probes(task: Classification, sample: Sample, centre: Float[np.ndarray, " width"], guide: Guide) -> NameProbes:
+def _name_probes(task: Task, sample: Sample, centre: Float[np.ndarray, " width"], guide: Guide) -> NameProbes:
     texts = np.concatenate([sample.features, guide.unlabelled - centre])
     if guide.names is None:
         return NameProbes(task, sample, None, texts, centre)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from glot_jax.tasks.base import Outputs
-from glot_jax.tasks.classification import Labelling, Tags, prior_logits
+from glot_jax.tasks.base import Outputs, Task
+from glot_jax.tasks.labelling import Labelling
 
 Features = Float[np.ndarray, "rows features"]
 Scales = Float[np.ndarray, " features"]
@@ -57,7 +57,7 @@ class Sample(NamedTuple):
 class RidgeProbes:
     """The penalty is chosen by the leave-one-out squared error, of one row from each group."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, task: Task, sample: Sample, folds: Sequence[Mask]) -> None:
         from sklearn.linear_model import RidgeCV
 
         self._sample = sample
@@ -91,7 +91,9 @@ class LogisticProbes:
         self._solver, self._inverse_penalty = solvers[0], 1.0
         self._solutions: list[np.ndarray] = []
         lowest, step = np.inf, len(_INVERSE_PENALTIES) // 3
-        for solver in solvers if self._searched else ():
+        if not self._searched:
+            return
+        for solver in solvers:
             starts: list = [solver.solution(self._solver.probe(own)) for own in self._solutions]
             loss, step, solutions = self._descend(solver, step, starts or [None] * len(self._searched), lowest)
             if loss < lowest:
@@ -122,7 +124,9 @@ class LogisticProbes:
 
         best = first = attempt(step, starts)
         # The two scalings want much the same penalty, so one that is behind at the other's best stays behind.
-        for direction in (1, -1) if first[0] < to_beat else ():
+        if first[0] >= to_beat:
+            return first
+        for direction in (1, -1):
             while 0 <= best[1] + direction < len(_INVERSE_PENALTIES):
                 tried = attempt(best[1] + direction, best[2])
                 if tried[0] > best[0] - _SMALLEST_GAIN:
@@ -147,18 +151,15 @@ class _Solver:
         self._to_axes, self._from_axes = scales[:, None] * axes, axes.T / scales
         # The last is for the bias.
         self.features = np.pad(scaled @ axes, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
-        is_tags = isinstance(task, Tags)
-        self._flags = sample.targets if is_tags else sample.targets[:, None] == np.arange(len(task.classes))
-        # For two classes scikit-learn penalises the log-odds, which the two logits share between them.
-        self._penalty_factor = 2 if self._flags.shape[1] == 2 and not is_tags else 1
+        self._flags = task.flags(sample.targets)
 
     def solve(self, is_in: Mask, inverse_penalty: float, start: np.ndarray | None, tolerance: float) -> np.ndarray:
         dtype = np.float64 if tolerance < _FLOAT32_TOLERANCE else np.float32
         features, targets, flags = self.features[is_in].astype(dtype), self._sample.targets[is_in], self._flags[is_in]
         weights = self._sample.weights[is_in, None].astype(dtype)
         prior = np.zeros((features.shape[1], flags.shape[1]), dtype)
-        prior[-1] = prior_logits(flags) if isinstance(self._task, Tags) else np.log(flags.sum(0) + 0.5)
-        penalties = np.full((len(prior), 1), self._penalty_factor / inverse_penalty, dtype)
+        prior[-1] = self._task.prior_logits(flags)
+        penalties = np.full((len(prior), 1), self._task.penalty_factor / inverse_penalty, dtype)
         penalties[-1] = _BIAS_PENALTY
         origin = prior if start is None else start
         probabilities = self._task.answers(features @ origin)

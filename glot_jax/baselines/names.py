@@ -8,7 +8,7 @@ from scipy.special import gammaln, softmax
 
 from glot_jax.baselines.linear_probe import Mask, Probe, Sample, minimise
 from glot_jax.runtime.vectors import normalised
-from glot_jax.tasks.classification import Classification
+from glot_jax.tasks.base import Task
 
 Vectors = Float[np.ndarray, "rows width"]
 Shares = Float[np.ndarray, "rows classes"]
@@ -42,20 +42,20 @@ class NameProbes:
 
     def __init__(
         self,
-        task: Classification,
+        task: Task,
         sample: Sample,
         names: Vectors | None,
         texts: Vectors,
         centre: Float[np.ndarray, " width"],
     ) -> None:
         self.task, self.sample, self.names, self.texts = task, sample, names, texts
-        directions = np.zeros((len(task.classes), len(centre))) if names is None else normalised(names + centre)
+        directions = np.zeros((len(task.strata), len(centre))) if names is None else normalised(names + centre)
         cosines = Probe(directions.T, directions @ centre)
-        self.flags = np.eye(len(task.classes), dtype=np.float32)[sample.targets]
+        self.flags = np.eye(len(task.strata), dtype=np.float32)[sample.targets]
         self._centre = texts.mean(0)
         self._names = with_unit_spread(cosines, texts)
         # With few classes one row moves the boundaries further, so it is trusted less.
-        self._penalty = (0.05 + 1.25 / len(task.classes)) * max(float(texts.var(0).sum()), 1e-12)
+        self._penalty = (0.05 + 1.25 / len(task.strata)) * max(float(texts.var(0).sum()), 1e-12)
 
         # Labels may have been given to some classes only, which says nothing against the others. So labelled rows
         # compete less with a class that has none, and hardly at all once the other classes have many.

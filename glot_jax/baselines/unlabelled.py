@@ -7,7 +7,6 @@ from glot_jax.baselines.linear_probe import Mask, Probe
 from glot_jax.baselines.names import NameProbes, Shares, Vectors, with_unit_spread
 from glot_jax.baselines.neighbours import NeighbourGraph
 from glot_jax.runtime.vectors import normalised
-from glot_jax.tasks.classification import class_weights
 
 # An unlabelled row weighs this much, or less, so that a class's together weigh no more than so many labelled rows.
 _GUESS_WEIGHT, _GUESSES_A_CLASS = 0.15, 10
@@ -33,7 +32,7 @@ class UnlabelledProbes:
 
     def __init__(self, start: NameProbes) -> None:
         self._start, self._pile = start, start.texts
-        names, classes = start.names, len(start.task.classes)
+        names, classes = start.names, len(start.task.strata)
         guesses = start.fit(np.ones(len(start.flags), bool))(self._pile).argmax(1)
         # Centred on the plain mean, a class that fills most of the pile would have no direction of its own.
         self._centre = _mean_of_classes(self._pile, guesses)
@@ -53,7 +52,7 @@ class UnlabelledProbes:
 
         guesses = np.delete(self._spread(sureness * probe(self._pile) + lean, labelled), labelled, axis=0)
         guesses *= min(_GUESS_WEIGHT, _GUESSES_A_CLASS * guesses.shape[1] / len(guesses))
-        guesses *= class_weights(start.task, guesses.argmax(1))
+        guesses *= start.task.class_weights(guesses.argmax(1), np.arange(guesses.shape[1]))
         unlabelled = np.delete(self._pile, labelled, axis=0)
         return start.fit_with_guesses(start.prior(is_in), is_in, unlabelled, guesses, start=probe)
 

@@ -90,7 +90,7 @@ def read_inputs(
     # Late, so that a missing file or backbone is reported before JAX is imported.
     from glot_jax.tasks.base import Rows, TaskSettings
     from glot_jax.tasks.classification import Classification
-    from glot_jax.tasks.kinds import kind_named, kind_of_table, rows_to_score, rows_to_train
+    from glot_jax.tasks.kinds import kind_named, kind_of_table
 
     objective = columns.objective or (benchmark.objective if benchmark else None)
     # A pile that has no labels does not tell the kind.
@@ -98,20 +98,20 @@ def read_inputs(
     kind = kind_named(objective) if objective else Classification
     if telling and not objective and classes is None:
         kind = kind_of_table(max(telling, key=lambda own: (own.is_own_sheet, own.holds_labels)))
-    if kind is Classification:
+    if kind.has_one_label:
         train = Rows(*rows_of(tables, classes))
     elif len(tables) > 1:
         raise GlotError(f"--train may be repeated only for classes; for {kind.name} training, join the files")
     else:
         tables = [tables[0].labelled()]
-        train = rows_to_train(kind, tables[0])
+        train = kind.rows_to_train(tables[0])
     by_table = [replace(table, named=replace(table.named, weight=columns.weight)).weights() for table in tables]
     weights = [weight for own in by_table for weight in own or ()] or None
     with warnings.catch_warnings(action="ignore"):  # Training will give them.
         posed = kind.from_rows(train, TaskSettings(classes=classes))
     _warn_of_empty_texts(tables, train.inputs)
     validation, reported = (
-        None if more is None else rows_to_score(posed, more) for more in (validation_table, reported_table)
+        None if more is None else posed.rows_to_score(more) for more in (validation_table, reported_table)
     )
     if validation and (validation.targets is None) != (train.targets is None):
         scores = "scores" if train.targets is None else "no scores"

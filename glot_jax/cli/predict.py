@@ -173,8 +173,7 @@ class Answerer:
         has_cells: bool,
     ) -> None:
         from glot_jax.estimators.summary import ROWS_TO_CALIBRATE, is_calibrated
-        from glot_jax.tasks.classification import Labelling
-        from glot_jax.tasks.kinds import takes_pairs
+        from glot_jax.tasks.labelling import Labelling
 
         self._fitted = fitted
         self._task = fitted.pipeline.task
@@ -189,7 +188,7 @@ class Answerer:
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
         check_integer("--top", 1 if top is None else top, 1)
         check_number("--abstain", abstain or 0, 0, 1)
-        self.takes_pairs = takes_pairs(self._task)
+        self.takes_pairs = self._task.takes_pairs
         self._top, self._abstain = top, abstain or 0.0
         self._adds_unfamiliarity = unfamiliarity
         self._has_cells = has_cells

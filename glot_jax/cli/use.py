@@ -55,10 +55,9 @@ def evaluate(
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
     )
     model = load_model(folder, backbone)
-    from glot_jax.tasks.kinds import rows_to_score
 
     table = table.defaulting_to(model.text_columns_)
-    examples = rows_to_score(model.pipeline_.task, table)
+    examples = model.pipeline_.task.rows_to_score(table)
     show_columns(table)
     show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from glot_jax.runtime.answers import LabelAnswers
 from glot_jax.tasks.base import Outputs
-from glot_jax.tasks.embedding import Embedding
 
 _MOST_RELATIVE_ERROR = 0.15
 # Of the labels. The built-in texts are of no class of the user's, so more of them are close to a tie.
@@ -17,10 +15,10 @@ def how_far_moved(task: Any, found: Outputs, expected: Outputs) -> dict[str, flo
     """In the terms that the task's answers have."""
     moves = np.abs(task.answers(found) - task.answers(expected))
     figures = {"largest_difference": float(moves.max()), "mean_difference": float(moves.mean())}
-    if isinstance(task, LabelAnswers):
+    if task.gives_probabilities:
         is_changed = task.decisions(found) != task.decisions(expected)
         figures["share_changed"] = float(is_changed.reshape(len(found), -1).any(1).mean())
-    if isinstance(task, Embedding):
+    if task.gives_vectors:
         norms = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
         figures["least_cosine"] = float(np.min((found * expected).sum(1)[norms > 0] / norms[norms > 0], initial=1))
     # Not against the outputs' size, since most of that may be what all texts have in common.

@@ -22,7 +22,6 @@ from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.runtime.tokenizing import checked_prompt
 from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import Rows, Task, TaskSettings
-from glot_jax.tasks.kinds import rows_to_score, takes_pairs
 from glot_jax.training.config import Training
 
 RandomState = int | np.random.RandomState | None
@@ -108,9 +107,9 @@ def further_rows(task: Task, given: Any, name: str) -> Rows | None:
     if given is None or isinstance(given, Real):
         return None
     if is_table(given):
-        rows = rows_to_score(task, read_table(given, Columns()))
+        rows = task.rows_to_score(read_table(given, Columns()))
     elif isinstance(given, tuple | list) and len(given) == 2:
-        rows = Rows(given[0] if given[1] is None else inputs_of(given[0], takes_pairs(task)), given[1])
+        rows = Rows(given[0] if given[1] is None else inputs_of(given[0], task.takes_pairs), given[1])
     else:
         raise GlotError(f"{name} must be (texts, labels), a Dataset or a DataFrame; got {given!r:.60}")
     rows = task.checked(rows, name)

@@ -37,7 +37,6 @@ from glot_jax.runtime.folder import DEFAULT_HEAD
 from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
-from glot_jax.tasks.kinds import takes_pairs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.loop import Callback
 
@@ -344,7 +343,7 @@ class Predictor(HeadEstimator):
 
     def _backbone_inputs(self, texts: Any) -> list[Text]:
         task = self.pipeline_.task
-        return backbone_inputs(checked_inputs(task, inputs_of(texts, takes_pairs(task))), task.pairs)
+        return backbone_inputs(checked_inputs(task, inputs_of(texts, task.takes_pairs)), task.pairs)
 
     def _outputs(self, texts: Any) -> Outputs:
         return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)

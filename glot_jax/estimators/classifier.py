@@ -28,8 +28,10 @@ from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig
 from glot_jax.search.splits import few_shot
 from glot_jax.tasks.base import Rows, Task, TaskSettings, checked_inputs
-from glot_jax.tasks.classification import Classification, ClassWeight, Tags, labelled_numbers, only_labelled
-from glot_jax.tasks.kinds import check_options, rows_to_score, takes_pairs
+from glot_jax.tasks.classification import Classification, ClassWeight, labelled_numbers, only_labelled
+from glot_jax.tasks.kinds import check_options
+from glot_jax.tasks.labelling import Labelling
+from glot_jax.tasks.tags import Tags
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 
@@ -166,9 +168,9 @@ class TextClassifier(ClassifierMixin, Predictor):
         """
         check_integer("rows", rows, 1)
         fitted, task = self._ready(), self._task
-        if isinstance(task, Tags):
+        if not task.has_one_label:
             raise GlotError("suggest needs a classifier with one label for each text, and this one gives tags")
-        inputs = checked_inputs(task, inputs_of(texts, takes_pairs(task)))
+        inputs = checked_inputs(task, inputs_of(texts, task.takes_pairs))
         if labels is None and is_table(texts):
             labels = labels_in(every_row(texts, Columns()), task.classes.tolist())
         given = [] if labels is None else as_labels_or_none(labels, len(inputs))
@@ -202,7 +204,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         """
         task = self._task
         predictions = task.predictions(self._outputs(texts))
-        if not isinstance(task, Tags) or task.form != "frame":
+        if task.form != "frame":
             return predictions
         from pandas import DataFrame
 
@@ -232,8 +234,8 @@ class TextClassifier(ClassifierMixin, Predictor):
             booleans, and then that of 1. For tags, "micro_f1" and "macro_f1".
         """
         if labels is None and is_table(texts):
-            return self._evaluate(rows_to_score(self._task, read_table(texts, Columns())))
-        return self._evaluate(Rows(inputs_of(texts, takes_pairs(self._task)), labels))
+            return self._evaluate(self._task.rows_to_score(read_table(texts, Columns())))
+        return self._evaluate(Rows(inputs_of(texts, self._task.takes_pairs), labels))
 
     def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:
         """Scores the predictions with one number, as scikit-learn's searches need.
@@ -249,12 +251,12 @@ class TextClassifier(ClassifierMixin, Predictor):
         from sklearn.metrics import f1_score
 
         task = self._task
-        if not isinstance(task, Tags):
-            inputs = checked_inputs(task, inputs_of(X, takes_pairs(task)))
+        if task.has_one_label:
+            inputs = checked_inputs(task, inputs_of(X, task.takes_pairs))
             labels = as_labels_or_none(y, len(inputs), task.classes.tolist())
             rows, weights = weighted(Rows(inputs, labels), sample_weight)
             return super().score(*only_labelled(rows, "y"), weights[labelled_numbers(rows.targets)])
-        rows = task.checked(Rows(inputs_of(X, takes_pairs(task)), y))
+        rows = task.checked(Rows(inputs_of(X, task.takes_pairs), y))
         given, average = task.decisions(self._outputs(rows.inputs)), "micro" if len(task.classes) > 1 else "binary"
         return float(f1_score(task.targets(rows), given, average=average, sample_weight=sample_weight))
 
@@ -262,7 +264,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         # scikit-learn's scorers take a classifier of two `classes_` for a binary one, and read only one of its columns.
-        if hasattr(self, "classes_") and len(self.classes_) <= 2 and isinstance(self._fitted.pipeline.task, Tags):
+        if hasattr(self, "classes_") and len(self.classes_) <= 2 and not self._task.has_one_label:
             tags.estimator_type = None
         return tags
 
@@ -300,18 +302,18 @@ class TextClassifier(ClassifierMixin, Predictor):
             return Classification.from_rows(every, settings), rows, weights, (labelled, unlabelled)
 
     @property
-    def _task(self) -> Classification | Tags:
-        return cast(Classification | Tags, self.pipeline_.task)
+    def _task(self) -> Labelling:
+        return cast(Labelling, self.pipeline_.task)
 
     def _adopt(self, fitted: Fitted) -> Self:
         super()._adopt(fitted)
         self._labelled = None
-        self.classes_ = cast(Classification | Tags, fitted.pipeline.task).classes
+        self.classes_ = self._task.classes
         return self
 
     @classmethod
     def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
-        task = cast(Classification | Tags, fitted.pipeline.task)
+        task = fitted.pipeline.task
         descriptions = fitted.descriptions
         return {
             "classes": descriptions and (dict(descriptions) if any(descriptions.values()) else list(descriptions)),

@@ -10,7 +10,6 @@ from glot_jax.errors import GlotError
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.runtime.folder import Description, write_description
 from glot_jax.tasks.base import PAIR_PARTS
-from glot_jax.tasks.embedding import Embedding
 
 _HEAD_NAME = re.compile(r"[\w-]+", re.ASCII)
 _INPUTS = {None: "single texts", "joint": "pairs as one input", "apart": "the texts of a pair apart"}
@@ -48,7 +47,7 @@ def write_tokenizer_and_config(folder: Path, estimators: Mapping[str, Any], grap
     pipelines = [one.pipeline for one in fitted.values()]
     backbone = pipelines[0].backbone
     heads = {
-        name: estimators[name].answers_ if isinstance(one.pipeline.task, Embedding) else one.pipeline.task
+        name: estimators[name].answers_ if one.pipeline.task.gives_vectors else one.pipeline.task
         for name, one in fitted.items()
     }
     description = Description(

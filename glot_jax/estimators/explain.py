@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy.special import logsumexp
 
 from glot_jax.backbones.passes import extract
 from glot_jax.data.texts import Text
@@ -22,10 +21,6 @@ from glot_jax.runtime.tokenizing import readable_tokens
 from glot_jax.runtime.vectors import normalised
 from glot_jax.states.corpus import Corpus
 from glot_jax.states.given import open_corpus
-from glot_jax.tasks.base import Outputs, Task
-from glot_jax.tasks.classification import Classification, Tags
-from glot_jax.tasks.embedding import Embedding
-from glot_jax.tasks.regression import Regression
 
 ByToken = Float[np.ndarray, " tokens"]
 
@@ -46,23 +41,23 @@ def explain(pipeline: Pipeline, inputs: Sequence[Text]) -> Explanation:
         weights = np.concatenate(by_text) / len(by_text) if by_text else None
         edges = _token_edges(head, states)
         if model.reads_layer_means:
-            layers = _lost(task, output, np.asarray(_without_each_layer(head, states)))
+            layers = task.lost(output, np.asarray(_without_each_layer(head, states)))
         elif weights is None and lengths.any():
             name = pipeline.config.pooler.name
             raise GlotError(f"the pooler {name} has nothing to show; give it a token_weights method")
-    if is_recipe and weights is not None and not head.share and not isinstance(task, Embedding):
+    if is_recipe and weights is not None and not head.share and not task.gives_vectors:
         contributions = _recipe_contributions(pipeline, states, weights, output)
         if contributions is not None and contributions.any():
             weights = abs(contributions) / abs(contributions).sum()
     if share < 1:
         amounts = np.ones(lengths.sum())  # An encoder's floor is the plain mean.
-        if not isinstance(task, Embedding):
+        if not task.gives_vectors:
             contributions = (1 - share) * _floor_contributions(pipeline, corpus, output)
             amounts = abs(contributions) if contributions.any() else amounts
         if weights is not None or not share:
             weights = (1 - share) * amounts / max(amounts.sum(), 1e-30) + (0 if weights is None else share * weights)
 
-    prediction, probability = _answer(task, output.astype(np.float64))
+    prediction, probability = task.prediction(output.astype(np.float64))
     tokens = [token for entry in corpus.entries for token in _tokens(pipeline, corpus, entry)]
     return Explanation(tokens, weights, edges, layers, prediction, probability, contributions)
 
@@ -83,14 +78,6 @@ def _tokens(pipeline: Pipeline, corpus: Corpus, entry: int) -> list[str]:
         if pipeline.reads_texts
         else list(map(str, range(len(ids))))
     )
-
-
-def _answer(task: Task, output: Float[np.ndarray, " outputs"]) -> tuple[Any, float | None]:
-    """The prediction; and its probability, or that of the likeliest tag."""
-    (answer,) = task.answers(output[None])
-    if isinstance(task, Classification | Tags):
-        return task.classes[task.decisions(output[None])[0]].tolist(), float(answer.max())
-    return float(answer[0]) if isinstance(task, Regression) else None, None
 
 
 def _floor_contributions(pipeline: Pipeline, corpus: Corpus, output: Float[np.ndarray, " outputs"]) -> ByToken:
@@ -125,9 +112,7 @@ def _slopes(
     """The floor's, of what is explained; and the centre from which it measures."""
     task, floor = pipeline.task, pipeline.head.floor
     assert floor is not None
-    direction = np.eye(len(output))[output.argmax()] * getattr(task, "target_spread", 1)
-    if isinstance(task, Classification):
-        direction[np.argsort(-output, kind="stable")[1]] = -1
+    direction = task.explained_direction(output)
     kernel = np.asarray(floor.baseline.linear.kernel.get_value())  # type: ignore[attr-defined]
     return (kernel @ direction).reshape(-1, floor.width), np.asarray(floor.centre.get_value())
 
@@ -165,17 +150,6 @@ def _token_edges(head: Head, states: RowStates) -> Int[np.ndarray, "edges 2"] | 
             start += len(tokens)
         return np.concatenate(found)
     return None
-
-
-def _lost(task: Task, output: Float[np.ndarray, " outputs"], changed: Outputs) -> Float[np.ndarray, " layers"]:
-    """How much each changed output has lost: of the prediction's log-odds, of a number, or of the cosine."""
-    if isinstance(task, Embedding):
-        return 1 - normalised(changed) @ normalised(output)
-    every, best = np.vstack([output, changed]).astype(np.float64), output.argmax()
-    amounts = every[:, best] * getattr(task, "target_spread", 1)
-    if isinstance(task, Classification):
-        amounts = amounts - logsumexp(np.delete(every, best, axis=1), axis=1)
-    return amounts[0] - amounts[1:]
 
 
 @jax.jit

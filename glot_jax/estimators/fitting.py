@@ -35,7 +35,7 @@ from glot_jax.search.splits import split_dataset
 from glot_jax.search.trials import Trial
 from glot_jax.states.dataset import Dataset
 from glot_jax.tasks.base import Rows, Task
-from glot_jax.tasks.classification import Classification, warn_left_out
+from glot_jax.tasks.classification import warn_left_out
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 
@@ -66,7 +66,7 @@ class Job:
 
     @property
     def classes(self) -> list[Label]:
-        return self.task.classes.tolist() if isinstance(self.task, Classification) else []
+        return self.task.strata
 
     @property
     def lacking(self) -> list[Label]:

@@ -10,14 +10,11 @@ from glot_jax.errors import GlotWarning
 from glot_jax.estimators.summary import ROWS_TO_CALIBRATE, seldom_found_in_words
 from glot_jax.search.driver import Search, Standing
 from glot_jax.search.finalize import Final
-from glot_jax.tasks.classification import Classification, Labelling
 
 Report = dict[str, Any]
 
 # Held-out rows cannot show that the probabilities are right of classes that have none.
 _MOST_CLASSES_LACKING = 0.1
-# A class is seldom found if at most this share of its held-out rows are, and it has at least so many.
-_SELDOM, _ROWS_TO_TELL = 0.2, 5
 
 
 def report_of(search: Search, final: Final) -> Report:
@@ -48,12 +45,10 @@ def report_of(search: Search, final: Final) -> Report:
         report["calibration"] = {"temperature": temperature, "thresholds": thresholds}
     elif temperature != 1:
         report["calibration"] = {"temperature": temperature}
-    if isinstance(search.task, Labelling):
+    if search.task.gives_probabilities:
         report["calibrated"] = _is_calibrated(search)
-    if isinstance(search.task, Classification):
-        report["f1_average"] = "binary" if search.task.has_positive_class else "macro"
-        report["seldom_found"] = _seldom_found(search.task, search, final)
-    return report
+    targets = dataset.held_out.targets
+    return report | search.task.report(trial.blended.decisions if trial.blended else targets, targets)
 
 
 def auto_report(final: Final, standings: list[Standing]) -> Report:
@@ -73,7 +68,7 @@ def labels_report(search: Search, final: Final, unlabelled_rows: int) -> Report:
         "chosen": _chosen(final),
         "labelled_rows": len(search.dataset.usable),
         "unlabelled_rows": unlabelled_rows,
-        "classes_without_labels": int(_is_lacking(search).sum()),
+        "classes_without_labels": _lacking_classes(search),
         "unlabelled_rows_used": len(floor.guide.unlabelled) if floor.baseline.name == UNLABELLED else 0,
         "agreement": floor.agreement,
         "cross_validated_accuracy": {name: own.figures["accuracy"] for name, own in floor.scores.items()},
@@ -93,27 +88,14 @@ def _chosen(final: Final) -> str:
     return final.floor.baseline.name
 
 
-def _is_lacking(search: Search) -> np.ndarray:
-    """For each class, whether it has no labelled row."""
-    if not isinstance(search.task, Classification):
-        return np.zeros(1, bool)
-    return np.bincount(search.dataset.usable.targets, minlength=len(search.task.classes)) == 0
+def _lacking_classes(search: Search) -> int:
+    """How many have no labelled row."""
+    if not search.task.has_one_label:
+        return 0
+    return len(search.task.strata) - len(np.unique(search.dataset.usable.targets))
 
 
 def _is_calibrated(search: Search) -> bool:
     has_rows = len(search.dataset.held_out) >= ROWS_TO_CALIBRATE
-    return bool(search.training.calibrate and has_rows and _is_lacking(search).mean() <= _MOST_CLASSES_LACKING)
-
-
-def _seldom_found(task: Classification, search: Search, final: Final) -> list[Report]:
-    """The largest class first."""
-    if final.trial.blended is None:
-        return []
-    truth, classes = search.dataset.held_out.targets, task.classes.tolist()
-    rows = np.bincount(truth, minlength=len(classes))
-    found = np.bincount(truth[truth == final.trial.blended.decisions], minlength=len(classes))
-    return [
-        {"label": classes[number], "rows": int(rows[number]), "found": int(found[number])}
-        for number in np.argsort(-rows, kind="stable")
-        if rows[number] >= _ROWS_TO_TELL and found[number] <= _SELDOM * rows[number]
-    ]
+    has_classes = _lacking_classes(search) <= _MOST_CLASSES_LACKING * len(search.task.strata)
+    return search.training.calibrate and has_rows and has_classes

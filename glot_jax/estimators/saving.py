@@ -1,7 +1,7 @@
 """A fitted estimator as JSON values and named arrays, and back."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
 from inspect import isfunction
@@ -27,15 +27,9 @@ from glot_jax.poolers.base import config_class
 from glot_jax.runtime.familiarity import PREFIX as FAMILIAR_ARRAYS
 from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import Outputs, Task
-from glot_jax.tasks.classification import Classification, Tags
-from glot_jax.tasks.embedding import Embedding
-from glot_jax.tasks.regression import Regression
+from glot_jax.tasks.kinds import restore_task
 from glot_jax.training.config import Training
 from glot_jax.training.stopping import History
-
-# By a saved model's "objective", or else its "kind". A trained encoder needs nothing more of its task.
-_TASKS: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Regression, Embedding)}
-_TASKS[Tags.name] = Tags
 
 
 @dataclass(frozen=True)
@@ -72,7 +66,7 @@ class Fitted:
         return {
             "kind": task.estimator,
             **describe_pipeline(self.pipeline),
-            **_describe_task(task),
+            **task.to_json(),
             **({"shots": self.shots} if "shots" in task.options else {}),
             **({"descriptions": list(self.descriptions.items())} if self.descriptions else {}),
             **({"text_columns": self.text_columns} if self.text_columns else {}),
@@ -94,7 +88,7 @@ class Fitted:
 
     @classmethod
     def _restore(cls, saved: Description, arrays: Arrays, given: BackboneLike | None) -> "Fitted":
-        task, config = _restore_task(saved), _restore_config(saved, arrays)
+        task, config = restore_task(saved), _restore_config(saved, arrays)
         if saved["backbone"] is not None:
             backbone = Backbone.from_pin(saved["backbone"], given)
         elif given is None:
@@ -199,30 +193,6 @@ def _defined_in(module: Any, name: str) -> Any:
 
 def _is_installed(module: Any) -> bool:
     return (getattr(module, "__dict__", {}).get("__file__") or sys.prefix).startswith((sys.prefix, sys.base_prefix))
-
-
-def _describe_task(task: Task) -> dict[str, Any]:
-    if isinstance(task, Embedding):
-        return {"projection": task.projection}
-    values = {field.name: getattr(task, field.name) for field in fields(task)}
-    description = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
-    # JSON's keys are strings, and labels need not be.
-    if isinstance(weight := description.get("class_weight"), Mapping):
-        description["class_weight"] = [list(pair) for pair in weight.items()]
-    return description | ({"objective": task.name} if isinstance(task, Tags) else {})
-
-
-def _restore_task(saved: dict[str, Any]) -> Task:
-    if saved["kind"] not in _TASKS:
-        raise GlotError(f"this model is a {saved['kind']}, which this release does not know; upgrade glot_jax")
-    kind = _TASKS[saved.get("objective", saved["kind"])]
-    if kind is Embedding:
-        return Embedding(projection=saved["projection"])
-    values: dict[str, Any] = {field.name: saved[field.name] for field in fields(kind)}
-    if isinstance(values.get("class_weight"), list):
-        values["class_weight"] = dict(values["class_weight"])
-    values.update({name: np.array(value) for name, value in values.items() if isinstance(value, list)})
-    return kind(**values)
 
 
 def named_arrays(model: Model) -> dict[str, np.ndarray]:

@@ -43,7 +43,7 @@ from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.reports.comparison import REPORT_FILE, Comparison
-from glot_jax.reports.diagnosis import Diagnosis, diagnose, mistakes
+from glot_jax.reports.diagnosis import Diagnosis, diagnose
 from glot_jax.reports.results import BASELINE, Entry, Interval
 from glot_jax.search.copies import row_groups
 from glot_jax.search.driver import RATE_FACTORS, Budget, Search, Standing
@@ -54,9 +54,10 @@ from glot_jax.search.overlap import rows_apart
 from glot_jax.search.splits import as_folds, deal_folds, hold_out, split_dataset
 from glot_jax.states.dataset import Examples, held_out_rows
 from glot_jax.tasks.base import Outputs, Rows, Task
-from glot_jax.tasks.classification import Classification, ClassWeight, Labelling, labelled_numbers
+from glot_jax.tasks.classification import Classification, ClassWeight, labelled_numbers
 from glot_jax.tasks.embedding import Embedding
-from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table, rows_to_train
+from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table
+from glot_jax.tasks.labelling import Labelling
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass, Score
 from glot_jax.training.loop import Callback
@@ -240,7 +241,7 @@ def compare(
         shared_rows=shared_rows,
         rates=rates,
         extraction_seconds=extraction_seconds,
-        mistakes=mistakes(task, reported, decisions),
+        mistakes=task.mistakes(reported.inputs.tolist(), decisions, reported.targets),
         floor=floor,
         stored_share=1 - search.tokens_extracted / max(int(dataset.corpus.lengths.sum()), 1),
         diagnosis=_diagnosis(search, final.task, plain, reported, outputs, is_reported_ours),
@@ -269,7 +270,7 @@ def _read_rows(texts: Any, labels: Any, objective: str | None) -> tuple[type[Tas
     if labels is None and is_table(texts):
         table = read_table(texts, Columns(objective=objective), may_be_empty=False)
         kind = kind_of_table(table)
-        return kind, rows_to_train(kind, table)
+        return kind, kind.rows_to_train(table)
     rows = Rows(as_rows(inputs_of(texts, None), "texts"), None if labels is None else listed_labels(labels))
     return kind_of_rows(*rows) if objective is None else kind_named(objective), rows
 
@@ -299,7 +300,7 @@ def _entries(
         """At any thresholds that the held-out rows chose."""
         assert held_out is not None
         scaled = outputs / np.float32(held_out.calibration.temperature)
-        return held_out.calibration.task(task).decisions(scaled, reported.targets)
+        return task.calibrated(held_out.calibration).decisions(scaled, reported.targets)
 
     decisions, figures = {}, {}
     for name, trials, is_dropped in standings:

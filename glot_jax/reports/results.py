@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Any
 
-from glot_jax.reports.diagnosis import Diagnosis, Listing
+from glot_jax.reports.diagnosis import Diagnosis
+from glot_jax.tasks.base import Listing
 from glot_jax.training.stopping import History
 
 BASELINE = "mean"

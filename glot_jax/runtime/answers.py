@@ -7,8 +7,8 @@ none is compared. `answers` takes JAX's arrays as well as NumPy's.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
     Outputs = Float[np.ndarray, "rows outputs"]
+
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,9 @@ class LabelAnswers(Answers):
 
     classes: np.ndarray = field(compare=False)
 
+    # In which its predictions come.
+    form = "array"
+
     @property
     def labels(self) -> list[Any]:
         return self.classes.tolist()
@@ -50,6 +55,9 @@ class LabelAnswers(Answers):
         raise NotImplementedError
 
     def decisions(self, outputs: Outputs, targets: Any = None) -> np.ndarray:
+        raise NotImplementedError
+
+    def predictions(self, outputs: Outputs) -> Any:
         raise NotImplementedError
 
     def probabilities(self, outputs: Outputs) -> Float[np.ndarray, "rows classes"]:
@@ -148,3 +156,14 @@ def log_softmax(logits: Any) -> Any:
     xp = logits.__array_namespace__()
     shifted = logits - logits.max(1, keepdims=True)
     return shifted - xp.log(xp.exp(shifted).sum(1, keepdims=True))
+
+
+def fields_as_json(answers: Any, kind: type) -> dict[str, Any]:
+    """Those that this dataclass has. A task has more than its answers need."""
+    values = {own.name: getattr(answers, own.name) for own in fields(kind)}
+    return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in values.items()}
+
+
+def from_json_fields(kind: type[Kind], saved: Mapping[str, Any]) -> Kind:
+    values = {own.name: saved[own.name] for own in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: np.array(value) if isinstance(value, list) else value for name, value in values.items()})

@@ -12,7 +12,7 @@ import numpy as np
 import tokenizers
 
 from glot_jax.errors import GlotError, check_integer
-from glot_jax.runtime.answers import Head
+from glot_jax.runtime.answers import Head, fields_as_json, from_json_fields
 from glot_jax.runtime.familiarity import Summary
 from glot_jax.runtime.tokenizer import Tokenizer
 from glot_jax.runtime.tokenizing import TextReader
@@ -66,7 +66,7 @@ def write_description(folder: Path, description: Description) -> None:
         "heads": [{"name": name} | _head_settings(head) for name, head in description.heads.items()],
         "crc32": {file.name: _checksum(file) for file in sorted(folder.iterdir()) if file.name != CONFIG},
     }
-    (folder / CONFIG).write_text(json.dumps(config, indent=2, default=lambda array: array.tolist()))
+    (folder / CONFIG).write_text(json.dumps(config, indent=2))
 
 
 def read_description(folder: Path) -> Description:
@@ -79,7 +79,7 @@ def read_description(folder: Path) -> Description:
             )
         _check_files(folder, config["crc32"])
         tokenizer = _read_tokenizer(folder / TOKENIZER, config["tokenizer"])
-        heads = {settings["name"]: _head(settings) for settings in config["heads"]}
+        heads = {settings["name"]: from_json_fields(_KINDS[settings["kind"]], settings) for settings in config["heads"]}
         if not heads:
             raise damaged(folder, f"{CONFIG} names no head")
         summaries = _read_summaries(folder / SUMMARIES, list(heads)) if SUMMARIES in config["crc32"] else {}
@@ -175,14 +175,7 @@ def _checksum(file: Path) -> int:
 
 
 def _head_settings(head: Head) -> dict[str, Any]:
-    """A task has more fields than its answers need."""
-    return {"kind": head.kind} | {field.name: getattr(head, field.name) for field in fields(_KINDS[head.kind])}
-
-
-def _head(settings: dict[str, Any]) -> Head:
-    kind = _KINDS[settings["kind"]]
-    values = {field.name: settings[field.name] for field in fields(kind)}
-    return kind(**{name: np.array(value) if isinstance(value, list) else value for name, value in values.items()})
+    return {"kind": head.kind} | fields_as_json(head, _KINDS[head.kind])
 
 
 def _read_summaries(file: Path, heads: list[str]) -> dict[str, Summary]:

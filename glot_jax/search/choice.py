@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glot_jax.training.calibration import is_clear_gain
+from glot_jax.tasks.calibration import is_clear_gain
 from glot_jax.training.evaluate import Score
 from glot_jax.training.stopping import rank
 

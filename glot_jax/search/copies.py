@@ -9,10 +9,9 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float, Int
 
-from glot_jax.data.texts import Text, texts_of
+from glot_jax.data.texts import Text
 from glot_jax.states.given import ItemStates
 from glot_jax.tasks.base import Task
-from glot_jax.tasks.embedding import Contrastive
 
 Numbers = Int[np.ndarray, " texts"]
 
@@ -68,9 +67,8 @@ def plain_words(text: str) -> str:
 
 
 def _row_texts(kind: type[Task], inputs: Sequence[Text]) -> list[str]:
-    """A pair is a copy of its reverse, and a contrastive row of any with its anchor."""
-    parts = 1 if kind is Contrastive else None
-    return [" ".join(sorted(map(_as_text, texts_of(row)[:parts]))) for row in inputs]
+    """A pair is a copy of its reverse."""
+    return [" ".join(sorted(map(_as_text, kind.telling_texts(row)))) for row in inputs]
 
 
 def _as_text(item: Any) -> str:

@@ -22,8 +22,6 @@ from glot_jax.search.trials import Judge, Trial
 from glot_jax.states.corpus import Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold, held_out_rows
 from glot_jax.tasks.base import Outputs
-from glot_jax.tasks.classification import Classification
-from glot_jax.tasks.embedding import Embedding
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass
 from glot_jax.training.initialise import Candidate
@@ -79,7 +77,8 @@ class Search:
     ) -> None:
         self.dataset, self.task = dataset, dataset.task
         self.training = with_metric_named(training, self.task.metric_names)
-        self.rule = self._rule(metric or self.training.metric)
+        metric = metric or self.training.metric
+        self.rule = Rule(metric, deciding_metric=self.task.deciding_metric if metric == "loss" else metric)
         self.train = partial(train, checkpoints=checkpoints, callback=callback, progress=progress)
         self.tokens_extracted = 0
         self._hints, self._progress = hints, progress
@@ -201,13 +200,6 @@ class Search:
                 return first
         return folds
 
-    def _rule(self, metric: str) -> Rule:
-        if metric != "loss":
-            return Rule(metric, deciding_metric=metric)
-        if isinstance(self.task, Classification) and self.task.class_weight:  # Then accuracy misleads.
-            return Rule(metric, deciding_metric="mcc")
-        return Rule(metric, deciding_metric=self.task.metric_names[0])
-
     def _reader(self, config: ModelConfig) -> Reader:
         return config.frozen_reader(self._backbone, int(self.dataset.corpus.lengths.max(initial=0)))
 
@@ -218,7 +210,7 @@ class Search:
 
     def _has_nothing_to_learn(self, config: ModelConfig) -> bool:
         """Such a sentence encoder stays as the user chose it."""
-        if not isinstance(self.task, Embedding) or self.task.projection:
+        if not self.task.gives_vectors:
             return False
         return not has_weights(config.variants(self._backbone)[0].build(self._backbone, self.task, 0))
 

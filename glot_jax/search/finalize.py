@@ -14,11 +14,10 @@ from glot_jax.model import Head, Model
 from glot_jax.search.driver import Search
 from glot_jax.search.estimate import Estimate, estimate
 from glot_jax.search.floors import JudgedFloor
-from glot_jax.search.trials import Trial, guessing_loss, has_diverged
+from glot_jax.search.trials import Trial, has_diverged
 from glot_jax.states.dataset import Dataset, Examples
 from glot_jax.tasks.base import Task
-from glot_jax.tasks.embedding import Embedding
-from glot_jax.training.calibration import Calibration
+from glot_jax.tasks.calibration import Calibration
 from glot_jax.training.checkpoints import DivergedError
 from glot_jax.training.evaluate import Pass, score
 from glot_jax.training.initialise import pooler_figures, sample_examples
@@ -55,7 +54,7 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
         fold = dataset.whole
         training = replace(search.training_for(config), max_epochs=trained.best_epoch, patience=None)
         model = next(search.train([trained.candidate._replace(stage="refit")], dataset, [fold], training)).model
-    if trial.share and not len(fold.held_out) and not isinstance(task, Embedding):
+    if trial.share and not len(fold.held_out) and not task.gives_vectors:
         sample = sample_examples(model, dataset, fold)
         outputs = np.nan_to_num(Pass(dataset, sample).outputs(model), nan=np.inf).clip(-1e9, 1e9)
         _refuse_if_diverged(trial, task, score(task, outputs, sample, scales=False).figures["loss"], sample)
@@ -70,12 +69,12 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
         trial=trial,
         floor=floor,
         model=Model(head, model.layers, model.reads_layer_means, model.adapter),
-        task=calibration.task(task),
+        task=task.calibrated(calibration),
         calibration=calibration,
         estimate=expected,
         train_rows=len(fold.train if trial.share else dataset.usable),
         pooler_figures=pooler_figures(model, dataset, fold) if trained.history else {},
-        vectors=None if isinstance(task, Embedding) else _sample_vectors(model, dataset, floor),
+        vectors=None if task.gives_vectors else _sample_vectors(model, dataset, floor),
     )
 
 
@@ -99,8 +98,9 @@ def _answering_head(search: Search, trial: Trial, head: Head, judged: JudgedFloo
 
 def _refuse_if_diverged(trial: Trial, task: Task, loss: float, examples: Examples) -> None:
     if has_diverged(task, loss, examples):
+        guessing = task.guessing_loss(examples.targets, examples.weights)
         raise DivergedError(
-            f"training ended at a loss of {loss:.3g}, where guessing has {guessing_loss(task, examples):.3g}; "
+            f"training ended at a loss of {loss:.3g}, where guessing has {guessing:.3g}; "
             f"try a lower learning rate than {trial.trained.learning_rate:.3g}"
         )
 

@@ -19,7 +19,6 @@ from glot_jax.search.splits import deal_folds, tokenize_parts
 from glot_jax.states.corpus import Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold, mean_vectors
 from glot_jax.tasks.base import Outputs, Rows
-from glot_jax.tasks.embedding import Embedding
 from glot_jax.training.config import Training
 from glot_jax.training.evaluate import Pass, Score, score
 
@@ -63,7 +62,7 @@ def find_floor(
     guide = Guide(names, inputs.vectors(dataset.usable[:0]) if unlabelled is None else unlabelled)
 
     baselines, agreement = [Baseline(task.baseline_name, inputs, probes=None)], None
-    if not isinstance(task, Embedding):
+    if not task.gives_vectors:
         began = time.perf_counter()
         probes, agreement = candidates(task, inputs.sample, inputs.centre, guide, _tuning_folds(dataset, inputs))
         seconds = time.perf_counter() - began
@@ -114,8 +113,7 @@ def _unlabelled_vectors(
     if not texts:
         return None, 0
     task = dataset.task
-    any_label = task.classes.tolist()[0]  # type: ignore[attr-defined]
-    rows = Rows(texts, [any_label] * len(texts))
+    rows = Rows(texts, task.strata[:1] * len(texts))  # Their targets are never read.
     corpus, (examples,) = tokenize_parts(floor_reader(dataset.corpus.reader), task, [rows], progress)
     corpus.store()
     pile = _of_only(replace(dataset, corpus=corpus), examples)

@@ -10,7 +10,6 @@ from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.search.copies import has_copy_among
 from glot_jax.tasks.base import Rows, Task
-from glot_jax.tasks.classification import Classification
 
 _LEAST_SHARE_LEFT = 0.25
 
@@ -30,7 +29,7 @@ def rows_apart(
     is_labelled = np.array([label is not None for label in rows.targets or rows.inputs])
     if is_labelled[kept].sum() < _LEAST_SHARE_LEFT * is_labelled.sum():
         raise GlotError(f"{found}, and too few would be left without them; {way_on}")
-    if kind is Classification and own == "training":
+    if kind.has_one_label and own == "training":
         lost = set(rows.targets) - set(rows.take(kept).targets) - {None}
         if lost:
             raise GlotError(f"{found}, and among them is every row of {min(lost)!r:.60}; {way_on}")

@@ -12,8 +12,6 @@ from glot_jax.states.corpus import Corpus, Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Rows, Task
-from glot_jax.tasks.classification import Classification, class_weights
-from glot_jax.tasks.embedding import Contrastive
 from glot_jax.training.config import Training
 
 RowNumbers = Int[np.ndarray, " rows"]
@@ -44,21 +42,21 @@ def split_dataset(
     """From checked rows. It also gives the `further` rows as examples, whose states are stored with the others."""
     parts = [part or rows.take([]) for part in (rows, validation, *further)]
     corpus, (usable, held_out, *further_examples) = tokenize_parts(reader, task, parts, progress)
-    usable = replace(usable, weights=weights, groups=row_groups(task, rows.inputs))
-    if isinstance(task, Classification):
-        of_class = class_weights(task, usable.targets)
-        usable, held_out = (replace(part, weights=part.weights * of_class[part.targets]) for part in (usable, held_out))
+    usable = replace(usable, groups=row_groups(task, rows.inputs))
+    usable = replace(usable, weights=weights * task.class_weights(usable.targets, usable.targets))
+    held_out = replace(held_out, weights=task.class_weights(usable.targets, held_out.targets))
 
     folds = [Fold(usable, held_out)]
-    # A contrastive loss compares rows with each other, which the vectors of different models do not allow.
-    has_one_split = training.held_out is not None or adapts or isinstance(task, Contrastive)
-    if validation is None and (has_one_split or len(usable) > _MOST_ROWS_FOR_FOLDS) and len(usable):
-        share = _USUAL_SHARE if training.held_out is None else training.held_out
-        kept, held = hold_out(task, rows, usable.groups, share, seed)
-        folds = [Fold(usable[kept], usable[held])]
-    elif validation is None:
-        folds = as_folds(usable, deal_folds(task, usable, seed)) or folds
-    return Dataset(corpus, task, usable, tuple(folds), training.batch_size), further_examples
+    if validation is None and len(usable):
+        has_one_split = training.held_out is not None or adapts or not task.pools_folds
+        if has_one_split or len(usable) > _MOST_ROWS_FOR_FOLDS:
+            share = _USUAL_SHARE if training.held_out is None else training.held_out
+            kept, held = hold_out(task, rows, usable.groups, share, seed)
+            folds = [Fold(usable[kept], usable[held])]
+        else:
+            folds = as_folds(usable, deal_folds(task, usable, seed)) or folds
+    dataset = Dataset(corpus=corpus, task=task, usable=usable, folds=tuple(folds), batch_size=training.batch_size)
+    return dataset, further_examples
 
 
 def as_folds(examples: Examples, masks: Sequence[Bool[np.ndarray, " rows"]]) -> list[Fold]:
@@ -95,7 +93,7 @@ def tokenize_parts(
 def hold_out(task: Task, rows: Rows, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
     """The rows that stay, and the share that is held out: whole groups, stratified by any class."""
     generator, stays = np.random.default_rng(seed), _would_swamp(groups, _SWAMPING_SHARE)
-    if isinstance(task, Classification):
+    if task.has_one_label:
         is_held = _stratified(task.targets(rows), groups, stays, share, generator)[groups]
     else:
         shuffled = generator.permutation(np.unique(groups[~stays[groups]]))
@@ -131,15 +129,14 @@ def deal_folds(task: Task, examples: Examples, seed: int) -> list[Bool[np.ndarra
     groups, generator = examples.groups, np.random.default_rng(seed)
     if not len(groups):
         return []
-    is_of_classes = isinstance(task, Classification)
-    labels = examples.targets if is_of_classes else np.zeros(len(groups), int)
+    labels = examples.targets if task.has_one_label else np.zeros(len(groups), int)
     _, first_rows = np.unique(groups, return_index=True)
     first_rows = generator.permutation(first_rows[~_would_swamp(groups, 1 / _FOLDS)[groups[first_rows]]])
     first_rows = first_rows[np.argsort(labels[first_rows], kind="stable")]
     fold_of_group = np.full(groups.max() + 1, -1)
     fold_of_group[groups[first_rows]] = np.arange(len(first_rows)) % _FOLDS
 
-    has_every_class = not isinstance(task, Classification) or len(np.unique(labels)) == len(task.classes)
+    has_every_class = len(np.unique(labels)) >= len(task.strata)
     folds = []
     for fold in range(_FOLDS):
         is_out = fold_of_group[groups] == fold
@@ -149,9 +146,11 @@ def deal_folds(task: Task, examples: Examples, seed: int) -> list[Bool[np.ndarra
             folds.append(is_out)
 
     is_scored = np.any(folds, axis=0) if folds else np.zeros(len(groups), bool)
-    # Scoring one class alone would reward always predicting it.
-    enough = 2 if is_of_classes else _FEWEST_HELD_OUT_GROUPS
-    return folds if len(np.unique((labels if is_of_classes else groups)[is_scored])) >= enough else []
+    if task.has_one_label:  # Scoring one class alone would reward always predicting it.
+        is_enough = len(np.unique(labels[is_scored])) >= 2
+    else:
+        is_enough = len(np.unique(groups[is_scored])) >= _FEWEST_HELD_OUT_GROUPS
+    return folds if is_enough else []
 
 
 def _would_swamp(groups: RowNumbers, share: float) -> Bool[np.ndarray, " groups"]:

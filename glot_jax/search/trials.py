@@ -1,19 +1,14 @@
 """A trained head, judged on held-out rows: by itself, and blended with its floor."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from glot_jax.devices import json_from_first_host
 from glot_jax.model import blend
 from glot_jax.search.choice import Rule
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Outputs, Task
-from glot_jax.tasks.classification import Labelling, Tags
-from glot_jax.tasks.embedding import Embedding
-from glot_jax.training.calibration import is_clear_gain
+from glot_jax.tasks.calibration import is_clear_gain
 from glot_jax.training.evaluate import Score, score
 from glot_jax.training.loop import Trained
 
@@ -71,9 +66,7 @@ class Judge(NamedTuple):
         if has_diverged(self.task, alone.figures["loss"], self.examples):
             return Trial(trained, alone=alone, floor=floor, blended=floor, share=0.0)
 
-        scale = 1 / alone.calibration.temperature
-        if isinstance(self.task, Embedding):
-            scale = float(np.linalg.norm(under)) / max(float(np.linalg.norm(outputs)), 1e-12)
+        scale = self.task.blend_scale(under, outputs, alone.calibration)
         blends = {share: self.score(blend(under, scale * outputs, share)) for share in _SHARES}
         best = self.rule.choose(floor, list(blends.values()))
         share = next((share for share, own in blends.items() if own is best), 0.0)
@@ -87,13 +80,4 @@ class Judge(NamedTuple):
 
 
 def has_diverged(task: Task, loss: float, examples: Examples) -> bool:
-    return loss > _DIVERGED * guessing_loss(task, examples)
-
-
-def guessing_loss(task: Task, examples: Examples) -> float:
-    """Of a model that knows nothing; or infinity, where the loss is bounded anyway."""
-    if isinstance(task, Labelling):
-        return len(task.classes) * math.log(2) if isinstance(task, Tags) else math.log(len(task.classes))
-    if isinstance(task, Embedding):
-        return math.inf
-    return max(1.0, float(np.average(examples.targets**2, weights=examples.weights)))
+    return loss > _DIVERGED * task.guessing_loss(examples.targets, examples.weights)

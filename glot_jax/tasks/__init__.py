@@ -1,1 +1,1 @@
-"""One object for each kind of task: its targets, output layer, loss, metrics and answers."""
+"""One object for each kind of task: all that the rest of the library needs to know of it."""

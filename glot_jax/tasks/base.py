@@ -1,9 +1,10 @@
-"""What training knows of a task: its targets, output layer, loss, metrics and answers.
+"""A kind of task answers for itself: its rows, output layer, loss, baseline, calibration, metrics, words and JSON.
 
 `losses` and `answers` take NumPy's arrays as well as JAX's, so that scoring on the host compiles nothing.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,13 +12,17 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.data.texts import Text, as_inputs
+from glot_jax.data.tables import Table
+from glot_jax.data.texts import Text, as_inputs, texts_of
 from glot_jax.errors import check_choice
 from glot_jax.graphs.weights import constant
+from glot_jax.runtime.answers import fields_as_json, from_json_fields
+from glot_jax.tasks.calibration import Calibration
 
 Outputs = Float[np.ndarray, "rows outputs"]
 # For each way of reading a pair's texts apart, how many vectors' width the output layer reads.
 PAIR_PARTS = {"concat": 2, "compare": 4}
+MISTAKES_SHOWN = 10
 
 
 class Rows(NamedTuple):
@@ -43,6 +48,21 @@ class TaskSettings(NamedTuple):
     batch_size: int = 32
 
 
+class Listing(NamedTuple):
+    """A table of a report."""
+
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+
+
+class Prediction(NamedTuple):
+    """Of one example, as an explanation shows it."""
+
+    value: Any = None
+    probability: float | None = None
+
+
 class OutputLayer(nnx.Module):
     output_width: int
 
@@ -52,7 +72,10 @@ class OutputLayer(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """Its fields are what a saved model holds of it. The compiled step reads only those that it compares."""
+    """Its fields are what a saved model holds of it. The compiled step reads only those that it compares.
+
+    A subclass supplies the methods that raise `NotImplementedError`. The others have a default that suits most tasks.
+    """
 
     # How an example's two texts are read by a model that gives one answer for both; otherwise None.
     pairs: str | None = field(default=None, compare=False)
@@ -66,8 +89,24 @@ class Task:
     metric_names: ClassVar[tuple[str, ...]]
     # Times the pooler's own learning rate.
     rate_factor: ClassVar[float] = 1.0
-    # What the floor under a head is called.
+    # The plain baseline under a head. `baselines` fits it by this name.
     baseline_name: ClassVar[str]
+    # Its outputs are a vector for each text, and not an answer for each example.
+    gives_vectors: ClassVar[bool] = False
+    gives_probabilities: ClassVar[bool] = False
+    # Each row has one class, or none where it is not labelled.
+    has_one_label: ClassVar[bool] = False
+    # Outputs of different folds' models can be scored together.
+    pools_folds: ClassVar[bool] = True
+
+    # Rows
+
+    @classmethod
+    def rows_to_train(cls, table: Table) -> Rows:
+        raise NotImplementedError
+
+    def rows_to_score(self, table: Table) -> Rows:
+        raise NotImplementedError
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
@@ -82,16 +121,60 @@ class Task:
         """From checked rows, what `losses` and `metrics` take. Zeros stand for an empty slot."""
         raise NotImplementedError
 
+    @property
+    def takes_pairs(self) -> bool:
+        """Whether it gives an answer for a pair of texts, and not for one."""
+        return self.pairs is not None
+
+    @classmethod
+    def telling_texts(cls, row: Text) -> Sequence[Text]:
+        """Those by which two rows are copies."""
+        return texts_of(row)
+
+    @property
+    def strata(self) -> list[Any]:
+        """With `has_one_label`, the classes that the targets number, and by which a split is stratified."""
+        return []
+
+    def class_weights(self, training_targets: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " examples"]:
+        """What the examples with these targets weigh, besides any weights of the user's."""
+        return np.ones(len(targets))
+
+    # Training
+
     def output_layer(self, width: int, rngs: nnx.Rngs) -> OutputLayer:
         raise NotImplementedError
+
+    def floor_layer(self, width: int) -> OutputLayer:
+        """Which the baseline's weights go into."""
+        return self.output_layer(width, nnx.Rngs(0))
+
+    def prepare_output_layer(self, layer: OutputLayer, targets: np.ndarray) -> None:
+        """Before the first step, from the training examples' targets."""
 
     def losses(self, outputs: Any, targets: Any) -> Any:
         """One for each example."""
         raise NotImplementedError
 
-    def answers(self, outputs: Any) -> Any:
-        """What users get: probabilities, numbers in their own unit, or vectors."""
-        return outputs
+    def guessing_loss(self, targets: np.ndarray, weights: Float[np.ndarray, " examples"]) -> float:
+        """Of a model that knows nothing; or infinity, where the loss is bounded anyway."""
+        return math.inf
+
+    # Judging
+
+    def calibrate(
+        self, outputs: Outputs, targets: np.ndarray, weights: Float[np.ndarray, " examples"], scales: bool
+    ) -> tuple[Calibration, np.ndarray]:
+        """On held-out rows; and each one's decision, which owes nothing to its target. `scales` allows a temperature."""
+        return Calibration(), self.decisions(outputs, targets)
+
+    def calibrated(self, calibration: Calibration) -> Self:
+        """With any thresholds. The temperature goes into the model's weights."""
+        return self
+
+    def blend_scale(self, baseline: Outputs, head: Outputs, calibration: Calibration) -> float:
+        """What brings a head's outputs to its baseline's unit. The `calibration` is the head's."""
+        return 1 / calibration.temperature
 
     def decisions(self, outputs: Outputs, targets: np.ndarray) -> np.ndarray:
         """What `metrics` needs of each example, and what a bootstrap resamples."""
@@ -99,6 +182,45 @@ class Task:
 
     def metrics(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
         raise NotImplementedError
+
+    @property
+    def deciding_metric(self) -> str:
+        """What must rise for one model to be clearly better than another, unless the user names a metric."""
+        return self.metric_names[0]
+
+    def report(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        """Its own entries in `report_`, from the held-out rows, of which there may be none."""
+        return {}
+
+    # Answering
+
+    def answers(self, outputs: Any) -> Any:
+        """What users get: probabilities, numbers in their own unit, or vectors."""
+        return outputs
+
+    def prediction(self, output: Float[np.ndarray, " outputs"]) -> Prediction:
+        return Prediction()
+
+    def explained_direction(self, output: Float[np.ndarray, " outputs"]) -> Float[np.ndarray, " outputs"]:
+        """The weights on the outputs whose sum an explanation divides among the tokens."""
+        raise NotImplementedError
+
+    def lost(self, output: Float[np.ndarray, " outputs"], changed: Outputs) -> Float[np.ndarray, " rows"]:
+        """How much of this output's answer each of the changed ones has lost."""
+        return (output.astype(np.float64) - changed) @ self.explained_direction(output)
+
+    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
+        """The few that tell most."""
+        raise NotImplementedError
+
+    # Saving
+
+    def to_json(self) -> dict[str, Any]:
+        return fields_as_json(self, type(self))
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return from_json_fields(cls, saved)
 
 
 class LinearOutput(OutputLayer):
@@ -137,3 +259,11 @@ def way_of_reading(inputs: Sequence[Text], settings: TaskSettings) -> str | None
 
 def checked_inputs(task: Task, inputs: Any) -> Sequence[Text]:
     return as_inputs(inputs, task.pairs is not None, task.estimator.removeprefix("Text").lower())
+
+
+def worst_rows(errors: Float[np.ndarray, " rows"], count: int = MISTAKES_SHOWN) -> list[int]:
+    return [row for row in np.argsort(-errors, kind="stable")[:count] if errors[row] > 0]
+
+
+def one_line(row: Text) -> str:
+    return "  ↔  ".join(texts_of(row))

@@ -1,44 +1,42 @@
-"""Classes, one for each text or pair; and tags, any number for each."""
+"""Classes: one label for each text or pair."""
 
+import math
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from flax import nnx
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
+from scipy.special import logsumexp
 
-from glot_jax.data.labels import Label, as_labels_or_none, as_tagged
+from glot_jax.data.labels import Label, as_labels_or_none
+from glot_jax.data.tables import Table
 from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError, GlotWarning, check_number
-from glot_jax.runtime.answers import ClassAnswers, LabelAnswers, TagAnswers, log_softmax
+from glot_jax.runtime.answers import ClassAnswers, log_softmax
 from glot_jax.tasks.base import (
-    LinearOutput,
+    MISTAKES_SHOWN,
+    Listing,
+    Outputs,
     Rows,
-    Task,
     TaskSettings,
     checked_inputs,
+    one_line,
     way_of_reading,
+    worst_rows,
 )
-from glot_jax.tasks.metrics import classification_metrics, tag_metrics
+from glot_jax.tasks.calibration import Flags
+from glot_jax.tasks.labelling import SUSPECTS_SHOWN, Labelling, class_numbers
+from glot_jax.tasks.metrics import classification_metrics
 
 ClassWeight = Mapping[Any, float] | str | None
-Flags = Bool[np.ndarray, "rows tags"]
 
 # With this many rows, and more classes than this share of them, the labels are probably not labels.
 _ROWS_TO_SUSPECT, _SUSPECT_SHARE = 20, 0.6
-
-
-@dataclass(frozen=True, kw_only=True)
-class Labelling(LabelAnswers, Task):
-    """A task whose outputs are a logit for each label."""
-
-    estimator = "TextClassifier"
-    baseline_name = "logistic regression"
-
-    def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearOutput:
-        return LinearOutput(width, len(self.classes), self.pairs, rngs=rngs)
+# A class is seldom found if at most this share of its held-out rows are, and it has at least so many.
+_SELDOM, _ROWS_TO_TELL = 0.2, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +48,15 @@ class Classification(ClassAnswers, Labelling):
     name = "classification"
     options = ("class_weight", "classes", "pairs", "shots")
     metric_names = ("accuracy", "f1", "mcc")
+    has_one_label = True
+    noun = "Class"
+
+    @classmethod
+    def rows_to_train(cls, table: Table) -> Rows:
+        return Rows(table.inputs(table.holds_pairs), table.labels())
+
+    def rows_to_score(self, table: Table) -> Rows:
+        return Rows(table.inputs(self.takes_pairs), table.labels(self.labels))
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
@@ -90,59 +97,99 @@ class Classification(ClassAnswers, Labelling):
         """Only the labels 0 and 1, or False and True, say which class is the one to find."""
         return self.classes.tolist() == [0, 1]
 
+    @property
+    def strata(self) -> list[Label]:
+        return self.labels
 
-@dataclass(frozen=True, kw_only=True)
-class Tags(TagAnswers, Labelling):
-    """By a binary cross-entropy for each tag."""
+    def class_weights(
+        self, training_targets: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " examples"]
+    ) -> Float[np.ndarray, " examples"]:
+        """As in scikit-learn. A class with no row counts as having one."""
+        from sklearn.utils.class_weight import compute_class_weight
 
-    name = "tags"
-    options = ("pairs",)
-    metric_names = ("micro_f1", "macro_f1")
+        setting = self.class_weight
+        if isinstance(setting, Mapping):
+            setting = dict(zip(class_numbers(list(setting), self.classes).tolist(), setting.values(), strict=True))
+        classes = np.arange(len(self.classes))
+        counted = np.append(training_targets, np.setdiff1d(classes, training_targets))
+        return compute_class_weight(setting, classes=classes, y=counted)[targets]
+
+    def flags(self, targets: Int[np.ndarray, " examples"]) -> Flags:
+        return targets[:, None] == np.arange(len(self.classes))
+
+    def prior_logits(self, flags: Flags) -> Float[np.ndarray, " classes"]:
+        return np.log(flags.sum(0) + 0.5)
+
+    @property
+    def penalty_factor(self) -> float:
+        """For two classes scikit-learn penalises the log-odds, which the two logits share between them."""
+        return 2 if len(self.classes) == 2 else 1
+
+    def guessing_loss(self, targets: np.ndarray, weights: Float[np.ndarray, " examples"]) -> float:
+        return math.log(len(self.classes))
+
+    @property
+    def deciding_metric(self) -> str:
+        """With class weights, accuracy misleads."""
+        return "mcc" if self.class_weight else "accuracy"
+
+    def report(self, decisions: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, Any]:
+        rows = np.bincount(targets, minlength=len(self.classes))
+        found = np.bincount(targets[targets == decisions], minlength=len(self.classes))
+        seldom_found = []
+        for number in np.argsort(-rows, kind="stable"):
+            if rows[number] >= _ROWS_TO_TELL and found[number] <= _SELDOM * rows[number]:
+                seldom_found.append(
+                    {"label": self.labels[number], "rows": int(rows[number]), "found": int(found[number])}
+                )
+        return {"f1_average": "binary" if self.has_positive_class else "macro", "seldom_found": seldom_found}
+
+    def explained_direction(self, output: Float[np.ndarray, " classes"]) -> Float[np.ndarray, " classes"]:
+        """The likeliest class's lead over the next."""
+        direction = super().explained_direction(output)
+        direction[np.argsort(-output, kind="stable")[1]] = -1
+        return direction
+
+    def lost(self, output: Float[np.ndarray, " classes"], changed: Outputs) -> Float[np.ndarray, " rows"]:
+        """Of the likeliest class's log-odds."""
+        every, best = np.vstack([output, changed]).astype(np.float64), output.argmax()
+        log_odds = every[:, best] - logsumexp(np.delete(every, best, axis=1), axis=1)
+        return log_odds[0] - log_odds[1:]
+
+    def confidence(self, outputs: Outputs, targets: np.ndarray) -> tuple[Float[np.ndarray, " answers"], np.ndarray]:
+        return self.probabilities(outputs).max(1), self.decisions(outputs) == targets
+
+    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
+        pairs = list(zip(self.classes[targets].tolist(), self.classes[decisions].tolist(), strict=True))
+        sizes = Counter(label for label, _ in pairs)
+        confusions = Counter((label, answer) for label, answer in pairs if label != answer)
+        lines = []
+        for (label, answer), count in confusions.most_common(MISTAKES_SHOWN):
+            example = inputs[pairs.index((label, answer))]
+            lines.append((label, answer, f"{count} of {sizes[label]}", one_line(example)))
+        return Listing("commonest confusions", ("Label", "Taken for", "Rows", "Example"), lines)
+
+    def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
+        """By the lead of the likeliest class over the given one."""
+        probabilities, names = self.probabilities(outputs), self.labels
+        best = probabilities.max(1)
+        leads = best - probabilities[np.arange(len(outputs)), targets]
+        lines = []
+        for row in worst_rows(leads, SUSPECTS_SHOWN):
+            lines.append((names[targets[row]], names[outputs[row].argmax()], f"{best[row]:.0%}", one_line(inputs[row])))
+        return Listing("labels", ("Label", "More likely", "Probability", "Text"), lines)
+
+    def to_json(self) -> dict[str, Any]:
+        saved = super().to_json()
+        if isinstance(self.class_weight, Mapping):  # JSON's keys are strings, and labels need not be.
+            saved["class_weight"] = [list(pair) for pair in self.class_weight.items()]
+        return saved
 
     @classmethod
-    def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
-        inputs = as_texts_or_pairs(rows.inputs)
-        tagged = as_tagged(rows.targets, len(inputs))
-        found = sorted({tag for tags in tagged.lists for tag in tags})
-        if not found:
-            raise GlotError("training needs at least one text with a tag; found none")
-        classes = np.array(tagged.columns or found)
-        pairs = way_of_reading(inputs, settings)
-        return cls(classes=classes, pairs=pairs, form=tagged.form, thresholds=np.full(len(classes), 0.5))
-
-    def checked(self, rows: Rows, name: str = "texts") -> Rows:
-        """Each row's tags become a set, which no later check can take for a row of a matrix."""
-        inputs = checked_inputs(self, rows.inputs)
-        may_list_flags = self.form == "lists" and {str(tag) for tag in self.classes.tolist()} & {
-            "0",
-            "1",
-            "False",
-            "True",
-        }
-        tagged = as_tagged(rows.targets, len(inputs), "lists" if may_list_flags else None)
-        lists, columns = tagged.lists, tagged.columns or ()
-        if tagged.form == "matrix":
-            if len(columns) != len(self.classes):
-                raise GlotError(f"the matrix of tags has {len(columns)} columns, for {len(self.classes)} tags")
-            lists = [self.classes[np.array(tags, int)].tolist() for tags in lists]
-        elif tagged.form == "frame":
-            for tag in sorted(set(self.classes.tolist()).difference(columns)):
-                raise GlotError(f"the table of tags has no column for {tag!r}")
-        checked = Rows(inputs, list(map(frozenset, lists)))
-        self.targets(checked)  # Refuses a tag that training lacks.
-        return checked
-
-    def targets(self, rows: Rows, entries: Any = None) -> Flags:
-        flags = np.zeros((len(rows.targets), len(self.classes)), bool)
-        owners = [row for row, tags in enumerate(rows.targets) for _ in tags]
-        flags[owners, class_numbers([tag for tags in rows.targets for tag in tags], self.classes)] = True
-        return flags
-
-    def losses(self, outputs: Any, targets: Any) -> Any:
-        return (outputs.__array_namespace__().logaddexp(0.0, outputs) - targets * outputs).sum(1)
-
-    def metrics(self, decisions: Flags, targets: Flags) -> dict[str, float]:
-        return tag_metrics(targets, decisions)
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        if isinstance(saved["class_weight"], list):
+            saved = {**saved, "class_weight": dict(saved["class_weight"])}
+        return super().from_json(saved)
 
 
 def labelled_numbers(labels: Sequence[Label | None]) -> list[int]:
@@ -162,29 +209,6 @@ def warn_left_out(unlabelled: int, rows: int, name: str) -> None:
     if unlabelled:
         message = f"{unlabelled:,} of {rows:,} rows in {name} are not labelled, and are left out"
         warnings.warn(message, GlotWarning, stacklevel=1)
-
-
-def prior_logits(flags: Flags) -> Float[np.ndarray, " tags"]:
-    return np.log((flags.sum(0) + 0.5) / (len(flags) - flags.sum(0) + 0.5))
-
-
-def class_numbers(labels: list[Label], classes: np.ndarray) -> Int[np.ndarray, " rows"]:
-    numbers = {label: number for number, label in enumerate(classes.tolist())}
-    for label in labels:
-        if label not in numbers:
-            raise GlotError(f"the label {label!r:.60} is not among the classes {list(numbers)!r:.200}")
-    return np.array([numbers[label] for label in labels], np.int32)
-
-
-def class_weights(task: Classification, targets: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " classes"]:
-    """As in scikit-learn. A class with no row counts as having one."""
-    from sklearn.utils.class_weight import compute_class_weight
-
-    setting = task.class_weight
-    if isinstance(setting, Mapping):
-        setting = dict(zip(class_numbers(list(setting), task.classes).tolist(), setting.values(), strict=True))
-    classes = np.arange(len(task.classes))
-    return compute_class_weight(setting, classes=classes, y=np.append(targets, np.setdiff1d(classes, targets)))
 
 
 def _check_among_classes(labels: list[Label], classes: list[Label]) -> None:

@@ -1,5 +1,6 @@
 """The tasks of a sentence encoder: pairs with scores, and pairs without."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,12 +10,14 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.data.beir import pair_collection
 from glot_jax.data.labels import as_scores
-from glot_jax.data.texts import as_pairs
+from glot_jax.data.tables import Table
+from glot_jax.data.texts import Text, as_pairs, texts_of
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
 from glot_jax.runtime.answers import log_softmax
 from glot_jax.runtime.vectors import normalised, pair_cosines
-from glot_jax.tasks.base import OutputLayer, Outputs, Rows, Task, TaskSettings
+from glot_jax.tasks.base import Listing, OutputLayer, Outputs, Rows, Task, TaskSettings, one_line, worst_rows
+from glot_jax.tasks.calibration import Calibration
 from glot_jax.tasks.metrics import query_metrics, rankings, similarity_metrics
 
 # A square map of wider vectors would have tens of millions of weights.
@@ -49,9 +52,36 @@ class Embedding(Task):
     # A square map that starts as the identity is soon lost at a classifier's rate.
     rate_factor = 0.2
     baseline_name = "untrained mean"
+    gives_vectors = True
+
+    def rows_to_score(self, table: Table) -> Rows:
+        """An encoder can be scored on pairs with or without scores, whichever it was trained on."""
+        return Rows(*table.encoder_rows())
+
+    @property
+    def takes_pairs(self) -> bool:
+        return True
 
     def output_layer(self, width: int, rngs: nnx.Rngs) -> Projection:
         return Projection(width, self.projection, rngs=rngs)
+
+    def floor_layer(self, width: int) -> Projection:
+        return Projection(width, learned=False, rngs=nnx.Rngs(0))
+
+    def blend_scale(self, baseline: Outputs, head: Outputs, calibration: Calibration) -> float:
+        return float(np.linalg.norm(baseline)) / max(float(np.linalg.norm(head)), 1e-12)
+
+    def lost(self, output: Float[np.ndarray, " width"], changed: Outputs) -> Float[np.ndarray, " rows"]:
+        """Of the cosine with the true vector."""
+        return 1 - normalised(changed) @ normalised(output)
+
+    def to_json(self) -> dict[str, Any]:
+        """A trained encoder needs nothing more of its task."""
+        return {"projection": self.projection}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(projection=saved["projection"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +95,10 @@ class Similarity(Embedding):
 
     name = "similarity"
     metric_names = ("spearman", "pearson")
+
+    @classmethod
+    def rows_to_train(cls, table: Table) -> Rows:
+        return Rows(table.pairs(), table.scores())
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
@@ -94,6 +128,14 @@ class Similarity(Embedding):
     def metrics(self, decisions: Float[np.ndarray, " pairs"], targets: Float[np.ndarray, " pairs"]) -> dict[str, float]:
         return similarity_metrics(targets, decisions)
 
+    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
+        scores = self.score_range[0] + targets * np.ptp(self.score_range)
+        rank_errors = abs(decisions.argsort().argsort() - targets.argsort().argsort())
+        lines = [
+            (f"{scores[row]:g}", f"{decisions[row]:.2f}", one_line(inputs[row])) for row in worst_rows(rank_errors)
+        ]
+        return Listing("pairs furthest from their rank", ("Score", "Cosine", "Pair"), lines)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Contrastive(Embedding):
@@ -107,6 +149,17 @@ class Contrastive(Embedding):
 
     name = "contrastive"
     metric_names = ("ndcg@10", "accuracy")
+    # Its loss compares rows with each other, which the vectors of different models do not allow.
+    pools_folds = False
+
+    @classmethod
+    def rows_to_train(cls, table: Table) -> Rows:
+        return Rows(table.pairs_with_negatives(), None)
+
+    @classmethod
+    def telling_texts(cls, row: Text) -> Sequence[Text]:
+        """Its anchor."""
+        return texts_of(row)[:1]
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
@@ -150,6 +203,10 @@ class Contrastive(Embedding):
     def metrics(self, decisions: Float[np.ndarray, "rows 2"], targets: Any) -> dict[str, float]:
         means = np.nansum(decisions, 0) / np.maximum(np.isfinite(decisions).sum(0), 1)
         return dict(zip(self.metric_names, means.tolist(), strict=True))
+
+    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
+        lines = [(f"{decisions[row, 0]:.2f}", *inputs[row][:2]) for row in worst_rows(1 - decisions[:, 0])]
+        return Listing("worst searches", ("nDCG@10", "Anchor", "Positive"), lines)
 
     def _logits(self, outputs: Any, targets: Any) -> tuple[Any, Any]:
         """Anchors against the positives and then the negatives; and positives against the anchors."""

@@ -1,5 +1,6 @@
 """One number for each text or pair, by its squared error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,10 +9,22 @@ from flax import nnx
 from jaxtyping import Float
 
 from glot_jax.data.labels import as_scores
-from glot_jax.data.texts import as_texts_or_pairs
+from glot_jax.data.tables import Table
+from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError
 from glot_jax.runtime.answers import NumberAnswers
-from glot_jax.tasks.base import LinearOutput, Rows, Task, TaskSettings, checked_inputs, way_of_reading
+from glot_jax.tasks.base import (
+    LinearOutput,
+    Listing,
+    Prediction,
+    Rows,
+    Task,
+    TaskSettings,
+    checked_inputs,
+    one_line,
+    way_of_reading,
+    worst_rows,
+)
 from glot_jax.tasks.metrics import similarity_metrics
 
 Numbers = Float[np.ndarray, " rows"]
@@ -28,6 +41,13 @@ class Regression(NumberAnswers, Task):
     # A squared error has no flat side, so steps that suit logits make it swing.
     rate_factor = 0.3
     baseline_name = "ridge regression"
+
+    @classmethod
+    def rows_to_train(cls, table: Table) -> Rows:
+        return Rows(table.inputs(table.holds_pairs), table.scores())
+
+    def rows_to_score(self, table: Table) -> Rows:
+        return Rows(table.inputs(self.takes_pairs), table.scores())
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
@@ -56,3 +76,20 @@ class Regression(NumberAnswers, Task):
         correlations = similarity_metrics(targets, decisions)
         error = self.target_spread * float(abs(decisions - targets).mean())
         return {name: correlations[name] for name in self.metric_names} | {"mae": error}
+
+    def guessing_loss(self, targets: Numbers, weights: Numbers) -> float:
+        return max(1.0, float(np.average(targets**2, weights=weights)))
+
+    def prediction(self, output: Float[np.ndarray, " 1"]) -> Prediction:
+        return Prediction(value=float(self.answers(output)[0]))
+
+    def explained_direction(self, output: Float[np.ndarray, " 1"]) -> Float[np.ndarray, " 1"]:
+        """In the numbers' own unit."""
+        return np.array([self.target_spread])
+
+    def mistakes(self, inputs: Sequence[Text], decisions: Numbers, targets: Numbers) -> Listing:
+        numbers, predicted = self.answers(targets), self.answers(decisions)
+        lines = []
+        for row in worst_rows(abs(decisions - targets)):
+            lines.append((f"{numbers[row]:g}", f"{predicted[row]:.4g}", one_line(inputs[row])))
+        return Listing("largest errors", ("Number", "Prediction", "Text"), lines)

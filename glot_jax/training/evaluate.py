@@ -15,8 +15,8 @@ from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import Dataset, Examples, Feed, StateTable, gather_batch
 from glot_jax.states.plans import ENTRY, EXAMPLE, Layout
 from glot_jax.tasks.base import Outputs, Task
+from glot_jax.tasks.calibration import Calibration
 from glot_jax.tasks.embedding import SCORED_TOGETHER
-from glot_jax.training.calibration import Calibration, calibrate
 from glot_jax.training.step import Arrays, SplitModel, Structure, for_each_run, split_model, stack_runs
 from glot_jax.training.stopping import Figures
 
@@ -109,7 +109,7 @@ class Score(NamedTuple):
 
 def score(task: Task, outputs: Outputs, examples: Examples, scales: bool) -> Score:
     """`scales` allows a temperature."""
-    calibration, decisions = calibrate(task, outputs, examples.targets, examples.weights, scales)
+    calibration, decisions = task.calibrate(outputs, examples.targets, examples.weights, scales)
     outputs = outputs / np.float32(calibration.temperature)
     by_example = outputs.reshape(len(examples), -1)
     spans = (slice(first, first + SCORED_TOGETHER) for first in range(0, len(examples), SCORED_TOGETHER))

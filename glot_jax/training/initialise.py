@@ -10,14 +10,12 @@ from jaxtyping import Array
 
 from glot_jax.backbones.packing import one_call
 from glot_jax.graphs.tokens import DENSE_LIMIT
-from glot_jax.graphs.weights import constant
 from glot_jax.model import Model, ModelConfig, has_weights
 from glot_jax.poolers import Fusion, Glot, LayerPooler, OneLayer, TokenPooler
 from glot_jax.poolers.base import Batch, Block, PoolerConfig, outermost
 from glot_jax.poolers.glot import GraphPooler, has_edges
 from glot_jax.states.dataset import Dataset, Examples, Fold, stored_layers
 from glot_jax.states.store import MEANS
-from glot_jax.tasks.classification import Tags, prior_logits
 from glot_jax.training.config import Adapting, Training
 from glot_jax.training.evaluate import Pass
 from glot_jax.training.step import SplitModel, split_model
@@ -74,8 +72,7 @@ def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Tra
             pooler.calibrate([block[:2] for block in sample.blocks])
         for layer_pooler in outermost(LayerPooler, head.pooler):
             layer_pooler.calibrate(sample.layer_means)
-    if isinstance(task, Tags):  # Adam would take thousands of steps to reach a rare tag's bias.
-        head.output.linear.bias.set_value(constant(prior_logits(fold.train.targets)))  # type: ignore[attr-defined]
+    task.prepare_output_layer(head.output, fold.train.targets)
 
     head_rate = config.pooler.learning_rate * task.rate_factor
     if training.standardise and not has_weights(head.pooler):

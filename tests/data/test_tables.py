@@ -3,7 +3,7 @@ import pytest
 import glot_jax as gj
 from glot_jax.data.reading import read_table
 from glot_jax.data.sheet import Columns
-from glot_jax.tasks.kinds import kind_of_table, rows_to_train
+from glot_jax.tasks.kinds import kind_of_table
 
 CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\n'
 

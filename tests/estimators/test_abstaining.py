@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 import glot_jax as gj
 from glot_jax.estimators.familiarity import Familiar
 from glot_jax.reports.diagnosis import Confidence
+from glot_jax.tasks.calibration import best_temperature
 from glot_jax.tasks.classification import Classification
-from glot_jax.training.calibration import best_temperature
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(96)
@@ -29,7 +29,7 @@ def test_the_temperature_that_made_the_labels_is_found():
     logits = 6 * generator.normal(size=(4000, 5))
     labels = generator.multinomial(1, softmax(logits / 2.5, axis=1)).astype(bool)
     task = Classification(classes=np.arange(5))
-    assert best_temperature(task, logits, labels.argmax(1), np.ones(4000)) == pytest.approx(2.5, 0.05)
+    assert best_temperature(task.losses, logits, labels.argmax(1), np.ones(4000)) == pytest.approx(2.5, 0.05)
 
 
 def test_an_overconfident_head_is_cooled_and_keeps_its_answers(backbone):

@@ -10,8 +10,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 import glot_jax as gj
 from glot_jax.baselines import linear_probe
-from glot_jax.tasks.classification import Tags
-from glot_jax.training import calibration
+from glot_jax.tasks import calibration
+from glot_jax.tasks.tags import Tags
 from tests import tiny
 
 TEXTS, TAGS = tiny.tagged(160)

@@ -13,8 +13,9 @@ from glot_jax.estimators.saving import Fitted
 from glot_jax.model import ModelConfig
 from glot_jax.poolers.base import as_config
 from glot_jax.tasks.base import slots_per_output
-from glot_jax.tasks.classification import Classification, Tags
+from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.regression import Regression
+from glot_jax.tasks.tags import Tags
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BACKBONE = FIXTURES / "format-1/backbone"

@@ -3,17 +3,15 @@
 Each leaves its default only as far as those rows show a gain.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import expit
+from jaxtyping import Bool, Float
 
-from glot_jax.tasks.base import Task
-from glot_jax.tasks.classification import Flags, Labelling, Tags
 from glot_jax.tasks.metrics import tag_metrics
 
+Flags = Bool[np.ndarray, "rows tags"]
 Logits = Float[np.ndarray, "rows outputs"]
 
 # Of a normal prior on the temperature's logarithm. Without it, a few rows that are all right would ask for certainty.
@@ -31,34 +29,17 @@ class Calibration(NamedTuple):
     temperature: float = 1.0
     thresholds: list[float] | None = None
 
-    def task(self, task: Task) -> Task:
-        """With its thresholds. The temperature goes into the model's weights."""
-        return (
-            replace(task, thresholds=np.array(self.thresholds)) if isinstance(task, Tags) and self.thresholds else task
-        )
 
-
-def calibrate(
-    task: Task, outputs: Logits, targets: np.ndarray, weights: np.ndarray, scales: bool
-) -> tuple[Calibration, np.ndarray]:
-    """It also gives each row's decision, at thresholds that were chosen without that row."""
-    temperature = 1.0
-    if isinstance(task, Labelling) and scales:
-        temperature = best_temperature(task, outputs, targets, weights)
-    if not isinstance(task, Tags):
-        return Calibration(temperature), task.decisions(outputs, targets)
-    cuts, decisions = best_thresholds(outputs, targets)
-    return Calibration(temperature, expit(cuts / temperature).tolist()), decisions
-
-
-def best_temperature(task: Task, logits: Logits, targets: np.ndarray, weights: np.ndarray) -> float:
+def best_temperature(
+    losses: Callable[..., np.ndarray], logits: Logits, targets: np.ndarray, weights: np.ndarray
+) -> float:
     """Temperature scaling (Guo et al., arXiv 1706.04599). It changes no row's likeliest class."""
     from scipy.optimize import minimize_scalar
 
     logits = logits.astype(np.float64)
 
     def cost(logarithm: float) -> float:
-        return weights @ task.losses(logits / np.exp(logarithm), targets) + (logarithm / _PRIOR_SPREAD) ** 2 / 2
+        return weights @ losses(logits / np.exp(logarithm), targets) + (logarithm / _PRIOR_SPREAD) ** 2 / 2
 
     return float(np.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x))
 

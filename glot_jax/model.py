@@ -13,24 +13,17 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from glot_jax.adapters import Adaptation, Adapter, adapted_states
-from glot_jax.arach.plugins import Plugin, check_plugin
-from glot_jax.backbones.backbone import Backbone
+from glot_jax.adapters import Adapter, adapted_states
 from glot_jax.backbones.network import Network, TokenRows
 from glot_jax.backbones.passes import ForwardPass, layer_means
 from glot_jax.devices import replicate
-from glot_jax.errors import GlotError, check_choice
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.graphs.weights import constant
-from glot_jax.poolers import Glot, Mean
-from glot_jax.poolers.base import BackboneFacts, Batch, Block, Pooler, PoolerConfig, outermost
+from glot_jax.poolers import Mean
+from glot_jax.poolers.base import Batch, Block, Pooler
 from glot_jax.poolers.parts import Calibrated, Standardiser
-from glot_jax.poolers.recipe import RecipeConfig, RecipePooler
-from glot_jax.states.corpus import Reader
 from glot_jax.tasks.base import OutputLayer, Task
 from glot_jax.tasks.embedding import unit_vectors
-
-_DEFAULT_MAX_LENGTH = 512
 
 
 class Floor(nnx.Module):
@@ -91,20 +84,31 @@ class Head(nnx.Module):
         """A row for each slot; or, from a model that reads a pair's texts apart, for each two."""
         hint = "a head with a floor also reads the mean vectors; call the whole model instead"
         chex.assert_shape(features, (None, self.feature_width), custom_message=hint)
-        pooled, means = jnp.split(features, [self.pooler.output_width], axis=1)
+        pooled = features[:, : self.pooler.output_width]
         outputs = self.output(self.standardiser(pooled))
-        return outputs if self.floor is None else self.floor(means, outputs)
+        if self.floor is None:
+            return outputs
+        return self.floor(self.plain_vectors(features), outputs)
 
     def features(self, batch: Batch, key: Array | None = None) -> Float[Array, "slots features"]:
         """The pooler's vectors; and after them, where there is a floor, the vectors that it reads."""
-        floor = self.floor
-        if floor is not None and floor.stands_alone and not floor.reads_pooler:
+        if self.skips_pooler:
             pooled = jnp.zeros((batch.slots, self.pooler.output_width))
         else:
             pooled = self.pooler.pool(batch, key)
-        if floor is None:
+        if self.floor is None:
             return pooled
-        return jnp.concatenate([pooled, pooled if floor.reads_pooler else floor.mean_vectors(batch)], axis=1)
+        floor_vectors = pooled if self.floor.reads_pooler else self.floor.mean_vectors(batch)
+        return jnp.concatenate([pooled, floor_vectors], axis=1)
+
+    def plain_vectors(self, features: Any) -> Any:
+        """The floor's part of the features, which no training has bent to the task; or with no floor, all of them."""
+        return features if self.floor is None else features[:, -self.floor.width :]
+
+    @property
+    def skips_pooler(self) -> bool:
+        """Its floor answers alone, from the mean vectors."""
+        return self.floor is not None and self.floor.stands_alone and not self.floor.reads_pooler
 
     @property
     def feature_width(self) -> int:
@@ -260,104 +264,3 @@ def head_features(head: Head, states: RowStates | Batch, key: Array | None = Non
 @jax.jit
 def _pool(pooler: Pooler, states: RowStates | Batch, key: Array | None) -> Array:
     return pooler.pool(as_batch(states), key)
-
-
-@dataclass(frozen=True)
-class ModelConfig:
-    """All that says what a model is, besides its backbone and its task."""
-
-    pooler: PoolerConfig
-    adapt: Adaptation | None = None
-    max_length: int | None = None
-    prompt: str = ""
-    long_texts: str = "windows"
-    plugin: Plugin | None = None
-    # As in `Reader`.
-    format_2_windows: bool = False
-    lower_case: bool = False
-    # A sentence encoder was trained for cosines, so the length of its mean vector is mostly noise.
-    normalises_floor: bool = False
-
-    def __post_init__(self) -> None:
-        check_choice("long_texts", self.long_texts, ("cut", "windows"))
-        check_plugin(self.plugin, for_estimator=True)
-
-    @property
-    def follows_recipe(self) -> bool:
-        return isinstance(self.pooler, RecipeConfig)
-
-    def variants(self, backbone: Backbone) -> list["ModelConfig"]:
-        """The configs that its pooler stands for, such as one for each layer."""
-        return [replace(self, pooler=pooler) for pooler in self.pooler.candidates(self._depth(backbone))]
-
-    def reader(self, backbone: Backbone) -> Reader:
-        """What the pooler reads of the network, adapted or not."""
-        limit = backbone.recipe.max_length if self.follows_recipe else min(_DEFAULT_MAX_LENGTH, backbone.max_length)
-        if self.max_length is not None:
-            limit = backbone.length_limit(self.max_length)
-        if self.plugin is not None:
-            if not backbone.config.causal:
-                raise GlotError(f"{backbone.name} is an encoder; only a causal decoder takes a plug-in")
-            limit = min(limit, backbone.max_length - 1)  # It takes up one position.
-        self.variants(backbone)  # Refuses a layer that the backbone lacks, before any long work.
-        return Reader(
-            backbone,
-            self.pooler.reads(self._depth(backbone)),
-            limit,
-            means=self.pooler.reads_layer_means,
-            prompt=self.prompt,
-            lower_case=self.lower_case or (self.follows_recipe and backbone.recipe.lower_case),
-            reads_whole=self.long_texts == "windows",
-            plugin=self.plugin,
-            format_2_windows=self.format_2_windows,
-        )
-
-    def frozen_reader(self, backbone: Backbone, longest: int) -> Reader:
-        """The output of the model's frozen part, for texts of up to `longest` tokens: what training may store."""
-        reader = self.reader(backbone)
-        if self.adapt is None:
-            return reader
-        stored = self.adapt.stored_layer(backbone.depth)
-        if stored is not None and not reader.means and reader.layers[-1] <= stored:
-            raise GlotError(
-                f"the pooler reads layer {reader.layers[-1]}, and the blocks that would train lie above it; "
-                "leave the pooler's layer alone, and choose the blocks with TopBlocks(k, layer=)"
-            )
-        # The store holds neither a token's state in its other windows, nor a plug-in's other streams.
-        if stored is None or longest > reader.max_length or self.plugin is not None:
-            return replace(reader, layers=(), means=False)
-        return replace(reader, layers=(*sorted(layer for layer in reader.layers if layer < stored), stored))
-
-    def build(self, backbone: Backbone, task: Task, seed: int, network: Network | None = None) -> Model:
-        """Untrained, and not yet `on` a network. An adapter starts from `network`, by default the backbone's own."""
-        rngs = nnx.Rngs(seed)
-        if self.follows_recipe:
-            pooler: Pooler = RecipePooler(backbone.recipe, backbone.width, self.tokens_left_out(backbone))
-        else:
-            facts = BackboneFacts(backbone.width, self._depth(backbone), backbone.config.causal)
-            pooler = self.pooler.build_for(facts, rngs)
-        for glot in outermost(Glot, pooler):
-            glot.in_runs |= self.long_texts == "windows"
-        adapter = None
-        if self.adapt is not None:
-            adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))
-        head = Head(pooler, task.output_layer(pooler.output_width, rngs))
-        return Model(head, self.pooler.reads(self._depth(backbone)), self.pooler.reads_layer_means, adapter)
-
-    def floor(self, backbone: Backbone, task: Task, head: Head, share: float) -> Floor:
-        """Yet to be filled in."""
-        reads_pooler = self.floor_reads_pooler(task)
-        width = head.pooler.output_width if reads_pooler else backbone.width
-        return Floor(task, width, reads_pooler=reads_pooler, normalises=self.normalises_floor, stands_alone=not share)
-
-    def floor_reads_pooler(self, task: Task) -> bool:
-        """The plain mean is no floor for an encoder whose maker pools in another way."""
-        return isinstance(self.pooler, RecipeConfig) and (self.pooler.is_floor or task.gives_vectors)
-
-    def tokens_left_out(self, backbone: Backbone) -> int:
-        """How many of each text's first tokens a recipe does not pool: the prompt's, and any start token."""
-        return 0 if backbone.recipe.pools_prompt else self.reader(backbone).text.prompt_tokens
-
-    def _depth(self, backbone: Backbone) -> int:
-        """The number of blocks that the pooler sees."""
-        return backbone.depth if self.adapt is None else self.adapt.adapted_depth(backbone.depth)

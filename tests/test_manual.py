@@ -15,7 +15,7 @@ import yaml
 
 import glot_jax as gj
 from glot_jax.cli import main
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.reports import comparing
 from tests import tiny
 from tests.runtime.serving import glot_serve

@@ -145,3 +145,11 @@ def tagged(count, *, seed=0):
     tags = [[["good"], ["bad"], ["bad", "good"], []][row % 4] for row in range(count)]
     texts = random_texts(count, shortest=2, longest=4, seed=seed)
     return [" ".join([text, *own]) for text, own in zip(texts, tags, strict=True)], tags
+
+
+def model_config(pooler, long_texts="windows", **settings):
+    """With an estimator's names for the settings."""
+    from glot_jax.model_config import ModelConfig, reads_whole
+    from glot_jax.poolers.base import as_config
+
+    return ModelConfig(as_config(pooler), reads_whole=reads_whole(long_texts), **settings)

@@ -8,7 +8,7 @@ import numpy as np
 
 import glot_jax as gj
 from glot_jax.adapters import Adaptation
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.search.splits import split_dataset
 from glot_jax.states.dataset import Dataset
 from glot_jax.tasks.base import Rows, TaskSettings
@@ -26,7 +26,7 @@ def classification_dataset(
     held_out: float = 0,
     adapt: Adaptation | None = None,
 ) -> Dataset:
-    rows, reader = Rows(texts, labels), ModelConfig(pooler, adapt, long_texts="cut").frozen_reader(backbone, 0)
+    rows, reader = Rows(texts, labels), ModelConfig(pooler, adapt, reads_whole=False).frozen_reader(backbone, 0)
     task = Classification.from_rows(rows, TaskSettings())
     training = gj.Training(held_out=held_out)
     return split_dataset(reader, task, rows, np.ones(len(texts)), None, training, 0, progress=False)[0]
@@ -42,7 +42,7 @@ class Epochs:
         (fold,) = dataset.folds
         dataset = replace(dataset, batch_size=training.batch_size)
         training = training if adapt is None else with_adapting_defaults(training, len(fold.train))
-        candidate = Candidate(pooler.name, ModelConfig(pooler, adapt, long_texts="cut"), 0)
+        candidate = Candidate(pooler.name, ModelConfig(pooler, adapt, reads_whole=False), 0)
         start = initialise(candidate, dataset, fold, training)
         self._runs = Runs([start], dataset, fold, training, progress=False)
         self.steps = dataset.planner.steps_per_epoch

@@ -95,8 +95,9 @@ class Backbone:
         keep_compiled_programs()
         settings = checkpoint.settings
         check_choice("model_type", settings.get("model_type"), _FAMILIES)
-        for name in filter(settings.get, _REFUSED_SETTINGS):
-            raise GlotError(f"unsupported setting {name}={settings[name]!r:.200} in config.json")
+        for name in _REFUSED_SETTINGS:
+            if settings.get(name):
+                raise GlotError(f"unsupported setting {name}={settings[name]!r:.200} in config.json")
         family = _FAMILIES[settings["model_type"]]
         config, tokenizer = open_config_and_tokenizer(checkpoint, family)
         network = nnx.eval_shape(lambda: family.network(config, jnp.dtype(dtype), nnx.Rngs(0)))

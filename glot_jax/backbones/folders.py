@@ -65,8 +65,9 @@ class ModelFolder:
     def holds(self, file: str) -> bool:
         """Fetches it. Unlike `has`, this refuses to take a gap in an offline cache for the file's absence."""
         self.fetch([file])
-        for path in self._missing([file]):
-            raise GlotError(f"the hub did not say whether it has {path}, and the cache lacks it")
+        missing = self._missing([file])
+        if missing:
+            raise GlotError(f"the hub did not say whether it has {missing[0]}, and the cache lacks it")
         return self.has(file)
 
     def fetch_weights(self, files: Sequence[str]) -> list[Path]:

@@ -35,9 +35,20 @@ class Cut(NamedTuple):
 
     def blend(self, windows: Float[Array, "windows window width"]) -> Float[Array, "rows length width"]:
         """As `join`, for pairs too."""
-        shared = (self.shares[..., None] * windows).reshape(self.sources.size, -1)
-        sums = jax.ops.segment_sum(shared, jnp.where(self.shares > 0, self.sources, -1).ravel(), self.homes.size)
-        return sums.reshape(*self.homes.shape, -1).astype(windows.dtype)
+        tokens, shares = windows.reshape(self.sources.size, -1), self.shares.reshape(-1, 1)
+        places = jnp.where(self.shares > 0, self.sources, -1).ravel()
+        return blend_windows(tokens, shares, places, self.homes.shape).astype(windows.dtype)
+
+
+def blend_windows(
+    tokens: Float[Array, "tokens width"],
+    shares: Float[Array, "tokens 1"],
+    places: Int[Array, " tokens"],
+    shape: tuple[int, ...],
+) -> Float[Array, "rows length width"]:
+    """Sums the windows' tokens, by their shares, into their places in rows of this shape."""
+    sums = jax.ops.segment_sum(tokens * shares, places, shape[0] * shape[1])
+    return sums.reshape(*shape, -1)
 
 
 @partial(jax.jit, static_argnames=("windows", "room"))

@@ -46,8 +46,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 # A serving image has none of the training packages, and so only the last command.
-for command in _commands_that_need_jax() if find_spec("jax") else ():
-    app.command()(with_imports(command))
+if find_spec("jax"):
+    for command in _commands_that_need_jax():
+        app.command()(with_imports(command))
 app.command()(serve)
 
 

@@ -27,10 +27,12 @@ def cache(
     from glot_jax.states.store import stored_layers
 
     layers = [stored for stored in stored_layers() if model in (None, stored.model)]
-    for stored in layers if clear else ():
-        stored.remove()
-    for folder in WORK_FOLDERS if clear and model is None else ():
-        shutil.rmtree(cache_root() / folder, ignore_errors=True)
+    if clear:
+        for stored in layers:
+            stored.remove()
+    if clear and model is None:
+        for folder in WORK_FOLDERS:
+            shutil.rmtree(cache_root() / folder, ignore_errors=True)
     size = sum(stored.bytes for stored in layers)
     if as_json:
         listed = [asdict(stored) for stored in layers]

@@ -47,7 +47,7 @@ def suggest(
     tables = read_files(files, replace(columns, ignored=tuple(ignored or ())))
     model = load_model(folder, backbone)
     task = model.pipeline_.task
-    if task.name != "classification":
+    if not task.has_one_label:
         raise GlotError(f"glot suggest needs a classifier with one label for each text; {folder} is not one")
     tables = [table.defaulting_to(model.text_columns_) for table in tables]
     inputs, labels = rows_of(tables, task.classes.tolist())

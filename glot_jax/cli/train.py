@@ -127,7 +127,7 @@ def train(
     from glot_jax.training.checkpoints import DivergedError
 
     settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
-    has_layers = rows.kind.estimator == "TextClassifier" and adapt is None
+    has_layers = rows.kind.gives_probabilities and adapt is None
     config = None  # The default head is only trained where there are rows enough.
     if pooler or settings or not has_layers:
         config = _pooler_config(pooler or default_pooler(has_layers, settings), settings)
@@ -220,6 +220,7 @@ def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
     from glot_jax.poolers.base import config_class
 
     own = set() if name == AUTO else {field.name for field in fields(config_class(name))}
-    for foreign in sorted(settings.keys() - own):
-        raise GlotError(f"--{foreign} does not apply to the pooler {name}")
+    foreign = settings.keys() - own
+    if foreign:
+        raise GlotError(f"--{min(foreign)} does not apply to the pooler {name}")
     return name if name == AUTO else config_class(name)(**settings)

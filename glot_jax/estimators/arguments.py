@@ -16,9 +16,8 @@ from glot_jax.data.sheet import Columns
 from glot_jax.data.texts import as_list, texts_of
 from glot_jax.devices import join_hosts, json_from_first_host
 from glot_jax.errors import GlotError, check_integer, check_number
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig, reads_whole
 from glot_jax.poolers.base import as_config
-from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.runtime.tokenizing import checked_prompt
 from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import Rows, Task, TaskSettings
@@ -51,24 +50,39 @@ def checked_settings(training: Training | None, random_state: RandomState, valid
     return Settings(training, int(random_state))
 
 
-def model_config(pooler: Any, adapt: Any, training: Training, backbone: Any, **reading: Any) -> ModelConfig:
+def model_config(
+    pooler: Any,
+    adapt: Any,
+    training: Training,
+    backbone: Any,
+    *,
+    max_length: int | None,
+    prompt: str | None,
+    long_texts: str | None,
+    plugin: Any,
+) -> ModelConfig:
     """All of a text is read, unless the user, a paper's preset or the checkpoint's maker says to cut it.
 
     With no backbone, the settings are only checked.
     """
     pooler = as_config(pooler)
-    if reading["long_texts"] is None:
-        if isinstance(pooler, RecipeConfig) and backbone is not None and backbone.checkpoint.cuts_from_the_left:
+    has_recipe = pooler.follows_recipe and backbone is not None
+    if long_texts is None:
+        if has_recipe and backbone.checkpoint.cuts_from_the_left:
             raise GlotError(
                 f"{backbone.name} has truncation_side left, which is not followed; "
                 'pass long_texts="windows" to read all of a text, or "cut" to read its start'
             )
-        reading["long_texts"] = "cut" if training.cut_long_texts or isinstance(pooler, RecipeConfig) else "windows"
-    prompt = reading.pop("prompt")
+        long_texts = "cut" if training.cut_long_texts or pooler.follows_recipe else "windows"
     config = ModelConfig(
-        pooler, None if adapt is None else as_adaptation(adapt), prompt=checked_prompt(prompt), **reading
+        pooler=pooler,
+        adapt=None if adapt is None else as_adaptation(adapt),
+        max_length=max_length,
+        prompt=checked_prompt(prompt),
+        reads_whole=reads_whole(long_texts),
+        plugin=plugin,
     )
-    if backbone is not None and config.follows_recipe and prompt is None:
+    if has_recipe and prompt is None:
         config = replace(config, prompt=backbone.recipe.default_prompt)
     if backbone is not None and config.plugin is not None and backbone.config.causal:
         config = replace(config, plugin=config.plugin.for_decoder(backbone.config))

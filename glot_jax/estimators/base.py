@@ -31,7 +31,8 @@ from glot_jax.estimators.names import Descriptions, read_for_predicting
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
-from glot_jax.model import Model, ModelConfig
+from glot_jax.model import Model
+from glot_jax.model_config import ModelConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.runtime.folder import DEFAULT_HEAD
 from glot_jax.search.estimate import Estimate, plain_estimate

@@ -35,7 +35,8 @@ def model_card(saved: dict[str, Any]) -> str:
     if backbone:
         source = f"{_code(hub_name)} at {_code(backbone['revision'])}" if hub_name else "A local folder"
         reads += f", up to {saved['max_length']} tokens"
-        reads += " at a time, in windows" * (saved.get("long_texts") == "windows")
+        if saved.get("long_texts") == "windows":
+            reads += " at a time, in windows"
     else:
         source, reads, example = "None", "States that you compute, as in training", "gj.States(arrays)"
     facts = {"Backbone": source, "Pooler": _code(saved["pooler"]["name"]), "Reads": reads}
@@ -48,7 +49,9 @@ def model_card(saved: dict[str, Any]) -> str:
     if classes:
         more = len(classes) - _CLASSES_LISTED
         listed = ", ".join(map(_code, classes[:_CLASSES_LISTED]))
-        facts["Tags" if "thresholds" in saved else "Classes"] = listed + f" and {more} more" * (more > 0)
+        if more > 0:
+            listed += f" and {more} more"
+        facts["Tags" if "thresholds" in saved else "Classes"] = listed
     if "intervals" in report:
         facts["What answers"] = what_answers(report, _code(saved["pooler"]["name"]))
         facts["How well"] = how_good(report)

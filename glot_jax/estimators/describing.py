@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,9 @@ def check_exportable(estimators: Mapping[str, Any]) -> None:
             )
     (first, shared), *others = ((name, _reading(estimator.pipeline_)) for name, estimator in estimators.items())
     for name, own in others:
-        for setting in (setting for setting in own if own[setting] != shared[setting]):
+        differing = [setting for setting in own if own[setting] != shared[setting]]
+        if differing:
+            setting = differing[0]
             values = "" if setting == "tokenizer" else f" ({shared[setting]!r:.60} and {own[setting]!r:.60})"
             raise GlotError(
                 f"{first} and {name} cannot share a pass, since they differ in {setting}{values}; "
@@ -54,7 +55,7 @@ def write_tokenizer_and_config(folder: Path, estimators: Mapping[str, Any], grap
         # A folder's path is of no use, and no business, to those who get the export.
         backbone.name if backbone.revision else Path(backbone.name).name,
         pipelines[0].reader.text,
-        pools_prompt=not any(one.config.follows_recipe and not one.backbone.recipe.pools_prompt for one in pipelines),
+        pools_prompt=all(one.config.pools_prompt(one.backbone) for one in pipelines),
         pairs=_pairs(pipelines[0]),
         heads=heads,
         summaries={name: one.familiar.summarised() for name, one in fitted.items() if one.familiar is not None},
@@ -70,10 +71,9 @@ def _pairs(pipeline: Pipeline) -> str | None:
 def _reading(pipeline: Pipeline) -> dict[str, Any]:
     """Under the names that users know."""
     reader = pipeline.reader.text
-    settings = {field.name: getattr(reader, field.name) for field in fields(reader)}
     return {
         "what they read": _INPUTS[_pairs(pipeline)],
         "long_texts": pipeline.config.long_texts,
-        **settings,
+        **reader.settings,
         "tokenizer": (reader.tokenizer.backend.to_str(), reader.tokenizer.settings),
     }

@@ -121,8 +121,12 @@ class Explanation:
             return ""
         shown = self._heaviest(_TOKENS_LISTED)
         width = max(cell_len(name) for name in ["token", *(self.tokens[token] for token in shown)])
-        adds = "     adds" * (self.contributions is not None)
-        lines = [f"{'token':<{width}}  weight  {'':{_BAR_CELLS}}{adds}" + "  joined to" * (self.edges is not None)]
+        header = f"{'token':<{width}}  weight  {'':{_BAR_CELLS}}"
+        if self.contributions is not None:
+            header += "     adds"
+        if self.edges is not None:
+            header += "  joined to"
+        lines = [header]
         for token in shown:
             name = self.tokens[token]
             weight = self.weights[token]
@@ -136,7 +140,8 @@ class Explanation:
     def _neighbours(self, token: int) -> str:
         others = [] if self.edges is None else self.edges[(self.edges == token).any(1)].sum(1) - token
         more = len(others) - _NEIGHBOURS_LISTED
-        return " ".join(self.tokens[other] for other in others[:_NEIGHBOURS_LISTED]) + f" and {more} more" * (more > 0)
+        listed = " ".join(self.tokens[other] for other in others[:_NEIGHBOURS_LISTED])
+        return f"{listed} and {more} more" if more > 0 else listed
 
     def _layer_lines(self) -> str:
         values = self.layer_contributions
@@ -199,7 +204,8 @@ def _draw_graph(panel: Any, edges: np.ndarray, shown: np.ndarray) -> None:
         panel.plot(x, y, color=ORANGE, linewidth=1, alpha=max(0.15, min(0.9, 40 / len(places))))
     panel.plot(np.arange(len(shown)), np.zeros(len(shown)), "o", color=GREY, markersize=4, clip_on=False)
     panel.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, None), xticks=[], yticks=[])
-    panel.set_ylabel(f"Token graph\n{len(edges):,} edge{'s' * (len(edges) != 1)}")
+    noun = "edge" if len(edges) == 1 else "edges"
+    panel.set_ylabel(f"Token graph\n{len(edges):,} {noun}")
     panel.spines[:].set_visible(False)
 
 

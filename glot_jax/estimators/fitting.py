@@ -25,7 +25,7 @@ from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.report import auto_report, labels_report, report_of, warn_of_seldom_found
 from glot_jax.estimators.saving import Fitted
 from glot_jax.estimators.scripts import check_readable
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.search.driver import Budget, Search, Standing
 from glot_jax.search.finalize import Final, finalize

@@ -12,7 +12,7 @@ from glot_jax.backbones.recipe import Recipe, has_recipe
 from glot_jax.data.labels import Label, as_labels
 from glot_jax.data.texts import as_list, checked_text
 from glot_jax.errors import GlotError
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Rows

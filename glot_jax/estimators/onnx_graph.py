@@ -19,13 +19,12 @@ from glot_jax.adapters import LowRankLinear, linear_maps
 from glot_jax.backbones.layers import Linear
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.passes import ForwardPass
+from glot_jax.backbones.windows import blend_windows
 from glot_jax.conversion.graph import save
 from glot_jax.conversion.primitives import assume_shape, convert, onnx_operator
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.model import Model, RowStates
-from glot_jax.poolers.layer_baselines import Mlp, OneLayer
-from glot_jax.poolers.recipe import RecipePooler
 from glot_jax.tasks.base import slots_per_output
 
 # By layer.
@@ -65,7 +64,7 @@ def write_graph(file: Path, pipelines: Sequence[Pipeline], int8: bool = False) -
             texts = texts_each * max_dim(features.shape[0] // texts_each, 1)
             found[f"outputs_{number}"] = head(assume_shape(features, (texts, head.feature_width)))
             found[f"vectors_{number}"] = vectors
-            found[f"familiar_{number}"] = features if head.floor is None else features[:, -head.floor.width :]
+            found[f"familiar_{number}"] = head.plain_vectors(features)
         return found
 
     save(convert(outputs, _inputs(first.reader.max_length)), file)
@@ -89,10 +88,12 @@ def _inputs(max_length: int) -> dict[str, jax.ShapeDtypeStruct]:
 
 def _averaged_layers(model: Model) -> Sequence[int]:
     """Those whose means the head uses."""
-    pooler, last = model.head.pooler, len(model.network.blocks)
-    if isinstance(pooler, OneLayer) and type(pooler) in (OneLayer, Mlp):
-        return [int(pooler.layer.get_value())] + ([] if model.head.floor is None else [last])
-    return range(last + 1) if model.reads_layer_means else ()
+    last, only = len(model.network.blocks), model.head.pooler.only_layer_read()
+    if not model.reads_layer_means:
+        return []
+    if only is None:
+        return range(last + 1)
+    return [only] if model.head.floor is None else [only, last]
 
 
 def _states(
@@ -117,9 +118,8 @@ def _by_text(states: States, places: Array, shares: Array, shape: tuple[int, ...
 
     def blended(windows: LayerStates) -> LayerStates:
         tokens = windows.reshape(-1, windows.shape[2])
-        weighted = tokens * assume_shape(shares, (tokens.shape[0], 1))
-        sums = jax.ops.segment_sum(weighted, assume_shape(places, tokens.shape[:1]), shape[0] * shape[1])
-        return sums.reshape(*shape, -1)
+        count = tokens.shape[0]
+        return blend_windows(tokens, assume_shape(shares, (count, 1)), assume_shape(places, (count,)), shape)
 
     def unchanged(rows: LayerStates) -> LayerStates:
         return assume_shape(rows, (*shape, rows.shape[2]))
@@ -159,9 +159,9 @@ def _pooled(
         def on_each_text(vectors_only: bool) -> Vectors:
             return jax.vmap(partial(_one_text, model, vectors_only))(*texts)
 
-        features, floor = on_each_text(False), model.head.floor
+        features = on_each_text(False)
         vectors = features[:, : model.head.pooler.output_width]
-        if floor is not None and floor.stands_alone and not floor.reads_pooler:
+        if model.head.skips_pooler:
             return features, jax.lax.cond(wants_vectors, lambda: on_each_text(True), lambda: vectors)
         return features, vectors
 
@@ -173,8 +173,7 @@ def _one_text(
 ) -> Float[Array, " width"]:
     """Each text is a batch by itself, so that the work grows with the number of texts, and not with its square."""
     head = nnx.clone(model.head)
-    if isinstance(head.pooler, RecipePooler):
-        head.pooler.left_out.set_value(left_out)
+    head.pooler.leave_out_tokens(left_out)
     row_layers, row_means, row_segments = jax.tree.map(lambda x: x[None], (layers, means, segments))
     batch = RowStates(row_layers, row_means, row_segments, slots=1).batch()
     return (head.pooler.pool(batch) if vectors_only else head.features(batch))[0]

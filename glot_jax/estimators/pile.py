@@ -89,10 +89,9 @@ def suggest(
         groups = row_groups(pipeline.task, read)
         taken = set(groups[len(rows) :])
         texts = backbone_inputs(read[: len(rows) + MOST_ROWS], pipeline.task.pairs)
-        features, floor = _features(pipeline, texts, progress), pipeline.head.floor
+        features = _features(pipeline, texts, progress)
         weights = doubts(pipeline.task.answers(pipeline.outputs_of(features)))
-        # The floor's vectors, since training forgets what does not tell its classes apart.
-        vectors = (features if floor is None else features[:, -floor.width :]).reshape(len(weights), -1)
+        vectors = pipeline.head.plain_vectors(features).reshape(len(weights), -1)
         weights = weights[: len(rows)] if labelled.fingerprints else np.ones(len(rows))
         free = np.flatnonzero(~np.isin(groups[: len(rows)], list(taken)))
         for row in herd(vectors[free], weights[free], vectors[len(rows) :], seed) if len(free) else ():
@@ -110,7 +109,7 @@ def suggest(
 def _features(pipeline: Pipeline, texts: Sequence[Text], progress: bool | None) -> Vectors:
     """The states are kept for the next round. Where the floor answers alone, they are only those that `fit` kept."""
     floor = pipeline.head.floor
-    if floor is None or floor.reads_pooler or not floor.stands_alone:
+    if floor is None or not pipeline.head.skips_pooler:
         with storing_states():
             return pipeline.features(texts, progress)
     corpus = open_corpus(floor_reader(pipeline.reader), texts, progress)

@@ -25,8 +25,8 @@ from glot_jax.backbones.packing import (
 )
 from glot_jax.data.texts import Text
 from glot_jax.devices import copies, divide_rows, one_ahead
-from glot_jax.model import Head, Inputs, Model, ModelConfig, RowStates
-from glot_jax.poolers.recipe import RecipePooler
+from glot_jax.model import Head, Inputs, Model, RowStates
+from glot_jax.model_config import ModelConfig
 from glot_jax.progress import progress_bar
 from glot_jax.states.corpus import Corpus, Entries, Reader
 from glot_jax.states.dataset import stored_layers
@@ -154,8 +154,7 @@ class Pipeline:
         @lru_cache(_PROMPTS_KEPT)
         def build(prompt: str) -> Pipeline:
             config, model = replace(self.config, prompt=prompt), nnx.clone(self.trained)
-            if isinstance(model.head.pooler, RecipePooler):
-                model.head.pooler.left_out.set_value(jax.device_put(np.int32(config.tokens_left_out(self.backbone))))
+            config.tell_of_prompt(model.head.pooler, self.backbone)
             return Pipeline(self.backbone, config, self.task, model)
 
         return build

@@ -22,7 +22,8 @@ from glot_jax.errors import GlotError
 from glot_jax.estimators.familiarity import Familiar
 from glot_jax.estimators.folder import Arrays, Description, damaged
 from glot_jax.estimators.predict import Pipeline
-from glot_jax.model import Model, ModelConfig, variable_name
+from glot_jax.model import Model, variable_name
+from glot_jax.model_config import ModelConfig, reads_whole
 from glot_jax.poolers.base import config_class
 from glot_jax.runtime.familiarity import PREFIX as FAMILIAR_ARRAYS
 from glot_jax.states.given import NoBackbone
@@ -52,8 +53,8 @@ class Fitted:
         """From one pass of the backbone."""
         if self.familiar is None:
             raise GlotError("this model was saved in format 1, which keeps nothing of its texts; fit it again")
-        features, floor = self.pipeline.features(texts, progress), self.pipeline.head.floor
-        summarised = features if floor is None else features[:, -floor.width :]
+        features = self.pipeline.features(texts, progress)
+        summarised = self.pipeline.head.plain_vectors(features)
         return self.pipeline.outputs_of(features), self.familiar.distances(summarised)
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -126,7 +127,7 @@ def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
         description["plugin"] = describe_plugin(config.plugin)[0]
     if config.prompt:
         description["prompt"] = config.prompt
-    if config.long_texts != "cut":
+    if config.reads_whole:
         description["long_texts"] = config.long_texts
     if config.format_2_windows:
         description["format_2_windows"] = True
@@ -148,16 +149,22 @@ def _restore_config(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Mod
     except GlotError as error:
         message = f"the pooler {saved['pooler']['name']!r} is unknown; first import the code that defines it"
         raise GlotError(message) from error
+    pooler_config = configured(pooler, "pooler")
+    adapt = plugin = None
+    if "adapt" in saved:
+        adapt = configured(ADAPTATIONS[saved["adapt"]["name"]], "adapt")
+    if "plugin" in saved:
+        plugin = restore_plugin(saved["plugin"], arrays)
     return ModelConfig(
-        configured(pooler, "pooler"),
-        configured(ADAPTATIONS[saved["adapt"]["name"]], "adapt") if "adapt" in saved else None,
-        saved.get("max_length"),
-        saved.get("prompt", ""),
-        saved.get("long_texts", "cut"),
-        restore_plugin(saved["plugin"], arrays) if "plugin" in saved else None,
-        saved.get("format_2_windows", saved["format"] == 2 and "long_texts" in saved),
-        saved.get("lower_case", False),
-        saved.get("normalises_floor", False),
+        pooler=pooler_config,
+        adapt=adapt,
+        max_length=saved.get("max_length"),
+        plugin=plugin,
+        prompt=saved.get("prompt", ""),
+        reads_whole=reads_whole(saved.get("long_texts", "cut")),
+        format_2_windows=saved.get("format_2_windows", saved["format"] == 2 and "long_texts" in saved),
+        lower_case=saved.get("lower_case", False),
+        normalises_floor=saved.get("normalises_floor", False),
     )
 
 

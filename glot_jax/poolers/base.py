@@ -1,6 +1,6 @@
 """What a pooler is: a frozen config that says what it reads, and a module with one call, from states to vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -74,11 +74,49 @@ class Pooler(nnx.Module):
         """
         raise NotImplementedError
 
+    # The members below serve the rest of the library, and may change.
+
+    def calibrate_parts(self, sample: Batch) -> None:
+        """Each part that reads tokens or layers, on its own share of the sample."""
+        for of_tokens in outermost(TokenPooler, self):
+            of_tokens.calibrate([(block.states, block.segments) for block in sample.blocks])
+        for of_layers in outermost(LayerPooler, self):
+            of_layers.calibrate(sample.layer_means)
+
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+        """What users should see of it once it is trained. `sample` gives the states of some training texts."""
+        figures: dict[str, float] = {}
+        for part in self._inner_poolers():
+            figures |= part.report_figures(sample)
+        return figures
+
+    def expect_windows(self) -> None:
+        """Tells it that long texts come from overlapping windows."""
+        for part in self._inner_poolers():
+            part.expect_windows()
+
+    def leave_out_tokens(self, count: Int[ArrayLike, ""]) -> None:
+        """Tells one that does not pool the prompt how many of each text's first tokens that has."""
+
+    def part_with_fixed_graph(self) -> Any:
+        """The `GraphPooler` whose token graphs no weight changes, so that training may build them once; or None."""
+        return None
+
+    def only_layer_read(self) -> int | None:
+        """Where it uses just one of the layer means that it is given."""
+        return None
+
+    def _inner_poolers(self) -> list["Pooler"]:
+        return _outermost_of({path: part for path, part in nnx.iter_modules(self) if path and isinstance(part, Pooler)})
+
 
 def outermost(kind: type[Part], module: nnx.Module) -> list[Part]:
     """The module's parts of this kind, itself included, that lie within no other of them."""
-    found = {path: part for path, part in nnx.iter_modules(module) if isinstance(part, kind)}
-    return [part for path, part in found.items() if not any(path[:depth] in found for depth in range(len(path)))]
+    return _outermost_of({path: part for path, part in nnx.iter_modules(module) if isinstance(part, kind)})
+
+
+def _outermost_of(by_path: dict[Any, Part]) -> list[Part]:
+    return [part for path, part in by_path.items() if not any(path[:depth] in by_path for depth in range(len(path)))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +127,8 @@ class PoolerConfig:
     # Used unless `Training` sets one.
     learning_rate: ClassVar[float] = 1e-3
     reads_layer_means: ClassVar[bool] = False
+    # The checkpoint's sentence-transformers recipe says how to read texts and how to pool them.
+    follows_recipe: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -109,6 +149,14 @@ class PoolerConfig:
 
     def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> Pooler:
         raise NotImplementedError
+
+    def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> Pooler:
+        """Serves the rest of the library, and may change. It sees `depth` of the backbone's blocks."""
+        return self.build_for(BackboneFacts(width=backbone.width, depth=depth, causal=backbone.config.causal), rngs)
+
+    def is_own_floor(self, gives_vectors: bool) -> bool:
+        """Serves the rest of the library, and may change. Whether the floor reads its vectors, and not the mean."""
+        return False
 
 
 def config_class(name: str) -> type[PoolerConfig]:

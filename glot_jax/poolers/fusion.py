@@ -1,5 +1,6 @@
 """Tokens and layers together: GLOT on a learned mix of a few layers, beside the Cayley encoder of all of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 from glot_jax.errors import check_number, layer_number
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import BackboneFacts, Batch, Block, LayerMeans, Pooler, PoolerConfig
-from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph
+from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph, has_edges
 from glot_jax.poolers.ilse import Cayley, CayleyConfig
 from glot_jax.poolers.parts import (
     Sample,
@@ -101,6 +102,9 @@ class MixedGlot(GraphPooler):
             self.standardiser.calibrate_on_tokens(sample)
         self.glot.calibrate([(self._plain_mean(states), segments) for states, segments in sample])
 
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+        return {"tau": float(self.glot.tau.get_value())} | super().report_figures(sample)
+
     @jax.jit
     def _plain_mean(self, states: States) -> Float[Array, "rows length layer_width"]:
         return self._standardised(states).mean(2)
@@ -148,3 +152,11 @@ class Fusion(Pooler):
     def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
         token_key, layer_key = split_key(key, 2)
         return jnp.concatenate([self.tokens.pool(batch, token_key), self.layers.pool(batch, layer_key)], axis=1)
+
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+        shares = zip(self.mixed_layers, self.tokens.shares.tolist(), strict=True)
+        return super().report_figures(sample) | {f"share_of_layer_{layer}": share for layer, share in shares}
+
+    def part_with_fixed_graph(self) -> GraphPooler | None:
+        # A subclass may pool in a way of its own.
+        return self.tokens if type(self) is Fusion and has_edges(self.tokens.config) else None

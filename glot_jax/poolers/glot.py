@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,6 +27,7 @@ from glot_jax.graphs.tokens import (
 )
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import (
+    Batch,
     TokenPooler,
     TokenPoolerConfig,
 )
@@ -183,6 +185,19 @@ class GraphPooler(TokenPooler):
     def token_graph(self, states: States, segments: Segments, slots: int) -> TokenGraph:
         raise NotImplementedError
 
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+        edges = pairs = capped = 0.0
+        if has_edges(self.config):
+            batch = sample()
+            counts = [_counts(self, block.states, block.segments, batch.slots) for block in batch.blocks]
+            edges, pairs, capped = np.sum(counts, axis=0)
+        return {"density": float(edges / max(pairs, 1)), "capped_tokens": int(capped)}
+
+
+@partial(jax.jit, static_argnames="slots")
+def _counts(pooler: GraphPooler, states: Array, segments: Array, slots: int) -> Array:
+    return pooler.token_graph(states, segments, slots).counts()
+
 
 class Glot(GraphPooler):
     """Joins similar tokens, passes messages along those edges, and reads out a weighted sum (arXiv 2603.03389).
@@ -238,6 +253,20 @@ class Glot(GraphPooler):
             self.tau.set_value(constant(tau_for_density(sample, density)))
         if self.config.standardise:
             self.standardiser.calibrate_on_tokens(sample)
+
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+        figures = super().report_figures(sample)
+        if self.config.graph is not None:
+            return figures
+        return {"tau": float(self.tau.get_value())} | figures
+
+    def expect_windows(self) -> None:
+        self.in_runs = True
+
+    def part_with_fixed_graph(self) -> GraphPooler | None:
+        # A subclass may pool in a way of its own, and the user's own graph need not be symmetric.
+        is_ours = type(self) is Glot and self.config.graph is None
+        return self if is_ours and has_edges(self.config) else None
 
     def refine(self, x: Array, graph: TokenGraph, mask: Array | None = None) -> list[Array]:
         """The parts of u, each [rows, length, its width]."""

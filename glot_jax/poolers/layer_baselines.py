@@ -1,6 +1,6 @@
 """ILSE's baselines: one layer, an MLP on it, a weighted sum of layers, all of them joined, and depth-wise attention."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from glot_jax.errors import check_integer, layer_number
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import (
+    Batch,
     HiddenLayersConfig,
     LayerMeans,
     LayerPooler,
@@ -99,6 +100,13 @@ class OneLayer(LayerPooler):
 
     def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
         return self.standardiser(layer_means)[:, self.layer[...]]
+
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+        return {"layer": int(self.layer.get_value())}
+
+    def only_layer_read(self) -> int | None:
+        # A subclass of the user's may read more.
+        return int(self.layer.get_value()) if type(self) in (OneLayer, Mlp) else None
 
 
 class Mlp(OneLayer):

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.layers import ACTIVATIONS
 from glot_jax.backbones.recipe import Recipe, Step
@@ -41,29 +41,40 @@ _EXACT = jax.lax.Precision.HIGHEST
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeConfig(PoolerConfig):
-    """`ModelConfig` builds it, since all of it is in the backbone's folder."""
+    """All of its settings are in the backbone's folder."""
 
     # Whether a classifier's floor reads its vectors, in place of the mean.
     is_floor: bool = False
 
     name: ClassVar[str] = "recipe"
+    follows_recipe: ClassVar[bool] = True
 
     def reads(self, depth: int) -> tuple[int, ...]:
         return (depth,)
+
+    def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> "RecipePooler":
+        return RecipePooler(backbone.recipe, backbone.width)
+
+    def is_own_floor(self, gives_vectors: bool) -> bool:
+        """The plain mean is no floor for an encoder whose maker pools in another way."""
+        return self.is_floor or gives_vectors
 
 
 class RecipePooler(TokenPooler):
     """Nothing of it trains. The first `left_out` tokens of each text are not pooled."""
 
-    def __init__(self, recipe: Recipe, width: int, left_out: int) -> None:
+    def __init__(self, recipe: Recipe, width: int) -> None:
         self.modes = recipe.modes
         self.width = width
-        self.left_out = Calibrated(jnp.int32(left_out))
+        self.left_out = Calibrated(jnp.int32(0))
         self.output_width = width * len(recipe.modes)
         self.steps: nnx.List = nnx.List([])
         for step in recipe.steps:
             self.steps.append(_STEPS[step.kind](step, self.output_width))
             self.output_width = self.steps[-1].output_width
+
+    def leave_out_tokens(self, count: Int[ArrayLike, ""]) -> None:
+        self.left_out.set_value(jnp.asarray(count, jnp.int32))
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         vectors = jnp.concatenate([self._pool(mode, states, segments, slots) for mode in self.modes], axis=1)

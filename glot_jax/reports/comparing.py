@@ -38,10 +38,9 @@ from glot_jax.estimators.folder import check_destination
 from glot_jax.estimators.loading import ESTIMATORS
 from glot_jax.estimators.names import names_as_rows, read_for_predicting
 from glot_jax.estimators.scripts import check_readable
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.reports.comparison import REPORT_FILE, Comparison
 from glot_jax.reports.diagnosis import Diagnosis, diagnose
 from glot_jax.reports.results import BASELINE, Entry, Interval
@@ -259,7 +258,7 @@ def _configs(poolers: Poolers, adapt: Adaptations, plain: ModelConfig) -> dict[s
         name: GlotConfig(density=0.0) if pooler == "glot-no-edges" else as_config(pooler)
         for name, pooler in named.items()
     }
-    if RecipeConfig() in configs.values():
+    if any(config.follows_recipe for config in configs.values()):
         raise GlotError("the pooler recipe tokenizes in its own way, so it cannot share a comparison's states")
     adaptations = map(as_adaptation, [adapt] if isinstance(adapt, Adaptation | str) else adapt or ())
     frozen = {name: replace(plain, pooler=config) for name, config in ({BASELINE: MeanConfig()} | configs).items()}

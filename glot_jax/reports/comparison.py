@@ -182,9 +182,13 @@ def _paragraph(text: str) -> str:
     return f"<p>{escape(text)}</p>"
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+
+
 def _table(kind: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
-        texts = (text[:_LONGEST_CELL] + "…" * (len(text) > _LONGEST_CELL) for text in map(str, cells))
+        texts = (_shortened(str(cell)) for cell in cells)
         named = zip(map(escape, columns), map(escape, texts), strict=True)
         return "<tr>" + "".join(f'<{tag} data-column="{column}">{text}</{tag}>' for column, text in named) + "</tr>"
 

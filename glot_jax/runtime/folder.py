@@ -59,7 +59,7 @@ def write_description(folder: Path, description: Description) -> None:
         # The graph was traced for rows up to this length.
         "longest_row": reader.max_length,
         "tokenizer": reader.tokenizer.settings | {"chat_template": None},
-        "reading": {field.name: getattr(reader, field.name) for field in fields(reader)[1:]},
+        "reading": reader.settings,
         "pools_prompt": description.pools_prompt,
         "pairs": description.pairs,
         # A list, since tools that rewrite JSON may sort an object's keys.

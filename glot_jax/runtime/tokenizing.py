@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -54,8 +54,25 @@ def warn_of_cut_texts(cut: int, total: int, limit: int) -> None:
         warnings.warn(CutTexts(cut, total, limit), stacklevel=3)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TextSettings:
+    """How a text is read, besides its length limit. A model's config hands them down to its readers."""
+
+    # Goes before each text; or, where it has a place for the text, around it. Its end is never cut.
+    prompt: str = ""
+    lower_case: bool = False
+    # In windows, and not cut.
+    reads_whole: bool = False
+    # Models saved in format 2 read a long pair as if it were one text, and counted a prompt before lower-casing it.
+    format_2_windows: bool = False
+
+    @property
+    def text_settings(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(TextSettings)}
+
+
 @dataclass(frozen=True)
-class TextReader:
+class TextReader(TextSettings):
     """All that decides which tokens a backbone reads of a text. A pair becomes one sequence."""
 
     tokenizer: Tokenizer
@@ -65,12 +82,11 @@ class TextReader:
     pair_separator: str
     # Of a text; or, with `reads_whole`, of a window.
     max_length: int
-    # Goes before each text; or, where it has a place for the text, around it. Its end is never cut.
-    prompt: str = ""
-    lower_case: bool = False
-    reads_whole: bool = False
-    # Models saved in format 2 read a long pair as if it were one text, and counted a prompt before lower-casing it.
-    format_2_windows: bool = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All but the tokenizer."""
+        return {own.name: getattr(self, own.name) for own in fields(self) if own.name != "tokenizer"}
 
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
         _check_room(self._cased, texts, self.max_length, self.prompt)

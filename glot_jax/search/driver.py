@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glot_jax.devices import json_from_first_host
-from glot_jax.model import ModelConfig, blend, has_weights
+from glot_jax.model import blend, has_weights
+from glot_jax.model_config import ModelConfig
 from glot_jax.search.choice import Rule, has_clearly_lower_loss
 from glot_jax.search.estimate import Choices
 from glot_jax.search.floors import Hints, JudgedFloor, find_floor, floor_reader, has_floor, out_of_fold

@@ -1,6 +1,7 @@
 """From a search's winner to the model that answers: the refit, the floor, the calibration and the estimate."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -20,7 +21,7 @@ from glot_jax.tasks.base import Task
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.training.checkpoints import DivergedError
 from glot_jax.training.evaluate import Pass, score
-from glot_jax.training.initialise import pooler_figures, sample_examples
+from glot_jax.training.initialise import sample_examples, sample_states
 
 # Of the sample from which `unfamiliarity` learns. Through an adapter, each row costs a pass of the blocks.
 _MOST_SAMPLE_ROWS, _MOST_ROWS_TO_COMPUTE, _MOST_UNLABELLED_ROWS = 4096, 512, 2048
@@ -64,6 +65,9 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
         calibration = Calibration._make(json_from_first_host(list(trial.blended.calibration)))
         found = estimate(task, dataset.held_out, trial.blended, search.choices(trial), search.rule, len(dataset.folds))
         expected = Estimate._make(json_from_first_host(list(found)))
+    figures = {}
+    if trained.history:
+        figures = model.head.pooler.report_figures(partial(sample_states, model, dataset, fold))
     head = _answering_head(search, trial, model.head, floor, calibration.temperature)
     return Final(
         trial=trial,
@@ -73,7 +77,7 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
         calibration=calibration,
         estimate=expected,
         train_rows=len(fold.train if trial.share else dataset.usable),
-        pooler_figures=pooler_figures(model, dataset, fold) if trained.history else {},
+        pooler_figures=figures,
         vectors=None if task.gives_vectors else _sample_vectors(model, dataset, floor),
     )
 

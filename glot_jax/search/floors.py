@@ -12,7 +12,7 @@ from glot_jax.baselines.baseline import Baseline, FloorInputs, Vectors
 from glot_jax.baselines.candidates import Guide, candidates
 from glot_jax.data.texts import Text
 from glot_jax.devices import json_from_first_host
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.runtime.vectors import normalised
 from glot_jax.search.choice import Rule
 from glot_jax.search.splits import deal_folds, tokenize_parts

@@ -19,30 +19,25 @@ from glot_jax.data.texts import Text
 from glot_jax.devices import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
 from glot_jax.progress import progress_bar
-from glot_jax.runtime.tokenizing import TextReader, TokenIds, Tokenized, warn_of_cut_texts
+from glot_jax.runtime.tokenizing import TextReader, TextSettings, TokenIds, Tokenized, warn_of_cut_texts
 from glot_jax.runtime.windows import Windows
 from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, check_room
 
 
 @dataclass(frozen=True)
-class Reader:
-    """A `TextReader`'s settings, and the states to take. Of several layers, a token's are joined end to end."""
+class Reader(TextSettings):
+    """How a backbone reads texts, and the states to take. Of several layers, a token's are joined end to end."""
 
     backbone: Backbone
     layers: tuple[int, ...]
     max_length: int
     # Whether to take the mean of every layer as well.
     means: bool = False
-    prompt: str = ""
-    lower_case: bool = False
-    reads_whole: bool = False
     plugin: Plugin | None = None
-    format_2_windows: bool = False
 
     @cached_property
     def text(self) -> TextReader:
-        names = ("prompt", "lower_case", "reads_whole", "format_2_windows")
-        return self.backbone.text_reader(self.max_length, **{name: getattr(self, name) for name in names})
+        return self.backbone.text_reader(self.max_length, **self.text_settings)
 
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
         return self.text.tokenize(texts)

@@ -149,8 +149,13 @@ class Planner:
         lengths = self._lengths[_entries(self._train, batches)]
         short, long = (_of_kind(lengths, is_long) for is_long in (False, True))
         has_long = long.any(1).mean() > _SHARE_FOR_A_LONG_BLOCK
+        blocks = []
+        if short.any() or not has_long:
+            blocks.append(short)
+        if has_long:
+            blocks.append(long)
         layout = []
-        for own in [short] * bool(short.any() or not has_long) + [long] * bool(has_long):
+        for own in blocks:
             most, every = _cheapest_shape(own, _USUAL_SHARE), _cheapest_shape(own, 1.0)
             layout.append(every if _cost(every) <= _PRICE_OF_ONE_SHAPE * _cost(most) else most)
         return tuple(layout)

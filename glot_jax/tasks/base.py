@@ -165,7 +165,7 @@ class Task:
     def calibrate(
         self, outputs: Outputs, targets: np.ndarray, weights: Float[np.ndarray, " examples"], scales: bool
     ) -> tuple[Calibration, np.ndarray]:
-        """On held-out rows; and each one's decision, which owes nothing to its target. `scales` allows a temperature."""
+        """It also gives each row's decision, which owes nothing to its target. `scales` allows a temperature."""
         return Calibration(), self.decisions(outputs, targets)
 
     def calibrated(self, calibration: Calibration) -> Self:

@@ -1,7 +1,6 @@
 """A candidate's model before its first step, with its untrained variables set from a sample of the training texts."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +9,9 @@ from jaxtyping import Array
 
 from glot_jax.backbones.packing import one_call
 from glot_jax.graphs.tokens import DENSE_LIMIT
-from glot_jax.model import Model, ModelConfig, has_weights
-from glot_jax.poolers import Fusion, Glot, LayerPooler, OneLayer, TokenPooler
-from glot_jax.poolers.base import Batch, Block, PoolerConfig, outermost
-from glot_jax.poolers.glot import GraphPooler, has_edges
+from glot_jax.model import Model, has_weights
+from glot_jax.model_config import ModelConfig
+from glot_jax.poolers.base import Batch, Block, PoolerConfig
 from glot_jax.states.dataset import Dataset, Examples, Fold, stored_layers
 from glot_jax.states.store import MEANS
 from glot_jax.training.config import Adapting, Training
@@ -67,11 +65,7 @@ def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Tra
         model = model.on(reader.backbone.frozen_network, dataset.corpus.forward)
     head = model.head
     if jax.tree.leaves(head.pooler):
-        sample = sample_states(model, dataset, fold)
-        for pooler in outermost(TokenPooler, head.pooler):
-            pooler.calibrate([block[:2] for block in sample.blocks])
-        for layer_pooler in outermost(LayerPooler, head.pooler):
-            layer_pooler.calibrate(sample.layer_means)
+        head.pooler.calibrate_parts(sample_states(model, dataset, fold))
     task.prepare_output_layer(head.output, fold.train.targets)
 
     head_rate = config.pooler.learning_rate * task.rate_factor
@@ -81,13 +75,19 @@ def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Tra
             head.standardiser.calibrate(Pass(dataset, examples).features(model)[examples.texts.ravel() >= 0])
         # Adam moves each weight equally fast, and the fewer they are the further each has to go.
         head_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
-    if config.adapt is None:
-        return Start(candidate, split_model(model), head.output_width, training.learning_rate or head_rate)
 
-    rate = training.learning_rate or config.adapt.learning_rate(reader.backbone.width)
-    steps = dataset.planner_for(fold).steps_per_epoch * (training.max_epochs or 1)
-    adapting = Adapting(steps, head_rate / (rate * candidate.rate_factor))
-    return Start(candidate, split_model(model), head.output_width, rate, adapting)
+    rate, adapting = training.learning_rate or head_rate, None
+    if config.adapt is not None:
+        rate = training.learning_rate or config.adapt.learning_rate(reader.backbone.width)
+        steps = dataset.planner_for(fold).steps_per_epoch * (training.max_epochs or 1)
+        adapting = Adapting(steps=steps, head_pace=head_rate / (rate * candidate.rate_factor))
+    return Start(
+        candidate=candidate,
+        model=split_model(model),
+        output_width=head.output_width,
+        usual_rate=rate,
+        adapting=adapting,
+    )
 
 
 def sample_examples(model: Model, dataset: Dataset, fold: Fold) -> Examples:
@@ -138,25 +138,3 @@ def _holds_own_code(setting: Any) -> bool:
     if not isinstance(setting, PoolerConfig):
         return callable(setting)
     return not type(setting).__module__.startswith("glot_jax.") or any(map(_holds_own_code, vars(setting).values()))
-
-
-def pooler_figures(model: Model, dataset: Dataset, fold: Fold) -> dict[str, float]:
-    """What users should see of a trained pooler: its token graph on the sample, and the layers that it prefers."""
-    pooler = model.head.pooler
-    figures: dict[str, float] = {}
-    for part in outermost(GraphPooler, pooler):
-        edges = pairs = capped = 0.0
-        if has_edges(part.config):
-            sample = sample_states(model, dataset, fold)
-            edges, pairs, capped = np.sum([_counts(part, *block[:2], sample.slots) for block in sample.blocks], 0)
-        figures |= {} if part.config.graph else {"tau": float(outermost(Glot, part)[0].tau.get_value())}
-        figures |= {"density": float(edges / max(pairs, 1)), "capped_tokens": int(capped)}
-    if isinstance(pooler, Fusion):
-        shares = zip(pooler.mixed_layers, pooler.tokens.shares.tolist(), strict=True)
-        figures |= {f"share_of_layer_{layer}": share for layer, share in shares}
-    return figures | ({"layer": int(pooler.layer.get_value())} if isinstance(pooler, OneLayer) else {})
-
-
-@partial(jax.jit, static_argnames="slots")
-def _counts(pooler: GraphPooler, states: Array, segments: Array, slots: int) -> Array:
-    return pooler.token_graph(states, segments, slots).counts()

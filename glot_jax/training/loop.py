@@ -19,9 +19,7 @@ from glot_jax.backbones.packing import Shape, round_up
 from glot_jax.devices import constrain, global_mesh, json_from_first_host, make_room_to_compile, replicate
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.model import Model
-from glot_jax.poolers import Fusion, Glot
-from glot_jax.poolers.base import outermost
-from glot_jax.poolers.glot import GraphPooler, has_edges
+from glot_jax.poolers.glot import GraphPooler
 from glot_jax.progress import note, progress_bar
 from glot_jax.states.dataset import Dataset, Fold, StateTable, gather_block, held_out_rows, keep_graph, locate_tokens
 from glot_jax.states.plans import STEPS_PER_CALL
@@ -285,12 +283,10 @@ class Runs:
     def neighbours(self) -> Array | None:
         """The token graphs of texts of up to 512 tokens, where no weight changes them and building them once pays."""
         dataset, model = self.dataset, self.starts[0].model.model()
-        # A subclass may pool in a way of its own, and the user's own graph need not be symmetric.
-        if model.adapter is not None or type(model.head.pooler) not in (Glot, Fusion) or not dataset.is_resident:
+        pooler = model.head.pooler.part_with_fixed_graph()
+        if pooler is None or model.adapter is not None or not dataset.is_resident:
             return None
-        (pooler,) = outermost(GraphPooler, model.head.pooler)
-        is_worth_it = _SHORTEST_ROW_TO_KEEP_GRAPHS <= dataset.planner.usual[0].length <= DENSE_LIMIT
-        if pooler.config.graph is not None or not has_edges(pooler.config) or not is_worth_it:
+        if not _SHORTEST_ROW_TO_KEEP_GRAPHS <= dataset.planner.usual[0].length <= DENSE_LIMIT:
             return None
 
         mesh, lengths = global_mesh(), dataset.corpus.lengths

@@ -10,7 +10,7 @@ import transformers
 
 import glot_jax as gj
 from glot_jax.backbones.row_attention import attention_form
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.search.splits import split_dataset
 from glot_jax.states.dataset import gather_batch
 from glot_jax.tasks.base import Rows, TaskSettings

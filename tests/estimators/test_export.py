@@ -22,9 +22,7 @@ from glot_jax.estimators.agreement import exceeded_limit, how_far_moved
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.samples import VARIED_TEXTS
 from glot_jax.estimators.saving import Fitted
-from glot_jax.model import ModelConfig
 from glot_jax.poolers import GlotConfig, Mean, MeanConfig, TokenPoolerConfig
-from glot_jax.poolers.base import as_config
 from glot_jax.tasks.classification import Classification
 from tests import tiny
 
@@ -39,7 +37,7 @@ large = pytest.mark.large
 
 def random_classifier(backbone, pooler="mean", *, pairs=None, share=None, **settings):
     """Its weights are random, which tests as much as fitted ones would, and takes no training."""
-    config = ModelConfig(as_config(pooler), **{"max_length": 16} | settings).variants(backbone)[-1]
+    config = tiny.model_config(pooler, **{"max_length": 16} | settings).variants(backbone)[-1]
     task = Classification(classes=np.array(["a", "b", "c"]), pairs=pairs)
     model, random = config.build(backbone, task, seed=0), np.random.default_rng(0)
     if share is not None:

@@ -10,12 +10,11 @@ import glot_jax as gj
 from glot_jax.estimators.familiarity import Familiar
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.saving import Fitted
-from glot_jax.model import ModelConfig
-from glot_jax.poolers.base import as_config
 from glot_jax.tasks.base import slots_per_output
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.regression import Regression
 from glot_jax.tasks.tags import Tags
+from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BACKBONE = FIXTURES / "format-1/backbone"
@@ -24,7 +23,7 @@ SHIPPED = FIXTURES / "export-1"
 
 def with_random_head(backbone, task, pooler="mean", **reading):
     """As if it had been fitted, which would take far longer."""
-    config, generator = ModelConfig(as_config(pooler), **reading), np.random.default_rng(0)
+    config, generator = tiny.model_config(pooler, **reading), np.random.default_rng(0)
     model = config.build(backbone, task, seed=0)
     weights = nnx.state(model, nnx.Param)
     nnx.update(model, jax.tree.map(lambda x: jax.device_put(generator.normal(size=x.shape).astype(x.dtype)), weights))

@@ -8,7 +8,7 @@ from sklearn.model_selection import cross_val_predict
 
 import glot_jax as gj
 from glot_jax.baselines import linear_probe
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.search import splits
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Rows, TaskSettings

@@ -10,7 +10,7 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.estimators.saving import named_arrays
-from glot_jax.model import ModelConfig
+from glot_jax.model_config import ModelConfig
 from glot_jax.search.splits import split_dataset
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
@@ -22,11 +22,11 @@ SMALL_GLOT = gj.poolers.GlotConfig(gnn_width=8, density=0.3)
 
 
 def candidate(pooler, seed=0, rate_factor=1.0):
-    return Candidate(pooler.name, ModelConfig(pooler, long_texts="cut"), seed, rate_factor)
+    return Candidate(pooler.name, ModelConfig(pooler, reads_whole=False), seed, rate_factor)
 
 
 def stored(backbone, pooler, rows, training):
-    rows, reader = Rows(*rows), ModelConfig(pooler, max_length=backbone.max_length, long_texts="cut").reader(backbone)
+    rows, reader = Rows(*rows), ModelConfig(pooler, max_length=backbone.max_length, reads_whole=False).reader(backbone)
     task = Classification.from_rows(rows, TaskSettings())
     dataset, _ = split_dataset(reader, task, rows, np.ones(len(rows.inputs)), None, training, 0)
     dataset.corpus.store()

@@ -1,0 +1,123 @@
+"""The settings that say what a model is; and from them, how it reads texts and how it is built."""
+
+from dataclasses import dataclass, field, replace
+
+from flax import nnx
+
+from glot_jax.adapters import Adaptation
+from glot_jax.arach.plugins import Plugin, check_plugin
+from glot_jax.backbones.backbone import Backbone
+from glot_jax.backbones.network import Network
+from glot_jax.errors import GlotError, check_choice
+from glot_jax.model import Floor, Head, Model
+from glot_jax.poolers.base import Pooler, PoolerConfig
+from glot_jax.runtime.tokenizing import TextSettings
+from glot_jax.states.corpus import Reader
+from glot_jax.tasks.base import Task
+
+_DEFAULT_MAX_LENGTH = 512
+
+
+def reads_whole(long_texts: str) -> bool:
+    check_choice("long_texts", long_texts, ("cut", "windows"))
+    return long_texts == "windows"
+
+
+@dataclass(frozen=True)
+class ModelConfig(TextSettings):
+    """All that says what a model is, besides its backbone and its task."""
+
+    pooler: PoolerConfig
+    adapt: Adaptation | None = None
+    max_length: int | None = None
+    plugin: Plugin | None = None
+    reads_whole: bool = field(default=True, kw_only=True)
+    # A sentence encoder was trained for cosines, so the length of its mean vector is mostly noise.
+    normalises_floor: bool = False
+
+    def __post_init__(self) -> None:
+        check_plugin(self.plugin, for_estimator=True)
+
+    @property
+    def long_texts(self) -> str:
+        return "windows" if self.reads_whole else "cut"
+
+    @property
+    def follows_recipe(self) -> bool:
+        return self.pooler.follows_recipe
+
+    def variants(self, backbone: Backbone) -> list["ModelConfig"]:
+        """The configs that its pooler stands for, such as one for each layer."""
+        return [replace(self, pooler=pooler) for pooler in self.pooler.candidates(self._depth(backbone))]
+
+    def reader(self, backbone: Backbone) -> Reader:
+        """What the pooler reads of the network, adapted or not."""
+        limit, settings = min(_DEFAULT_MAX_LENGTH, backbone.max_length), self.text_settings
+        if self.follows_recipe:
+            limit = backbone.recipe.max_length
+            settings["lower_case"] |= backbone.recipe.lower_case
+        if self.max_length is not None:
+            limit = backbone.length_limit(self.max_length)
+        if self.plugin is not None:
+            if not backbone.config.causal:
+                raise GlotError(f"{backbone.name} is an encoder; only a causal decoder takes a plug-in")
+            limit = min(limit, backbone.max_length - 1)  # It takes up one position.
+        self.variants(backbone)  # Refuses a layer that the backbone lacks, before any long work.
+        return Reader(
+            backbone=backbone,
+            layers=self.pooler.reads(self._depth(backbone)),
+            max_length=limit,
+            means=self.pooler.reads_layer_means,
+            plugin=self.plugin,
+            **settings,
+        )
+
+    def frozen_reader(self, backbone: Backbone, longest: int) -> Reader:
+        """The output of the model's frozen part, for texts of up to `longest` tokens: what training may store."""
+        reader = self.reader(backbone)
+        if self.adapt is None:
+            return reader
+        stored = self.adapt.stored_layer(backbone.depth)
+        if stored is not None and not reader.means and reader.layers[-1] <= stored:
+            raise GlotError(
+                f"the pooler reads layer {reader.layers[-1]}, and the blocks that would train lie above it; "
+                "leave the pooler's layer alone, and choose the blocks with TopBlocks(k, layer=)"
+            )
+        # The store holds neither a token's state in its other windows, nor a plug-in's other streams.
+        if stored is None or longest > reader.max_length or self.plugin is not None:
+            return replace(reader, layers=(), means=False)
+        return replace(reader, layers=(*sorted(layer for layer in reader.layers if layer < stored), stored))
+
+    def build(self, backbone: Backbone, task: Task, seed: int, network: Network | None = None) -> Model:
+        """Untrained, and not yet `on` a network. An adapter starts from `network`, by default the backbone's own."""
+        rngs = nnx.Rngs(seed)
+        pooler = self.pooler.build_on(backbone, self._depth(backbone), rngs)
+        self.tell_of_prompt(pooler, backbone)
+        if self.reads_whole:
+            pooler.expect_windows()
+        adapter = None
+        if self.adapt is not None:
+            adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))
+        head = Head(pooler, task.output_layer(pooler.output_width, rngs))
+        return Model(head, self.pooler.reads(self._depth(backbone)), self.pooler.reads_layer_means, adapter)
+
+    def floor(self, backbone: Backbone, task: Task, head: Head, share: float) -> Floor:
+        """Yet to be filled in."""
+        reads_pooler = self.floor_reads_pooler(task)
+        width = head.pooler.output_width if reads_pooler else backbone.width
+        return Floor(task, width, reads_pooler=reads_pooler, normalises=self.normalises_floor, stands_alone=not share)
+
+    def floor_reads_pooler(self, task: Task) -> bool:
+        return self.pooler.is_own_floor(task.gives_vectors)
+
+    def pools_prompt(self, backbone: Backbone) -> bool:
+        return not self.follows_recipe or backbone.recipe.pools_prompt
+
+    def tell_of_prompt(self, pooler: Pooler, backbone: Backbone) -> None:
+        """A recipe may leave the prompt's tokens, and any start token, out of its pooling."""
+        if not self.pools_prompt(backbone):
+            pooler.leave_out_tokens(self.reader(backbone).text.prompt_tokens)
+
+    def _depth(self, backbone: Backbone) -> int:
+        """The number of blocks that the pooler sees."""
+        return backbone.depth if self.adapt is None else self.adapt.adapted_depth(backbone.depth)

@@ -9,7 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from glot_jax.backbones.decoder_families import DECODER_FAMILIES
+from glot_jax.backbones.encoder import ENCODER_FAMILIES
 from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.network import Family
 from glot_jax.backbones.weights import Tensor, check_adapter, list_tensors, saved_vocabulary, tied_head, with_adapter
 from glot_jax.errors import GlotError, GlotWarning
 
@@ -151,6 +154,33 @@ class Checkpoint:
             # Tells the pin of a head that was trained on such states from that of a head of format 1.
             return files_digest(self._hashed_files(), "both ways")
         return files_digest(self._hashed_files())
+
+    def _hashed_files(self) -> list[Path]:
+        tokenizer = (self.tokenizer_folder.path / name for name in _TOKENIZER)
+        files = [self.folder / CONFIG, *self.weight_files, *tokenizer, *self._adapter_files]
+        return [file for file in files if file.exists()]
+
+    @property
+    def _family(self) -> Family:
+        return (ENCODER_FAMILIES | DECODER_FAMILIES)[self.settings["model_type"]]
+
+    @property
+    def _adapter_tensors(self) -> dict[str, Tensor]:
+        return list_tensors(self._adapter_files[1:])
+
+    @cached_property
+    def _adapter_files(self) -> list[Path]:
+        if self.adapter is None:
+            return []
+        return [self.adapter.path / ADAPTER_CONFIG, *self.adapter.fetch_weights([_ADAPTER_WEIGHTS])]
+
+    @property
+    def cuts_from_the_left(self) -> bool:
+        return self.tokenizer_folder.settings_in(_TOKENIZER_CONFIG).get("truncation_side") == "left"
+
+    @cached_property
+    def tokenizer_folder(self) -> ModelFolder:
+        return self.adapter if self.adapter and any(map(self.adapter.has, _VOCABULARIES)) else self.base
 
 
 def _transformer_in(folder: ModelFolder) -> ModelFolder:

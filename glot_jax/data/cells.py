@@ -27,14 +27,28 @@ _SWAPPED_MARKS = str.maketrans(".,", ",.")
 NOT_FOUND = "#N/A"
 _FAILED_FORMULAS = {
     NOT_FOUND,
+    *"#GETTING_DATA #UNKNOWN! #PYTHON! #EXTERNAL! #TIMEOUT!".split(),
     *"#REF! #VALUE! #NAME? #DIV/0! #NUM! #NULL! #SPILL! #CALC! #FIELD! #BLOCKED! #CONNECT! #BUSY! #ERROR!".split(),
     # A CSV file has them in the spreadsheet's own language.
     *"#BEZUG! #WERT! #ZAHL! #NOM? #VALEUR! #NOMBRE! #¿NOMBRE? #¡VALOR! #¡REF! #¡DIV/0! #NOME? #VALOR! #VALORE!".split(),
+    *"#NV #N/D #N/B #NAAM? #WAARDE! #VERW! #RIF! #NAZWA? #ARG! #ADR! #Н/Д #ИМЯ? #ЗНАЧ! #ССЫЛКА! #ДЕЛ/0!".split(),
 }
 
 
 class Uncalculated(str):
     """A formula that no spreadsheet has run. pandas writes any text that begins with = as one."""
+
+
+class ShownNumber(str):
+    """A number as its format shows it, such as 007. As a score or a weight it is still the `stored` number."""
+
+    stored: float
+
+
+def shown_alike(column: list[Any]) -> list[Any]:
+    """A number that has a format in only some of its cells is one value."""
+    shown = {cell.stored: cell for cell in column if isinstance(cell, ShownNumber)}
+    return [shown.get(cell, cell) if type(cell) in (int, float) else cell for cell in column]
 
 
 def is_blank(cell: object) -> bool:
@@ -126,6 +140,8 @@ def as_flag(cell: object) -> bool | None:
 
 def as_number(cell: object, decimals: str = ".,") -> object:
     """With one of these decimal marks, the other marking thousands. What is no number comes back as it is."""
+    if isinstance(cell, ShownNumber):
+        return cell.stored
     written = cell.strip().replace("−", "-") if isinstance(cell, str) else ""
     readings = (written if mark == "." else written.translate(_SWAPPED_MARKS) for mark in decimals)
     numbers = [float(reading.replace(",", "")) for reading in readings if _NUMBER.fullmatch(reading)]

@@ -24,11 +24,16 @@ _NAME_TITLES = ("class", "classes", "class_name", "label", "labels", "category",
 # These could be classes too.
 _WEAK_NAME_TITLES = (
     *"label_name label_text category_name intent_name intent intents topic topics tag tags sentiment emotion".split(),
+    *"kategorie klasse catégorie classe categoría categoria clase".split(),
     *"类别 分类 标签 意图 名称".split(),
 )
+# Alone in a first row, these are as likely to be a class as a title.
+_DOUBTFUL_TITLES = ("topic", "tag", "sentiment", "emotion")
 _OWNER = "((class|label|category|intent|topic)_?)?"
 _ID_TITLE = re.compile(rf"{_OWNER}id|index|#|nr\.?|no\.|编号|序号")
-_DESCRIPTION_TITLE = re.compile(rf"{_OWNER}(description.*|desc|definition|meaning|explanation)|描述|说明")
+_DESCRIPTION_TITLE = re.compile(
+    rf"{_OWNER}(description.*|desc|definition|meaning|explanation)|beschreibung|descri(pción|zione|ção)|描述|说明"
+)
 _MOST_WORDS_IN_A_TITLE = 2
 _ROWS_ABOVE_A_HEADER = 5
 
@@ -56,10 +61,12 @@ def _check_names(names: list[str], given: str) -> None:
         raise GlotError(f"--classes needs at least two classes, and {given!r:.200} has {len(names)}")
     seen = set()
     for name in names:
+        if not name:
+            raise GlotError(f"{given:.200} has a description with no class beside it; name that class, or delete it")
         if cells.is_failed_formula(name):
             raise GlotError(f"--classes lists {name}, which is a formula's error; type that class again, as text")
         if cells.label_key(name) in seen:
-            raise GlotError(f"--classes lists {name!r:.60} twice")
+            raise GlotError(f"--classes lists {name!r:.60} twice; list it once or, if names hold a colon, use JSON")
         seen.add(cells.label_key(name))
 
 
@@ -87,7 +94,7 @@ def _file_rows(file: str) -> Rows:
             return _line_rows(file)
         if suffix == ".json" and (rows := _json_rows(file)):
             return rows
-        return _below_header(_table_rows(file), file)
+        return _table_rows(file)
     except GlotError as error:
         if "--encoding" in str(error):
             raise GlotError(f"{file} is not UTF-8 text, as a list of classes must be; save it as UTF-8") from error
@@ -102,7 +109,13 @@ def _line_rows(file: str) -> Rows:
     if _sure_columns(_titles(rows[0])):
         return _below_header(rows, file)
     _refuse_unsplit_header(rows, file)
-    return rows
+    return rows[1:] if _is_only_a_title(rows[0]) else rows
+
+
+def _is_only_a_title(row: Sequence[Any]) -> bool:
+    """A list of lines seldom has a header, so any word that could well be a class is one."""
+    titles = {*_NAME_TITLES, *_WEAK_NAME_TITLES} - {*_DOUBTFUL_TITLES, "name", "names", "名称"}
+    return len(row) == 1 and plain(row[0]) in titles
 
 
 def _json_rows(file: str) -> Rows:
@@ -118,12 +131,14 @@ def _json_rows(file: str) -> Rows:
 
 def _table_rows(file: str) -> Rows:
     table = every_row(file, Columns(header=False))
-    rows: Rows = [[row.get(column) for column in table.columns] for row in table.rows.values()]
-    if not rows:
+    columns = [name for name in table.columns if any(row.get(name) not in (None, "") for row in table.rows.values())]
+    rows: Rows = [[row.get(column) for column in columns] for row in table.rows.values()]
+    if not columns:
         return []
     if table.sheet.typed_by_hand:  # Its columns have no names.
-        return _split_at_full_width(rows)
-    return [table.columns, *rows]
+        return _below_header(_split_at_full_width(rows), file)
+    wanted = _name_and_description(dict(enumerate(map(plain, columns))))
+    return [[row[column] for column in wanted] for row in rows]
 
 
 def _split_at_full_width(rows: Rows) -> Rows:
@@ -144,6 +159,8 @@ def _below_header(rows: Rows, file: str) -> Rows:
         wanted = _sure_columns(titles)
         if may_be_header and not wanted:
             wanted = _likely_columns(titles, is_first=place == 0)
+            if wanted and _may_be_a_class(titles, rows[place + 1 :]):
+                raise _header_or_class(row, file)
         if wanted:
             return [[own[column] for column in wanted if column < len(own)] for own in rows[place + 1 :]]
         # Below more than one title, only a row that names two columns is a header.
@@ -151,11 +168,29 @@ def _below_header(rows: Rows, file: str) -> Rows:
     _refuse_unsplit_header(rows, file)
     are_numbers = [bool(cells.is_whole(cells.spelled(row[0]).strip())) for row in rows]
     if len(rows) > 2 and len(rows[0]) > 1 and not are_numbers[0] and all(are_numbers[1:]):
-        raise GlotError(
-            f"{file}: the first row, {list(rows[0])!r:.60}, may be a header or a class; "
-            "give the file a header that calls the column of the names class, and any other description"
-        )
+        raise _header_or_class(rows[0], file)
     return rows
+
+
+def _may_be_a_class(titles: dict[int, str], below: Rows) -> bool:
+    """As in "id, Indonesian", where the only known title stands in the place of a class's name."""
+    known = [
+        *_columns_called((*_NAME_TITLES, *_WEAK_NAME_TITLES), titles),
+        *_columns_like(_ID_TITLE, titles),
+        *_columns_like(_DESCRIPTION_TITLE, titles),
+    ]
+    if known != [0]:
+        return False
+    if _ID_TITLE.fullmatch(titles[0]):
+        return not all(re.search(r"\d", cells.spelled(row[0])) for row in below)
+    return titles[0] in _DOUBTFUL_TITLES or bool(_DESCRIPTION_TITLE.fullmatch(titles[0]))
+
+
+def _header_or_class(row: Sequence[Any], file: str) -> GlotError:
+    return GlotError(
+        f"{file}: the row {list(row)!r:.60} may be a header or a class; "
+        "give the file a header that calls the column of the names class, and any other description"
+    )
 
 
 def _refuse_unsplit_header(rows: Rows, file: str) -> None:

@@ -31,28 +31,56 @@ def merges_in(page_xml: IO[bytes]) -> list[Merge]:
     return merges
 
 
-def unmerged(rows: Iterator[GridRow], merges: Sequence[Merge], header_row: int, width: int) -> Iterator[GridRow]:
+def unmerged(
+    rows: Iterator[GridRow], merges: Sequence[Merge], header: GridRow, width: int, named: Columns
+) -> Iterator[GridRow]:
     """From the header on, which is row 0 if there is none. Merges are followed only within the table's `width`."""
     starting = defaultdict(list)
     for merge in merges:
         if merge.columns.start < width:
             starting[merge.rows.start].append(merge)
-    header_end = max((merge.rows[-1] for merge in starting[header_row]), default=header_row)
+    header_row = header[0]
+    header_end = _header_end(header, starting[header_row], named)
 
     titles: list[Any] = [None] * width
+    texts = _text_columns([str(column + 1) for column in range(width)], named)
     values: dict[Merge, Any] = {}
     for number, stored in rows:
         cells = [*stored, *[None] * (width - len(stored))]
-        if number > header_end:
-            values = {merge: value for merge, value in values.items() if number in merge.rows}
-            values |= {merge: cells[merge.columns.start] for merge in starting.get(number, ())}
-            if not any(_is_heading(merge, titles) for merge in values):
-                yield number, _spread(number, cells, values, width)
-        elif number >= header_row:
-            # In a header of several rows, the lowest title of a column is its name.
-            titles = [title if cell is None else cell for title, cell in zip(titles, cells, strict=False)]
+        values = {merge: value for merge, value in values.items() if number in merge.rows}
+        values |= {merge: cells[merge.columns.start] for merge in starting.get(number, ())}
+        if header_row <= number <= header_end:
+            titles = _lowest_titles(titles, cells, values)
             if number == header_end:
+                texts, values = _text_columns(titles, named), {}
                 yield number, titles
+        elif number > header_end:
+            if not any(_is_heading(merge, titles) for merge in values):
+                yield number, _spread(number, cells, values, width, texts)
+            elif named.keeps_blanks:  # It may be a long text, and results must line up with the file.
+                yield number, cells
+
+
+def _header_end(header: GridRow, merges: Sequence[Merge], named: Columns) -> int:
+    """A tall note beside the titles does not make the rows that it passes a part of the header."""
+    number, titles = header
+    known = {column for column, title in enumerate(titles) if named.recognises(title)}
+    tall = [merge for merge in merges if merge.columns.start in known and len(merge.rows) > 1]
+    if not tall and known <= {merge.columns.start for merge in merges}:
+        tall = list(merges)
+    return max((merge.rows[-1] for merge in tall), default=number)
+
+
+def _lowest_titles(above: list[Any], cells: list[Any], values: dict[Merge, Any]) -> list[Any]:
+    """In a header of several rows, the lowest title of a column is its name."""
+    merged = {merge.columns.start: value for merge, value in values.items()}
+    own = [merged.get(column, cell) for column, cell in enumerate(cells)]
+    return [title if cell is None else cell for title, cell in zip(above, own, strict=False)]
+
+
+def _text_columns(titles: Sequence[Any], named: Columns) -> list[int]:
+    """The first column, if no title says."""
+    return [column for column, title in enumerate(titles) if named.recognises_as_text(title)] or [0]
 
 
 def _is_heading(merge: Merge, titles: list[Any]) -> bool:
@@ -61,19 +89,18 @@ def _is_heading(merge: Merge, titles: list[Any]) -> bool:
     return len(titled) > 1 and all(column in merge.columns for column in titled)
 
 
-def _spread(number: int, cells: list[Any], values: dict[Merge, Any], width: int) -> list[Any]:
+def _spread(number: int, cells: list[Any], values: dict[Merge, Any], width: int, texts: list[int]) -> list[Any]:
     own, shown = list(cells), list(cells)
     for merge, value in values.items():
-        for column in range(merge.columns.start, min(merge.columns.stop, width)):
-            shown[column] = value
+        covered = range(merge.columns.start, min(merge.columns.stop, width))
+        # A text that runs on over the cell of its label is not its own label.
+        showing = [column for column in covered if column in texts][:1] or covered
+        for column in covered:
+            shown[column] = value if column in showing else None
             if (number, column) != (merge.rows.start, merge.columns.start):
                 own[column] = None  # Some programs keep what a merge has covered.
-    filled = [column for column, cell in enumerate(own) if cell is not None]
-    if not filled:  # The lower part of a tall row.
-        return own
-    # A text that runs on over the cell of its label is not its own label.
-    runs_on = len(filled) == len(values) == 1 and all(filled[0] in merge.columns for merge in values)
-    return own if runs_on else shown
+    is_lower_part = all(cell is None for cell in own)  # Of a tall row.
+    return own if is_lower_part else shown
 
 
 def with_one_value_a_title(

@@ -3,9 +3,13 @@
 import re
 from functools import lru_cache
 
+from glot_jax.data.cells import ShownNumber
+
 _COLOUR_OR_LOCALE = re.compile(r"\[(?:[A-Za-z]+\d*|\$-[\w-]+)\]")
 # A digit's place, a quoted text, an escaped character, or a mark that needs no escape.
 _PART = re.compile(r'[0#]|"[^"]*"|\\.|[-+()/: ]')
+# Leaves room as wide as the next character.
+_SPACER = re.compile(r"(?:_.)+$|^(?:_.)+")
 _PLACES = ("0", "#")
 
 
@@ -20,13 +24,15 @@ def shown_number(number: float, number_format: str) -> float | str:
     for place in reversed(places[1:]):
         shown[place] = digits.pop() if digits else ""
     shown[places[0]] = "".join(digits)
-    return "".join(shown)
+    code = ShownNumber("".join(shown))
+    code.stored = number
+    return code
 
 
 @lru_cache(maxsize=256)
 def _code_parts(number_format: str) -> tuple[str, ...]:
     """Empty unless the format pads with zeros, and has no decimals, thousands, percentage or exponent."""
-    for_positives = _COLOUR_OR_LOCALE.sub("", number_format.split(";")[0])
+    for_positives = _SPACER.sub("", _COLOUR_OR_LOCALE.sub("", number_format.split(";")[0]))
     parts = tuple(_PART.findall(for_positives))
     if "".join(parts) != for_positives or parts.count("0") < 2:
         return ()

@@ -74,6 +74,11 @@ class Columns:
         """Whether this cell could be the name of a column that has a role."""
         return isinstance(cell, str) and bool(cell) and plain(cell) in self._names
 
+    def recognises_as_text(self, cell: object) -> bool:
+        """Whether that role could be to hold texts."""
+        labels = (*LABEL_NAMES[0], *LABEL_NAMES[1], *map(plain, listed_names(self.label or "")))
+        return self.recognises(cell) and plain(str(cell)) not in labels
+
     @cached_property
     def _names(self) -> set[str]:
         given = [name for name in (self.text, self.pair, self.label, self.negative) if name]

@@ -243,10 +243,11 @@ class Table(Roles):
 
     def _classes(self, numbered: Iterable[tuple[int, Any]]) -> list[Any]:
         given = list(numbered)
-        words = Counter(label for _, label in given if isinstance(label, str))
+        shown = cells.shown_alike([label for _, label in given])
+        words = Counter(label for label in shown if isinstance(label, str))
         commonest = {cells.visible(word): word for word, _ in reversed(words.most_common())}
         spelling = {word: commonest[cells.visible(word)] for word in words}
-        labels = [spelling[label] if isinstance(label, str) else label for _, label in given]
+        labels = [spelling[label] if isinstance(label, str) else label for label in shown]
         if self.sheet.typed_by_hand:
             labels = as_typed_labels(labels, self.sheet.name, self.named.exact_labels)
         for (number, cell), label in zip(given, labels, strict=True):

@@ -9,6 +9,7 @@ WORD_TAGS_FAULT = (
     "to tag whole texts, list each of a text's tags once"
 )
 _SPAN_TAG = re.compile(r"O|[BIESLU](-\S+)?")
+_TOKEN = re.compile(r"\w+|\S")
 
 
 def find_word_tags(rows: Sequence[Sequence[Any]], texts: Sequence[Any] = ()) -> int | None:
@@ -24,4 +25,17 @@ def find_word_tags(rows: Sequence[Sequence[Any]], texts: Sequence[Any] = ()) -> 
         return None
     word_counts = [len(str(text).split()) for text in texts]
     character_counts = [len(str(text)) for text in texts]
-    return repeating if lengths in (word_counts, character_counts) else None
+    is_as_long = lengths in (word_counts, character_counts) or _are_as_long_as_tokens(rows, texts)
+    return repeating if is_as_long else None
+
+
+def _are_as_long_as_tokens(rows: Sequence[Sequence[Any]], texts: Sequence[Any]) -> bool:
+    """A tokenizer parts some of the punctuation from its words, so a row's length lies between two counts."""
+    repeating = sum(len(set(map(str, row))) < len(row) for row in rows)
+    # In a script without spaces, a few tags of the whole text lie between those counts too.
+    if len(rows) != len(texts) or repeating < len(rows) / 2:
+        return False
+    return all(
+        len(str(text).split()) <= len(row) <= len(_TOKEN.findall(str(text)))
+        for row, text in zip(rows, texts, strict=True)
+    )

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 from zipfile import ZipFile
@@ -51,9 +51,9 @@ def _shown_rows(file: File, title: str, merges: Sequence[Merge], named: Columns)
         return _rows(file, title)
     width = max(len(cells) for _, cells in sample)
     if not named.header:
-        return unmerged(_rows(file, title), merges, 0, width)
-    header_row, _ = find_header(sample, named)
-    rows = unmerged(_rows(file, title), merges, header_row, width)
+        return unmerged(_rows(file, title), merges, (0, []), width, named)
+    header_row, titles = find_header(sample, named)
+    rows = unmerged(_rows(file, title), merges, (header_row, titles), width, named)
     return with_one_value_a_title(rows, [merge for merge in merges if header_row in merge.rows], named, file.name)
 
 
@@ -73,7 +73,8 @@ def _value(stored: Any, written: Any) -> Any:
     if isinstance(stored.value, str):
         return _unescaped(stored.value)
     if stored.data_type == "n" and stored.value is not None:
-        return shown_number(stored.value, stored.number_format)
+        with suppress(IndexError):  # Some programs name a style or a format that they do not define.
+            return shown_number(stored.value, stored.number_format)
     return stored.value
 
 

@@ -51,6 +51,11 @@ DESCRIBED = {"good": "is pleased, or glad", "bad": "complains"}
         ("classes.csv", "Ours,\nMarch,\nid,intent\n1,good\n2,bad", dict.fromkeys(DESCRIBED)),
         ("classes.txt", "class: description\ngood: is pleased, or glad\nbad: complains", DESCRIBED),
         ("classes.txt", "退货、换货\n物流", dict.fromkeys(["退货、换货", "物流"])),
+        ("classes.txt", "intent\ngood\nbad", dict.fromkeys(DESCRIBED)),
+        ("classes.txt", "emotion\nfact", dict.fromkeys(["emotion", "fact"])),
+        ("classes.csv", ",good\n,bad", dict.fromkeys(DESCRIBED)),
+        ("classes.csv", "Kategorie;Beschreibung\ngood;is pleased, or glad\nbad;complains", DESCRIBED),
+        ("classes.jsonl", '{"kind": "good"}\n{"kind": "bad"}', dict.fromkeys(DESCRIBED)),
         ("classes.txt", "1: good\n2: bad", {1: "good", 2: "bad"}),
     ],
 )
@@ -85,6 +90,10 @@ def test_typed_classes_may_have_descriptions_but_not_two_levels_of_marks():
     [
         (b"Nummer,Art\n1,good\n2,bad", "may be a header or a class"),
         (b"# Exported today\n# By us\nid,intent\n1,good\n2,bad", "'id,intent' is a table's header"),
+        (b"id,Indonesian\nen,English\nfr,French", "may be a header or a class"),
+        (b"definition,a meaning\nhowto,steps\nother,the rest", "may be a header or a class"),
+        (b"emotion\nfact\nopinion", "may be a header or a class"),
+        (b"class,description\ngood,is pleased\n,or glad\nbad,complains", "a description with no class"),
         (b"", "at least two classes"),
         (b"good\n#NAME?\nbad", "a formula's error"),
         ("café\nthé".encode("cp1252"), "as a list of classes must be; save it as UTF-8$"),

@@ -1,6 +1,7 @@
 """A sheet is read as it is shown, and a format that is not read is named."""
 
 import json
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
@@ -10,18 +11,20 @@ from glot_jax.data import writing
 from glot_jax.data.labelling import read_files, rows_of
 from glot_jax.data.labels import as_tagged, class_finder
 from glot_jax.data.number_formats import shown_number
-from glot_jax.data.reading import every_row
+from glot_jax.data.reading import Chunks, every_row
 from glot_jax.data.sheet import Columns, Sheet
 
 
 @pytest.fixture
 def workbook(tmp_path):
-    def save(rows, merges=""):
+    def save(rows, merges="", **formats):
         book = openpyxl.Workbook()
         for row in rows:
             book.active.append(row)
         for merge in merges.split():
             book.active.merge_cells(merge)
+        for cell, number_format in formats.items():
+            book.active[cell].number_format = number_format
         book.save(tmp_path / "rows.xlsx")
         return tmp_path / "rows.xlsx"
 
@@ -58,6 +61,40 @@ def test_a_text_that_runs_on_over_its_labels_cell_has_no_label(workbook):
     assert gj.read_examples(workbook(rows, "A3:B3"))[1] == ["x", None, "y"]
 
 
+@pytest.mark.parametrize("titles", [["text", "label"], ["label", "text"]])
+def test_a_text_beside_an_id_is_not_its_own_label(workbook, titles):
+    rows = [["id", *titles], [1, *titles[::-1]], [2, "long"]]
+    assert gj.read_examples(workbook(rows, "B3:C3")) == (["label", "long"], ["text", None])
+
+
+def test_no_row_is_lost_from_predictions(workbook):
+    (table,) = Chunks(workbook([["text", "note"], ["a", "x"], ["long"], ["c"]], "A3:B3"), Columns())
+    assert table.texts() == ["a", "long", "c"]
+
+
+def test_a_tall_note_beside_the_header_takes_no_rows(workbook):
+    rows = [["text", "label", "Read me first"], ["a", "x"], ["b", "y"], ["c", "y"]]
+    assert gj.read_examples(workbook(rows, "C1:C3")) == (["a", "b", "c"], ["x", "y", "y"])
+
+
+def test_a_title_that_is_merged_down_into_the_header_names_its_column(workbook):
+    rows = [["text", "Annotation"], [None, "label", "score"], ["a", "x", 1], ["b", "y", 2]]
+    assert gj.read_examples(workbook(rows, "A1:A2 B1:C1")) == (["a", "b"], ["x", "y"])
+
+
+def test_a_format_changes_no_score_and_splits_no_class(workbook):
+    file = workbook([["text", "label"], ["a", 5], ["b", 5], ["c", 12]], B2='00" kg"')
+    assert gj.read_examples(file, objective="regression")[1] == [5, 5, 12]
+    assert gj.read_examples(file)[1] == ["05 kg", "05 kg", "12"]
+
+
+def test_a_number_whose_style_is_not_defined(workbook, tmp_path):
+    with ZipFile(workbook([["text", "label"], ["a", 1]])) as sound, ZipFile(tmp_path / "odd.xlsx", "w") as odd:
+        for name in sound.namelist():
+            odd.writestr(name, sound.read(name).replace(b'r="B2"', b'r="B2" s="7"'))
+    assert gj.read_examples(tmp_path / "odd.xlsx") == (["a"], [1])
+
+
 def test_a_title_over_two_columns_must_have_one_value_in_each_row(workbook):
     rows = [["text", "tags"], ["a", "x; y"], ["b", "x", "z"]]
     assert gj.read_examples(workbook(rows, "B1:C1 B2:C2 B3:C3"))[1] == [["x", "y"], ["x"]]
@@ -69,6 +106,8 @@ def test_a_title_over_two_columns_must_have_one_value_in_each_row(workbook):
     ("number", "number_format", "shown"),
     [
         (42, "000000", "000042"),
+        (42, "0000_ ", "0042"),
+        (42, "0000_);(0000)", "0042"),
         (1234, "00", "1234"),
         (7.0, "[$-409]000;@", "007"),
         (21341234, r"00000\-0000", "02134-1234"),
@@ -87,6 +126,7 @@ def test_codes_keep_their_zeros_and_quantities_their_values(number, number_forma
         (["text", "label"], ["#NAME?", "x"]),
         (["text", "label"], ["#NOM?", "x"]),
         (["text", "label"], ["b", "#NAME?"]),
+        (["text", "label"], ["b", "#NV"]),
         (["text", "tags"], ["b", "#N/A"]),
     ],
 )
@@ -154,6 +194,7 @@ WORDS = ["Anna flew to Oslo", "It rained"]
         (WORDS, "tags", [["B-PER", "O", "O", "B-LOC"], ["O", "O"]]),
         (["Oslo, at last!", "Yes."], "tags", [["B-LOC", "O", "O", "O", "O"], ["O", "O"]]),
         (WORDS, "labels", [["NOUN", "VERB", "ADP", "NOUN"], ["PRON", "VERB"]]),
+        (["Anna saw Bo.", "Go!"], "tags", [["NOUN", "VERB", "NOUN", "PUNCT"], ["VERB", "PUNCT"]]),
         (WORDS, "labels", [[1, 0, 0, 3], [0, 0]]),
         (WORDS, "label", ["B-PER O O B-LOC", "O O"]),
     ],
@@ -166,6 +207,8 @@ def test_a_tag_for_each_word_is_refused(read, texts, name, tags):
 def test_other_repeated_tags_are_no_tags_of_words(read):
     for tags in ([["red", "red"], ["ripe"]], [[1, 1, 0], [0, 0, 1]]):
         assert read(json.dumps({"text": ["a b c", "d e f"], "tags": tags}), "a.json")[1] == tags
+    unspaced = {"text": ["很红，很甜", "熟了", "红的"], "tags": [["红", "红"], ["熟"], ["红"]]}
+    assert read(json.dumps(unspaced), "a.json")[1] == unspaced["tags"]
     with pytest.raises(gj.GlotError, match=r"labels\[0\] has a tag for each word"):
         as_tagged([["B-PER", "O", "O"], ["O"]], 2)
 

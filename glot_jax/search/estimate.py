@@ -45,7 +45,8 @@ def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, ru
     Each resample chooses anew. The optimism is how far the winner is ahead of that choice, on the rows left out.
     """
     heads = sorted(choices.heads, key=lambda own: own.figures["loss"])[:_MOST_CHALLENGERS]
-    resampled, leads = [], []
+    resampled: list[list[float]] = []
+    leads: list[list[float]] = []
     for drawn, left_out in _resamples(examples.groups):
         resampled.append(list(_on_rows(task, examples, winner, drawn).figures.values()))
         if len(left_out) and len(leads) < _RESAMPLES_THAT_CHOOSE:

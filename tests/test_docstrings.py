@@ -11,6 +11,7 @@ PUBLIC = [getattr(module, name) for module in (gj, gj.arach, gj.graphs, gj.poole
 # They serve the rest of the library.
 INTERNAL = {
     "from_fitted",
+    "evaluate_with_intervals",
     "search",
     "features",
     "states",

@@ -25,7 +25,7 @@ LARGEST_WORKBOOK = 500_000_000
 
 COMPRESSED = (".gz", ".bz2", ".xz")
 BYTE_ORDER_MARK = "\ufeff"
-_LEFT_BY_SYSTEMS = ("desktop.ini", "lost+found", "Thumbs.db", "__MACOSX")
+_LEFT_BY_SYSTEMS = ("desktop.ini", "lost+found", "Thumbs.db", "__MACOSX", "Icon\r")
 _CURE = "give its encoding with --encoding, or encoding= in Python, such as cp1252 or utf-16; or save it as UTF-8"
 
 
@@ -81,17 +81,27 @@ def users_files(folder: Path) -> list[str]:
 def replacing(file: Path, private: bool = False) -> Iterator[Path]:
     """Yields a draft to write, which takes the file's place only once it is whole.
 
-    A `private` file is for its owner alone, and so is one whose earlier version was.
+    A `private` file is for its owner alone, and no file is open to more people than its earlier version was.
     """
     with writing_to(file.parent), draft_folder(file.parent) as drafts:
         draft = drafts / "draft"
-        was_private = file.exists() and not file.stat().st_mode & 0o077
-        if private or was_private:
+        if private:
             draft.touch(0o600)
         yield draft
         with draft.open("rb+") as stream:
             os.fsync(stream.fileno())
+        close_as(draft, file)
         draft.replace(file)
+
+
+def close_as(draft: Path, earlier: Path) -> None:
+    """Takes from the draft each permission of the group and of others that the earlier file, if any, does not give."""
+    if not earlier.exists():
+        return
+    mode = draft.stat().st_mode & 0o777
+    # Only where it changes something, since some file systems refuse every chmod.
+    if surplus := mode & ~earlier.stat().st_mode & 0o077:
+        draft.chmod(mode & ~surplus)
 
 
 def write_whole(file: Path, data: bytes, private: bool = False) -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from glot_jax.data.drafts import draft_folder, remove_abandoned_drafts
-from glot_jax.data.files import Output, users_files
+from glot_jax.data.files import Output, close_as, users_files
 from glot_jax.errors import GlotError, writing_to
 from glot_jax.runtime.folder import CONFIG, GRAPH, SUMMARIES, TOKENIZER, is_export
 
@@ -60,6 +60,9 @@ def _publish(draft: Path, folder: Path) -> None:
         return
     old = [(folder / name, draft.with_name(f"old-{name}")) for name in reversed(_FILES) if (folder / name).exists()]
     new = [(draft / name, folder / name) for name in _FILES if (draft / name).exists()]
+    for file, target in new:
+        # A file that the earlier export lacked tells as much as its graph does.
+        close_as(file, target if target.exists() else folder / GRAPH)
     with ExitStack() as undo:
         for source, target in [*old, *new]:
             source.rename(target)

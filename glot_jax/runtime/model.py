@@ -18,7 +18,7 @@ from glot_jax.runtime.familiarity import NO_SUMMARY, Summary
 from glot_jax.runtime.folder import CONFIG, GRAPH, damaged, read_description
 from glot_jax.runtime.graph import Example, Graph, Input
 from glot_jax.runtime.session import Stop
-from glot_jax.runtime.tokenizing import warn_of_cut_texts
+from glot_jax.runtime.tokenizing import characters_to_reach, warn_of_cut_texts
 from glot_jax.runtime.vectors import similarities
 
 if TYPE_CHECKING:
@@ -341,6 +341,10 @@ class ExportedModel:
             results.append({name: result(name, rows) for name in parts if name in request.heads})
             first = rows.stop
         return results
+
+    def reaches(self, text: str, tokens: int) -> bool:
+        """Serves the rest of the library, and may change."""
+        return characters_to_reach(self._description.reader.tokenizer, text, tokens) is not None
 
     def head_named(self, name: str | None) -> str:
         """Checks a head's name.

@@ -27,6 +27,7 @@ MOST_TOKENS, MOST_CHARACTERS = 131_072, 1_000_000
 _ALWAYS_READ_WHOLE, _SPARE_TOKENS = 100_000, 1000
 # Only endless white space, or one endless word, has too few tokens in so many characters.
 _MOST_CHARACTERS_FOR_A_TOKEN = 100
+_CHARACTERS_IN_A_PIECE = 10_000
 # Any tokenizer finds a token in it.
 _PROBE = "0 a"
 # Windows share a quarter of their tokens, so that each token has context at the price of a third more work.
@@ -188,6 +189,19 @@ def checked_ids(tokenizer: Tokenizer, vocabulary: int, ids: list[int]) -> TokenI
     return np.array(ids, np.int32)
 
 
+def characters_to_reach(tokenizer: Tokenizer, text: str, tokens: int) -> int | None:
+    """The length of a start that has about so many tokens or more; None if the text has fewer.
+
+    It counts piece by piece, since the tokenizer keeps the memory of the most tokens that it has had at once.
+    """
+    found = 0
+    for first in range(0, len(text), _CHARACTERS_IN_A_PIECE):
+        found += len(tokenizer.ids(text[first : first + _CHARACTERS_IN_A_PIECE]))
+        if found >= tokens:
+            return min(first + _CHARACTERS_IN_A_PIECE, len(text))
+    return None
+
+
 def readable_tokens(tokenizer: Any, ids: TokenIds) -> list[str]:
     """As people read them. White space, and a piece of a character, keep the tokenizer's own name."""
 
@@ -235,11 +249,11 @@ def _enough_of(tokenizer: Tokenizer, text: Text, limit: int) -> Any:
     """A start of a very long text that has tokens to spare."""
     if not isinstance(text, str):
         return tuple(_enough_of(tokenizer, part, limit) for part in text)
-    size = max(_ALWAYS_READ_WHOLE, limit)
-    most = max(MOST_CHARACTERS, _MOST_CHARACTERS_FOR_A_TOKEN * limit)
-    while size < min(len(text), most) and len(tokenizer.ids(text[:size])) < 2 * limit + _SPARE_TOKENS:
-        size = min(8 * size, most)
-    return text[:size]
+    if len(text) <= max(_ALWAYS_READ_WHOLE, limit):
+        return text
+    start = text[: max(MOST_CHARACTERS, _MOST_CHARACTERS_FOR_A_TOKEN * limit)]
+    size = characters_to_reach(tokenizer, start, 2 * limit + _SPARE_TOKENS)
+    return start if size is None else start[: max(size, _ALWAYS_READ_WHOLE)]
 
 
 def _between(before: str, text: Text, after: str, pair_separator: str) -> Text:

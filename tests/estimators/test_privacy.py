@@ -9,6 +9,8 @@ import pytest
 from scipy.optimize import nnls
 
 import glot_jax as gj
+from glot_jax.data.files import write_whole
+from glot_jax.estimators.export_folder import exporting_to
 from glot_jax.estimators.privacy import warn_if_few_rows
 from glot_jax.poolers.parts import Standardiser
 from tests import tiny
@@ -61,6 +63,18 @@ def open_umask():
     earlier = os.umask(0o022)
     yield
     os.umask(earlier)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o644])
+def test_a_replaced_output_is_open_to_nobody_new(mode, tmp_path, open_umask):
+    sheet, graph = tmp_path / "answers.csv", tmp_path / "model.onnx"
+    for file in (sheet, graph):
+        file.touch(mode)
+    write_whole(sheet, b"new")
+    with exporting_to(tmp_path, overwrite=True) as draft:
+        for name in (graph.name, "familiarity.npz"):
+            (draft / name).write_text("new")
+    assert {file.stat().st_mode & 0o777 for file in (sheet, graph, tmp_path / "familiarity.npz")} == {mode}
 
 
 @pytest.fixture(scope="module")

@@ -152,10 +152,10 @@ def test_a_folder_that_holds_something_else_is_left_alone(classifier, tmp_path):
 
 def test_a_folder_that_looks_empty_is_taken(classifier, tmp_path):
     (tmp_path / "run/.ipynb_checkpoints").mkdir(parents=True)
-    for name in (".DS_Store", "Thumbs.db"):
+    for name in (".DS_Store", "Thumbs.db", "Icon\r"):
         (tmp_path / "run" / name).write_text("theirs")
     classifier.save(tmp_path / "run")
-    assert len(list((tmp_path / "run").iterdir())) == 6
+    assert len(list((tmp_path / "run").iterdir())) == 7
 
 
 def test_a_model_that_was_copied_there_is_replaced_only_on_request(backbone, run, tmp_path):

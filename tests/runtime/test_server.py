@@ -17,6 +17,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from pytest import approx
 from scipy.special import expit
 
+from glot_jax.runtime.tokenizer import Tokenizer
 from tests.runtime import counting
 from tests.runtime.served import Servers
 from tests.runtime.serving import wait_until
@@ -109,6 +110,16 @@ def test_the_hubs_client_embeds(many, route):
 
 def test_an_option_of_embed_gets_a_classifiers_vectors_at_the_root(one):
     assert one.hub().feature_extraction(["late late"], normalize=False, truncate=True).tolist() == [[0, 0, 2, 0]]
+
+
+def test_the_root_finds_the_route_by_the_fields_that_are_not_null(many):
+    assert many.answer("/", inputs="good", query=None, parameters=None) == many.answer("/embed", inputs="good")
+    assert many.answer("/", inputs="good", raw_scores=True) == many.answer("/predict", inputs="good", raw_scores=True)
+
+
+def test_a_body_in_another_encoding_is_told_so(one):
+    status, answer = one.ask("/predict", '{"inputs": "café"}'.encode("cp1252"))
+    assert status == 400 and "not UTF-8" in answer["error"]
 
 
 def test_the_hubs_client_reads_health_and_info(one):
@@ -275,6 +286,26 @@ def test_a_long_text_is_read_as_in_training_unless_truncate_is_true(one, start):
     whole = start("tone", reads_whole=True)
     assert whole.answer("/predict", inputs=LONG + "bad", truncate=True) == tones(8)
     assert whole.metric("glot_texts_cut_total") == 1
+
+
+def test_the_tokenizer_never_holds_far_more_tokens_than_an_input_may_have(start, monkeypatch):
+    whole, counts, encode = start("tone", reads_whole=True), [], Tokenizer.encode
+
+    def counted(*arguments):
+        found = encode(*arguments)
+        counts.append(sum(map(len, found)))
+        return found
+
+    monkeypatch.setattr(Tokenizer, "encode", counted)
+    status, answer = whole.ask("/predict", {"inputs": "a " * 110_000})
+    assert status == 422 and "truncate: true" in answer["error"]
+    assert whole.answer("/predict", inputs=" " * 100_000 + "good " * 300_000, truncate=True) == tones(8)
+    assert max(counts) <= 10_000
+
+
+def test_a_text_that_is_too_long_once_cut_is_not_told_to_truncate(start):
+    status, answer = start("tone", max_input_tokens=4).ask("/predict", {"inputs": LONG, "truncate": True})
+    assert status == 422 and "--max-input-tokens" in answer["error"] and "truncate" not in answer["error"]
 
 
 def test_a_large_body_gets_413_before_it_has_all_come(one):

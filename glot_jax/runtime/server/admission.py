@@ -46,7 +46,7 @@ class Admission:
         parts: list[Request] = []
         tokens = cut = 0
         for rows in _runs(sizes, _CHARACTERS_AT_ONCE):
-            tokenize = partial(self._model.tokenize, texts[rows], truncate=cuts, **prompt)
+            tokenize = partial(self._tokenize, texts[rows], cuts, prompt)
             if sum(sizes) < _CHARACTERS_FOR_A_THREAD:
                 request = tokenize()
             else:
@@ -54,7 +54,7 @@ class Admission:
             tokens += request.tokens_read
             cut += request.cut
             self._check_cutting(request, reading)
-            self._check_tokens(request, tokens)
+            self._check_tokens(request, tokens, cuts)
             parts += _divided(request, self._limits.max_batch_tokens)
         return Admitted(parts=parts, cut=cut)
 
@@ -62,6 +62,19 @@ class Admission:
         most = self._limits.max_request_texts
         if not 1 <= count <= most:
             raise GlotError(f"a request must have from 1 to {most} inputs; got {count}")
+
+    def _tokenize(self, texts: Sequence[Text], cuts: bool, prompt: dict[str, str]) -> Request:
+        if not cuts:
+            for text in texts:
+                self._check_rough_count(text)
+        return self._model.tokenize(texts, truncate=cuts, **prompt)
+
+    def _check_rough_count(self, text: Text) -> None:
+        """Some scripts have several tokens for each character, so the limit on characters lets too many through."""
+        most = self._limits.max_input_tokens
+        long_parts = [part for part in texts_of(text) if len(part) > _CHARACTERS_AT_ONCE]
+        if any(self._model.reaches(part, 2 * most) for part in long_parts):
+            raise GlotError(f"an input may have at most {most} tokens; got about {2 * most} or more; {_SHORTEN}")
 
     def _check_characters(self, inputs: list[Any], cuts: bool) -> None:
         sizes = list(map(_characters, inputs))
@@ -86,10 +99,15 @@ class Admission:
                 f"an input has over {max_length} tokens, and only its end can be cut; leave out truncation_direction"
             )
 
-    def _check_tokens(self, request: Request, tokens_so_far: int) -> None:
+    def _check_tokens(self, request: Request, tokens_so_far: int, cuts: bool) -> None:
         limits = self._limits
         # The texts of a pair that is read apart are padded to one length.
         largest = max(len(example) * text.tokens_read for example in request.examples for text in example)
+        if largest > limits.max_input_tokens and cuts:
+            raise GlotError(
+                f"an input may have at most {limits.max_input_tokens} tokens; got {largest}, since this model cuts "
+                f"a text only at {self._model.max_length}; split it, or raise --max-input-tokens"
+            )
         if largest > limits.max_input_tokens:
             raise GlotError(
                 f"an input may have at most {limits.max_input_tokens} tokens, counting its windows' overlap; "

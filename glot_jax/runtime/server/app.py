@@ -99,6 +99,8 @@ def listen(host: str, port: int, *, may_leave_loopback: bool) -> socket.socket:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error.__cause__, UnicodeDecodeError):  # FastAPI's own message names no cause.
+        return error_response(request.scope, 400, "the body is not UTF-8; send it in that encoding")
     if isinstance(error, HTTPException):
         return error_response(request.scope, error.status_code, error.detail, error.headers)
     is_invalid = isinstance(error, RequestValidationError | ValidationError)

@@ -26,6 +26,7 @@ Choice = Annotated[protocol.HeadChoice, Query()]
 _PREDICTORS = ("classification", "tags", "regression")
 _FUNCTIONS = {"classification": "softmax", "tags": "sigmoid"}
 _ONLY_OF_EMBED = protocol.Embed.model_fields.keys() - protocol.Predict.model_fields.keys()
+_ONLY_OF_PREDICT = protocol.Predict.model_fields.keys() - protocol.Embed.model_fields.keys()
 
 
 class Service:
@@ -109,11 +110,11 @@ class Service:
 
     async def infer(self, body: dict[str, Any], choice: Choice) -> Response:
         """Takes the body of /predict, /embed or /rerank. huggingface_hub's client posts here."""
-        if "query" in body:
+        asked = {name for name, value in body.items() if value is not None}
+        if "query" in asked:
             return await self.rerank(protocol.Rerank.model_validate(body), choice)
         head = self._chosen(protocol.Reading(model=body.get("model")), choice)
-        asks_for_vectors = any(body.get(name) is not None for name in _ONLY_OF_EMBED)
-        if asks_for_vectors or ("parameters" not in body and self._heads(head, ["embedding"])):
+        if asked & _ONLY_OF_EMBED or (not asked & _ONLY_OF_PREDICT and self._heads(head, ["embedding"])):
             return await self.embed(protocol.Embed.model_validate(body), choice)
         return await self.predict(protocol.Predict.model_validate(body), choice)
 

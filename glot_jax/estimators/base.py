@@ -34,6 +34,7 @@ from glot_jax.forks import refuse_forked_child
 from glot_jax.model import Model, ModelConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.runtime.folder import DEFAULT_HEAD
+from glot_jax.search.copies import row_groups
 from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
@@ -336,7 +337,9 @@ class Predictor(HeadEstimator):
 
     def evaluate_with_intervals(self, rows: Rows) -> Estimate:
         """Serves the rest of the library, and may change."""
-        return plain_estimate(self.pipeline_.task.metrics, *self._decisions_and_targets(rows))
+        task = self.pipeline_.task
+        checked = task.checked(rows)
+        return plain_estimate(task.metrics, row_groups(task, checked.inputs), *self._decisions_and_targets(checked))
 
     def _config(self, training: Training, backbone: Backbone | None = None) -> ModelConfig:
         config = super()._config(training, backbone)

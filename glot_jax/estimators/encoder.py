@@ -35,6 +35,7 @@ from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.runtime.answers import VectorAnswers
 from glot_jax.runtime.vectors import pair_cosines, similarities
+from glot_jax.search.copies import row_groups
 from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
@@ -387,10 +388,12 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
         pairs = as_pairs(rows.inputs, longer=rows.targets is None)
         if rows.targets is not None:
             scores = as_scores(rows.targets, len(pairs))
-            return plain_estimate(similarity_metrics, scores, pair_cosines(self.encode(_flat(pairs))))
+            groups = row_groups(self.pipeline_.task, pairs)
+            return plain_estimate(similarity_metrics, groups, scores, pair_cosines(self.encode(_flat(pairs))))
         collection = pair_collection(pairs)
         ranked = rankings(collection, self.encode_query, self.encode_document, self.similarity)
-        return plain_estimate(mean_metrics, np.array(list(map(query_metrics, ranked, collection.grades.values()))))
+        by_query = np.array(list(map(query_metrics, ranked, collection.grades.values())))
+        return plain_estimate(mean_metrics, np.arange(len(by_query)), by_query)
 
     @property
     def takes_named_prompts(self) -> bool:

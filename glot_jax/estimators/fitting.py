@@ -90,6 +90,8 @@ class Job:
 def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
     _check_lacking_classes(given)
     check_readable(given.backbone, [*given.rows.inputs, *given.unlabelled])
+    if given.validation is not None:
+        check_readable(given.backbone, given.validation.inputs)
     job = _without_validation_rows(given)
     dataset, hints = _dataset_and_hints(job, progress)
     training = replace(job.training, floor=job.has_floor)

@@ -18,6 +18,8 @@ Report = dict[str, Any]
 _MOST_CLASSES_LACKING = 0.1
 # A class is seldom found if at most this share of its held-out rows are, and it has at least so many.
 _SELDOM, _ROWS_TO_TELL = 0.2, 5
+# So is one with this many, if it is never the answer for any row.
+_ROWS_FOR_NEVER = 2
 
 
 def report_of(search: Search, final: Final) -> Report:
@@ -52,6 +54,7 @@ def report_of(search: Search, final: Final) -> Report:
         report["calibrated"] = _is_calibrated(search)
     if isinstance(search.task, Classification):
         report["f1_average"] = "binary" if search.task.has_positive_class else "macro"
+        report["untested_classes"] = len(search.task.classes) - len(np.unique(dataset.held_out.targets))
         report["seldom_found"] = _seldom_found(search.task, search, final)
     return report
 
@@ -84,7 +87,7 @@ def labels_report(search: Search, final: Final, unlabelled_rows: int) -> Report:
 def warn_of_seldom_found(report: Report) -> None:
     if report.get("seldom_found"):
         message = f"the model seldom finds {seldom_found_in_words(report)}"
-        warnings.warn(f'{message}; label more of those, or weigh the classes as "balanced"', GlotWarning, stacklevel=5)
+        warnings.warn(f"{message}; label more of those, or give them a higher class weight", GlotWarning, stacklevel=5)
 
 
 def _chosen(final: Final) -> str:
@@ -101,7 +104,10 @@ def _is_lacking(search: Search) -> np.ndarray:
 
 
 def _is_calibrated(search: Search) -> bool:
-    has_rows = len(search.dataset.held_out) >= ROWS_TO_CALIBRATE
+    held_out = search.dataset.held_out
+    # Copies count once, and rows that a few heavy ones outweigh count for little (Kish's effective sample size).
+    by_weight = held_out.weights.sum() ** 2 / max(np.sum(held_out.weights**2), 1e-12)
+    has_rows = min(held_out.distinct, round(by_weight)) >= ROWS_TO_CALIBRATE
     return bool(search.training.calibrate and has_rows and _is_lacking(search).mean() <= _MOST_CLASSES_LACKING)
 
 
@@ -112,8 +118,10 @@ def _seldom_found(task: Classification, search: Search, final: Final) -> list[Re
     truth, classes = search.dataset.held_out.targets, task.classes.tolist()
     rows = np.bincount(truth, minlength=len(classes))
     found = np.bincount(truth[truth == final.trial.blended.decisions], minlength=len(classes))
+    is_seldom = (rows >= _ROWS_TO_TELL) & (found <= _SELDOM * rows)
+    is_never = (rows >= _ROWS_FOR_NEVER) & ~np.isin(np.arange(len(classes)), final.trial.blended.decisions)
     return [
         {"label": classes[number], "rows": int(rows[number]), "found": int(found[number])}
         for number in np.argsort(-rows, kind="stable")
-        if rows[number] >= _ROWS_TO_TELL and found[number] <= _SELDOM * rows[number]
+        if is_seldom[number] or is_never[number]
     ]

@@ -41,19 +41,18 @@ def what_answers(report: Report, pooler: str) -> str:
         return f"{answers} The heads {', '.join(tried)} were tried, and none was clearly better."
     if report["epochs"]:
         return f"{answers} The {pooler} head was tried for {_epochs(report['epochs'])}, and was not clearly better."
-    return f"{answers} There are too few labelled rows to try a head."
+    return f"{answers} There are too few labelled rows, in all or of some class, to try a head."
 
 
 def how_good(report: Report) -> str:
     if not report["held_out"]:
-        return "There is no estimate of how well it does, since no labelled rows could be held out."
+        return "There is no estimate of how well it does, since too few different labelled rows could be held out."
     way = f"by cross-validation in {report['folds']} folds of" if report["folds"] > 1 else "on"
     kind = "" if report["folds"] > 1 else " held-out"
     figures = figures_in_words(report["held_out"], report["intervals"], report.get("f1_average"))
     text = f"On new rows like these, expect {figures}. That is estimated {way} {report['held_out_rows']:,}{kind} rows."
-    lacking = report.get("labels", {}).get("classes_without_labels")
-    if lacking:
-        text += f" It says nothing of the classes that have no labelled row, of which there are {lacking}."
+    if report.get("untested_classes"):
+        text += f" Classes with too few labelled rows to be tested: {report['untested_classes']}."
     return text
 
 

@@ -225,7 +225,7 @@ def compare(
     decisions = final.task.decisions(outputs, reported.targets)
     fitted = as_fitted(search, final, replace(training, learning_rate=winner.learning_rate))
     fitted.report["shared_rows"] = shared_rows
-    found = plain_estimate(task.metrics, decisions, reported.targets)
+    found = plain_estimate(task.metrics, row_groups(task, reported_rows.inputs), decisions, reported.targets)
 
     comparison = Comparison(
         entries=entries,

@@ -125,7 +125,7 @@ def method(results: Results) -> str:
         text += f" The saved model has {results.metric} {score:.3f} (95% interval {low:.3f} to {high:.3f})."
     dropped = [entry.pooler for entry in results.entries if entry.dropped]
     if dropped:
-        text += f" Dropped after one run, as clearly behind on the held-out rows: {', '.join(dropped)}."
+        text += f" Dropped after one run, as heads clearly behind on the held-out rows: {', '.join(dropped)}."
     return text
 
 

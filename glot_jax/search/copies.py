@@ -41,8 +41,20 @@ def row_groups(task: Task, inputs: Sequence[Text]) -> Numbers:
 
 def has_copy_among(kind: type[Task], inputs: Sequence[Text], others: Sequence[Text]) -> Bool[np.ndarray, " inputs"]:
     """Whether each row is itself a near-copy of one of the others, and not only linked to it through further rows."""
-    runs = _CharacterRuns(_row_texts(kind, [*inputs, *others]))
-    own, theirs = np.split(runs.distinct_of_text, [len(inputs)])
+    rows = [*inputs, *others]
+    is_copy = _is_near_a_later_text(_row_texts(kind, rows), len(inputs))
+    if (
+        is_copy.any() and len(texts_of(inputs[0])) > 1 and kind is not Contrastive
+    ):  # Other questions about one long passage are no copies.
+        shorter = [min(map(_as_text, texts_of(row)), key=len) for row in rows]
+        is_copy &= _is_near_a_later_text(shorter, len(inputs))
+    return is_copy
+
+
+def _is_near_a_later_text(texts: list[str], count: int) -> Bool[np.ndarray, " count"]:
+    """For each of the first `count`."""
+    runs = _CharacterRuns(texts)
+    own, theirs = np.split(runs.distinct_of_text, [count])
     groups = np.zeros(runs.distinct_of_text.max(initial=-1) + 1, int)
     if len(own) * len(theirs) > _MOST_PAIRS_TO_COMPARE:
         groups = runs.groups()

@@ -60,14 +60,25 @@ def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, ru
     for (name, value), lead, spread in zip(winner.figures.items(), mean_leads, np.std(resampled, axis=0), strict=True):
         optimism = min(lead, 0) if name in _ERRORS else max(lead, 0)
         figures[name] = float(max(value - optimism, _lowest(name)))
-        intervals[name] = _interval(name, figures[name], widening * spread, len(examples) / widening**2)
+        intervals[name] = _interval(name, figures[name], widening * spread, examples.distinct / widening**2)
     return Estimate(figures, intervals)
 
 
-def plain_estimate(metrics: Callable[..., Figures], *columns: np.ndarray) -> Estimate:
+def with_untested_rows(found: Estimate, task: Task, winner: Score, examples: Examples, untested: Examples) -> Estimate:
+    """For classes. A class's only row stays in training, so each interval reaches down to where it is missed."""
+    missed = (untested.targets + 1) % len(task.classes)  # type: ignore[attr-defined]
+    worst = task.metrics(np.append(winner.decisions, missed), np.append(examples.targets, untested.targets))
+    intervals = dict(found.intervals)
+    for name, value in worst.items():
+        low, high = intervals[name]
+        intervals[name] = [max(low - max(winner.figures[name] - value, 0), _lowest(name)), high]
+    return Estimate(found.figures, intervals)
+
+
+def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns: np.ndarray) -> Estimate:
     """For rows on which nothing was chosen. `metrics` takes the columns, such as decisions and targets."""
-    figures, count = metrics(*columns), len(columns[0])
-    resampled = [metrics(*(column[rows] for column in columns)) for rows, _ in _resamples(np.arange(count))]
+    figures, count = metrics(*columns), len(np.unique(groups))
+    resampled = [metrics(*(column[rows] for column in columns)) for rows, _ in _resamples(groups)]
     intervals = {}
     for name, value in figures.items():
         intervals[name] = _interval(name, value, float(np.std([own[name] for own in resampled])), count)

@@ -12,11 +12,12 @@ from glot_jax.devices import json_from_first_host
 from glot_jax.graphs.weights import constant
 from glot_jax.model import Head, Model
 from glot_jax.search.driver import Search
-from glot_jax.search.estimate import Estimate, estimate
+from glot_jax.search.estimate import Estimate, estimate, with_untested_rows
 from glot_jax.search.floors import JudgedFloor
 from glot_jax.search.trials import Trial, guessing_loss, has_diverged
 from glot_jax.states.dataset import Dataset, Examples
 from glot_jax.tasks.base import Task
+from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Embedding
 from glot_jax.training.calibration import Calibration
 from glot_jax.training.checkpoints import DivergedError
@@ -64,6 +65,9 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
     if trial.blended is not None:
         calibration = Calibration._make(json_from_first_host(list(trial.blended.calibration)))
         found = estimate(task, dataset.held_out, trial.blended, search.choices(trial), search.rule, len(dataset.folds))
+        if len(dataset.folds) > 1 and isinstance(task, Classification):
+            untested = dataset.usable[~np.isin(dataset.usable.numbers, dataset.held_out.numbers)]
+            found = with_untested_rows(found, task, trial.blended, dataset.held_out, untested)
         expected = Estimate._make(json_from_first_host(list(found)))
     head = _answering_head(search, trial, model.head, floor, calibration.temperature)
     return Final(

@@ -45,6 +45,7 @@ def split_dataset(
     parts = [part or rows.take([]) for part in (rows, validation, *further)]
     corpus, (usable, held_out, *further_examples) = tokenize_parts(reader, task, parts, progress)
     usable = replace(usable, weights=weights, groups=row_groups(task, rows.inputs))
+    held_out = replace(held_out, groups=row_groups(task, parts[1].inputs))
     if isinstance(task, Classification):
         of_class = class_weights(task, usable.targets)
         usable, held_out = (replace(part, weights=part.weights * of_class[part.targets]) for part in (usable, held_out))
@@ -94,7 +95,7 @@ def tokenize_parts(
 
 def hold_out(task: Task, rows: Rows, groups: RowNumbers, share: float, seed: int) -> tuple[RowNumbers, RowNumbers]:
     """The rows that stay, and the share that is held out: whole groups, stratified by any class."""
-    generator, stays = np.random.default_rng(seed), _would_swamp(groups, _SWAMPING_SHARE)
+    generator, stays = np.random.default_rng(seed), _would_swamp(groups)
     if isinstance(task, Classification):
         is_held = _stratified(task.targets(rows), groups, stays, share, generator)[groups]
     else:
@@ -134,7 +135,7 @@ def deal_folds(task: Task, examples: Examples, seed: int) -> list[Bool[np.ndarra
     is_of_classes = isinstance(task, Classification)
     labels = examples.targets if is_of_classes else np.zeros(len(groups), int)
     _, first_rows = np.unique(groups, return_index=True)
-    first_rows = generator.permutation(first_rows[~_would_swamp(groups, 1 / _FOLDS)[groups[first_rows]]])
+    first_rows = generator.permutation(first_rows)
     first_rows = first_rows[np.argsort(labels[first_rows], kind="stable")]
     fold_of_group = np.full(groups.max() + 1, -1)
     fold_of_group[groups[first_rows]] = np.arange(len(first_rows)) % _FOLDS
@@ -154,9 +155,9 @@ def deal_folds(task: Task, examples: Examples, seed: int) -> list[Bool[np.ndarra
     return folds if len(np.unique((labels if is_of_classes else groups)[is_scored])) >= enough else []
 
 
-def _would_swamp(groups: RowNumbers, share: float) -> Bool[np.ndarray, " groups"]:
+def _would_swamp(groups: RowNumbers) -> Bool[np.ndarray, " groups"]:
     sizes = np.bincount(groups)
-    return sizes > max(share * len(groups), _SWAMPING_SIZE * np.median(sizes[sizes > 0]))
+    return sizes > max(_SWAMPING_SHARE * len(groups), _SWAMPING_SIZE * np.median(sizes[sizes > 0]))
 
 
 def few_shot(labels: RowNumbers, shots: int, seed: int) -> RowNumbers:

@@ -120,6 +120,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @property
+    def distinct(self) -> int:
+        """How many there are, when copies count once."""
+        return len(np.unique(self.groups))
+
     def __getitem__(self, rows: Any) -> "Examples":
         return Examples(*(getattr(self, column.name)[rows] for column in fields(self)))
 

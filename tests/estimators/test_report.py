@@ -8,6 +8,7 @@ from sklearn.model_selection import cross_val_predict
 
 import glot_jax as gj
 from glot_jax.estimators.summary import is_calibrated
+from glot_jax.tasks.base import Rows
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(48)
@@ -85,7 +86,7 @@ def test_the_saved_centre_does_not_pick_out_the_training_texts(backbone, tmp_pat
 
 
 def test_texts_that_the_backbone_cannot_read_are_refused(backbone):
-    unknown = [f"ดี{row} มาก{row}" for row in range(48)]
+    unknown = [f"สินค้าดีมาก w{row % 40} w1" for row in range(48)]
     with pytest.raises(gj.GlotError, match=r"cannot read 100% of the texts.*multilingual"):
         gj.TextClassifier(backbone).fit(unknown, LABELS)
     with pytest.warns(gj.GlotWarning, match="cannot read 25% of the texts"):
@@ -116,3 +117,30 @@ def test_cross_val_predict_is_told_how_to_give_classes(sentence_encoder):
 )
 def test_an_older_report_tells_whether_it_was_calibrated(report, expected):
     assert is_calibrated(report) == expected
+
+
+def test_copies_count_once_in_an_interval_and_towards_calibration(backbone):
+    texts, labels = tiny.reviews(6)
+    for model in (
+        gj.TextClassifier(backbone).fit(texts * 10, labels * 10),
+        gj.TextClassifier(backbone).fit(TEXTS[6:], LABELS[6:], validation=(texts * 10, labels * 10)),
+    ):
+        assert np.ptp(model.report_["intervals"]["accuracy"]) > 0.35 and not model.report_["calibrated"]
+    assert np.ptp(model.evaluate_with_intervals(Rows(texts * 10, labels * 10)).intervals["accuracy"]) > 0.35
+
+
+def test_one_heavy_row_calibrates_nothing(backbone):
+    assert gj.TextClassifier(backbone).fit(TEXTS, LABELS).report_["calibrated"]
+    assert not gj.TextClassifier(backbone).fit(TEXTS, LABELS, sample_weight=[1000] + [1] * 47).report_["calibrated"]
+
+
+def test_no_row_leaves_the_estimate_in_silence(backbone):
+    crowded = gj.TextClassifier(backbone).fit([*TEXTS[:40], *["w1 w1"] * 22], [*LABELS[:40], *LABELS[:22]]).report_
+    assert crowded["held_out_rows"] == 62 and crowded["held_out"]["accuracy"] <= 51 / 62
+    rare = gj.TextClassifier(backbone).fit([*TEXTS, "w1", "w2", "w3", "w4"], [*LABELS, *"abcd"]).report_
+    assert rare["untested_classes"] == 4 and rare["intervals"]["f1"][0] < 1 / 3
+
+
+def test_a_class_of_a_few_rows_that_is_never_the_answer_is_named(backbone):
+    with pytest.warns(gj.GlotWarning, match=r"seldom finds 1 \(0 of 3 "):
+        gj.TextClassifier(backbone).fit(tiny.random_texts(60), [1] * 3 + [0] * 57)

@@ -79,6 +79,6 @@ def test_intervals_of_correlations_and_errors_hold_the_truth_about_as_often_as_t
     truths = {"pearson": 0.5**0.5, "mae": (2 / np.pi) ** 0.5}
     for seed in range(25):
         targets, noise = np.random.default_rng(seed).normal(size=(2, 80))
-        intervals = plain_estimate(task.metrics, targets + noise, targets).intervals
+        intervals = plain_estimate(task.metrics, np.arange(80), targets + noise, targets).intervals
         held += [intervals[name][0] <= truth <= intervals[name][1] for name, truth in truths.items()]
     assert np.mean(held) >= 0.88

@@ -64,3 +64,10 @@ def test_a_papers_preset_keeps_its_published_splits(backbone):
     model = gj.TextClassifier(backbone, "mean", training=gj.Training.glot_paper())
     report = model.fit(TEXTS, LABELS, validation=(TEXTS, LABELS)).report_
     assert (report["shared_rows"], report["train_rows"]) == (0, 80)
+
+
+def test_another_question_about_the_same_passage_is_no_copy():
+    passage = " ".join(TEXTS[:12])
+    asked = [("who wrote the letter", passage)]
+    rows = [("when did the ship leave", passage), ("Who wrote the letter?", passage)]
+    assert has_copy_among(Classification, rows, asked).tolist() == [False, True]

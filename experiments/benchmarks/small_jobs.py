@@ -27,12 +27,17 @@ _ROWS, _INTENTS = 600, 15
 _DOCUMENTS, _WORDS = 120, 760
 # A class is one of the first intents, followed by one of the second.
 _FIRST_INTENTS, _SECOND_INTENTS, _ROWS_A_CLASS = 25, 40, 5
-_CAYLEY_ROWS = 1000
+_DEFAULT_ROWS = _CAYLEY_ROWS = 1000
 _SPLITS = ("train", "test")
 
 
 def _fit(inputs: Inputs) -> dict[str, Any]:
     return _run("fit", inputs.find(inputs.small_encoder), *_intents(inputs))
+
+
+def _default(inputs: Inputs) -> dict[str, Any]:
+    rows = (_banking(inputs, split, _DEFAULT_ROWS, _INTENTS) for split in _SPLITS)
+    return _run("fit", inputs.find(inputs.small_encoder), *rows, pooler=None)
 
 
 def _auto(inputs: Inputs) -> dict[str, Any]:
@@ -79,6 +84,7 @@ def _cayley(inputs: Inputs) -> dict[str, Any]:
 
 JOBS = {
     "fit": _fit,
+    "default": _default,
     "documents": _documents,
     "auto": _auto,
     "compare": _compare,

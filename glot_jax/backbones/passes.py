@@ -120,8 +120,9 @@ def extract(
     for places, states, means in one_ahead(map(launch, packed_calls(sequences, second_lengths, network.mesh))):
         tokens = [np.asarray(layer).reshape(-1, layer.shape[-1]) for layer in states]
         found = {text: [layer[span] for layer in tokens] for text, span in places.items()}
-        for text, own in zip(places, () if means is None else np.asarray(means), strict=False):
-            found[text].append(own)
+        if means is not None:
+            for text, own in zip(places, np.asarray(means), strict=False):
+                found[text].append(own)
         yield found
 
 

@@ -173,18 +173,17 @@ class Answerer:
         has_cells: bool,
     ) -> None:
         from glot_jax.estimators.summary import ROWS_TO_CALIBRATE, is_calibrated
-        from glot_jax.tasks.labelling import Labelling
 
         self._fitted = fitted
         self._task = fitted.pipeline.task
-        if (top, abstain) != (None, None) and not isinstance(self._task, Labelling):
+        if (top, abstain) != (None, None) and not self._task.gives_probabilities:
             raise GlotError("--top and --abstain need a classifier, since no other model gives probabilities")
         if abstain and not is_calibrated(fitted.report):
             raise GlotError(
                 "--abstain needs calibrated probabilities, and this model's only rank its answers; train it with "
                 f"at least {ROWS_TO_CALIBRATE} labelled rows that cover its classes, or sort the answers by probability"
             )
-        if unfamiliarity and self._task.estimator == "SentenceEncoder":
+        if unfamiliarity and self._task.gives_vectors:
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
         check_integer("--top", 1 if top is None else top, 1)
         check_number("--abstain", abstain or 0, 0, 1)
@@ -231,23 +230,21 @@ class Answerer:
         from glot_jax.data.texts import texts_of
 
         are_empty = map(shows_nothing, texts_of(row))
-        return any(are_empty) if self._task.estimator == "SentenceEncoder" else all(are_empty)
+        return any(are_empty) if self._task.gives_vectors else all(are_empty)
 
     def _answers(self, outputs: Any) -> dict[str, list[Any]]:
         from glot_jax.runtime.vectors import pair_cosines
 
         task = self._task
-        if task.estimator == "SentenceEncoder":
+        if task.gives_vectors:
             return {"similarity": pair_cosines(outputs).tolist()}
         answers = task.answers(outputs.astype(float))
-        if task.name == "regression":
+        if not task.gives_probabilities:
             return {"prediction": answers[:, 0].tolist()}
         ranked = (-answers).argsort(axis=1, kind="stable")
-        return (
-            self._tags(answers, ranked, task.decisions(outputs))
-            if task.name == "tags"
-            else self._labels(answers, ranked)
-        )
+        if task.has_one_label:
+            return self._labels(answers, ranked)
+        return self._tags(answers, ranked, task.decisions(outputs))
 
     def _labels(self, probabilities: Any, ranked: Any) -> dict[str, list[Any]]:
         is_sure = probabilities.max(1) >= self._abstain

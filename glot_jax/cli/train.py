@@ -216,7 +216,7 @@ def _summary(estimator: Any, result: dict[str, Any]) -> Iterator[str]:
 
 
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
-    from glot_jax.estimators.fitting import AUTO
+    from glot_jax.estimators.job import AUTO
     from glot_jax.poolers.base import config_class
 
     own = set() if name == AUTO else {field.name for field in fields(config_class(name))}

@@ -40,8 +40,10 @@ def named_text_columns(named: Columns) -> dict[str, str]:
 
 def _own_sheet(file: str, named: Columns) -> Table | None:
     """The options that say how to read the pile do not apply to it. A pipe can be read only once."""
+    if not Path(file).expanduser().is_file():
+        return None
     own = Columns(_TEXT, label=LABEL, exact_labels=named.exact_labels, weight=named.weight)
-    for page in dict.fromkeys((named.sheet, None)) if Path(file).expanduser().is_file() else ():
+    for page in dict.fromkeys((named.sheet, None)):
         try:
             sheet = open_sheet(file, replace(own, sheet=page, encoding="latin-1"))  # The header is ASCII.
             columns = sheet.header or next(sheet.records(), (0, ()))[1]

@@ -78,7 +78,9 @@ def _parsing(where: str, expected: str) -> Iterator[None]:
     except RecursionError as error:
         raise GlotError(f"{where}: lists or objects are nested too deeply") from error
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, " * (error.lineno > 1) + f"character {error.colno}"
+        place = f"character {error.colno}"
+        if error.lineno > 1:
+            place = f"line {error.lineno}, {place}"
         raise GlotError(f"{where}: {error.msg.removesuffix(' at')} at {place}; {expected}") from error
     except (TypeError, ValueError) as error:
         raise GlotError(f"{where}: {error}; {expected}") from error

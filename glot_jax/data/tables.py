@@ -52,7 +52,11 @@ class Table(Roles):
         if not self.holds_labels or not (is_judged or self.sheet.class_names) or self._tag_columns or not self.rows:
             return set(), ""
         column = "answer" if is_judged else self._label_column
-        marks = ("reject", "ignore") if is_judged else (-1,) * (column in self.sheet.class_names)
+        marks: tuple[str | int, ...] = ()
+        if is_judged:
+            marks = ("reject", "ignore")
+        elif column in self.sheet.class_names:
+            marks = (-1,)
         marked = {number for number, row in self.rows.items() if row.get(column) in marks}
         return marked, f"their {column} is {' or '.join(map(str, marks))}"
 
@@ -194,7 +198,9 @@ class Table(Roles):
             if cells.is_bracketed(word) and (not is_said or '"' in word):
                 cure = f"""write it as ["a", "b"], or {_TAGS_CURE}"""
                 raise GlotError(f"{self.sheet.where(number)}: {word!r:.60} is not a list of quoted tags; {cure}")
-            for mark in () if is_said else cells.TAG_SEPARATOR.findall(word):
+            if is_said:
+                continue
+            for mark in cells.TAG_SEPARATOR.findall(word):
                 separator = separator or mark
                 if cells.narrow(mark) != cells.narrow(separator):
                     fault = f"both {separator!r} and {mark!r} may separate this column's tags"
@@ -206,7 +212,7 @@ class Table(Roles):
             split[number] = [tag.strip() for tag in tags if tag.strip()]
         if not is_said:
             self._refuse_joined([(number, tag) for number, tags in split.items() for tag in tags])
-        return {n: cell if isinstance(cell, list) else [cell] * (cell is not None) for n, cell in given.items()} | split
+        return {number: _as_tag_list(cell) for number, cell in given.items()} | split
 
     def _refuse_joined(self, numbered: Collection[tuple[int, Any]]) -> None:
         if joined := joined_label(label for _, label in numbered):
@@ -243,10 +249,11 @@ class Table(Roles):
 
     def _classes(self, numbered: Iterable[tuple[int, Any]]) -> list[Any]:
         given = list(numbered)
-        words = Counter(label for _, label in given if isinstance(label, str))
+        shown = cells.shown_alike([label for _, label in given])
+        words = Counter(label for label in shown if isinstance(label, str))
         commonest = {cells.visible(word): word for word, _ in reversed(words.most_common())}
         spelling = {word: commonest[cells.visible(word)] for word in words}
-        labels = [spelling[label] if isinstance(label, str) else label for _, label in given]
+        labels = [spelling[label] if isinstance(label, str) else label for label in shown]
         if self.sheet.typed_by_hand:
             labels = as_typed_labels(labels, self.sheet.name, self.named.exact_labels)
         for (number, cell), label in zip(given, labels, strict=True):
@@ -331,3 +338,9 @@ class Table(Roles):
 
 def _shown(value: Any) -> str:
     return f"{json.dumps(value, ensure_ascii=False, default=str):.60}"
+
+
+def _as_tag_list(cell: Any) -> list[Any]:
+    if cell is None:
+        return []
+    return cell if isinstance(cell, list) else [cell]

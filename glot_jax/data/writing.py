@@ -40,7 +40,9 @@ def write_json_lines(stream: TextIO, runs: Runs) -> None:
 def write_json_list(stream: TextIO, runs: Runs, before: str = "", after: str = "") -> None:
     stream.write(f"{before}[")
     for number, row in enumerate(row for rows in runs for row in rows):
-        stream.write(", " * bool(number) + as_json(row))
+        if number:
+            stream.write(", ")
+        stream.write(as_json(row))
     stream.write(f"]{after}\n")
 
 

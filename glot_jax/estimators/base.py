@@ -25,9 +25,10 @@ from glot_jax.estimators.arguments import RandomState, Settings, Weights, checke
 from glot_jax.estimators.explain import explain
 from glot_jax.estimators.explanation import Explanation
 from glot_jax.estimators.exporting import export
-from glot_jax.estimators.fitting import AUTO, Job, fit
+from glot_jax.estimators.fitting import fit
 from glot_jax.estimators.folder import push_folder, write_folder
-from glot_jax.estimators.names import Descriptions, read_for_predicting
+from glot_jax.estimators.job import AUTO, Job
+from glot_jax.estimators.names import Descriptions, read_for_task
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
@@ -35,6 +36,7 @@ from glot_jax.model import Model
 from glot_jax.model_config import ModelConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.runtime.folder import DEFAULT_HEAD
+from glot_jax.search.copies import row_groups
 from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
@@ -259,7 +261,7 @@ class HeadEstimator(BaseEstimator):
         backbone = open_backbone(self.backbone, [self._config(training)], rows.inputs)
         job = Job(
             backbone=backbone,
-            config=self._config(training, backbone),
+            config=read_for_task(self._config(training, backbone), task, backbone, self.prompt, training),
             pooler=self.pooler,
             task=task,
             rows=rows,
@@ -267,6 +269,7 @@ class HeadEstimator(BaseEstimator):
             validation=validation,
             descriptions=descriptions,
             unlabelled=unlabelled,
+            adapts=self.adapt is not None,
             training=training,
             seed=seed,
         )
@@ -336,11 +339,9 @@ class Predictor(HeadEstimator):
 
     def evaluate_with_intervals(self, rows: Rows) -> Estimate:
         """Serves the rest of the library, and may change."""
-        return plain_estimate(self.pipeline_.task.metrics, *self._decisions_and_targets(rows))
-
-    def _config(self, training: Training, backbone: Backbone | None = None) -> ModelConfig:
-        config = super()._config(training, backbone)
-        return config if backbone is None else read_for_predicting(config, backbone, self.prompt, training)
+        task = self.pipeline_.task
+        checked = task.checked(rows)
+        return plain_estimate(task.metrics, row_groups(task, checked.inputs), *self._decisions_and_targets(checked))
 
     def _backbone_inputs(self, texts: Any) -> list[Text]:
         task = self.pipeline_.task

@@ -21,8 +21,9 @@ from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
+from glot_jax.estimators.choosing import suggest
 from glot_jax.estimators.names import Classes, as_descriptions
-from glot_jax.estimators.pile import Labelled, suggest
+from glot_jax.estimators.pile import Labelled
 from glot_jax.estimators.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig

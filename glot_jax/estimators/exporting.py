@@ -113,15 +113,19 @@ def _export(estimators: Mapping[str, Any], folder: Path, int8: bool, overwrite: 
 def _check_one_network(pipelines: Mapping[str, Pipeline]) -> None:
     (first, shared), *others = pipelines.items()
     for name, own in others:
-        if own.backbone.digest != shared.backbone.digest:
-            cause = f"their backbones differ ({shared.backbone.name} and {own.backbone.name})"
-        elif own.trained.adapter is not shared.trained.adapter:
-            cause = f"{first if own.config.adapt is None else name} has trained a part of the backbone"
-        elif own.config.plugin != shared.config.plugin and own.reader.store_salt(0) != shared.reader.store_salt(0):
-            cause = "their plug-ins differ"
-        else:
-            continue
-        raise GlotError(f"{first} and {name} cannot share a pass, since {cause}; export each by itself")
+        cause = _difference_in_network(first, shared, name, own)
+        if cause is not None:
+            raise GlotError(f"{first} and {name} cannot share a pass, since {cause}; export each by itself")
+
+
+def _difference_in_network(first: str, shared: Pipeline, name: str, own: Pipeline) -> str | None:
+    if own.backbone.digest != shared.backbone.digest:
+        return f"their backbones differ ({shared.backbone.name} and {own.backbone.name})"
+    if own.trained.adapter is not shared.trained.adapter:
+        return f"{first if own.config.adapt is None else name} has trained a part of the backbone"
+    if own.config.plugin != shared.config.plugin and own.reader.store_salt(0) != shared.reader.store_salt(0):
+        return "their plug-ins differ"
+    return None
 
 
 def _in_float32(pipelines: Mapping[str, Pipeline]) -> dict[str, Pipeline]:
@@ -150,8 +154,9 @@ def _write_graph(file: Path, pipelines: Mapping[str, Pipeline], int8: bool) -> N
         raise
     except Exception as error:  # A user's own code may raise anything when its arrays have free sizes.
         (name, pipeline), *others = pipelines.items()
-        for one in pipelines.items() if others else ():
-            _write_graph(file, dict([one]), int8)  # The first that fails alone is the one to name.
+        if others:
+            for one in pipelines.items():
+                _write_graph(file, dict([one]), int8)  # The first that fails alone is the one to name.
         config, cause = pipeline.config, str(error).strip().partition("\n")[0].rstrip(".")
         plugin = "" if config.plugin is None else f" and the plug-in {config.plugin.name}"
         raise GlotError(

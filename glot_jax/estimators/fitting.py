@@ -1,45 +1,26 @@
 """From checked rows to a fitted model: what the user gave decides which candidates the one search gets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from glot_jax.backbones.backbone import Backbone
-from glot_jax.data.labels import Label
-from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError
-from glot_jax.estimators.arguments import Weights
 from glot_jax.estimators.familiarity import Familiar
+from glot_jax.estimators.job import AUTO, Job, prepare
 from glot_jax.estimators.names import (
-    Descriptions,
     check_names_can_serve,
-    check_names_differ,
-    names_as_rows,
     recipe_floor,
 )
-from glot_jax.estimators.pile import fingerprint, sample_of_pile
+from glot_jax.estimators.pile import fingerprint
 from glot_jax.estimators.predict import Pipeline
 from glot_jax.estimators.report import auto_report, labels_report, report_of, warn_of_seldom_found
 from glot_jax.estimators.saving import Fitted
-from glot_jax.estimators.scripts import check_readable
-from glot_jax.model_config import ModelConfig
 from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.search.driver import Budget, Search, Standing
 from glot_jax.search.finalize import Final, finalize
-from glot_jax.search.floors import Hints, has_floor
-from glot_jax.search.overlap import rows_apart
-from glot_jax.search.splits import split_dataset
 from glot_jax.search.trials import Trial
-from glot_jax.states.dataset import Dataset
-from glot_jax.tasks.base import Rows, Task
-from glot_jax.tasks.classification import warn_left_out
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 
-AUTO = "auto"
 # One of tokens, one of layers, and one of both, which reads all that the others do.
 _AUTO_POOLERS = (AdaPoolConfig(), CayleyConfig(), FusionConfig())
 _TRIAL_STEPS = 100
@@ -47,51 +28,10 @@ _TRIAL_STEPS = 100
 _ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD = 64, 8
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    backbone: Backbone
-    # For "auto", its pooler is `mean`.
-    config: ModelConfig
-    # As the user gave it.
-    pooler: Any
-    task: Task
-    rows: Rows
-    weights: Weights
-    validation: Rows | None
-    # A classifier's `classes`, and its rows that have no label.
-    descriptions: Descriptions | None
-    unlabelled: Sequence[Text]
-    training: Training
-    seed: int
-
-    @property
-    def classes(self) -> list[Label]:
-        return self.task.strata
-
-    @property
-    def lacking(self) -> list[Label]:
-        """The classes that have no labelled row."""
-        return sorted(set(self.classes).difference(self.rows.targets)) if self.classes else []
-
-    @property
-    def has_floor(self) -> bool:
-        if self.config.adapt is not None:
-            return False
-        if self.pooler == AUTO or self.lacking:
-            return self.training.floor is not False
-        return has_floor(self.training, self.validation is not None)
-
-    @property
-    def takes_hints(self) -> bool:
-        """Whether names and unlabelled rows can take part."""
-        return bool(self.classes) and self.task.pairs is None and self.has_floor
-
-
 def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
     _check_lacking_classes(given)
-    check_readable(given.backbone, [*given.rows.inputs, *given.unlabelled])
-    job = _without_validation_rows(given)
-    dataset, hints = _dataset_and_hints(job, progress)
+    job = given.apart_from(given.validation, "validation")
+    dataset, hints, _ = prepare(job, progress)
     training = replace(job.training, floor=job.has_floor)
     search = Search(dataset, training, hints=hints, checkpoints=checkpoints, callback=callback, progress=progress)
 
@@ -100,7 +40,7 @@ def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progres
     fitted = as_fitted(search, final, job.training)
 
     report = fitted.report
-    report["shared_rows"] = len(given.weights) + len(given.unlabelled) - len(job.weights) - len(job.unlabelled)
+    report["shared_rows"] = given.row_count - job.row_count
     if job.pooler == AUTO:
         report[AUTO] = auto_report(final, standings)
     if job.takes_hints and (job.descriptions or job.unlabelled):
@@ -132,46 +72,6 @@ def _check_lacking_classes(job: Job) -> None:
         )
 
 
-def _without_validation_rows(job: Job) -> Job:
-    if job.validation is None or job.training.keep_shared_rows:
-        return job
-    rows = job.rows
-    if job.unlabelled:
-        rows = Rows([*rows.inputs, *job.unlabelled], [*rows.targets, *[None] * len(job.unlabelled)])
-    kept = rows_apart(type(job.task), rows, job.validation.inputs, ("training", "validation"))
-    labelled, unlabelled = np.split(kept, [np.searchsorted(kept, len(job.weights))])
-    return replace(
-        job, rows=rows.take(labelled), weights=job.weights[labelled], unlabelled=rows.take(unlabelled).inputs
-    )
-
-
-def _dataset_and_hints(job: Job, progress: bool | None) -> tuple[Dataset, Hints]:
-    names = names_as_rows(job.classes, job.descriptions or {}, job.backbone) if job.takes_hints else None
-    dataset, (name_examples,) = split_dataset(
-        job.config.reader(job.backbone),
-        job.task,
-        job.rows,
-        job.weights,
-        job.validation,
-        job.training,
-        job.seed,
-        further=[names],
-        adapts=job.config.adapt is not None,
-        progress=progress,
-    )
-    if not job.takes_hints:
-        warn_left_out(len(job.unlabelled), len(job.unlabelled) + len(job.weights), "training")
-        return dataset, Hints()
-
-    pile = []
-    if job.unlabelled:
-        pile = [job.unlabelled[row] for row in sample_of_pile(job.unlabelled, set(map(fingerprint, job.rows.inputs)))]
-    if names is None:
-        return dataset, Hints(unlabelled=pile)
-    check_names_differ(name_examples, job.classes, job.lacking, job.backbone)
-    return dataset, Hints(name_examples, pile)
-
-
 def _find_winner(search: Search, job: Job) -> tuple[Trial, list[Standing]]:
     """It also gives the heads that were trained."""
     config, seed = job.config, job.seed
@@ -181,15 +81,15 @@ def _find_winner(search: Search, job: Job) -> tuple[Trial, list[Standing]]:
         heads = {pooler.name: replace(config, pooler=pooler) for pooler in _AUTO_POOLERS}
         budget = Budget(seed, trial_steps=_TRIAL_STEPS)
 
-    finalists = []
+    finalists, trains_a_head = [], _trains_a_head(search, job)
     by_recipe = recipe_floor(config, job.backbone) if job.descriptions and job.takes_hints else None
     if by_recipe is not None:
-        search.store([by_recipe, *heads.values()] if _trains_a_head(search, job) else [by_recipe, config])
+        search.store([by_recipe, *heads.values()] if trains_a_head else [by_recipe, config])
         finalists.append(search.untrained(by_recipe.pooler.name, by_recipe, seed))
         if job.lacking:
             return finalists[0], []
 
-    standings = search.run(heads, budget) if _trains_a_head(search, job) else []
+    standings = search.run(heads, budget) if trains_a_head else []
     if standings and (standings[0].trials[0].share or job.pooler != AUTO):
         finalists.append(standings[0].trials[0])
     else:
@@ -202,7 +102,7 @@ def _trains_a_head(search: Search, job: Job) -> bool:
     if job.lacking:
         return False
     has_schedule = job.training.max_epochs is not None or job.training.patience != "auto"
-    if not job.has_floor or not job.classes or has_schedule or job.pooler not in (None, AUTO):
+    if not job.has_floor or not job.task.has_one_label or has_schedule or job.pooler not in (None, AUTO):
         return True
-    fewest = max(_ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD * len(job.classes))
+    fewest = max(_ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD * len(job.task.strata))
     return len(job.weights) >= fewest and len(search.dataset.held_out) > 0

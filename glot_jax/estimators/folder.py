@@ -16,7 +16,7 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
-from glot_jax.data.files import Output, users_files, write_whole
+from glot_jax.data.files import Output, nearest_folder, users_files, write_whole
 from glot_jax.errors import GlotError, GlotWarning, writing_to
 from glot_jax.estimators.card import MARK, model_card
 from glot_jax.estimators.familiarity import Familiar
@@ -66,14 +66,7 @@ def _is_damaged(description: Path) -> bool:
 
 
 def _check_folder(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise GlotError(f"cannot save to {folder}: {existing} is a file")
-    try:
-        tempfile.TemporaryFile(dir=existing, prefix=_LOCK).close()
-    except OSError as error:
-        raise GlotError(f"cannot save to {folder}: {error.strerror}") from error
-    if existing != folder:
+    if nearest_folder(folder, "save to") != folder:
         return
     # Listed first, since another save may put its model here at any moment.
     others = [name for name in users_files(folder) if not _WEIGHTS.fullmatch(name)]

@@ -15,7 +15,7 @@ from glot_jax.errors import GlotError
 from glot_jax.model_config import ModelConfig
 from glot_jax.poolers.recipe import RecipeConfig
 from glot_jax.states.dataset import Examples
-from glot_jax.tasks.base import Rows
+from glot_jax.tasks.base import Rows, Task
 from glot_jax.training.config import Training
 
 Classes = Iterable[Label] | Mapping[Label, str | None]
@@ -52,10 +52,14 @@ def recipe_of(backbone: Any) -> Recipe | None:
     return None
 
 
-def read_for_predicting(config: ModelConfig, backbone: Backbone, prompt: str | None, training: Training) -> ModelConfig:
+def read_for_task(
+    config: ModelConfig, task: Task, backbone: Backbone, prompt: str | None, training: Training
+) -> ModelConfig:
     """On a sentence encoder, a classifier's or a regressor's floor gets the vectors that its maker meant."""
+    if task.gives_vectors or training.floor is False or config.follows_recipe:
+        return config
     recipe = recipe_of(backbone)
-    if recipe is None or training.floor is False or config.follows_recipe:
+    if recipe is None:
         return config
     return replace(
         config,

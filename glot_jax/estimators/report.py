@@ -79,7 +79,7 @@ def labels_report(search: Search, final: Final, unlabelled_rows: int) -> Report:
 def warn_of_seldom_found(report: Report) -> None:
     if report.get("seldom_found"):
         message = f"the model seldom finds {seldom_found_in_words(report)}"
-        warnings.warn(f'{message}; label more of those, or weigh the classes as "balanced"', GlotWarning, stacklevel=5)
+        warnings.warn(f"{message}; label more of those, or give them a higher class weight", GlotWarning, stacklevel=5)
 
 
 def _chosen(final: Final) -> str:
@@ -96,6 +96,9 @@ def _lacking_classes(search: Search) -> int:
 
 
 def _is_calibrated(search: Search) -> bool:
-    has_rows = len(search.dataset.held_out) >= ROWS_TO_CALIBRATE
+    held_out = search.dataset.held_out
+    # Copies count once, and rows that a few heavy ones outweigh count for little (Kish's effective sample size).
+    by_weight = held_out.weights.sum() ** 2 / max(np.sum(held_out.weights**2), 1e-12)
+    has_rows = min(held_out.distinct, round(by_weight)) >= ROWS_TO_CALIBRATE
     has_classes = _lacking_classes(search) <= _MOST_CLASSES_LACKING * len(search.task.strata)
     return search.training.calibrate and has_rows and has_classes

@@ -2,11 +2,10 @@
 
 import shutil
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from numbers import Real
+from functools import partial
 from pathlib import Path
-from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -35,34 +34,32 @@ from glot_jax.estimators.arguments import (
 from glot_jax.estimators.base import Folder
 from glot_jax.estimators.fitting import as_fitted
 from glot_jax.estimators.folder import check_destination
+from glot_jax.estimators.job import Job, prepare
 from glot_jax.estimators.loading import ESTIMATORS
-from glot_jax.estimators.names import names_as_rows, read_for_predicting
-from glot_jax.estimators.scripts import check_readable
+from glot_jax.estimators.names import read_for_task
 from glot_jax.model_config import ModelConfig
 from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.reports.comparison import REPORT_FILE, Comparison
 from glot_jax.reports.diagnosis import Diagnosis, diagnose
-from glot_jax.reports.results import BASELINE, Entry, Interval
+from glot_jax.reports.entries import intervals, table_entries
+from glot_jax.reports.results import BASELINE
 from glot_jax.search.copies import row_groups
-from glot_jax.search.driver import RATE_FACTORS, Budget, Search, Standing
+from glot_jax.search.driver import RATE_FACTORS, Budget, Search
 from glot_jax.search.estimate import plain_estimate
 from glot_jax.search.finalize import finalize
-from glot_jax.search.floors import Hints, out_of_fold
+from glot_jax.search.floors import out_of_fold
 from glot_jax.search.overlap import rows_apart
-from glot_jax.search.splits import as_folds, deal_folds, hold_out, split_dataset
+from glot_jax.search.splits import as_folds, deal_folds, hold_out
 from glot_jax.states.dataset import Examples, held_out_rows
-from glot_jax.tasks.base import Outputs, Rows, Task
-from glot_jax.tasks.classification import Classification, ClassWeight, labelled_numbers
-from glot_jax.tasks.embedding import Embedding
+from glot_jax.tasks.base import Outputs, Rows, Task, TaskSettings
+from glot_jax.tasks.classification import ClassWeight, labelled_numbers
 from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table
-from glot_jax.tasks.labelling import Labelling
 from glot_jax.training.config import Training, with_metric_named
-from glot_jax.training.evaluate import Pass, Score
+from glot_jax.training.evaluate import Pass
 from glot_jax.training.loop import Callback
 
 _REPORTED_SHARE = 0.2
-_RESAMPLES = 1000
 
 POOLERS = (
     *("mean", "max", "cls", "adapool", "glot", "glot-no-edges"),
@@ -143,9 +140,10 @@ def compare(
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
     training, seed = checked_settings(training, random_state, validation)
-    reading = {"max_length": max_length, "prompt": prompt, "long_texts": long_texts, "plugin": plugin}
-    plain = model_config(MeanConfig(), None, training, None, **reading)
-    configs = _configs(poolers, adapt, plain)
+    plain_config = partial(
+        model_config, "mean", None, training, max_length=max_length, prompt=prompt, long_texts=long_texts, plugin=plugin
+    )
+    unopened = _configs(poolers, adapt, plain_config(None))  # Refuses a wrong setting before any work.
 
     kind, rows = _read_rows(texts, labels, objective)
     is_set = {"class_weight": class_weight is not None, "pairs": pairs != "joint"}
@@ -153,59 +151,37 @@ def compare(
     metric = metric or kind.metric_names[0]
     check_choice("metric", metric, kind.metric_names)
     with_metric_named(training, kind.metric_names)
-    own_settings = task_settings(training, pairs=pairs, class_weight=class_weight)
-    task = kind.from_rows(rows, own_settings)
-    if isinstance(task, Classification):
-        rows, weights = weighted(
-            rows._replace(targets=as_labels_or_none(rows.targets, len(rows.inputs))), sample_weight
-        )
-        rows, weights = task.checked(rows, "training"), weights[labelled_numbers(rows.targets)]
-    else:
-        rows, weights = weighted(task.checked(rows), sample_weight)
-    if isinstance(task, Classification) and sample_weight is not None:  # A class may have lost all of its rows.
-        task = kind.from_rows(rows, own_settings)
-    given_rows = len(weights)
-    rows, weights, reported_rows = _set_aside(task, rows, weights, evaluation, training, seed)
+    settings = task_settings(training, pairs=pairs, class_weight=class_weight)
+    task, rows, weights = _posed(kind, rows, settings, sample_weight)
+    reported_rows = further_rows(task, evaluation, "evaluation")
     validation_rows = further_rows(task, validation, "validation")
-    if validation_rows is not None and not training.keep_shared_rows:
-        apart = rows_apart(kind, validation_rows, reported_rows.inputs, ("validation", "evaluation"))
-        validation_rows = validation_rows.take(apart)
-        kept = rows_apart(kind, rows, validation_rows.inputs, ("training", "validation"))
-        rows, weights = rows.take(kept), weights[kept]
-    is_reported_ours = isinstance(evaluation, Real | None)
-    shared_rows = given_rows - len(weights) - (len(reported_rows.inputs) if is_reported_ours else 0)
-    if not isinstance(task, Labelling):  # The unit of the numbers comes from rows that are not reported.
-        task = kind.from_rows(rows, own_settings)
 
-    opened = open_backbone(backbone, list(configs.values()), rows.inputs)
-    check_readable(opened, rows.inputs)
-    plain = model_config(MeanConfig(), None, training, opened, **reading)
-    configs = {name: replace(config, plugin=plain.plugin) for name, config in configs.items()}
-    if not isinstance(task, Embedding):
-        plain = read_for_predicting(plain, opened, prompt, training)
-        configs = {name: read_for_predicting(config, opened, prompt, training) for name, config in configs.items()}
-    names = None
-    if isinstance(task, Classification) and task.pairs is None and training.floor is not False:
-        names = names_as_rows(task.classes.tolist(), {}, opened)
-    started = time.perf_counter()
-    dataset, (reported, name_examples) = split_dataset(
-        plain.reader(opened),
-        task,
-        rows,
-        weights,
-        validation_rows,
-        training,
-        seed,
-        further=[reported_rows, names],
+    opened = open_backbone(backbone, list(unopened.values()), rows.inputs)
+    plain = read_for_task(plain_config(opened), task, opened, prompt, training)
+    configs = {name: replace(plain, pooler=own.pooler, adapt=own.adapt) for name, own in unopened.items()}
+    job = Job(
+        backbone=opened,
+        config=plain,
+        task=task,
+        rows=rows,
+        weights=weights,
+        validation=validation_rows,
+        reported=reported_rows,
         adapts=any(config.adapt is not None for config in configs.values()),
-        progress=progress,
+        training=training,
+        seed=seed,
     )
+    job, shared_rows = _with_rows_set_aside(job, evaluation)
+    if not task.gives_probabilities:  # The unit of the numbers comes from rows that are not reported.
+        job = replace(job, task=kind.from_rows(job.rows, settings))
+
+    started = time.perf_counter()
+    dataset, hints, reported = prepare(job, progress)
     for name, examples in (("evaluation", reported), ("validation", dataset.held_out)):
         if len(examples) < 2:
             raise GlotError(f"there are too few {name} rows for a comparison; give more rows, or {name} rows apart")
     # Finished runs are kept here, so that an interrupted comparison makes none twice.
     folder = work_folder("comparisons", dataset.fingerprint(dataset.folds, metric))
-    hints = Hints(name_examples if names else None)
     search = Search(
         dataset, training, metric=metric, hints=hints, checkpoints=folder, callback=callback, progress=progress
     )
@@ -214,18 +190,20 @@ def compare(
     extraction_seconds = time.perf_counter() - started
 
     by_layer = [trial.alone for trial in search.survey("best-layer", each_layer, seed) if trial.alone]
-    layer_rows = held_out_rows(search.first_folds)
-    standings = search.run(
-        configs, Budget(seed, rates, seeds, poolers is POOLERS if drop_behind is None else drop_behind)
-    )
-    entries, floor = _entries(search, standings, plain, reported)
+    layer_targets = held_out_rows(search.first_folds).targets
+    if drop_behind is None:
+        drop_behind = poolers is POOLERS
+    standings = search.run(configs, Budget(seed=seed, rates=rates, seeds=seeds, drop_behind=drop_behind))
+    entries, floor = table_entries(search, standings, plain, reported)
+
     final = finalize(search, search.best(standings[0].trials), refit=True)
-    winner = final.trial.trained
-    outputs = Pass(search.dataset_for(winner.candidate.config), reported).outputs(final.model)
-    decisions = final.task.decisions(outputs, reported.targets)
+    task, winner = final.task, final.trial.trained
     fitted = as_fitted(search, final, replace(training, learning_rate=winner.learning_rate))
     fitted.report["shared_rows"] = shared_rows
-    found = plain_estimate(task.metrics, decisions, reported.targets)
+    outputs = Pass(search.dataset_for(winner.candidate.config), reported).outputs(final.model)
+    decisions = task.decisions(outputs, reported.targets)
+    reported_inputs = reported.inputs.tolist()
+    found = plain_estimate(task.metrics, row_groups(task, reported_inputs), decisions, reported.targets)
 
     comparison = Comparison(
         entries=entries,
@@ -234,16 +212,16 @@ def compare(
         metrics=found.figures,
         intervals=found.intervals,
         by_layer=[score.figures[metric] for score in by_layer],
-        layer_intervals=intervals(task, metric, layer_rows.targets, [[score.decisions] for score in by_layer]),
+        layer_intervals=intervals(task, metric, layer_targets, [[score.decisions] for score in by_layer]),
         rows={"train": len(dataset.folds[0].train), "held_out": len(dataset.held_out), "reported": len(reported)},
         folds=len(dataset.folds),
         shared_rows=shared_rows,
         rates=rates,
         extraction_seconds=extraction_seconds,
-        mistakes=task.mistakes(reported.inputs.tolist(), decisions, reported.targets),
+        mistakes=task.mistakes(reported_inputs, decisions, reported.targets),
         floor=floor,
         stored_share=1 - search.tokens_extracted / max(int(dataset.corpus.lengths.sum()), 1),
-        diagnosis=_diagnosis(search, final.task, plain, reported, outputs, is_reported_ours),
+        diagnosis=_diagnosis(search, task, plain, reported, outputs, is_reported_ours=reported_rows is None),
     )
     if out is not None:
         comparison.save(out, overwrite=overwrite)
@@ -274,95 +252,42 @@ def _read_rows(texts: Any, labels: Any, objective: str | None) -> tuple[type[Tas
     return kind_of_rows(*rows) if objective is None else kind_named(objective), rows
 
 
-def _set_aside(
-    task: Task, rows: Rows, weights: Weights, evaluation: Any, training: Training, seed: int
-) -> tuple[Rows, Weights, Rows]:
-    """The rows that are left, their weights, and those to report on."""
-    if (apart := further_rows(task, evaluation, "evaluation")) is not None:
-        if training.keep_shared_rows:
-            return rows, weights, apart
-        kept = rows_apart(type(task), rows, apart.inputs, ("training", "evaluation"))
-        return rows.take(kept), weights[kept], apart
-    share = _REPORTED_SHARE if evaluation is None else evaluation
-    check_number("evaluation, as a share of the rows,", share, 0, 0.5)
-    kept, reported = hold_out(task, rows, row_groups(task, rows.inputs), share, seed)
-    return rows.take(kept), weights[kept], rows.take(reported)
+def _posed(kind: type[Task], rows: Rows, settings: TaskSettings, sample_weight: Any) -> tuple[Task, Rows, Weights]:
+    """The task, its checked rows, and their weights."""
+    task = kind.from_rows(rows, settings)
+    if not kind.has_one_label:
+        return task, *weighted(task.checked(rows), sample_weight)
+    labels = as_labels_or_none(rows.targets, len(rows.inputs))
+    rows, weights = weighted(rows._replace(targets=labels), sample_weight)
+    rows, weights = task.checked(rows, "training"), weights[labelled_numbers(rows.targets)]
+    if sample_weight is not None:  # A class may have lost all of its rows.
+        task = kind.from_rows(rows, settings)
+    return task, rows, weights
 
 
-def _entries(
-    search: Search, standings: list[Standing], plain: ModelConfig, reported: Examples
-) -> tuple[list[Entry], Entry | None]:
-    """A line for each head, with the winner first; and one for the floor by itself."""
-    task, metric = search.task, search.rule.metric
+def _with_rows_set_aside(job: Job, evaluation: Any) -> tuple[Job, int]:
+    """It also gives how many rows were left out of training, since they repeat those to choose or to report on."""
+    reported = job.reported
+    if reported is None:
+        share = _REPORTED_SHARE if evaluation is None else evaluation
+        check_number("evaluation, as a share of the rows,", share, 0, 0.5)
+        kept, held = hold_out(job.task, job.rows, row_groups(job.task, job.rows.inputs), share, job.seed)
+        reported = job.rows.take(held)
+        job = replace(job, rows=job.rows.take(kept), weights=job.weights[kept])
 
-    def decided(outputs: Outputs, held_out: Score | None) -> np.ndarray:
-        """At any thresholds that the held-out rows chose."""
-        assert held_out is not None
-        scaled = outputs / np.float32(held_out.calibration.temperature)
-        return task.calibrated(held_out.calibration).decisions(scaled, reported.targets)
-
-    decisions, figures = {}, {}
-    for name, trials, is_dropped in standings:
-        decisions[name] = [decided(search.outputs(trial, reported), trial.blended) for trial in trials]
-        figures[name] = {
-            "held_out": fmean(trial.blended.figures[metric] for trial in trials if trial.blended),
-            "learning_rate": trials[0].trained.learning_rate,
-            "parameters": trials[0].trained.parameters,
-            "seconds": median(trial.trained.seconds for trial in trials),
-            "histories": [trial.trained.history for trial in trials],
-            "head_share": fmean(trial.share for trial in trials),
-            "dropped": is_dropped,
-        }
-    floor = search.floor(plain)
-    if floor is not None and floor.score is not None:
-        baseline = floor.baseline
-        decisions[baseline.name] = [decided(baseline.outputs(search.dataset.folds[0].train, reported), floor.score)]
-        figures[baseline.name] = {
-            "held_out": floor.score.figures[metric],
-            "learning_rate": 0.0,
-            "parameters": baseline.parameters,
-            "seconds": baseline.seconds,
-            "histories": [],
-            "head_share": 0.0,
-        }
-
-    scores = {name: [task.metrics(own, reported.targets)[metric] for own in seeds] for name, seeds in decisions.items()}
-    bounds = intervals(task, metric, reported.targets, list(decisions.values()), decisions[BASELINE])
-    entries = [
-        Entry(name, scores[name], fmean(scores[name]) - fmean(scores[BASELINE]), interval, **figures[name])  # type: ignore[arg-type]
-        for name, interval in zip(decisions, bounds, strict=True)
-    ]
-    return entries[: len(standings)], next(iter(entries[len(standings) :]), None)
-
-
-def intervals(
-    task: Task, metric: str, targets: np.ndarray, systems: list[list[np.ndarray]], baseline: Sequence[np.ndarray] = ()
-) -> list[Interval]:
-    """The 95% bootstrap interval of each system's mean score over its seeds, less any baseline's on the same rows."""
-    from scipy.stats import bootstrap
-
-    # Heads that the floor holds up decide alike, and are scored once.
-    distinct = {own.tobytes(): own for seeds in (*systems, baseline) for own in seeds}
-    columns = [[list(distinct).index(own.tobytes()) for own in seeds] for seeds in (*systems, baseline)]
-
-    def statistic(resamples: np.ndarray, axis: int) -> np.ndarray:
-        rows = np.atleast_2d(resamples)
-        scores = np.array(
-            [[task.metrics(own[drawn], targets[drawn])[metric] for drawn in rows] for own in distinct.values()]
-        )
-        means = np.array([scores[seeds].mean(0) if seeds else 0 * scores[0] for seeds in columns])
-        return (means[:-1] - means[-1]).reshape(-1, *resamples.shape[:-1])
-
-    settings = {"n_resamples": _RESAMPLES, "batch": 50, "vectorized": True, "method": "percentile"}
-    found = bootstrap((np.arange(len(targets)),), statistic, rng=np.random.default_rng(0), **settings)
-    return [(float(low), float(high)) for low, high in zip(*found.confidence_interval, strict=True)]
+    given_rows, validation = job.row_count, job.validation
+    if validation is not None and not job.training.keep_shared_rows:
+        apart = rows_apart(type(job.task), validation, reported.inputs, ("validation", "evaluation"))
+        validation = validation.take(apart)
+    job = job.apart_from(job.reported, "evaluation").apart_from(validation, "validation")
+    return replace(job, validation=validation, reported=reported), given_rows - job.row_count
 
 
 def _diagnosis(
-    search: Search, task: Task, plain: ModelConfig, reported: Examples, outputs: Outputs, is_reported_ours: bool
+    search: Search, task: Any, plain: ModelConfig, reported: Examples, outputs: Outputs, is_reported_ours: bool
 ) -> Diagnosis | None:
     """Reported rows that were split off the training rows are suspects too."""
-    if not isinstance(task, Labelling):
+    if not task.gives_probabilities:
         return None
     floor, folds = search.floor(plain, even_if_off=True), search.dataset.folds
     assert floor is not None

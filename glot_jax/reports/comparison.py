@@ -137,8 +137,9 @@ def page(comparison: Results) -> str:
             "Of the saved model, on the reported rows." if mistakes.rows else "It made none on the reported rows.",
             _table("mistakes", mistakes.columns, mistakes.rows) if mistakes.rows else "",
         ),
-        *(() if comparison.diagnosis is None else _diagnosis(comparison.diagnosis)),
     ]
+    if comparison.diagnosis is not None:
+        parts += _diagnosis(comparison.diagnosis)
     return _HEAD + _STYLE + "\n".join(parts) + "\n</html>\n"
 
 

@@ -13,7 +13,7 @@ from glot_jax.devices import json_from_first_host
 from glot_jax.graphs.weights import constant
 from glot_jax.model import Head, Model
 from glot_jax.search.driver import Search
-from glot_jax.search.estimate import Estimate, estimate
+from glot_jax.search.estimate import Estimate, estimate, with_untested_rows
 from glot_jax.search.floors import JudgedFloor
 from glot_jax.search.trials import Trial, has_diverged
 from glot_jax.states.dataset import Dataset, Examples
@@ -64,6 +64,9 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
     if trial.blended is not None:
         calibration = Calibration._make(json_from_first_host(list(trial.blended.calibration)))
         found = estimate(task, dataset.held_out, trial.blended, search.choices(trial), search.rule, len(dataset.folds))
+        if len(dataset.folds) > 1 and task.has_one_label:
+            untested = dataset.usable[~np.isin(dataset.usable.numbers, dataset.held_out.numbers)]
+            found = with_untested_rows(found, task, trial.blended, dataset.held_out, untested)
         expected = Estimate._make(json_from_first_host(list(found)))
     figures = {}
     if trained.history:

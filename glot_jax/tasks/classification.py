@@ -37,6 +37,8 @@ ClassWeight = Mapping[Any, float] | str | None
 _ROWS_TO_SUSPECT, _SUSPECT_SHARE = 20, 0.6
 # A class is seldom found if at most this share of its held-out rows are, and it has at least so many.
 _SELDOM, _ROWS_TO_TELL = 0.2, 5
+# So is one with this many, if it is never the answer for any row.
+_ROWS_FOR_NEVER = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,13 +138,18 @@ class Classification(ClassAnswers, Labelling):
     def report(self, decisions: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, Any]:
         rows = np.bincount(targets, minlength=len(self.classes))
         found = np.bincount(targets[targets == decisions], minlength=len(self.classes))
-        seldom_found = []
-        for number in np.argsort(-rows, kind="stable"):
-            if rows[number] >= _ROWS_TO_TELL and found[number] <= _SELDOM * rows[number]:
-                seldom_found.append(
-                    {"label": self.labels[number], "rows": int(rows[number]), "found": int(found[number])}
-                )
-        return {"f1_average": "binary" if self.has_positive_class else "macro", "seldom_found": seldom_found}
+        is_seldom = (rows >= _ROWS_TO_TELL) & (found <= _SELDOM * rows)
+        is_never = (rows >= _ROWS_FOR_NEVER) & ~np.isin(np.arange(len(rows)), decisions)
+        largest_first = np.argsort(-rows, kind="stable")
+        return {
+            "f1_average": "binary" if self.has_positive_class else "macro",
+            "untested_classes": int(np.sum(rows == 0)),
+            "seldom_found": [
+                {"label": self.labels[number], "rows": int(rows[number]), "found": int(found[number])}
+                for number in largest_first
+                if is_seldom[number] or is_never[number]
+            ],
+        }
 
     def explained_direction(self, output: Float[np.ndarray, " classes"]) -> Float[np.ndarray, " classes"]:
         """The likeliest class's lead over the next."""

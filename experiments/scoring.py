@@ -14,8 +14,8 @@ from experiments.estimates import Cost, Model, heads_cost
 from experiments.options import Setup
 from experiments.records import Record, on_epoch
 from experiments.tasks import TASKS, Task
-from glot_jax.data.benchmarks import BENCHMARKS
 from glot_jax.poolers.base import BackboneFacts
+from glot_jax.tables.benchmarks import BENCHMARKS
 
 NO_EDGES = "glot, no edges"
 TOKEN_POOLERS = ["cls", "mean", "max", "adapool", NO_EDGES, "glot", "fusion"]

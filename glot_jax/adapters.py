@@ -15,10 +15,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from glot_jax.backbones.attention import AttentionStrategy
+from glot_jax.backbones.cutting import positions_in_texts
 from glot_jax.backbones.layers import Linear, matmul_precision
 from glot_jax.backbones.network import LayerStates, Network, Streams, TokenRows
 from glot_jax.backbones.passes import ForwardPass, layer_means
-from glot_jax.backbones.windows import positions_in_texts
 from glot_jax.devices import room_for_activations
 from glot_jax.errors import GlotError, check_integer, check_number, layer_number
 from glot_jax.graphs.tokens import DENSE_LIMIT

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from glot_jax.data.benchmarks import DataDir, find_benchmark
-from glot_jax.data.reading import every_row
-from glot_jax.data.sheet import Columns
+from glot_jax.tables.benchmarks import DataDir, find_benchmark
+from glot_jax.tables.reading import every_row
+from glot_jax.tables.sheet import Columns
 from glot_jax.tasks.kinds import kind_named, kind_of_table
 
 

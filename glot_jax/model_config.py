@@ -11,9 +11,9 @@ from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.model import Floor, Head, Model
 from glot_jax.poolers.base import Pooler, PoolerConfig
-from glot_jax.runtime.tokenizing import TextSettings
 from glot_jax.states.corpus import Reader
 from glot_jax.tasks.base import Task
+from glot_jax.text.reader import TextSettings
 
 _DEFAULT_MAX_LENGTH = 512
 

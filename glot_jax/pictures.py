@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glot_jax.data.files import Output
 from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.outputs.files import Output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

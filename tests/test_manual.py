@@ -15,8 +15,8 @@ import yaml
 
 import glot_jax as gj
 from glot_jax.cli import main
+from glot_jax.evaluation import compare
 from glot_jax.model_config import ModelConfig
-from glot_jax.reports import comparing
 from tests import tiny
 from tests.runtime.serving import glot_serve
 
@@ -97,7 +97,7 @@ def test_a_pages_python_runs(page, folder, backbone):
 
 @pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
-    designs = comparing._configs(poolers, (), ModelConfig(gj.poolers.MeanConfig()))
+    designs = compare._configs(poolers, (), ModelConfig(gj.poolers.MeanConfig()))
     monkeypatch.setattr(comparing, "_configs", lambda *_: designs)
     for command in commands(ROOT / "README.md"):
         run(command)

@@ -9,9 +9,9 @@ from experiments.estimates import Cost, Model
 from experiments.options import Setup
 from experiments.scoring import cell_name
 from glot_jax.arach.sweep import perplexity
-from glot_jax.data.benchmarks import BENCHMARKS
 from glot_jax.language.runner import DecoderRunner
 from glot_jax.language.tasks import Outcomes
+from glot_jax.tables.benchmarks import BENCHMARKS
 
 # Roughly how many rows a task has, how many tokens a run reads, and how many of those it scores.
 TASKS = {

@@ -15,8 +15,8 @@ from experiments.glot.protocol import EPOCHS, papers_pooler
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import Task
-from glot_jax.data.benchmarks import BENCHMARKS
-from glot_jax.estimators.predict import storing_states
+from glot_jax.pipeline import storing_states
+from glot_jax.tables.benchmarks import BENCHMARKS
 
 # As a third party's replication names them. MTEB has later versions of three, whose scores are not comparable.
 MTEB = "EmotionClassification SciFact RedditClustering AskUbuntuDupQuestions STS12 TwitterSemEval2015 SummEval".split()

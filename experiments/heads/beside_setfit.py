@@ -15,7 +15,7 @@ from experiments.estimates import Cost, Model
 from experiments.heads.adapting import isolated
 from experiments.heads.floor import draw
 from experiments.options import Setup
-from glot_jax.data.benchmarks import BENCHMARKS
+from glot_jax.tables.benchmarks import BENCHMARKS
 from glot_jax.tasks.classification import Classification
 
 

@@ -12,7 +12,7 @@ from experiments.ilse.protocol import BEST_LAYER, BY_LAYER, authors_settings, la
 from experiments.options import Setup
 from experiments.records import Record, on_epoch
 from experiments.tasks import Task
-from glot_jax.runtime.vectors import normalised
+from glot_jax.text.vectors import normalised
 
 SIMILARITY = ["stsb", "sts12", "sts13", "sts14", "sts15", "sts16", "biosses", "sickr"]
 _PAIRS, _TEST_PAIRS = 5_749, 23_950

@@ -20,12 +20,12 @@ from glot_jax.backbones.checkpoint import Checkpoint, Pin, find_pinned, pin_of
 from glot_jax.backbones.decoder import DecoderConfig, OutputHead
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder import ENCODER_FAMILIES
+from glot_jax.backbones.hub_tokenizer import open_config_and_tokenizer
 from glot_jax.backbones.layers import lowered_precision
 from glot_jax.backbones.network import Family, Network, NetworkConfig, TokenRows
 from glot_jax.backbones.packing import checked_shape, one_call
 from glot_jax.backbones.passes import extract
 from glot_jax.backbones.recipe import Recipe, read_recipe
-from glot_jax.backbones.tokenizer import open_config_and_tokenizer
 from glot_jax.backbones.weights import (
     Tensor,
     checkpoint_names,
@@ -35,11 +35,11 @@ from glot_jax.backbones.weights import (
     weight_bytes,
 )
 from glot_jax.cache import keep_compiled_programs
-from glot_jax.data.texts import Text, as_texts, as_texts_or_pairs
 from glot_jax.devices import backbone_mesh, default_dtype, join_hosts
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.runtime.tokenizer import Tokenizer
-from glot_jax.runtime.tokenizing import TextReader, TokenIds, Tokenized, checked_ids, start_tokens, warn_of_cut_texts
+from glot_jax.text.inputs import Text, as_texts, as_texts_or_pairs
+from glot_jax.text.reader import TextReader, TokenIds, Tokenized, checked_ids, start_tokens, warn_of_cut_texts
+from glot_jax.text.tokenizer import Tokenizer
 
 _FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
 _DTYPES = ("float32", "bfloat16")

@@ -11,7 +11,7 @@ from typing import Any
 
 from glot_jax.backbones.decoder_families import DECODER_FAMILIES
 from glot_jax.backbones.encoder import ENCODER_FAMILIES
-from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.model_files import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
 from glot_jax.backbones.network import Family
 from glot_jax.backbones.weights import Tensor, check_adapter, list_tensors, saved_vocabulary, tied_head, with_adapter
 from glot_jax.errors import GlotError, GlotWarning

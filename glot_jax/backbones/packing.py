@@ -16,7 +16,7 @@ from glot_jax.devices import copies, divide_rows, room_for_calls
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.forks import refuse_forked_child
 from glot_jax.graphs.tokens import DENSE_LIMIT
-from glot_jax.runtime.tokenizing import TokenIds
+from glot_jax.text.reader import TokenIds
 
 SHORTEST_ROW = 64
 # Work that grows with a row's length (attention, the token graph) doubles a token's cost at about this length.

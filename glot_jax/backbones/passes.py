@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain
+from glot_jax.backbones.cutting import Cut, cut_into_windows
 from glot_jax.backbones.decoder import Decoder
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.packing import Call, packed_calls, round_up, tokens_per_call
-from glot_jax.backbones.windows import Cut, cut_into_windows
 from glot_jax.devices import copies, divide_rows, one_ahead
-from glot_jax.runtime.tokenizing import TokenIds
-from glot_jax.runtime.windows import Windows
+from glot_jax.text.reader import TokenIds
+from glot_jax.text.windows import Windows
 
 Run = Callable[[TokenRows], list[LayerStates]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glot_jax.backbones.checkpoint import Checkpoint
-from glot_jax.backbones.folders import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.model_files import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
 from glot_jax.errors import GlotError, check_choice, check_integer
 
 _MODEL_CONFIG = "config_sentence_transformers.json"

@@ -36,10 +36,10 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     transposed: bool = False
-    low_rank: "LowRank | None" = None
+    low_rank: "PeftUpdate | None" = None
 
 
-class LowRank(NamedTuple):
+class PeftUpdate(NamedTuple):
     """A LoRA adapter's term scale · B A, which is added on reading. It is [outputs, inputs], as an embedding is not."""
 
     scale: float
@@ -172,7 +172,7 @@ def with_adapter(
         a, b, target = a or embedding_a, b or embedding_b, merged.get(weight)
         if not (a and b and target) or sorted(target.shape) != sorted((b.shape[0], a.shape[1])):
             raise GlotError(f"the adapter's {module} fits none of its base's weights")
-        term = LowRank(_scale(settings, module, rank=a.shape[0]), b, a, of_embedding=embedding_a is not None)
+        term = PeftUpdate(_scale(settings, module, rank=a.shape[0]), b, a, of_embedding=embedding_a is not None)
         merged[weight] = target._replace(low_rank=term)
     return merged
 

@@ -11,8 +11,8 @@ from glot_jax.baselines.linear_probe import LogisticProbes, Mask, RidgeProbes, S
 from glot_jax.baselines.names import NameProbes, Vectors
 from glot_jax.baselines.unlabelled import UnlabelledProbes
 from glot_jax.devices import json_from_first_host
-from glot_jax.runtime.vectors import normalised
 from glot_jax.tasks.base import Task
+from glot_jax.text.vectors import normalised
 
 NAMES, UNLABELLED = "class names", "unlabelled rows"
 # By a task's `baseline_name`.

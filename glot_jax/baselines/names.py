@@ -7,8 +7,8 @@ from jaxtyping import Float
 from scipy.special import gammaln, softmax
 
 from glot_jax.baselines.linear_probe import Mask, Probe, Sample, minimise
-from glot_jax.runtime.vectors import normalised
 from glot_jax.tasks.base import Task
+from glot_jax.text.vectors import normalised
 
 Vectors = Float[np.ndarray, "rows width"]
 Shares = Float[np.ndarray, "rows classes"]

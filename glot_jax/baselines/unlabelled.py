@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 from glot_jax.baselines.linear_probe import Mask, Probe
 from glot_jax.baselines.names import NameProbes, Shares, Vectors, with_unit_spread
 from glot_jax.baselines.neighbours import NeighbourGraph
-from glot_jax.runtime.vectors import normalised
+from glot_jax.text.vectors import normalised
 
 # An unlabelled row weighs this much, or less, so that a class's together weigh no more than so many labelled rows.
 _GUESS_WEIGHT, _GUESSES_A_CLASS = 0.15, 10

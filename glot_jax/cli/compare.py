@@ -71,9 +71,9 @@ def compare(
 ) -> None:
     """Find the best head for your rows, and whether it beats the mean. The same command resumes an interrupted run."""
     from glot_jax.cli.inputs import read_inputs
-    from glot_jax.data.labelling import named_text_columns
-    from glot_jax.data.sheet import Columns
-    from glot_jax.estimators.folder import check_destination
+    from glot_jax.cli.sheets.piles import named_text_columns
+    from glot_jax.saving.model_folder import check_destination
+    from glot_jax.tables.sheet import Columns
 
     log = Log(log_to)
     check_destination(out := out.expanduser(), overwrite)
@@ -98,7 +98,7 @@ def compare(
     prepare_process()
     from glot_jax import Backbone, Training, compare
     from glot_jax.arach.built_in import named_plugin
-    from glot_jax.reports.comparison import REPORT_FILE
+    from glot_jax.evaluation.page import REPORT_FILE
 
     rows.show_columns()
     backbone = Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype))

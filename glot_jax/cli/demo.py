@@ -26,9 +26,9 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Find a short phrase among random words, with the mean and with GLOT."""
-    from glot_jax.data.benchmarks import signal_in_noise
-    from glot_jax.data.files import Output
-    from glot_jax.estimators.folder import DEMO_MODEL, check_destination
+    from glot_jax.outputs.files import Output
+    from glot_jax.saving.model_folder import DEMO_MODEL, check_destination
+    from glot_jax.tables.benchmarks import signal_in_noise
 
     # The demo's model has a receipt of its own kind, so that it replaces none that the user trained.
     check_destination(out := out.expanduser(), overwrite=True)
@@ -70,7 +70,7 @@ def demo(
 
 
 def _heaviest_tokens(classifier: "TextClassifier", texts: list[str]) -> dict[str, float]:
-    from glot_jax.estimators.explain import weighted_tokens
+    from glot_jax.explain.attribution import weighted_tokens
 
     weights = defaultdict(list)
     for token, weight in weighted_tokens(classifier.pipeline_, texts):

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glot_jax.cli.runtime import find_backbone, show_columns
-from glot_jax.data.benchmarks import Benchmark, find_benchmark
-from glot_jax.data.cells import label_key
-from glot_jax.data.labelling import read_files, rows_of
-from glot_jax.data.sheet import Columns
-from glot_jax.data.tables import Table
+from glot_jax.cli.sheets.piles import read_files, rows_of
 from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.tables.benchmarks import Benchmark, find_benchmark
+from glot_jax.tables.cells import label_key
+from glot_jax.tables.sheet import Columns
+from glot_jax.tables.table import Table
 
 if TYPE_CHECKING:
     from glot_jax.tasks.base import Rows, Task

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from glot_jax.cli.options import AsJson, DataDir, Dtype, Encoding, Revision, TextColumn
 from glot_jax.cli.runtime import find_backbone, prepare_process, show_columns, show_result
-from glot_jax.data.sheet import Columns
 from glot_jax.errors import GlotError
+from glot_jax.tables.sheet import Columns
 
 if TYPE_CHECKING:
     from glot_jax import LanguageModel
@@ -131,7 +131,7 @@ def score(
 
 def _documents(file: str | None, task: str | None, data_dir: Path | None, columns: Columns) -> list[str]:
     from glot_jax.cli.inputs import chosen_task
-    from glot_jax.data.reading import read_documents
+    from glot_jax.tables.reading import read_documents
 
     benchmark = chosen_task(file, task, data_dir, ("language",))
     if benchmark is None:

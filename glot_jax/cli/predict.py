@@ -16,9 +16,9 @@ from glot_jax.cli.runtime import load_fitted, load_model_or_checkpoint, show_col
 from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
 
 if TYPE_CHECKING:
-    from glot_jax.data.files import Output
-    from glot_jax.data.reading import Chunks
-    from glot_jax.data.tables import Table
+    from glot_jax.outputs.files import Output
+    from glot_jax.tables.reading import Chunks
+    from glot_jax.tables.table import Table
 
 
 def predict(
@@ -47,9 +47,9 @@ def predict(
 
     CSV and TSV are printed as they came, and all else as JSON Lines.
     """
-    from glot_jax.data import writing
-    from glot_jax.data.reading import Chunks
-    from glot_jax.data.sheet import Columns
+    from glot_jax.cli.sheets import writing
+    from glot_jax.tables.reading import Chunks
+    from glot_jax.tables.sheet import Columns
 
     output = checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file) if out else None
     named = Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding)
@@ -94,8 +94,8 @@ def embed(
     """Write each row's vector, in order, as a NumPy array."""
     from numpy.lib.format import write_array_header_1_0
 
-    from glot_jax.data.reading import Chunks
-    from glot_jax.data.sheet import Columns
+    from glot_jax.tables.reading import Chunks
+    from glot_jax.tables.sheet import Columns
 
     output = checked_output(out, (".npy",), "array of vectors", overwrite, file)
     chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
@@ -115,7 +115,7 @@ def embed(
 
 
 def checked_output(out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, *sources: str) -> "Output":
-    from glot_jax.data.files import Output
+    from glot_jax.outputs.files import Output
 
     output = Output(out.expanduser(), kind, overwrite)
     if out.suffix.lower() not in suffixes or not output.file.parent.is_dir():
@@ -139,7 +139,7 @@ def _count_rows(chunks: "Chunks", pairs: bool) -> int:
 def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
     """With one progress bar, and one count of cut texts, for all the chunks."""
     from glot_jax.progress import progress_bar
-    from glot_jax.runtime.tokenizing import CutTexts, warn_of_cut_texts
+    from glot_jax.text.reader import CutTexts, warn_of_cut_texts
 
     cut = limit = 0
     with progress_bar("Reading rows", total, None, transient=True) as advance:
@@ -172,7 +172,7 @@ class Answerer:
         taken: list[str],
         has_cells: bool,
     ) -> None:
-        from glot_jax.estimators.summary import ROWS_TO_CALIBRATE, is_calibrated
+        from glot_jax.saving.report_in_words import ROWS_TO_CALIBRATE, is_calibrated
 
         self._fitted = fitted
         self._task = fitted.pipeline.task
@@ -198,7 +198,7 @@ class Answerer:
         self.names = [_free_name(name, taken) for name in own]
 
     def columns(self, inputs: list[Any]) -> dict[str, list[Any]]:
-        from glot_jax.data.texts import backbone_inputs
+        from glot_jax.text.inputs import backbone_inputs
 
         texts = backbone_inputs(inputs, self._task.pairs)
         if not self._adds_unfamiliarity:
@@ -226,14 +226,14 @@ class Answerer:
 
     def _lacks_text(self, row: Any) -> bool:
         """A classifier can answer from one text of a pair, but a cosine needs both."""
-        from glot_jax.data.cells import shows_nothing
-        from glot_jax.data.texts import texts_of
+        from glot_jax.tables.cells import shows_nothing
+        from glot_jax.text.inputs import texts_of
 
         are_empty = map(shows_nothing, texts_of(row))
         return any(are_empty) if self._task.gives_vectors else all(are_empty)
 
     def _answers(self, outputs: Any) -> dict[str, list[Any]]:
-        from glot_jax.runtime.vectors import pair_cosines
+        from glot_jax.text.vectors import pair_cosines
 
         task = self._task
         if task.gives_vectors:

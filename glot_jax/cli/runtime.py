@@ -22,7 +22,7 @@ def prepare_process() -> None:
 
 def find_backbone(name: str, revision: str | None = None) -> None:
     """Refuses one that is not there, before the seconds that importing JAX takes."""
-    from glot_jax.backbones.folders import ModelFolder
+    from glot_jax.backbones.model_files import ModelFolder
 
     _quieten_downloads()
     try:
@@ -48,7 +48,7 @@ def _keep_stdout_for_results(prints: bool) -> None:
 
 def load_fitted(folder: str, backbone: str | None) -> Any:
     """A saved model without its estimator, since scikit-learn takes seconds to import."""
-    from glot_jax.estimators.folder import find_saved_model, read_folder
+    from glot_jax.saving.model_folder import find_saved_model, read_folder
 
     _quieten_downloads()
     path = find_saved_model(folder, None)
@@ -56,7 +56,7 @@ def load_fitted(folder: str, backbone: str | None) -> Any:
     if backbone is not None:
         find_backbone(backbone)
     prepare_process()
-    from glot_jax.estimators.saving import Fitted
+    from glot_jax.saving.fitted import Fitted
 
     return Fitted.restore(path, *saved, backbone)
 
@@ -69,7 +69,7 @@ def load_model(folder: str, backbone: str | None) -> Any:
 
 
 def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
-    from glot_jax.backbones.folders import is_checkpoint
+    from glot_jax.backbones.model_files import is_checkpoint
 
     _quieten_downloads()
     if backbone is not None or not is_checkpoint(name):
@@ -82,7 +82,7 @@ def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
 
 def show_result(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        from glot_jax.data import writing
+        from glot_jax.cli.sheets import writing
 
         print(writing.as_json(result))
         return

@@ -35,11 +35,11 @@ def suggest(
     encoding: options.Encoding = None,
 ) -> None:
     """Write the rows that are most worth labelling next. Fill in their labels, and give that file to glot train."""
-    from glot_jax.data import writing
-    from glot_jax.data.cells import shows_nothing
-    from glot_jax.data.labelling import LABEL, read_files, rows_of, sheet_row
-    from glot_jax.data.sheet import Columns
-    from glot_jax.data.workbook_writing import write_form
+    from glot_jax.cli.sheets import writing
+    from glot_jax.cli.sheets.piles import LABEL, read_files, rows_of, sheet_row
+    from glot_jax.cli.sheets.xlsx import write_form
+    from glot_jax.tables.cells import shows_nothing
+    from glot_jax.tables.sheet import Columns
 
     check_integer("--rows", rows, 1)
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None

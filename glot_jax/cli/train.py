@@ -89,10 +89,10 @@ def train(
     """Train a classifier, regressor or sentence encoder, and save it. The same command resumes an interrupted run."""
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
-    from glot_jax.data.class_lists import read_classes
-    from glot_jax.data.labelling import named_text_columns
-    from glot_jax.data.sheet import Columns
-    from glot_jax.estimators.folder import check_destination
+    from glot_jax.cli.sheets.class_lists import read_classes
+    from glot_jax.cli.sheets.piles import named_text_columns
+    from glot_jax.saving.model_folder import check_destination
+    from glot_jax.tables.sheet import Columns
 
     log = Log(log_to)
     check_destination(out := out.expanduser().resolve(), overwrite)
@@ -176,7 +176,7 @@ def _forget(checkpoints: Path | None) -> None:
 
 
 def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
-    from glot_jax.estimators.predict import storing_states
+    from glot_jax.pipeline import storing_states
 
     report = dict(estimator.report_)
     pooler = "auto" if "auto" in report else estimator.pipeline_.config.pooler.name
@@ -198,7 +198,7 @@ def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
 
 
 def _summary(estimator: Any, result: dict[str, Any]) -> Iterator[str]:
-    from glot_jax.estimators.summary import figures_in_words, how_good, seldom_found_in_words, what_answers
+    from glot_jax.saving.report_in_words import figures_in_words, how_good, seldom_found_in_words, what_answers
 
     report = estimator.report_
     yield what_answers(report, estimator.pipeline_.config.pooler.name)
@@ -216,7 +216,7 @@ def _summary(estimator: Any, result: dict[str, Any]) -> Iterator[str]:
 
 
 def _pooler_config(name: str, settings: dict[str, Any]) -> Any:
-    from glot_jax.estimators.job import AUTO
+    from glot_jax.fitting.job import AUTO
     from glot_jax.poolers.base import config_class
 
     own = set() if name == AUTO else {field.name for field in fields(config_class(name))}

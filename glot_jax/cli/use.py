@@ -35,9 +35,9 @@ def evaluate(
 ) -> None:
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
     from glot_jax.cli.inputs import chosen_task
-    from glot_jax.data.beir import read_beir
-    from glot_jax.data.reading import is_saved_dataset, read_table
-    from glot_jax.data.sheet import Columns
+    from glot_jax.tables.beir import read_beir
+    from glot_jax.tables.reading import is_saved_dataset, read_table
+    from glot_jax.tables.sheet import Columns
 
     benchmark = chosen_task(file, task, data_dir, ("head", "retrieval"))
     split, path = split or (benchmark and benchmark.split) or "test", Path(file or "")
@@ -106,9 +106,9 @@ def export(
     as_json: options.AsJson = False,
 ) -> None:
     """Write saved models and their backbone as one ONNX model, which answers without JAX."""
-    from glot_jax.data.reading import Chunks
-    from glot_jax.data.sheet import Columns
-    from glot_jax.runtime.folder import DEFAULT_HEAD
+    from glot_jax.runtime.manifest import DEFAULT_HEAD
+    from glot_jax.tables.reading import Chunks
+    from glot_jax.tables.sheet import Columns
 
     places: dict[str, str] = {}
     for given in models:
@@ -120,11 +120,11 @@ def export(
         places[name] = place
     tables = None if texts is None else list(Chunks(texts, Columns()))
     estimators = {name: load_model_or_checkpoint(place, backbone) for name, place in places.items()}
-    from glot_jax.estimators import exporting
+    from glot_jax.saving.export import exporter
 
     pairs = next(iter(estimators.values())).pipeline_.task.pairs is not None
     examples = None if tables is None else [row for table in tables for row in table.inputs(pairs)]
-    report = exporting.export(estimators, folder, int8=int8, overwrite=overwrite, texts=examples)
+    report = exporter.export(estimators, folder, int8=int8, overwrite=overwrite, texts=examples)
     show_result({"out": str(folder), **report}, as_json)
 
 
@@ -135,6 +135,6 @@ def push(
     as_json: options.AsJson = False,
 ) -> None:
     """Upload a saved model and its card to the Hugging Face hub."""
-    from glot_jax.estimators.folder import push_folder
+    from glot_jax.saving.model_folder import push_folder
 
     show_result({"url": push_folder(folder.expanduser(), name, private=not public)}, as_json)

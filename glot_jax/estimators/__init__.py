@@ -1,1 +1,1 @@
-"""scikit-learn's face on the library: the estimators, with prediction, explanation, saving and export."""
+"""scikit-learn's face on the library, and no more."""

@@ -10,17 +10,17 @@ from sklearn.utils import check_random_state
 
 from glot_jax.adapters import as_adaptation
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
-from glot_jax.data.labels import plain_value
-from glot_jax.data.reading import inputs_of, is_table, read_table
-from glot_jax.data.sheet import Columns
-from glot_jax.data.texts import as_list, texts_of
 from glot_jax.devices import join_hosts, json_from_first_host
 from glot_jax.errors import GlotError, check_integer, check_number
 from glot_jax.model_config import ModelConfig, reads_whole
 from glot_jax.poolers.base import as_config
-from glot_jax.runtime.tokenizing import checked_prompt
 from glot_jax.states.given import NoBackbone
+from glot_jax.tables.labels import plain_value
+from glot_jax.tables.reading import inputs_of, is_table, read_table
+from glot_jax.tables.sheet import Columns
 from glot_jax.tasks.base import Rows, Task, TaskSettings
+from glot_jax.text.inputs import as_list, texts_of
+from glot_jax.text.reader import checked_prompt
 from glot_jax.training.config import Training
 
 RandomState = int | np.random.RandomState | None

@@ -17,29 +17,29 @@ from glot_jax.adapters import Adaptation, as_adaptation
 from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.packing import checked_shape
-from glot_jax.data.reading import inputs_of
-from glot_jax.data.texts import Text, backbone_inputs
 from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.estimators.arguments import RandomState, Settings, Weights, checked_settings, model_config, open_backbone
-from glot_jax.estimators.explain import explain
-from glot_jax.estimators.explanation import Explanation
-from glot_jax.estimators.exporting import export
-from glot_jax.estimators.fitting import fit
-from glot_jax.estimators.folder import push_folder, write_folder
-from glot_jax.estimators.job import AUTO, Job
-from glot_jax.estimators.names import Descriptions, read_for_task
-from glot_jax.estimators.predict import Pipeline
-from glot_jax.estimators.saving import Fitted
+from glot_jax.explain.attribution import explain
+from glot_jax.explain.explanation import Explanation
+from glot_jax.fitting.fit import fit
+from glot_jax.fitting.job import AUTO, Job
+from glot_jax.fitting.names import Descriptions, read_for_task
 from glot_jax.forks import refuse_forked_child
 from glot_jax.model import Model
 from glot_jax.model_config import ModelConfig
+from glot_jax.pipeline import Pipeline
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.runtime.folder import DEFAULT_HEAD
+from glot_jax.runtime.manifest import DEFAULT_HEAD
+from glot_jax.saving.export.exporter import export
+from glot_jax.saving.fitted import Fitted
+from glot_jax.saving.model_folder import push_folder, write_folder
 from glot_jax.search.copies import row_groups
 from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.states.given import open_corpus
+from glot_jax.tables.reading import inputs_of
 from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
+from glot_jax.text.inputs import Text, backbone_inputs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.loop import Callback
 

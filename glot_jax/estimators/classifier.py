@@ -13,26 +13,26 @@ from sklearn.base import ClassifierMixin
 from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike
-from glot_jax.data.labels import are_tags, as_labels_or_none, listed_labels
-from glot_jax.data.reading import every_row, inputs_of, is_table, labelled_rows, labels_in, read_table
-from glot_jax.data.sheet import Columns
-from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
-from glot_jax.estimators.choosing import suggest
-from glot_jax.estimators.names import Classes, as_descriptions
-from glot_jax.estimators.pile import Labelled
-from glot_jax.estimators.saving import Fitted
+from glot_jax.fitting.names import Classes, as_descriptions
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig
+from glot_jax.saving.fitted import Fitted
 from glot_jax.search.splits import few_shot
+from glot_jax.suggest.choosing import suggest
+from glot_jax.suggest.pile import Labelled
+from glot_jax.tables.labels import are_tags, as_labels_or_none, listed_labels
+from glot_jax.tables.reading import every_row, inputs_of, is_table, labelled_rows, labels_in, read_table
+from glot_jax.tables.sheet import Columns
 from glot_jax.tasks.base import Rows, Task, TaskSettings, checked_inputs
 from glot_jax.tasks.classification import Classification, ClassWeight, labelled_numbers, only_labelled
 from glot_jax.tasks.kinds import check_options
 from glot_jax.tasks.labelling import Labelling
 from glot_jax.tasks.tags import Tags
+from glot_jax.text.inputs import Text, as_texts_or_pairs
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 

@@ -18,28 +18,28 @@ from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.recipe import Recipe, has_recipe, own_head
-from glot_jax.data.beir import Collection, pair_collection, read_beir
-from glot_jax.data.labels import as_scores
-from glot_jax.data.reading import inputs_of, is_table, scored_rows
-from glot_jax.data.texts import as_list, as_pairs, as_rows, as_texts
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, further_rows, task_settings, weighted
 from glot_jax.estimators.base import Folder, HeadEstimator
-from glot_jax.estimators.explain import explain
-from glot_jax.estimators.explanation import Explanation
-from glot_jax.estimators.job import AUTO
-from glot_jax.estimators.predict import Pipeline
-from glot_jax.estimators.saving import Fitted
+from glot_jax.explain.attribution import explain
+from glot_jax.explain.explanation import Explanation
+from glot_jax.fitting.job import AUTO
 from glot_jax.model import has_weights
+from glot_jax.pipeline import Pipeline
 from glot_jax.poolers.base import PoolerConfig
-from glot_jax.poolers.recipe import RecipeConfig
-from glot_jax.runtime.answers import VectorAnswers
-from glot_jax.runtime.vectors import pair_cosines, similarities
+from glot_jax.poolers.of_checkpoint import RecipeConfig
+from glot_jax.saving.fitted import Fitted
 from glot_jax.search.copies import row_groups
 from glot_jax.search.estimate import Estimate, plain_estimate
+from glot_jax.tables.beir import Collection, pair_collection, read_beir
+from glot_jax.tables.labels import as_scores
+from glot_jax.tables.reading import inputs_of, is_table, scored_rows
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
 from glot_jax.tasks.metrics import mean_metrics, query_metrics, rankings, search, similarity_metrics
+from glot_jax.text.answers import VectorAnswers
+from glot_jax.text.inputs import as_list, as_pairs, as_rows, as_texts
+from glot_jax.text.vectors import pair_cosines, similarities
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 

@@ -6,10 +6,10 @@ from typing import get_args
 from glot_jax.backbones.backbone import BackboneLike
 from glot_jax.estimators.classifier import TextClassifier
 from glot_jax.estimators.encoder import SentenceEncoder
-from glot_jax.estimators.folder import find_saved_model, read_folder
 from glot_jax.estimators.regressor import TextRegressor
-from glot_jax.estimators.saving import Fitted
 from glot_jax.forks import refuse_forked_child
+from glot_jax.saving.fitted import Fitted
+from glot_jax.saving.model_folder import find_saved_model, read_folder
 
 Estimator = TextClassifier | TextRegressor | SentenceEncoder
 

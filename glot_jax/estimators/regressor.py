@@ -10,15 +10,15 @@ from sklearn.base import RegressorMixin
 from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import BackboneLike
-from glot_jax.data.labels import as_scores
-from glot_jax.data.reading import numbered_rows
-from glot_jax.data.texts import as_texts_or_pairs
 from glot_jax.estimators.arguments import RandomState, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
-from glot_jax.estimators.saving import Fitted
 from glot_jax.poolers.base import PoolerConfig
+from glot_jax.saving.fitted import Fitted
+from glot_jax.tables.labels import as_scores
+from glot_jax.tables.reading import numbered_rows
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.regression import Regression
+from glot_jax.text.inputs import as_texts_or_pairs
 from glot_jax.training.config import Training
 from glot_jax.training.loop import Callback
 

@@ -19,7 +19,7 @@ from sentence_transformers import quantize_embeddings
 
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.estimators.encoder import SentenceEncoder
-from glot_jax.estimators.saving import describe_pipeline, named_arrays
+from glot_jax.saving.fitted import describe_pipeline, named_arrays
 
 __all__ = ["MtebEncoder"]
 

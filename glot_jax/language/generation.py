@@ -17,7 +17,7 @@ from glot_jax.backbones.packing import packed_calls, round_up
 from glot_jax.errors import GlotError, check_integer, check_number
 from glot_jax.forks import refuse_forked_child
 from glot_jax.language.scoring import CausalLM
-from glot_jax.runtime.tokenizing import TokenIds
+from glot_jax.text.reader import TokenIds
 
 # A token this far below the likeliest has no probability in float32; halving the range 32 times then exhausts it.
 _LOGIT_RANGE = 100.0
@@ -152,7 +152,7 @@ _STEPS_PER_CALL = 8
 _SMALLEST_CAPACITY = 128
 
 
-class Request(NamedTuple):
+class GenerationRequest(NamedTuple):
     prompt: TokenIds
     max_new_tokens: int
     # With the seed, this decides the request's random numbers; its batch does not.
@@ -173,10 +173,10 @@ class _State(NamedTuple):
 
 
 def generate(
-    model: CausalLM, requests: Sequence[Request], sampler: Sampler, seed: int, end_tokens: Sequence[int]
+    model: CausalLM, requests: Sequence[GenerationRequest], sampler: Sampler, seed: int, end_tokens: Sequence[int]
 ) -> list[list[int]]:
     """Each request's new tokens, without its end token. A few may follow the one that made it complete."""
-    idle = Request(np.zeros(1, np.int32), 0, 0, lambda tokens: True)
+    idle = GenerationRequest(np.zeros(1, np.int32), 0, 0, lambda tokens: True)
     batch = [*requests, *[idle] * (round_up(len(requests), steps=2) - len(requests))]
     capacity = round_up(max(_SMALLEST_CAPACITY, *(len(row.prompt) + row.max_new_tokens for row in batch)), steps=2)
     ids, places, remaining, numbers = np.array(

@@ -10,8 +10,6 @@ from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.arach.sweep import FEWEST_TOKENS, Logprobs, Sweep, compare_offsets, perplexity
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.packing import packed_calls
-from glot_jax.data.benchmarks import DataDir, find_benchmark
-from glot_jax.data.texts import as_list
 from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
 from glot_jax.language import tasks
 from glot_jax.language.generation import Sampler
@@ -25,6 +23,8 @@ from glot_jax.language.prompts import (
     read_prompts,
 )
 from glot_jax.language.runner import DecoderRunner, Likelihood, Texts, count_scored, text_list
+from glot_jax.tables.benchmarks import DataDir, find_benchmark
+from glot_jax.text.inputs import as_list
 
 
 class LanguageModel:

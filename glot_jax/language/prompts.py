@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glot_jax.backbones.backbone import Backbone
-from glot_jax.data.texts import as_list, checked_text
 from glot_jax.errors import GlotError
 from glot_jax.language.scoring import Passage
-from glot_jax.runtime.tokenizing import TokenIds
+from glot_jax.text.inputs import as_list, checked_text
+from glot_jax.text.reader import TokenIds
 
 # Each has a "role" and a "content".
 Messages = Sequence[Mapping[str, Any]]

@@ -10,9 +10,8 @@ from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin
 from glot_jax.arach.sweep import Logprobs
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
-from glot_jax.data.texts import as_texts
 from glot_jax.errors import GlotError, check_integer
-from glot_jax.language.generation import Request, Sampler, generate
+from glot_jax.language.generation import GenerationRequest, Sampler, generate
 from glot_jax.language.prompts import (
     Prompt,
     continuation_text,
@@ -23,7 +22,8 @@ from glot_jax.language.prompts import (
 )
 from glot_jax.language.scoring import CausalLM, Passage, Scores, score, sliding_windows
 from glot_jax.progress import progress_bar
-from glot_jax.runtime.tokenizing import TokenIds
+from glot_jax.text.inputs import as_texts
+from glot_jax.text.reader import TokenIds
 
 # Attention's time grows with the square of the window, so a longer one has to be asked for.
 _LONGEST_DEFAULT_WINDOW = 2048
@@ -164,7 +164,9 @@ class DecoderRunner:
     ) -> list[list[int]]:
         """Each prompt's new tokens, up to the model's limit. A few may follow the one with which it has stopped."""
         requests = [
-            Request(prompt, min(max_new_tokens, self.max_length - len(prompt)), number, partial(has_stopped, prompt))
+            GenerationRequest(
+                prompt, min(max_new_tokens, self.max_length - len(prompt)), number, partial(has_stopped, prompt)
+            )
             for number, prompt in enumerate(prompts)
         ]
         # Prompts of like length share a batch, since its longest sets the size of the cache.

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from glot_jax.data.sheet import Sheet
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.language.generation import Sampler
 from glot_jax.language.prompts import Prompt
 from glot_jax.language.runner import DecoderRunner
 from glot_jax.language.scoring import Passage
+from glot_jax.tables.sheet import Sheet
 
 Row = dict[str, Any]
 Values = dict[str, np.ndarray]

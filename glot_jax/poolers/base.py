@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from glot_jax.errors import GlotError, check_choice, check_integer, layer_number
-from glot_jax.poolers.parts import Sample, Segments, Standardiser, States, Vectors, check_dropout, membership
+from glot_jax.poolers.parts import Segments, Standardiser, States, TokenSample, Vectors, check_dropout, membership
 
 # Every layer from the embedding output on, averaged over each text's tokens.
 LayerMeans = Float[ArrayLike, "slots layers layer_width"]
@@ -189,7 +189,7 @@ class TokenPooler(Pooler):
         """
         raise NotImplementedError
 
-    def calibrate(self, sample: Sample) -> None:
+    def calibrate(self, sample: TokenSample) -> None:
         """Sets what is found on the training texts and never trained, such as τ and the standardiser.
 
         Args:

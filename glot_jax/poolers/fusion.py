@@ -15,10 +15,10 @@ from glot_jax.poolers.base import BackboneFacts, Batch, Block, LayerMeans, Poole
 from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph, has_edges
 from glot_jax.poolers.ilse import Cayley, CayleyConfig
 from glot_jax.poolers.parts import (
-    Sample,
     Segments,
     Standardiser,
     States,
+    TokenSample,
     Vectors,
     check_dropout,
     check_rows,
@@ -97,7 +97,7 @@ class MixedGlot(GraphPooler):
         parts = self.glot.refine(self._mix(self._standardised(states)), self.token_graph(states, segments, slots))
         return self.glot.readout.token_weights(parts, segments, slots)
 
-    def calibrate(self, sample: Sample) -> None:
+    def calibrate(self, sample: TokenSample) -> None:
         if self.standardise:
             self.standardiser.calibrate_on_tokens(sample)
         self.glot.calibrate([(self._plain_mean(states), segments) for states, segments in sample])

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from glot_jax.backbones.windows import Cut, cut_into_windows
+from glot_jax.backbones.cutting import Cut, cut_into_windows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.graphs.convolutions import GAT, GCN, GIN
 from glot_jax.graphs.edges import Graph, SelfLoops
@@ -34,16 +34,16 @@ from glot_jax.poolers.base import (
 from glot_jax.poolers.parts import (
     Calibrated,
     Readout,
-    Sample,
     Segments,
     Standardiser,
     States,
+    TokenSample,
     Vectors,
     check_convolution,
     check_graph,
     check_rows,
 )
-from glot_jax.runtime.windows import Windows
+from glot_jax.text.windows import Windows
 
 _CONVOLUTIONS = {"gat": GAT, "gcn": GCN, "gin": GIN}
 # What the paper's τ = 0.6 gives on BERT, near enough.
@@ -247,7 +247,7 @@ class Glot(GraphPooler):
         parts = self.refine(self.standardiser(states), self.token_graph(states, segments, slots))
         return self.readout.token_weights(parts, segments, slots)
 
-    def calibrate(self, sample: Sample) -> None:
+    def calibrate(self, sample: TokenSample) -> None:
         if self.config.tau is None and self.config.graph is None:
             density = _DEFAULT_DENSITY if self.config.density is None else self.config.density
             self.tau.set_value(constant(tau_for_density(sample, density)))

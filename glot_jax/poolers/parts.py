@@ -10,18 +10,18 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from glot_jax.data.rounding import rounded_statistics
 from glot_jax.errors import GlotError, check_choice, check_number
 from glot_jax.graphs.convolutions import project
 from glot_jax.graphs.edges import masked_softmax
 from glot_jax.graphs.weights import constant, uniform
+from glot_jax.rounding import rounded_statistics
 
 States = Float[ArrayLike, "rows length width"]
 # Each token's text, from 0 to slots − 1, and −1 for padding. A text lies within one row.
 Segments = Int[ArrayLike, "rows length"]
 Vectors = Float[Array, "slots out"]
 # Packed rows, as (states, segments).
-Sample = Sequence[tuple[ArrayLike, ArrayLike]]
+TokenSample = Sequence[tuple[ArrayLike, ArrayLike]]
 
 
 def check_rows(states: States, segments: Segments, width: int) -> None:
@@ -58,7 +58,7 @@ class Standardiser(nnx.Module):
         values = np.asarray(values, np.float32).reshape(-1, *self.mean.shape)
         self._calibrate(values, owners=None)
 
-    def calibrate_on_tokens(self, sample: Sample) -> None:
+    def calibrate_on_tokens(self, sample: TokenSample) -> None:
         tokens, owners, texts = [], [], 0
         for states, segments in sample:
             is_token = np.asarray(segments) >= 0

@@ -15,10 +15,10 @@ from glot_jax.poolers.base import (
 )
 from glot_jax.poolers.parts import (
     Readout,
-    Sample,
     Segments,
     Standardiser,
     States,
+    TokenSample,
     Vectors,
     check_rows,
     flatten_rows,
@@ -185,6 +185,6 @@ class AdaPool(TokenPooler):
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         return self.readout.token_weights([self.standardiser(states)], segments, slots)
 
-    def calibrate(self, sample: Sample) -> None:
+    def calibrate(self, sample: TokenSample) -> None:
         if self.config.standardise:
             self.standardiser.calibrate_on_tokens(sample)

@@ -14,10 +14,10 @@ from glot_jax.graphs.layers import cayley_tables
 from glot_jax.poolers.base import BackboneFacts, PoolerConfig, TokenPooler
 from glot_jax.poolers.parts import (
     Dense,
-    Sample,
     Segments,
     Standardiser,
     States,
+    TokenSample,
     Vectors,
     check_dropout,
     check_rows,
@@ -104,7 +104,7 @@ class TokenCayley(TokenPooler):
         updated = dropout(self.norm(self.update(summed, None)), self.config.dropout, second_key)
         return _shares(segments, slots) @ updated.reshape(-1, layers, self.output_width).mean(1)
 
-    def calibrate(self, sample: Sample) -> None:
+    def calibrate(self, sample: TokenSample) -> None:
         if self.config.standardise:
             self.standardiser.calibrate_on_tokens(sample)
 

@@ -1,4 +1,4 @@
-"""Answers from an exported folder, without JAX. The estimators share its code for text in and answers out."""
+"""Answers from an exported folder, without JAX."""
 
 from glot_jax.runtime.model import ExportedModel, load
 

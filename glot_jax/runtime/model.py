@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glot_jax.data.texts import as_inputs, backbone_inputs
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.runtime.answers import Head, LabelAnswers, VectorAnswers
-from glot_jax.runtime.familiarity import NO_SUMMARY, Summary
-from glot_jax.runtime.folder import CONFIG, GRAPH, damaged, read_description
-from glot_jax.runtime.graph import Example, Graph, Input
+from glot_jax.runtime.calls import Example, Input, OnnxGraph
+from glot_jax.runtime.manifest import CONFIG, GRAPH, damaged, read_description
 from glot_jax.runtime.session import Stop
-from glot_jax.runtime.tokenizing import characters_to_reach, warn_of_cut_texts
-from glot_jax.runtime.vectors import similarities
+from glot_jax.text.answers import HeadAnswers, LabelAnswers, VectorAnswers
+from glot_jax.text.inputs import as_inputs, backbone_inputs
+from glot_jax.text.reader import characters_to_reach, warn_of_cut_texts
+from glot_jax.text.unfamiliarity import NO_SUMMARY, Summary
+from glot_jax.text.vectors import similarities
 
 if TYPE_CHECKING:
     from jaxtyping import ArrayLike, Float
@@ -75,7 +75,7 @@ class Request:
 class Result:
     """One head's outputs for one request. Its methods give what `ExportedModel`'s of the same names do."""
 
-    head: Head
+    head: HeadAnswers
     summary: Summary | None
     # Logits, standard scores or an encoder's vectors.
     outputs: Float[np.ndarray, "examples outputs"]
@@ -157,7 +157,7 @@ class ExportedModel:
         self._numbers = {name: number for number, name in enumerate(self.heads)}
         self._reader = lru_cache(_READERS_KEPT)(partial(replace, reader))
         self._texts_each = 2 if description.pairs == "apart" else 1
-        self._graph = Graph(folder, reader.max_length, self._texts_each, threads)
+        self._graph = OnnxGraph(folder, reader.max_length, self._texts_each, threads)
         for name, head in self.heads.items():
             shape = self._graph.shapes.get(f"outputs_{self._numbers[name]}")
             if shape is None or (head.labels and shape[1:] != [len(head.labels)]):
@@ -426,6 +426,6 @@ class ExportedModel:
         return answers if head is None and len(self.heads) > 1 else next(iter(answers.values()))
 
 
-def _unsuited(call: str, kinds: Collection[str], heads: Iterable[Head]) -> GlotError:
+def _unsuited(call: str, kinds: Collection[str], heads: Iterable[HeadAnswers]) -> GlotError:
     found = " and ".join(dict.fromkeys(head.kind for head in heads))
     return GlotError(f"{call} needs a head for {' or '.join(kinds)}, and not for {found}")

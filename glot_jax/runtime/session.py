@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glot_jax.errors import GlotError
-from glot_jax.runtime.folder import GRAPH, cannot_open
+from glot_jax.runtime.manifest import GRAPH, cannot_open
 
 # ONNX Runtime keeps a call's memory for the next one. That of a call with more tokens than this is too much to keep.
 _LARGE_CALL_TOKENS = 2048

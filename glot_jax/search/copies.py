@@ -9,9 +9,9 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float, Int
 
-from glot_jax.data.texts import Text
 from glot_jax.states.given import ItemStates
 from glot_jax.tasks.base import Task
+from glot_jax.text.inputs import Text, texts_of
 
 Numbers = Int[np.ndarray, " texts"]
 

@@ -19,7 +19,7 @@ from glot_jax.model_config import ModelConfig
 from glot_jax.search.choice import Rule, has_clearly_lower_loss
 from glot_jax.search.estimate import Choices
 from glot_jax.search.floors import Hints, JudgedFloor, find_floor, floor_reader, has_floor, out_of_fold
-from glot_jax.search.trials import Judge, Trial
+from glot_jax.search.trials import HeadTrial, Judge
 from glot_jax.states.corpus import Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold, held_out_rows
 from glot_jax.tasks.base import Outputs
@@ -27,7 +27,7 @@ from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass
 from glot_jax.training.initialise import Candidate
 from glot_jax.training.loop import Callback, Trained, train
-from glot_jax.training.stopping import SMALLEST_GAIN, Limits, Race, rank
+from glot_jax.training.stopping import SMALLEST_GAIN, Race, RunLimits, rank
 
 # Times a pooler's usual learning rate, in the order that they are tried.
 RATE_FACTORS = (1.0, 0.3, 3.0, 0.1, 10.0)
@@ -49,14 +49,14 @@ class Budget(NamedTuple):
 class Standing(NamedTuple):
     name: str
     # One for each seed, at its best rate.
-    trials: list[Trial]
+    trials: list[HeadTrial]
     is_dropped: bool
 
 
 class _Run(NamedTuple):
     # How many of the folds it trained on.
     folds: int
-    trial: Trial
+    trial: HeadTrial
 
 
 class Search:
@@ -122,11 +122,11 @@ class Search:
         # Heads that the floor holds up are level but for rounding, and then the first wins.
         return sorted(standings, key=lambda own: (not own.is_dropped, self._mean_rank(own.trials)), reverse=True)
 
-    def survey(self, name: str, config: ModelConfig, seed: int) -> list[Trial]:
+    def survey(self, name: str, config: ModelConfig, seed: int) -> list[HeadTrial]:
         """A whole run of each config that this one stands for, such as one for each layer, on `first_folds`."""
         return self._runs(self._variants(name, config, seed), self.first_folds, races_floor=False)
 
-    def untrained(self, name: str, config: ModelConfig, seed: int) -> Trial:
+    def untrained(self, name: str, config: ModelConfig, seed: int) -> HeadTrial:
         """The floor by itself, under a head that earns no share."""
         self._store(floor_reader(self._reader(config)))
         floor = self.floor(config)
@@ -142,22 +142,22 @@ class Search:
             parameters=0,
             seconds=0.0,
         )
-        return Trial(trained, alone=None, floor=floor.score, blended=floor.score, share=0.0)
+        return HeadTrial(trained, alone=None, floor=floor.score, blended=floor.score, share=0.0)
 
-    def best(self, trials: Sequence[Trial]) -> Trial:
+    def best(self, trials: Sequence[HeadTrial]) -> HeadTrial:
         """By the model that would answer; and among heads that the floor holds up alike, by the head itself."""
         top = max(self._rank(trial) for trial in trials)
         # Of those that are level but for what would not buy another epoch, the first is the plainest.
         return next(trial for trial in trials if np.allclose(self._rank(trial), top, rtol=0, atol=SMALLEST_GAIN))
 
-    def choices(self, winner: Trial) -> Choices:
+    def choices(self, winner: HeadTrial) -> Choices:
         """All that it was chosen from, on all of the held-out rows."""
         own = self.floor(winner.trained.candidate.config)
         heads = [option for run in self._done if run.folds == len(self.dataset.folds) for option in run.trial.options]
         other_floors = [floor.score for floor in self._floors.values() if floor is not own and floor.score]
         return Choices(baselines=list(own.scores.values()) if own else [], heads=heads + other_floors)
 
-    def outputs(self, trial: Trial, examples: Examples) -> Outputs:
+    def outputs(self, trial: HeadTrial, examples: Examples) -> Outputs:
         """Of the first fold's blend, before any calibration or refit."""
         config = trial.trained.candidate.config
         floor = self.floor(config)
@@ -221,7 +221,7 @@ class Search:
             return [Candidate(name, variants[0], seed)]
         return [Candidate(f"{name}, layer {layer}", variant, seed) for layer, variant in enumerate(variants)]
 
-    def _tuned(self, first: Candidate, budget: Budget) -> list[Trial]:
+    def _tuned(self, first: Candidate, budget: Budget) -> list[HeadTrial]:
         rates = [
             first._replace(name=f"{first.name}, rate × {factor}", rate_factor=factor) for factor in RATE_FACTORS[1:]
         ]
@@ -230,11 +230,11 @@ class Search:
         seeds = [(budget.seed + offset) % 2**32 for offset in range(1, budget.seeds)]
         return [best, *self._trials([tuned._replace(name=f"{tuned.name}, seed {seed}", seed=seed) for seed in seeds])]
 
-    def _short_runs(self, candidates: list[Candidate], steps: int) -> list[Trial]:
+    def _short_runs(self, candidates: list[Candidate], steps: int) -> list[HeadTrial]:
         epochs = math.ceil(steps * self.dataset.batch_size / len(self.dataset.folds[0].train))
         return self._runs(candidates, self.first_folds, epochs)
 
-    def _trials(self, candidates: list[Candidate]) -> list[Trial]:
+    def _trials(self, candidates: list[Candidate]) -> list[HeadTrial]:
         """On all the held-out rows. A head that shows no promise on the first folds leaves them to its floor."""
         folds = self.dataset.folds
         floor = self.floor(candidates[0].config) if candidates else None
@@ -251,7 +251,7 @@ class Search:
 
     def _runs(
         self, candidates: list[Candidate], folds: Sequence[Fold], epochs: int | None = None, races_floor: bool = True
-    ) -> list[Trial]:
+    ) -> list[HeadTrial]:
         """One sweep, of candidates that read the same states. No whole run is made twice."""
         waiting = []
         for candidate in candidates:
@@ -277,22 +277,22 @@ class Search:
             candidates = [own._replace(stage="screening") for own in candidates]
 
         is_smooth = len(folds) == len(self.dataset.folds) > 1 and self.training.metric == "loss"
-        limits = Limits(epochs, race=race if races_floor else None, is_smooth=is_smooth)
+        limits = RunLimits(epochs, race=race if races_floor else None, is_smooth=is_smooth)
         for trained in self.train(candidates, self.dataset_for(config), folds, self.training_for(config), limits):
             trained = trained._replace(candidate=trained.candidate._replace(stage=""))
             if trained.outputs is None:
-                trial = Trial(trained, alone=None, floor=None, blended=None, share=float(floor is None))
+                trial = HeadTrial(trained, alone=None, floor=None, blended=None, share=float(floor is None))
             elif under is None or floor_score is None:
                 trial = judge.alone(trained)
             else:
                 trial = judge.on_floor(trained, under, floor_score)
             self._done.insert(0, _Run(len(folds), trial))
 
-    def _trial_of(self, candidate: Candidate, folds: Sequence[Fold]) -> Trial | None:
+    def _trial_of(self, candidate: Candidate, folds: Sequence[Fold]) -> HeadTrial | None:
         on_these_folds = (run.trial for run in self._done if run.folds == len(folds))
         return next((trial for trial in on_these_folds if trial.trained.candidate.settings == candidate.settings), None)
 
-    def _rank(self, trial: Trial) -> tuple[float, ...]:
+    def _rank(self, trial: HeadTrial) -> tuple[float, ...]:
         """With no held-out rows the training loss stands in, and floors alone are level."""
         answering = trial.blended.figures if trial.blended else {"train_loss": 0.0}
         alone = trial.alone.figures if trial.alone else answering
@@ -300,10 +300,10 @@ class Search:
             alone = answering = trial.trained.history[-1]
         return *rank(answering, self.rule.metric), *rank(alone, self.rule.metric)
 
-    def _mean_rank(self, trials: list[Trial]) -> list[float]:
+    def _mean_rank(self, trials: list[HeadTrial]) -> list[float]:
         return [round(fmean(own), 5) for own in zip(*(self._rank(trial)[:2] for trial in trials), strict=True)]
 
-    def _is_behind(self, trial: Trial, leader: Trial, plainest: Trial) -> bool:
+    def _is_behind(self, trial: HeadTrial, leader: HeadTrial, plainest: HeadTrial) -> bool:
         """To count, another run would have to pass the leader, or go from behind the floor to clearly ahead."""
         assert trial.alone and leader.alone
         # It may lead by a floor of its own, on another layer.

@@ -15,7 +15,7 @@ from glot_jax.model import Head, Model
 from glot_jax.search.driver import Search
 from glot_jax.search.estimate import Estimate, estimate, with_untested_rows
 from glot_jax.search.floors import JudgedFloor
-from glot_jax.search.trials import Trial, has_diverged
+from glot_jax.search.trials import HeadTrial, has_diverged
 from glot_jax.states.dataset import Dataset, Examples
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.calibration import Calibration
@@ -28,7 +28,7 @@ _MOST_SAMPLE_ROWS, _MOST_ROWS_TO_COMPUTE, _MOST_UNLABELLED_ROWS = 4096, 512, 204
 
 
 class Final(NamedTuple):
-    trial: Trial
+    trial: HeadTrial
     floor: JudgedFloor | None
     model: Model
     # With any thresholds.
@@ -42,7 +42,7 @@ class Final(NamedTuple):
     vectors: Float[np.ndarray, "rows width"] | None
 
 
-def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
+def finalize(search: Search, trial: HeadTrial, *, refit: bool) -> Final:
     """A floor learns from all the rows, and after folds so does the head. With `refit` it does after one split too."""
     trained, task = trial.trained, search.task
     config = trained.candidate.config
@@ -85,7 +85,9 @@ def finalize(search: Search, trial: Trial, *, refit: bool) -> Final:
     )
 
 
-def _answering_head(search: Search, trial: Trial, head: Head, judged: JudgedFloor | None, temperature: float) -> Head:
+def _answering_head(
+    search: Search, trial: HeadTrial, head: Head, judged: JudgedFloor | None, temperature: float
+) -> Head:
     """A copy, on its floor, and with the temperature in its weights."""
     head = nnx.clone(head)
     output_layers = [head.output]
@@ -103,7 +105,7 @@ def _answering_head(search: Search, trial: Trial, head: Head, judged: JudgedFloo
     return head
 
 
-def _refuse_if_diverged(trial: Trial, task: Task, loss: float, examples: Examples) -> None:
+def _refuse_if_diverged(trial: HeadTrial, task: Task, loss: float, examples: Examples) -> None:
     if has_diverged(task, loss, examples):
         guessing = task.guessing_loss(examples.targets, examples.weights)
         raise DivergedError(

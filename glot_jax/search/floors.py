@@ -10,15 +10,15 @@ import numpy as np
 
 from glot_jax.baselines.baseline import Baseline, FloorInputs, Vectors
 from glot_jax.baselines.candidates import Guide, candidates
-from glot_jax.data.texts import Text
 from glot_jax.devices import json_from_first_host
 from glot_jax.model_config import ModelConfig
-from glot_jax.runtime.vectors import normalised
 from glot_jax.search.choice import Rule
 from glot_jax.search.splits import deal_folds, tokenize_parts
 from glot_jax.states.corpus import Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold, mean_vectors
 from glot_jax.tasks.base import Outputs, Rows
+from glot_jax.text.inputs import Text
+from glot_jax.text.vectors import normalised
 from glot_jax.training.config import Training
 from glot_jax.training.evaluate import Pass, Score, score
 

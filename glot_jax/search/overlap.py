@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.search.copies import has_copy_among
 from glot_jax.tasks.base import Rows, Task
+from glot_jax.text.inputs import Text
 
 _LEAST_SHARE_LEFT = 0.25
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from glot_jax.data.texts import backbone_inputs
 from glot_jax.search.copies import row_groups
 from glot_jax.states.corpus import Corpus, Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold
 from glot_jax.states.given import open_corpus
 from glot_jax.tasks.base import Rows, Task
+from glot_jax.text.inputs import backbone_inputs
 from glot_jax.training.config import Training
 
 RowNumbers = Int[np.ndarray, " rows"]

@@ -18,7 +18,7 @@ _DIVERGED = 10
 _PROMISING_STANDARD_ERRORS = 2
 
 
-class Trial(NamedTuple):
+class HeadTrial(NamedTuple):
     """Its scores are None where no rows are held out."""
 
     trained: Trained
@@ -51,20 +51,22 @@ class Judge(NamedTuple):
     def score(self, outputs: Outputs) -> Score:
         return score(self.task, outputs, self.examples, self.calibrates)
 
-    def alone(self, trained: Trained) -> Trial:
+    def alone(self, trained: Trained) -> HeadTrial:
         """A head that has no floor."""
         assert trained.outputs is not None
         by_epoch = list(map(self.score, trained.outputs))
         best = by_epoch[0]
-        return Trial(trained._replace(outputs=None), alone=best, floor=None, blended=best, share=1.0, options=by_epoch)
+        return HeadTrial(
+            trained._replace(outputs=None), alone=best, floor=None, blended=best, share=1.0, options=by_epoch
+        )
 
-    def on_floor(self, trained: Trained, under: Outputs, floor: Score) -> Trial:
+    def on_floor(self, trained: Trained, under: Outputs, floor: Score) -> HeadTrial:
         """The head gets a share only where that clearly beats the baseline, whose outputs are `under`."""
         assert trained.outputs is not None
         outputs, *other_epochs = trained.outputs
         alone, trained = self.score(outputs), trained._replace(outputs=None)
         if has_diverged(self.task, alone.figures["loss"], self.examples):
-            return Trial(trained, alone=alone, floor=floor, blended=floor, share=0.0)
+            return HeadTrial(trained, alone=alone, floor=floor, blended=floor, share=0.0)
 
         scale = self.task.blend_scale(under, outputs, alone.calibration)
         blends = {share: self.score(blend(under, scale * outputs, share)) for share in _SHARES}
@@ -76,7 +78,7 @@ class Judge(NamedTuple):
         at_other_epochs = [self.score(blend(under, scale * own, nearest_share)) for own in other_epochs]
         options = [*blends.values(), *at_other_epochs]
         blended = blends.get(share, floor)
-        return Trial(trained, alone=alone, floor=floor, blended=blended, share=share, scale=scale, options=options)
+        return HeadTrial(trained, alone=alone, floor=floor, blended=blended, share=share, scale=scale, options=options)
 
 
 def has_diverged(task: Task, loss: float, examples: Examples) -> bool:

@@ -15,13 +15,13 @@ from glot_jax.arach.plugins import Plugin, attention_strategy, strategy_digest
 from glot_jax.backbones.backbone import Backbone
 from glot_jax.backbones.packing import round_up, tokens_per_call
 from glot_jax.backbones.passes import ForwardPass, extract
-from glot_jax.data.texts import Text
 from glot_jax.devices import is_ours, wait_for_hosts
 from glot_jax.errors import GlotError
 from glot_jax.progress import progress_bar
-from glot_jax.runtime.tokenizing import TextReader, TextSettings, TokenIds, Tokenized, warn_of_cut_texts
-from glot_jax.runtime.windows import Windows
 from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, check_room
+from glot_jax.text.inputs import Text
+from glot_jax.text.reader import TextReader, TextSettings, TokenIds, Tokenized, warn_of_cut_texts
+from glot_jax.text.windows import Windows
 
 
 @dataclass(frozen=True)

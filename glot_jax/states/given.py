@@ -12,9 +12,9 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from glot_jax.cache import keep_compiled_programs
 from glot_jax.errors import GlotError
-from glot_jax.runtime.tokenizing import TokenIds
 from glot_jax.states.corpus import Corpus, Entries, Reader
 from glot_jax.states.store import KEY, MEANS
+from glot_jax.text.reader import TokenIds
 
 
 class ItemStates(str):

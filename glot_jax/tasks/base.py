@@ -12,12 +12,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text, as_inputs, texts_of
 from glot_jax.errors import check_choice
 from glot_jax.graphs.weights import constant
-from glot_jax.runtime.answers import fields_as_json, from_json_fields
+from glot_jax.tables.table import Table
 from glot_jax.tasks.calibration import Calibration
+from glot_jax.text.answers import fields_as_json, from_json_fields
+from glot_jax.text.inputs import Text, as_inputs, texts_of
 
 Outputs = Float[np.ndarray, "rows outputs"]
 # For each way of reading a pair's texts apart, how many vectors' width the output layer reads.

@@ -11,11 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import logsumexp
 
-from glot_jax.data.labels import Label, as_labels_or_none
-from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError, GlotWarning, check_number
-from glot_jax.runtime.answers import ClassAnswers, log_softmax
+from glot_jax.tables.labels import Label, as_labels_or_none
+from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
     MISTAKES_SHOWN,
     Listing,
@@ -30,6 +28,8 @@ from glot_jax.tasks.base import (
 from glot_jax.tasks.calibration import Flags
 from glot_jax.tasks.labelling import SUSPECTS_SHOWN, Labelling, class_numbers
 from glot_jax.tasks.metrics import classification_metrics
+from glot_jax.text.answers import ClassAnswers, log_softmax
+from glot_jax.text.inputs import Text, as_texts_or_pairs
 
 ClassWeight = Mapping[Any, float] | str | None
 

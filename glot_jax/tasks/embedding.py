@@ -8,17 +8,17 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.data.beir import pair_collection
-from glot_jax.data.labels import as_scores
-from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text, as_pairs, texts_of
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
-from glot_jax.runtime.answers import log_softmax
-from glot_jax.runtime.vectors import normalised, pair_cosines
+from glot_jax.tables.beir import pair_collection
+from glot_jax.tables.labels import as_scores
+from glot_jax.tables.table import Table
 from glot_jax.tasks.base import Listing, OutputLayer, Outputs, Rows, Task, TaskSettings, one_line, worst_rows
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.tasks.metrics import query_metrics, rankings, similarity_metrics
+from glot_jax.text.answers import log_softmax
+from glot_jax.text.inputs import Text, as_pairs, texts_of
+from glot_jax.text.vectors import normalised, pair_cosines
 
 # A square map of wider vectors would have tens of millions of weights.
 _WIDEST_SQUARE, _NARROWED_WIDTH = 5120, 1024

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from glot_jax.data.labels import are_tags
-from glot_jax.data.tables import Table
 from glot_jax.errors import GlotError, check_choice
+from glot_jax.tables.labels import are_tags
+from glot_jax.tables.table import Table
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity

@@ -8,10 +8,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float, Int
 
-from glot_jax.data.labels import Label
-from glot_jax.data.texts import Text
 from glot_jax.errors import GlotError
-from glot_jax.runtime.answers import LabelAnswers
+from glot_jax.tables.labels import Label
 from glot_jax.tasks.base import (
     LinearOutput,
     Listing,
@@ -20,6 +18,8 @@ from glot_jax.tasks.base import (
     Task,
 )
 from glot_jax.tasks.calibration import Calibration, Flags, best_temperature
+from glot_jax.text.answers import LabelAnswers
+from glot_jax.text.inputs import Text
 
 SUSPECTS_SHOWN = 50
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from glot_jax.data.beir import Collection
+from glot_jax.tables.beir import Collection
 
 
 def classification_metrics(

@@ -8,11 +8,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from glot_jax.data.labels import as_scores
-from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError
-from glot_jax.runtime.answers import NumberAnswers
+from glot_jax.tables.labels import as_scores
+from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
     LinearOutput,
     Listing,
@@ -26,6 +24,8 @@ from glot_jax.tasks.base import (
     worst_rows,
 )
 from glot_jax.tasks.metrics import similarity_metrics
+from glot_jax.text.answers import NumberAnswers
+from glot_jax.text.inputs import Text, as_texts_or_pairs
 
 Numbers = Float[np.ndarray, " rows"]
 

@@ -9,12 +9,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import expit
 
-from glot_jax.data.labels import as_tagged
-from glot_jax.data.tables import Table
-from glot_jax.data.texts import Text, as_texts_or_pairs
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
-from glot_jax.runtime.answers import TagAnswers
+from glot_jax.tables.labels import as_tagged
+from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
     Listing,
     Outputs,
@@ -28,6 +26,8 @@ from glot_jax.tasks.base import (
 from glot_jax.tasks.calibration import Calibration, Flags, best_thresholds
 from glot_jax.tasks.labelling import SUSPECTS_SHOWN, Labelling, class_numbers
 from glot_jax.tasks.metrics import tag_metrics
+from glot_jax.text.answers import TagAnswers
+from glot_jax.text.inputs import Text, as_texts_or_pairs
 
 # A list of only these could also be a row of a 0/1 matrix.
 _FLAG_NAMES = {"0", "1", "False", "True"}

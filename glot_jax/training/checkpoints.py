@@ -17,9 +17,9 @@ import safetensors.numpy
 from filelock import FileLock
 
 from glot_jax.cache import make_private_folder
-from glot_jax.data.files import write_whole
 from glot_jax.devices import is_first_host, json_from_first_host, on_first_host
 from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.outputs.files import write_whole
 from glot_jax.training.stopping import History
 
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.

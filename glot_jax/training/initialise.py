@@ -46,7 +46,7 @@ class Candidate(NamedTuple):
         return f"{self.name}, {self.stage}" if self.stage else self.name
 
 
-class Start(NamedTuple):
+class InitialModel(NamedTuple):
     candidate: Candidate
     model: SplitModel
     output_width: int
@@ -58,7 +58,7 @@ class Start(NamedTuple):
         return self.usual_rate * self.candidate.rate_factor
 
 
-def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Training) -> Start:
+def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Training) -> InitialModel:
     config, task, reader = candidate.config, dataset.task, dataset.corpus.reader
     model = config.build(reader.backbone, task, candidate.seed)
     if reader.is_live:
@@ -81,7 +81,7 @@ def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Tra
         rate = training.learning_rate or config.adapt.learning_rate(reader.backbone.width)
         steps = dataset.planner_for(fold).steps_per_epoch * (training.max_epochs or 1)
         adapting = Adapting(steps=steps, head_pace=head_rate / (rate * candidate.rate_factor))
-    return Start(
+    return InitialModel(
         candidate=candidate,
         model=split_model(model),
         output_width=head.output_width,
@@ -118,7 +118,7 @@ def sample_states(model: Model, dataset: Dataset, fold: Fold) -> Batch:
     return Batch(tuple(found), layer_means, len(entries))
 
 
-def own_formula(start: Start, dataset: Dataset, fold: Fold) -> str:
+def own_formula(start: InitialModel, dataset: Dataset, fold: Fold) -> str:
     """What a user's own pooler, graph or convolution computes, for a fingerprint. An edit does not change its name."""
     if not _holds_own_code(start.candidate.config.pooler):
         return ""

@@ -27,7 +27,7 @@ from glot_jax.tasks.base import slots_per_output
 from glot_jax.training.checkpoints import DivergedError, open_checkpoints
 from glot_jax.training.config import Optimizer, Training, optimizer_formula, with_adapting_defaults
 from glot_jax.training.evaluate import Pass, score
-from glot_jax.training.initialise import Candidate, Start, initialise, own_formula
+from glot_jax.training.initialise import Candidate, InitialModel, initialise, own_formula
 from glot_jax.training.step import (
     Arrays,
     Labels,
@@ -40,7 +40,7 @@ from glot_jax.training.step import (
     start_optimizer,
     train_steps,
 )
-from glot_jax.training.stopping import Figures, History, Limits, Stopping, rank
+from glot_jax.training.stopping import Figures, History, RunLimits, Stopping, rank
 from glot_jax.version import __version__
 
 Callback = Callable[[dict[str, Any]], object]
@@ -72,7 +72,7 @@ def train(
     dataset: Dataset,
     folds: Sequence[Fold],
     training: Training,
-    limits: Limits = Limits(),
+    limits: RunLimits = RunLimits(),
     *,
     checkpoints: Path | None = None,
     callback: Callback | None = None,
@@ -102,7 +102,7 @@ def runs_at_once() -> int:
     return jax.device_count() * (1 if jax.default_backend() == "cpu" else 8)
 
 
-def _program_key(start: Start) -> tuple[object, ...]:
+def _program_key(start: InitialModel) -> tuple[object, ...]:
     return start.model.structure, jax.tree.map(np.shape, start.model[1:]), start.usual_rate
 
 
@@ -114,7 +114,7 @@ class _Best(NamedTuple):
 
 
 def _side_by_side(
-    by_fold: list["Runs"], limits: Limits, folder: Path | None, callback: Callback | None
+    by_fold: list["Runs"], limits: RunLimits, folder: Path | None, callback: Callback | None
 ) -> list[Trained]:
     began, first = time.perf_counter(), by_fold[0]
     starts, folds = first.starts, [runs.fold for runs in by_fold]
@@ -155,7 +155,7 @@ def _side_by_side(
     ]
 
 
-def _room_for_outputs(start: Start, runs: "Runs", folds: Sequence[Fold]) -> np.ndarray | None:
+def _room_for_outputs(start: InitialModel, runs: "Runs", folds: Sequence[Fold]) -> np.ndarray | None:
     rows = held_out_rows(folds).texts.size // slots_per_output(runs.dataset.task.pairs)
     if not rows:
         return None
@@ -207,7 +207,7 @@ class Runs:
     """One fold's, on the device. Their number is rounded up to what the mesh divides, with idle copies."""
 
     def __init__(
-        self, starts: Sequence[Start], dataset: Dataset, fold: Fold, training: Training, progress: bool | None
+        self, starts: Sequence[InitialModel], dataset: Dataset, fold: Fold, training: Training, progress: bool | None
     ) -> None:
         self.starts, self.dataset, self.fold, self.training = starts, dataset, fold, training
         self.planner, self._progress = dataset.planner_for(fold), progress
@@ -297,7 +297,7 @@ class Runs:
             neighbours = _add_graphs(layout[0], mesh, neighbours, pooler, table, indices)
         return neighbours
 
-    def fingerprint(self, folds: Sequence[Fold], limits: Limits) -> str:
+    def fingerprint(self, folds: Sequence[Fold], limits: RunLimits) -> str:
         settings = (
             replace(self.training, optimizer=None),
             optimizer_formula(self.training, self.starts[0].model.weights),

@@ -33,7 +33,7 @@ class Race(NamedTuple):
     is_lost: bool
 
 
-class Limits(NamedTuple):
+class RunLimits(NamedTuple):
     """What a search adds to the user's own settings."""
 
     # The length of a first, short trial.
@@ -52,7 +52,7 @@ class Stopping:
     """
 
     def __init__(
-        self, training: Training, steps_per_epoch: int, limits: Limits = Limits(), history: Iterable[Figures] = ()
+        self, training: Training, steps_per_epoch: int, limits: RunLimits = RunLimits(), history: Iterable[Figures] = ()
     ) -> None:
         self.history: History = []
         self.best_epoch = 0

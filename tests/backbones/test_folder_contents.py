@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceCl
 
 import glot_jax as gj
 from glot_jax.backbones.checkpoint import Checkpoint
-from glot_jax.backbones.folders import files_digest
+from glot_jax.backbones.model_files import files_digest
 from tests import recipes, tiny
 
 TEXT = "w1 w2 w3 good w4"

@@ -12,10 +12,10 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers, processors
 from transformers import AutoModel
 
 import glot_jax as gj
+from glot_jax.backbones.cutting import cut_into_windows
 from glot_jax.backbones.packing import one_call
-from glot_jax.backbones.windows import cut_into_windows
-from glot_jax.runtime.windows import Frame, Windows
 from glot_jax.states.corpus import Corpus, Reader
+from glot_jax.text.windows import Frame, Windows
 from tests import tiny
 
 WINDOW = 16

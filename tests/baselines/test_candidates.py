@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 
 from glot_jax.baselines.candidates import NAMES, UNLABELLED, Guide, candidates
 from glot_jax.baselines.linear_probe import Sample
-from glot_jax.runtime.vectors import normalised
 from glot_jax.tasks.classification import Classification
+from glot_jax.text.vectors import normalised
 
 WIDTH = 64
 

@@ -12,8 +12,8 @@ from sklearn.neighbors import kneighbors_graph
 from glot_jax.baselines.linear_probe import Probe
 from glot_jax.baselines.names import fit_near
 from glot_jax.baselines.neighbours import NeighbourGraph
-from glot_jax.estimators import herding
-from glot_jax.runtime.vectors import normalised
+from glot_jax.suggest import herding
+from glot_jax.text.vectors import normalised
 
 
 def clusters(rows, classes, noise, seed=0):

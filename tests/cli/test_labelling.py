@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data.class_lists import read_classes
-from glot_jax.data.labelling import read_files, rows_of
-from glot_jax.data.sheet import Columns
+from glot_jax.cli.sheets.class_lists import read_classes
+from glot_jax.cli.sheets.piles import read_files, rows_of
+from glot_jax.tables.sheet import Columns
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(60)

@@ -24,7 +24,7 @@ def files(glot, classifier):
 
 
 def test_csv_keeps_its_rows_columns_and_separator_and_runs_no_formula(glot, classifier, monkeypatch):
-    monkeypatch.setattr("glot_jax.data.reading._CHUNK_ROWS", 4)
+    monkeypatch.setattr("glot_jax.tables.reading._CHUNK_ROWS", 4)
     header, *rows = csv.reader(io.StringIO(glot("predict", "run", "new.csv").out), delimiter=";")
     assert header == ["id", "Text", "prediction", "prediction_2", "probability"]
     assert [row[:3] for row in rows] == FRAME.replace("=1+1", "'=1+1").values.tolist()
@@ -59,7 +59,7 @@ def test_a_bad_last_row_leaves_the_old_output(glot, last_line, cause):
 
 
 def test_cut_texts_are_counted_over_the_whole_file(glot, monkeypatch):
-    monkeypatch.setattr("glot_jax.data.reading._CHUNK_ROWS", 2)
+    monkeypatch.setattr("glot_jax.tables.reading._CHUNK_ROWS", 2)
     Path("long.txt").write_text("\n".join(["w1 " * 200, "w1"] * 2))
     assert glot("predict", "run", "long.txt").err == ""
     description = json.loads(Path("run/model.json").read_text())
@@ -77,7 +77,7 @@ def test_memory_does_not_grow_with_the_file(glot, monkeypatch, command):
         tracemalloc.stop()
         return most
 
-    monkeypatch.setattr("glot_jax.data.reading._CHUNK_ROWS", 128)
+    monkeypatch.setattr("glot_jax.tables.reading._CHUNK_ROWS", 128)
     peak(256)  # Compiles.
     assert peak(2560) - peak(256) < 2304 * 2000 / 10
 

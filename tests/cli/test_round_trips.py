@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.data import reading
+from glot_jax.tables import reading
 from tests import tiny
 
 

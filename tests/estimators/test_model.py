@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 import glot_jax as gj
 from glot_jax.backbones.packing import Shape
-from glot_jax.estimators.predict import Pipeline
+from glot_jax.pipeline import Pipeline
 from tests import tiny
 
 TEXTS = tiny.random_texts(9, shortest=0, longest=40)
@@ -87,7 +87,7 @@ def test_no_request_compiles_after_warm_up(tmp_path, compilations):
 
 @pytest.mark.parametrize("pairs", ["joint", "compare"])
 def test_a_warm_model_answers_small_requests_as_a_cold_one(backbone, pairs, monkeypatch):
-    monkeypatch.setattr("glot_jax.estimators.predict.call_shapes", lambda *_: [Shape(1, 16), Shape(1, 32)])
+    monkeypatch.setattr("glot_jax.pipeline.call_shapes", lambda *_: [Shape(1, 16), Shape(1, 32)])
     model = gj.TextClassifier(backbone, "mean", pairs=pairs, training=BRIEF).fit(PAIRS, np.greater(SCORES, 2))
     request = [("w1", "w2 w3 w4"), ("w5 w6 w7 w8 w9", "w1")]
     cold = model.predict_proba(request)

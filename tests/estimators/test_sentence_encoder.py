@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import cosine_similarity
 
 import glot_jax as gj
-from glot_jax.data.rounding import rounded_statistics
+from glot_jax.rounding import rounded_statistics
 from tests import tiny
 
 TEXTS = tiny.random_texts(7)

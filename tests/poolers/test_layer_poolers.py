@@ -8,10 +8,10 @@ from scipy.special import erf, softmax
 from torch_geometric import nn as geometric
 
 import glot_jax as gj
-from glot_jax.data.rounding import rounded_statistics
-from glot_jax.estimators.saving import named_arrays
 from glot_jax.poolers.base import as_config
 from glot_jax.poolers.parts import dropout
+from glot_jax.rounding import rounded_statistics
+from glot_jax.saving.fitted import named_arrays
 from tests.tiny import relative_error
 
 TEXTS, LAYERS, WIDTH = 3, 7, 5

@@ -8,8 +8,8 @@ from flax import nnx
 
 import glot_jax as gj
 from glot_jax import runtime
-from glot_jax.estimators.saving import named_arrays
 from glot_jax.poolers import TokenCayley, TokenCayleyConfig
+from glot_jax.saving.fitted import named_arrays
 from tests import tiny
 
 LAYERS, WIDTH = 3, 5

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import glot_jax as gj
-from glot_jax.estimators.folder import FORMAT
+from glot_jax.saving.model_folder import FORMAT
 from tests import tiny
 
 FIXTURES = Path("tests/fixtures")

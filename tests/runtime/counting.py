@@ -4,11 +4,11 @@ import numpy as np
 import tokenizers
 from onnx import TensorProto, helper, numpy_helper, save
 
-from glot_jax.runtime.answers import ClassAnswers, NumberAnswers, TagAnswers, VectorAnswers
-from glot_jax.runtime.familiarity import Summary
-from glot_jax.runtime.folder import GRAPH, Description, write_description
-from glot_jax.runtime.tokenizer import Tokenizer
-from glot_jax.runtime.tokenizing import TextReader
+from glot_jax.runtime.manifest import GRAPH, Description, write_description
+from glot_jax.text.answers import ClassAnswers, NumberAnswers, TagAnswers, VectorAnswers
+from glot_jax.text.reader import TextReader
+from glot_jax.text.tokenizer import Tokenizer
+from glot_jax.text.unfamiliarity import Summary
 
 WORDS = ["good", "bad", "late", "other"]
 MAX_LENGTH = 8

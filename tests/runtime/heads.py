@@ -7,9 +7,9 @@ import numpy as np
 from flax import nnx
 
 import glot_jax as gj
-from glot_jax.estimators.familiarity import Familiar
-from glot_jax.estimators.predict import Pipeline
-from glot_jax.estimators.saving import Fitted
+from glot_jax.pipeline import Pipeline
+from glot_jax.saving.fitted import Fitted
+from glot_jax.saving.training_summary import Familiar
 from glot_jax.tasks.base import slots_per_output
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.regression import Regression

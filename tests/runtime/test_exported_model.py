@@ -13,8 +13,8 @@ import pytest
 
 import glot_jax as gj
 from glot_jax import runtime
-from glot_jax.estimators.describing import check_exportable, write_tokenizer_and_config
-from glot_jax.runtime.folder import VERSION, read_description, write_description
+from glot_jax.runtime.manifest import VERSION, read_description, write_description
+from glot_jax.saving.export.describing import check_exportable, write_tokenizer_and_config
 from tests import tiny
 from tests.runtime.heads import BACKBONE, FIXTURES, SHIPPED, assert_same
 

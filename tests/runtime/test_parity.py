@@ -12,9 +12,9 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers, processors
 
 import glot_jax as gj
 from glot_jax import runtime
-from glot_jax.runtime.vectors import similarities
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.regression import Regression
+from glot_jax.text.vectors import similarities
 from tests import tiny
 from tests.runtime.heads import BACKBONE, FIXTURES, assert_same, calls_of, one_of_each_kind, with_random_head
 

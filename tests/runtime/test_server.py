@@ -17,7 +17,7 @@ from huggingface_hub.errors import HfHubHTTPError
 from pytest import approx
 from scipy.special import expit
 
-from glot_jax.runtime.tokenizer import Tokenizer
+from glot_jax.text.tokenizer import Tokenizer
 from tests.runtime import counting
 from tests.runtime.served import Servers
 from tests.runtime.serving import wait_until

@@ -117,7 +117,7 @@ def test_floor_means_what_it_says(backbone, monkeypatch):
     with pytest.raises(gj.GlotError, match="adapted model has no floor"):
         gj.TextClassifier(backbone, adapt="lora", training=gj.Training(floor=True)).fit(*tiny.reviews(20))
     model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=1, floor=False))
-    monkeypatch.setattr("glot_jax.estimators.fitting._AUTO_POOLERS", [gj.poolers.MaxConfig()])
+    monkeypatch.setattr("glot_jax.fitting.fit._AUTO_POOLERS", [gj.poolers.MaxConfig()])
     assert "floor" not in model.fit(*tiny.reviews(40)).report_
 
 

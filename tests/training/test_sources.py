@@ -9,8 +9,8 @@ import optax
 import pytest
 
 import glot_jax as gj
-from glot_jax.estimators.saving import named_arrays
 from glot_jax.model_config import ModelConfig
+from glot_jax.saving.fitted import named_arrays
 from glot_jax.search.splits import split_dataset
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import glot_jax as gj
-from glot_jax.training.stopping import Limits, Race, Stopping
+from glot_jax.training.stopping import Race, RunLimits, Stopping
 
 
 def after(losses, steps_per_epoch=500, **settings):
@@ -44,7 +44,7 @@ def test_by_default_a_head_gets_longer_only_while_it_has_yet_to_fit_its_rows(tra
 )
 def test_a_head_that_cannot_overtake_its_floor_is_given_up(losses, settings, reason):
     history = [{"loss": loss, "train_loss": 0.01} for loss in losses]
-    assert Stopping(gj.Training(**settings), 10, Limits(race=Race(0.5, False)), history).reason == reason
+    assert Stopping(gj.Training(**settings), 10, RunLimits(race=Race(0.5, False)), history).reason == reason
 
 
 def test_another_metric_chooses_the_epoch_and_the_loss_breaks_its_ties():

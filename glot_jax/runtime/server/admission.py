@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from glot_jax.data.texts import Text, as_inputs, texts_of
 from glot_jax.errors import GlotError
 from glot_jax.runtime.model import ExportedModel, Request
 from glot_jax.runtime.server.limits import Limits
 from glot_jax.runtime.server.protocol import Reading
+from glot_jax.text.inputs import Text, as_inputs, texts_of
 
 # Fewer characters take less time to tokenize than to hand to a thread.
 _CHARACTERS_FOR_A_THREAD = 1000

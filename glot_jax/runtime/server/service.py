@@ -12,13 +12,13 @@ from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
 from glot_jax.errors import GlotError
-from glot_jax.runtime.answers import Head
 from glot_jax.runtime.model import ExportedModel, Result
 from glot_jax.runtime.server import protocol
 from glot_jax.runtime.server.admission import Admission
 from glot_jax.runtime.server.batching import Batcher, Results
 from glot_jax.runtime.server.limits import Limits
 from glot_jax.runtime.server.metrics import Metrics
+from glot_jax.text.answers import HeadAnswers
 from glot_jax.version import __version__
 
 Choice = Annotated[protocol.HeadChoice, Query()]
@@ -89,7 +89,7 @@ class Service:
             ]
         return _by_head(found)
 
-    async def embeddings(self, body: protocol.Embeddings, _: Annotated[protocol.Options, Query()]) -> Response:
+    async def embeddings(self, body: protocol.EmbeddingsRequest, _: Annotated[protocol.Options, Query()]) -> Response:
         """Unit vectors, in OpenAI's form."""
         head = self._chosen(body, protocol.HeadChoice())
         names = self._encoders(head)
@@ -201,18 +201,18 @@ def _only(names: list[str], advice: str) -> str:
     return names[0]
 
 
-def _labels(head: Head) -> list[str]:
+def _labels(head: HeadAnswers) -> list[str]:
     return ["score"] if head.kind == "regression" else list(map(str, head.labels))
 
 
-def _scores(head: Head, result: Result, raw: bool) -> np.ndarray:
+def _scores(head: HeadAnswers, result: Result, raw: bool) -> np.ndarray:
     """[inputs, labels]. A regressor's score is raw as it is, in its targets' units."""
     if head.kind == "regression":
         return result.predict()[:, None]
     return result.outputs if raw else result.predict_proba()
 
 
-def _predictions(head: Head, result: Result, raw: bool, top_k: int | None) -> list[list[dict[str, Any]]]:
+def _predictions(head: HeadAnswers, result: Result, raw: bool, top_k: int | None) -> list[list[dict[str, Any]]]:
     labels, scores = _labels(head), _scores(head, result, raw)
     found = [[{"label": label, "score": x} for label, x in zip(labels, row, strict=True)] for row in scores.tolist()]
     if head.kind == "tags":
@@ -221,7 +221,7 @@ def _predictions(head: Head, result: Result, raw: bool, top_k: int | None) -> li
     return [sorted(row, key=lambda prediction: -prediction["score"])[:top_k] for row in found]
 
 
-def _ranked_column(head: Head, label: str | None) -> int:
+def _ranked_column(head: HeadAnswers, label: str | None) -> int:
     """Names do not tell which class is the good one: "match" sorts before "no match", and "no" before "yes"."""
     labels = _labels(head)
     if label is None and labels in (["score"], ["0", "1"], ["False", "True"]):
@@ -231,7 +231,7 @@ def _ranked_column(head: Head, label: str | None) -> int:
     return labels.index(label)
 
 
-def _relevance(head: Head, result: Result, column: int, raw: bool) -> np.ndarray:
+def _relevance(head: HeadAnswers, result: Result, column: int, raw: bool) -> np.ndarray:
     scores = _scores(head, result, raw)
     if raw and head.kind == "classification":  # One class's logit would rank otherwise than its probability does.
         return scores[:, column] - np.logaddexp.reduce(np.delete(scores, column, axis=1), axis=1)
@@ -249,7 +249,7 @@ def _base64(vector: np.ndarray) -> str:
     return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
-def _model_type(head: Head, takes_pairs: bool) -> dict[str, Any]:
+def _model_type(head: HeadAnswers, takes_pairs: bool) -> dict[str, Any]:
     if head.kind == "embedding":
         return {"embedding": {"pooling": "in_graph"}}
     labels = _labels(head)

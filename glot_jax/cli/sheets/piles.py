@@ -1,0 +1,154 @@
+"""The files of a labelling job: the pile, and the sheets that `glot suggest` writes."""
+
+import shlex
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from glot_jax.cli.sheets.writing import Row
+from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.tables.labels import Label, as_typed_labels, class_finder, is_padded
+from glot_jax.tables.reading import every_row, labels_in, open_sheet
+from glot_jax.tables.sheet import GUESS, Columns, listed_names, plain
+from glot_jax.tables.table import Table
+from glot_jax.text.inputs import Text, texts_of
+
+_CLASSES_CURE = "to start with no labels, name the classes with glot train --classes a,b,c"
+# A sheet has these names whatever the pile's are, so it is read back with no options.
+_TEXT, _PAIR, LABEL, _PROBABILITY, _ROW = "text", "text_pair", "label", "model_probability", "pile_row"
+
+
+def read_files(files: Sequence[str], named: Columns, split: str = "train") -> list[Table]:
+    """Piles, labelled files and filled-in sheets. A label column that is named need not be in all of them."""
+    tables = [_own_sheet(file, named) or every_row(file, named, split, may_be_empty=False) for file in files]
+    has_labels = [plain(named.label or "") in map(plain, own.columns) for own in tables]
+    if named.label is None or not any(has_labels):
+        return tables
+    return [
+        replace(own, named=replace(own.named, label=named.label if has else LABEL if own.is_own_sheet else None))
+        for own, has in zip(tables, has_labels, strict=True)
+    ]
+
+
+def named_text_columns(named: Columns) -> dict[str, str]:
+    """What a model remembers of its training file. A column's number says nothing of another file."""
+    by_role = {"text": named.text, "pair": named.pair}
+    return {role: names for role, names in by_role.items() if names is not None and named.header}
+
+
+def _own_sheet(file: str, named: Columns) -> Table | None:
+    """The options that say how to read the pile do not apply to it. A pipe can be read only once."""
+    if not Path(file).expanduser().is_file():
+        return None
+    own = Columns(_TEXT, label=LABEL, exact_labels=named.exact_labels, weight=named.weight)
+    for page in dict.fromkeys((named.sheet, None)):
+        try:
+            sheet = open_sheet(file, replace(own, sheet=page, encoding="latin-1"))  # The header is ASCII.
+            columns = sheet.header or next(sheet.records(), (0, ()))[1]
+        except GlotError:
+            continue
+        if GUESS not in columns:
+            return None
+        try:
+            return every_row(file, replace(own, sheet=page, pair=_PAIR if _PAIR in columns else None))
+        except GlotError as error:
+            if isinstance(error.__cause__, UnicodeDecodeError):  # --encoding would garble the pile.
+                raise GlotError(f"{file} is no longer UTF-8 text; save it as CSV UTF-8, or as xlsx") from error
+            raise
+    return None
+
+
+def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[list[Any], list[Label | None]]:
+    """The texts or pairs of all the tables, and each one's label or None."""
+    pairs = tables[0].holds_pairs
+    inputs = [table.inputs(pairs) for table in tables]
+    _check_ignored(tables)
+    labels = [_known_labels(table, classes) for table in tables] if classes else _given_labels(tables)
+    # The label and the place of each text that an earlier file has labelled.
+    earlier: dict[Text, tuple[Label, str]] = {}
+    for table, rows, own in zip(tables, inputs, labels, strict=True):
+        if table.is_own_sheet and own.count(None) == len(own):
+            warnings.warn(f"{table.sheet.name} has no label filled in", GlotWarning, stacklevel=1)
+        found = {}
+        for place, (number, row, label) in enumerate(zip(table.rows, rows, own, strict=True)):
+            if label is not None and row not in earlier:
+                found[row] = label, table.sheet.where(number)
+            elif label is not None:
+                if label != earlier[row][0]:
+                    raise GlotError(
+                        f"{table.sheet.where(number)}: the label is {label!r:.60}, but the same text has "
+                        f"{earlier[row][0]!r:.60} in {earlier[row][1]}; correct one of them"
+                    )
+                own[place] = None
+        earlier |= found
+    return [row for rows in inputs for row in rows], [label for own in labels for label in own]
+
+
+def _check_ignored(tables: Sequence[Table]) -> None:
+    present = {plain(column) for table in tables for column in table.columns}
+    absent = [name for table in tables for name in table.named.ignored if plain(name) not in present]
+    if absent:
+        raise GlotError(f"--ignore-column names {absent[0]!r:.60}, but no file has such a column; correct it")
+
+
+def _known_labels(table: Table, classes: Sequence[Label]) -> list[Label | None]:
+    try:
+        return labels_in(table, classes)
+    except GlotError as error:
+        if table.named.label is not None:
+            raise
+        column = shlex.quote(table.columns_read.get("label", "NAME"))
+        raise GlotError(f"{error}; if that column holds no labels, pass --ignore-column {column}") from error
+
+
+def _given_labels(tables: Sequence[Table]) -> list[list[Label | None]]:
+    """Where the labels alone say what the classes are."""
+    try:
+        labels = [tables[0].labels()] if len(tables) == 1 else _spelled_alike(tables)
+    except GlotError as error:
+        if any(table.holds_labels for table in tables):
+            raise
+        raise GlotError(f"{error}; or, {_CLASSES_CURE}") from error
+    if all(label is None for own in labels for label in own):
+        names = ", ".join(table.sheet.name for table in tables)
+        raise GlotError(f"no row of {names} has a label; fill some in or, {_CLASSES_CURE}")
+    return labels
+
+
+def _spelled_alike(tables: Sequence[Table]) -> list[list[Label | None]]:
+    """Beside a filled-in sheet, a pile's column such as "rating" holds labels only if it has the sheet's."""
+    filled_in = [label for own in tables if own.is_own_sheet for label in own.labels() if label is not None]
+    filled_in = list(dict.fromkeys(filled_in))
+    given: list[list[Label | None]] = [
+        own.labels() if (own.holds_labels_of(filled_in) if filled_in else own.holds_labels) else [None] * len(own.rows)
+        for own in tables
+    ]
+    if not tables[0].named.exact_labels:
+        given = _with_zeros_restored(given)
+    known = [label for own in given for label in own if label is not None]
+    spelled = iter(as_typed_labels(known, "--train", tables[0].named.exact_labels))
+    return [[None if label is None else next(spelled) for label in own] for own in given]
+
+
+def _with_zeros_restored(given: list[list[Label | None]]) -> list[list[Label | None]]:
+    """Where one file has 01 and another only 1, a spreadsheet has saved the second."""
+    intact = [own for own in given if any(map(is_padded, own))]
+    find = class_finder(list({label for own in intact for label in own if label is not None}))
+
+    def restored(label: Label | None) -> Label | None:
+        found = find(label)
+        return found if is_padded(found) else label
+
+    return [list(map(restored, own)) for own in given]
+
+
+def sheet_row(source: tuple[Table, int], row: Text, guess: tuple[Label, float]) -> Row:
+    """The guess has a column of its own, so that it is never taken for a label. The pile's other columns come last."""
+    table, number = source
+    own: Row = dict(zip((_TEXT, _PAIR), texts_of(row), strict=False))
+    own |= {LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
+    read = {part for names in table.columns_read.values() for part in (names, *listed_names(names))}
+    others = [name for name in table.columns if name not in read]
+    return own | {name: table.rows[number].get(name) for name in others if plain(name) not in (*own, _PAIR)}

@@ -1,0 +1,1 @@
+"""Which tokens and layers an answer drew on."""

@@ -1,0 +1,127 @@
+"""What a user gave to train on, and the dataset that `fit` and `compare` both make of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glot_jax.backbones.backbone import Backbone
+from glot_jax.fitting.names import (
+    Descriptions,
+    check_names_differ,
+    names_as_rows,
+)
+from glot_jax.fitting.scripts import check_readable
+from glot_jax.model_config import ModelConfig
+from glot_jax.search.floors import Hints, has_floor
+from glot_jax.search.overlap import rows_apart
+from glot_jax.search.splits import Weights, split_dataset
+from glot_jax.states.dataset import Dataset, Examples
+from glot_jax.suggest.pile import fingerprint, sample_of_pile
+from glot_jax.tables.labels import Label
+from glot_jax.tasks.base import Rows, Task
+from glot_jax.tasks.classification import warn_left_out
+from glot_jax.text.inputs import Text
+from glot_jax.training.config import Training
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Its rows are checked."""
+
+    backbone: Backbone
+    # For "auto" and for a comparison, its pooler is `mean`.
+    config: ModelConfig
+    # As the user gave it.
+    pooler: Any = None
+    task: Task
+    rows: Rows
+    weights: Weights
+    validation: Rows | None
+    # Those that a comparison reports on.
+    reported: Rows | None = None
+    # A classifier's `classes`, and its rows that have no label.
+    descriptions: Descriptions | None = None
+    unlabelled: Sequence[Text] = ()
+    # Whether any candidate trains a part of the backbone.
+    adapts: bool
+    training: Training
+    seed: int
+
+    @property
+    def lacking(self) -> list[Label]:
+        """The classes that have no labelled row."""
+        if not self.task.has_one_label:
+            return []
+        return sorted(set(self.task.strata).difference(self.rows.targets))
+
+    @property
+    def has_floor(self) -> bool:
+        if self.config.adapt is not None:
+            return False
+        if self.pooler == AUTO or self.lacking:
+            return self.training.floor is not False
+        return has_floor(self.training, self.validation is not None)
+
+    @property
+    def takes_hints(self) -> bool:
+        """Whether names and unlabelled rows can take part."""
+        return self.task.has_one_label and self.task.pairs is None and self.has_floor
+
+    @property
+    def row_count(self) -> int:
+        return len(self.rows.inputs) + len(self.unlabelled)
+
+    def apart_from(self, scored: Rows | None, name: str) -> "Job":
+        """Without the training rows that these repeat. `name` says what they are for."""
+        if scored is None or self.training.keep_shared_rows:
+            return self
+        rows = self.rows
+        if self.unlabelled:
+            rows = Rows([*rows.inputs, *self.unlabelled], [*rows.targets, *[None] * len(self.unlabelled)])
+        kept = rows_apart(type(self.task), rows, scored.inputs, ("training", name))
+        labelled, unlabelled = np.split(kept, [np.searchsorted(kept, len(self.weights))])
+        return replace(
+            self, rows=rows.take(labelled), weights=self.weights[labelled], unlabelled=rows.take(unlabelled).inputs
+        )
+
+
+class Prepared(NamedTuple):
+    dataset: Dataset
+    hints: Hints
+    reported: Examples
+
+
+def prepare(job: Job, progress: bool | None) -> Prepared:
+    """Tokenizes the texts, and splits the rows. The backbone does not run yet."""
+    check_readable(job.backbone, [*job.rows.inputs, *job.unlabelled])
+    if job.validation is not None:
+        check_readable(job.backbone, job.validation.inputs)
+    classes = job.task.strata
+    names = names_as_rows(classes, job.descriptions or {}, job.backbone) if job.takes_hints else None
+    dataset, (reported, name_examples) = split_dataset(
+        job.config.reader(job.backbone),
+        job.task,
+        job.rows,
+        job.weights,
+        job.validation,
+        job.training,
+        job.seed,
+        further=[job.reported, names],
+        adapts=job.adapts,
+        progress=progress,
+    )
+
+    hints = Hints()
+    if names is not None:
+        check_names_differ(name_examples, classes, job.lacking, job.backbone)
+        hints = hints._replace(names=name_examples)
+    if job.unlabelled and job.takes_hints:
+        sample = sample_of_pile(job.unlabelled, labelled=set(map(fingerprint, job.rows.inputs)))
+        hints = hints._replace(unlabelled=[job.unlabelled[row] for row in sample])
+    else:
+        warn_left_out(len(job.unlabelled), job.row_count, "training")
+    return Prepared(dataset=dataset, hints=hints, reported=reported)

@@ -1,0 +1,1 @@
+"""Writes files whole, and never over one of the user's."""

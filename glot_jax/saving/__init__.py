@@ -1,0 +1,1 @@
+"""A fitted model on disk, on the hub, and as an export."""

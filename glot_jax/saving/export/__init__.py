@@ -1,0 +1,1 @@
+"""Estimators → an ONNX folder for the runtime."""

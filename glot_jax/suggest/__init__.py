@@ -1,0 +1,1 @@
+"""The pile of unlabelled rows, and which of them to label next."""

@@ -1,0 +1,1 @@
+"""Text in and answers out, without JAX. The estimators and the runtime both stand on it."""

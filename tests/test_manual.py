@@ -95,10 +95,10 @@ def test_a_pages_python_runs(page, folder, backbone):
                 exec(example.replace(SERVER, address or SERVER), names)
 
 
-@pytest.mark.parametrize("poolers", [["glot"], pytest.param(comparing.POOLERS, marks=pytest.mark.large)])
+@pytest.mark.parametrize("poolers", [["glot"], pytest.param(compare.POOLERS, marks=pytest.mark.large)])
 def test_the_readmes_commands_run(folder, monkeypatch, poolers):
     designs = compare._configs(poolers, (), ModelConfig(gj.poolers.MeanConfig()))
-    monkeypatch.setattr(comparing, "_configs", lambda *_: designs)
+    monkeypatch.setattr(compare, "_configs", lambda *_: designs)
     for command in commands(ROOT / "README.md"):
         run(command)
     assert pd.read_csv("labelled.csv")["prediction"].tolist() == LABELS

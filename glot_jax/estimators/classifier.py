@@ -265,7 +265,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         # scikit-learn's scorers take a classifier of two `classes_` for a binary one, and read only one of its columns.
-        if hasattr(self, "classes_") and len(self.classes_) <= 2 and not self._task.has_one_label:
+        if hasattr(self, "classes_") and len(self.classes_) <= 2 and not self._fitted.pipeline.task.has_one_label:
             tags.estimator_type = None
         return tags
 

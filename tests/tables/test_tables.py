@@ -11,7 +11,7 @@ CLEAN = '{"text": "NA", "label": "a"}\n{"text": "café\u2028007", "label": "b"}\
 def read(tmp_path, content, **named):
     (tmp_path / "rows.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
     table = read_table(tmp_path / "rows.jsonl", Columns(**named), may_be_empty=False)
-    return rows_to_train(kind_of_table(table), table)
+    return kind_of_table(table).rows_to_train(table)
 
 
 @pytest.mark.parametrize(

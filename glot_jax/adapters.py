@@ -278,12 +278,14 @@ def adapted_states(model: Any, batch: Batch, key: Array | None) -> Batch:
         if model.reads_layer_means:
             means.append(layer_means(list(computed.values()), block.segments, batch.slots))
     if not means:
-        return Batch(tuple(blocks), None, batch.slots, model.layers)
+        return Batch(blocks=tuple(blocks), layer_means=None, slots=batch.slots, layers=model.layers)
     # A text lies in one block, and has zeros in any other.
     parts = [sum(means[1:], means[0])]
     if batch.layer_means is not None:
         parts.insert(0, jnp.asarray(batch.layer_means)[:, : batch.layers[-1] + 1])
-    return Batch(tuple(blocks), jnp.concatenate(parts, axis=1), batch.slots, model.layers)
+    return Batch(
+        blocks=tuple(blocks), layer_means=jnp.concatenate(parts, axis=1), slots=batch.slots, layers=model.layers
+    )
 
 
 def _layers_of(
@@ -310,7 +312,7 @@ def _layers_of(
         return [streams[forward.stream], *layers]
 
     texts = batch.slots if segments.shape[1] <= DENSE_LIMIT else min(batch.slots, segments.size // DENSE_LIMIT)
-    rows = TokenRows(fed[..., 0], positions, segments, fed[..., 1])
+    rows = TokenRows(ids=fed[..., 0], positions=positions, segments=segments, types=fed[..., 1])
     return {}, dict(enumerate(forward.in_windows(from_ids, rows, texts)))
 
 

@@ -220,7 +220,12 @@ class Model(nnx.Module):
         wanted = range(len(network.blocks) + 1) if self.reads_layer_means else self.layers
         states = dict(zip(wanted, self.forward.states(network, rows, wanted), strict=True))
         means = layer_means(list(states.values()), rows.segments, rows.slots) if self.reads_layer_means else None
-        return RowStates(tuple(states[layer] for layer in self.layers), means, rows.segments, rows.slots)
+        return RowStates(
+            layers=tuple(states[layer] for layer in self.layers),
+            layer_means=means,
+            segments=rows.segments,
+            slots=rows.slots,
+        )
 
     def on(self, network: Network, forward: ForwardPass) -> "Model":
         """The same head and adapter, on a frozen network."""

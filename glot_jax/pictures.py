@@ -51,7 +51,7 @@ def drawable(texts: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def picture_output(file: str | os.PathLike[str], overwrite: bool) -> Output:
     """Checked, so that it can be asked for before the work."""
-    output = Output(Path(file).expanduser(), "picture", overwrite)
+    output = Output(file=Path(file).expanduser(), kind="picture", overwrite=overwrite)
     if output.file.suffix.lower() not in _SUFFIXES or not output.file.parent.is_dir():
         raise GlotError(f"a picture's file must end in {', '.join(_SUFFIXES)}, in a folder that exists; got {file}")
     output.check()

@@ -155,7 +155,7 @@ class Pipeline:
         def build(prompt: str) -> Pipeline:
             config, model = replace(self.config, prompt=prompt), nnx.clone(self.trained)
             config.tell_of_prompt(model.head.pooler, self.backbone)
-            return Pipeline(self.backbone, config, self.task, model)
+            return Pipeline(backbone=self.backbone, config=config, task=self.task, trained=model)
 
         return build
 
@@ -209,7 +209,12 @@ def _stored_states(corpus: Corpus, entries: Entries, rows: TokenRows) -> RowStat
     if corpus.reader.means:
         means = np.stack(corpus.stored_states(MEANS, entries))
         means = np.pad(means, ((0, rows.slots - len(means)), (0, 0), (0, 0)))
-    return RowStates(stored_layers(corpus, entries, rows.segments), means, rows.segments, rows.slots)
+    return RowStates(
+        layers=stored_layers(corpus, entries, rows.segments),
+        layer_means=means,
+        segments=rows.segments,
+        slots=rows.slots,
+    )
 
 
 def _packed(corpus: Corpus, entries: Entries, mesh: Any) -> Iterator[tuple[Entries, TokenRows]]:

@@ -144,7 +144,7 @@ class _HubStream(NamedTuple):
         return jnp.stack([embeddings, hubs]), jnp.stack([positions + 1, jnp.zeros_like(positions)])
 
     def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
-        return ExtraKey(keys[1], values[1], self.offset)
+        return ExtraKey(key=keys[1], value=values[1], offset=self.offset)
 
 
 class _Sink(NamedTuple):
@@ -156,7 +156,7 @@ class _Sink(NamedTuple):
         return embeddings[None], positions[None] + 1
 
     def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
-        return ExtraKey(self.keys[block], self.values[block], self.offset)
+        return ExtraKey(key=self.keys[block], value=self.values[block], offset=self.offset)
 
 
 class _LoneVector(NamedTuple):
@@ -225,6 +225,6 @@ def two_stream_attention(
     )
     scaled = queries * size**-0.5
     mask = AttentionMask(jnp.zeros(queries.shape[1:3], jnp.int32), causal=True)
-    hubs = ExtraKey(keys[0], values[0], offset)
+    hubs = ExtraKey(key=keys[0], value=values[0], offset=offset)
     attended = attend_in_rows(scaled, keys[1:], values[1:], mask, hubs)
     return attended.swapaxes(0, 1).reshape(shape).astype(scaled.dtype)

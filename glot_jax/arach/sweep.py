@@ -86,8 +86,8 @@ def compare_offsets(plain: Logprobs, by_offset: Mapping[float, Logprobs]) -> Swe
         rise = plain - logprobs
         margin = critical * stats.sem([run.mean() for run in np.array_split(rise, runs)])
         change, low, high = np.expm1(rise.mean() + np.array([0, -margin, margin])).tolist()
-        trials.append(Trial(offset, perplexity(logprobs), change, (low, high)))
-    return Sweep(len(plain), perplexity(plain), tuple(trials))
+        trials.append(Trial(offset=offset, perplexity=perplexity(logprobs), change=change, interval=(low, high)))
+    return Sweep(tokens=len(plain), plain_perplexity=perplexity(plain), trials=tuple(trials))
 
 
 def perplexity(logprobs: Logprobs) -> float:

@@ -131,9 +131,9 @@ def attention_sums(
     mixed = jnp.matmul(flat, values, precision=precision, preferred_element_type=jnp.float32)
     mixed, total = mixed.reshape(*weights.shape[:-1], -1), weights.sum(-1, keepdims=True)
     if extra is None:
-        return Sums(mixed, total, peak)
+        return Sums(values=mixed, weights=total, peak=peak)
     on_extra = jnp.exp(logit - peak)
-    return Sums(mixed + on_extra * _for_each_reader(extra.value), total + on_extra, peak)
+    return Sums(values=mixed + on_extra * _for_each_reader(extra.value), weights=total + on_extra, peak=peak)
 
 
 def attend(
@@ -265,7 +265,9 @@ def attend_by_blocks(
     value_blocks = _in_blocks(values[0], size)
     query_blocks = pad_to_multiple(query, 2, size).reshape(streams, rows, len(key_blocks), size, heads, -1)
     if extra is not None:
-        extra = ExtraKey(_pad_positions(extra.key, size), _pad_positions(extra.value, size), extra.offset)
+        extra = ExtraKey(
+            key=_pad_positions(extra.key, size), value=_pad_positions(extra.value, size), offset=extra.offset
+        )
     attend = jax.checkpoint(partial(_attend_from_block, cap=cap), prevent_cse=False)
     shared = (key_blocks, value_blocks, mask.padded(size), extra)
     numbered = (jnp.arange(len(key_blocks)), jnp.moveaxis(query_blocks, 2, 0))
@@ -287,7 +289,7 @@ def attend_at_any_length(
         def cut(x: Array) -> Array:
             return x if x.shape[1] == 1 else x[:, places]
 
-        own_extra = None if extra is None else ExtraKey(cut(extra.key), cut(extra.value), extra.offset)
+        own_extra = None if extra is None else ExtraKey(key=cut(extra.key), value=cut(extra.value), offset=extra.offset)
         return attend(places, query[:, :, places], own_extra)
 
     count, size = (length + _BLOCK - 1) // _BLOCK, jax.core.min_dim(length, _BLOCK)
@@ -375,4 +377,4 @@ def _slice_extra(extra: ExtraKey | None, start: ArrayLike, size: int) -> ExtraKe
     def cut(x: Float[Array, "#rows #length groups size"]) -> Array:
         return x if x.shape[1] == 1 else jax.lax.dynamic_slice_in_dim(x, start, size, axis=1)
 
-    return None if extra is None else ExtraKey(cut(extra.key), cut(extra.value), extra.offset)
+    return None if extra is None else ExtraKey(key=cut(extra.key), value=cut(extra.value), offset=extra.offset)

@@ -253,7 +253,12 @@ class Backbone:
     def text_reader(self, limit: int, **settings: Any) -> TextReader:
         config = self.config
         return TextReader(
-            self.plain_tokenizer, config.vocabulary, config.causal, self.pair_separator, limit, **settings
+            tokenizer=self.plain_tokenizer,
+            vocabulary=config.vocabulary,
+            causal=config.causal,
+            pair_separator=self.pair_separator,
+            max_length=limit,
+            **settings,
         )
 
     def token_sequences(self, texts: Sequence[Text], limit: int, **settings: Any) -> Tokenized:

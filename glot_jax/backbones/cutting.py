@@ -78,7 +78,9 @@ def cut_into_windows(
     counted = jnp.where(is_counted, sources, -1).ravel()
     counts = jax.ops.segment_sum(jnp.ones(counted.size), counted, segments.size)
     homes = jax.ops.segment_max(jnp.arange(counted.size), counted, segments.size).clip(min=-1)
-    return Cut(sources, jnp.where(is_counted, 1 / counts[sources], 0), homes.reshape(segments.shape))
+    return Cut(
+        sources=sources, shares=jnp.where(is_counted, 1 / counts[sources], 0), homes=homes.reshape(segments.shape)
+    )
 
 
 def positions_in_texts(segments: Int[Array, "rows length"]) -> Places:

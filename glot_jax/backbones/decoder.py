@@ -252,4 +252,4 @@ def _run_block(
     mask = AttentionMask(rows.segments, causal=block.config.causal, window=block.window)
     extra = strategy.extra_key(number, keys, values)
     attended = attend_in_rows(query, keys, values, mask, extra, block.config.attention_cap)
-    return Layer(block.finish(streams, attended), positions, keys[0], values[0])
+    return Layer(streams=block.finish(streams, attended), positions=positions, keys=keys[0], values=values[0])

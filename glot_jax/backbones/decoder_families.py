@@ -236,5 +236,5 @@ DECODER_FAMILIES = {
     "qwen3": _decoder(_qwen3, _LLAMA | _QUERY_KEY_NORMS, prefix="model."),
     "gemma2": _decoder(_gemma2, _GEMMA2, prefix="model."),
     "gemma3_text": _decoder(_gemma3, _GEMMA2 | _QUERY_KEY_NORMS, prefix="model."),
-    "modernbert": Family(Decoder, _modernbert, _MODERNBERT, prefix="model."),
+    "modernbert": Family(network=Decoder, translate=_modernbert, modules=_MODERNBERT, prefix="model."),
 }

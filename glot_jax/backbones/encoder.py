@@ -216,9 +216,9 @@ _DISTILBERT = _EMBEDDINGS | {
 }
 
 ENCODER_FAMILIES = {
-    "bert": Family(Encoder, _bert, _BERT, prefix="bert."),
-    "roberta": Family(Encoder, _roberta, _BERT, prefix="roberta."),
-    "xlm-roberta": Family(Encoder, _roberta, _BERT, prefix="roberta."),
-    "distilbert": Family(Encoder, _distilbert, _DISTILBERT, prefix="distilbert."),
-    "mpnet": Family(Encoder, _mpnet, _MPNET, prefix="mpnet."),
+    "bert": Family(network=Encoder, translate=_bert, modules=_BERT, prefix="bert."),
+    "roberta": Family(network=Encoder, translate=_roberta, modules=_BERT, prefix="roberta."),
+    "xlm-roberta": Family(network=Encoder, translate=_roberta, modules=_BERT, prefix="roberta."),
+    "distilbert": Family(network=Encoder, translate=_distilbert, modules=_DISTILBERT, prefix="distilbert."),
+    "mpnet": Family(network=Encoder, translate=_mpnet, modules=_MPNET, prefix="mpnet."),
 }

@@ -262,7 +262,7 @@ def _text_by_text(work: Work, mask: AttentionMask, *arrays: Array) -> Any:
     return jax.lax.fori_loop(0, numbers.max() + 1, add, nothing)
 
 
-GPU_KERNEL = Kernel("gpu", _attend_on_gpu, _gpu_supports, _TILE, float32_precisions=())
+GPU_KERNEL = Kernel(form="gpu", attend=_attend_on_gpu, supports=_gpu_supports, tile=_TILE, float32_precisions=())
 
 
 # The width of a TPU's vector registers. Rows and heads are both padded to it.
@@ -354,4 +354,6 @@ def _at_precision(call: Call, precision: str) -> Call:
     return held
 
 
-TPU_KERNEL = Kernel("tpu", _attend_on_tpu, _tpu_supports, _LANES, _FAST_PRECISIONS)
+TPU_KERNEL = Kernel(
+    form="tpu", attend=_attend_on_tpu, supports=_tpu_supports, tile=_LANES, float32_precisions=_FAST_PRECISIONS
+)

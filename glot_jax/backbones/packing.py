@@ -185,7 +185,13 @@ def token_rows(
         if len(second_lengths):
             types[span.stop - second_lengths[text] : span.stop] = 1
     segments = segment_ids(dict(enumerate(places.values())), shape)
-    return TokenRows(ids.reshape(shape), positions.reshape(shape), segments, types.reshape(shape), slots)
+    return TokenRows(
+        ids=ids.reshape(shape),
+        positions=positions.reshape(shape),
+        segments=segments,
+        types=types.reshape(shape),
+        slots=slots,
+    )
 
 
 def _next_call(waiting: list[int], lengths: list[int], devices: int) -> tuple[Shape, list[Row], list[int]]:

@@ -80,7 +80,7 @@ def _cut_rows(rows: TokenRows, windows: Windows, room: int) -> tuple[Cut, TokenR
     types = jnp.zeros_like(positions)
     if rows.types is not None and (windows.pair is None or windows.pair.has_types):
         types = cut.split(rows.types)
-    return cut, TokenRows(cut.split(rows.ids), positions, cut.segments, types)
+    return cut, TokenRows(ids=cut.split(rows.ids), positions=positions, segments=cut.segments, types=types)
 
 
 def _is_known_to_fit(rows: TokenRows, windows: Windows) -> bool:

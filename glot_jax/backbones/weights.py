@@ -115,7 +115,9 @@ def list_tensors(files: Iterable[Path]) -> dict[str, Tensor]:
             with safe_open(path, framework="numpy") as file:
                 for name in file.keys():  # noqa: SIM118 (not a dict)
                     header = file.get_slice(name)
-                    tensors[name] = Tensor(path, name, tuple(header.get_shape()), header.get_dtype())
+                    tensors[name] = Tensor(
+                        file=path, name=name, shape=tuple(header.get_shape()), dtype=header.get_dtype()
+                    )
         except (SafetensorError, OSError) as error:
             raise GlotError(f"cannot read {path.name}: {error}") from error
     return tensors

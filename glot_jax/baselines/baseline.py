@@ -37,7 +37,12 @@ class FloorInputs:
     @cached_property
     def sample(self) -> Sample:
         examples = self.examples
-        return Sample(self._centred(self._own_vectors), examples.targets, examples.weights, examples.groups)
+        return Sample(
+            features=self._centred(self._own_vectors),
+            targets=examples.targets,
+            weights=examples.weights,
+            groups=examples.groups,
+        )
 
     @cached_property
     def centre(self) -> Float[np.ndarray, " width"]:

@@ -30,15 +30,19 @@ class Case(NamedTuple):
 
 # With the heads of the models that they are named after.
 CASES = {
-    "MiniLM": Case(192, 12, 12, 32, causal=False),
-    "BERT": Case(512, 12, 12, 64, causal=False),
-    "BERT in float32 on the matrix units": Case(512, 12, 12, 64, causal=False, dtype="float32"),
-    "ModernBERT, with a window": Case(1024, 12, 12, 64, causal=False, window=65),
-    "GPT-2": Case(1024, 12, 12, 64, causal=True),
-    "GPT-2 under ARACH": Case(1024, 12, 12, 64, causal=True, hubs=True),
-    "Llama, a long text": Case(3072, 4, 1, 128, causal=True),
-    "Mistral, a long text with a window": Case(3072, 4, 1, 128, causal=True, window=1000),
-    "Gemma2, with a window and a cap": Case(1024, 8, 4, 256, causal=True, window=300, cap=2.0),
+    "MiniLM": Case(length=192, heads=12, groups=12, head_size=32, causal=False),
+    "BERT": Case(length=512, heads=12, groups=12, head_size=64, causal=False),
+    "BERT in float32 on the matrix units": Case(
+        length=512, heads=12, groups=12, head_size=64, causal=False, dtype="float32"
+    ),
+    "ModernBERT, with a window": Case(length=1024, heads=12, groups=12, head_size=64, causal=False, window=65),
+    "GPT-2": Case(length=1024, heads=12, groups=12, head_size=64, causal=True),
+    "GPT-2 under ARACH": Case(length=1024, heads=12, groups=12, head_size=64, causal=True, hubs=True),
+    "Llama, a long text": Case(length=3072, heads=4, groups=1, head_size=128, causal=True),
+    "Mistral, a long text with a window": Case(length=3072, heads=4, groups=1, head_size=128, causal=True, window=1000),
+    "Gemma2, with a window and a cap": Case(
+        length=1024, heads=8, groups=4, head_size=256, causal=True, window=300, cap=2.0
+    ),
 }
 
 
@@ -84,7 +88,7 @@ def _inputs(case: Case) -> tuple[list[Array], AttentionMask]:
 
 
 def _value(case: Case, mask: AttentionMask, query: Array, keys: Array, values: Array, *_: Array) -> Array:
-    extra = ExtraKey(keys[1], values[1], _HUB_OFFSET) if case.hubs else None
+    extra = ExtraKey(key=keys[1], value=values[1], offset=_HUB_OFFSET) if case.hubs else None
     attended = attend_in_rows(query, keys, values, mask, extra, case.cap)
     return jnp.where((jnp.asarray(mask.segments) >= 0)[None, :, :, None, None], attended, 0)
 

@@ -29,7 +29,11 @@ class Sizes(NamedTuple):
 
 
 def real_sizes() -> Sizes:
-    return Sizes(CASES, {}, 2048, 50) if jax.default_backend() == "cpu" else Sizes(CASES, {}, 8192, 500)
+    return (
+        Sizes(cases=CASES, models={}, product_side=2048, steps=50)
+        if jax.default_backend() == "cpu"
+        else Sizes(cases=CASES, models={}, product_side=8192, steps=500)
+    )
 
 
 def processor() -> str:

@@ -32,7 +32,7 @@ def demo(
 
     # The demo's model has a receipt of its own kind, so that it replaces none that the user trained.
     check_destination(out := out.expanduser(), overwrite=True)
-    description = Output(out / "model.json", DEMO_MODEL, overwrite)
+    description = Output(file=out / "model.json", kind=DEMO_MODEL, overwrite=overwrite)
     description.check()
     find_backbone(model)
     prepare_process()

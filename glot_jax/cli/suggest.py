@@ -43,7 +43,9 @@ def suggest(
 
     check_integer("--rows", rows, 1)
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None
-    columns = Columns(text_column, pair_column, label_column, header=not no_header, sheet=sheet, encoding=encoding)
+    columns = Columns(
+        text=text_column, pair=pair_column, label=label_column, header=not no_header, sheet=sheet, encoding=encoding
+    )
     tables = read_files(files, replace(columns, ignored=tuple(ignored or ())))
     model = load_model(folder, backbone)
     task = model.pipeline_.task

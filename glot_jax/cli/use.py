@@ -49,7 +49,15 @@ def evaluate(
         metrics = model.search(collection)
         show_result({"split": split, "metrics": metrics}, as_json)
         return
-    columns = Columns(text_column, pair_column, label_column, negative_column, not no_header, sheet, encoding)
+    columns = Columns(
+        text=text_column,
+        pair=pair_column,
+        label=label_column,
+        negative=negative_column,
+        header=not no_header,
+        sheet=sheet,
+        encoding=encoding,
+    )
     columns = replace(columns, decimal=decimal, tag_separator=tag_separator)
     table = (
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)

@@ -459,7 +459,9 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
                 self._unfitted = self._without_training()
             self._unfitted_settings = settings
         seed = self.random_state if isinstance(self.random_state, Integral) else 0
-        return Fitted(self._unfitted, self.training or Training(), int(seed), report={}, history=[])
+        return Fitted(
+            pipeline=self._unfitted, training=self.training or Training(), random_state=int(seed), report={}, history=[]
+        )
 
     def _without_training(self) -> Pipeline:
         if self.pooler == AUTO or self.adapt is not None or self.backbone is None:
@@ -473,7 +475,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
                 f"the pooler {config.pooler.name} needs fit first; mean, max, cls and all-layers do not"
             )
         config.reader(backbone)  # Refuses a wrong length or plug-in now.
-        return Pipeline(backbone, config, task, model)
+        return Pipeline(backbone=backbone, config=config, task=task, trained=model)
 
     @classmethod
     def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:

@@ -136,7 +136,7 @@ def compare(
     """
     if out is not None:
         check_destination(Path(out).expanduser(), overwrite)
-        Output(Path(out, REPORT_FILE).expanduser(), "report", overwrite).check()
+        Output(file=Path(out, REPORT_FILE).expanduser(), kind="report", overwrite=overwrite).check()
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
     training, seed = checked_settings(training, random_state, validation)

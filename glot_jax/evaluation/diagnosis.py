@@ -29,7 +29,10 @@ class Confidence(NamedTuple):
         """Those of ten equally wide ranges of probability that hold an answer."""
         numbers = np.minimum(self.probabilities * _BINS, _BINS - 1).astype(int)
         members = (numbers == number for number in np.unique(numbers))
-        return [Bin(self.probabilities[own].mean(), self.is_right[own].mean(), int(own.sum())) for own in members]
+        return [
+            Bin(probability=self.probabilities[own].mean(), accuracy=self.is_right[own].mean(), answers=int(own.sum()))
+            for own in members
+        ]
 
     @property
     def calibration_error(self) -> float:
@@ -85,4 +88,4 @@ def _by_class(task: Labelling, targets: np.ndarray, decisions: np.ndarray) -> Li
     lines = [
         (names[own], shown(precision[own]), shown(recall[own]), shown(f1[own]), int(rows[own])) for own in occurring
     ]
-    return Listing(task.noun.lower(), (task.noun, "Precision", "Recall", "F1", "Rows"), lines)
+    return Listing(title=task.noun.lower(), columns=(task.noun, "Precision", "Recall", "F1", "Rows"), rows=lines)

@@ -55,7 +55,13 @@ def table_entries(
     scores = {name: [task.metrics(own, reported.targets)[metric] for own in seeds] for name, seeds in decisions.items()}
     bounds = intervals(task, metric, reported.targets, list(decisions.values()), decisions[BASELINE])
     entries = [
-        Entry(name, scores[name], fmean(scores[name]) - fmean(scores[BASELINE]), interval, **figures[name])  # type: ignore[arg-type]
+        Entry(
+            pooler=name,
+            scores=scores[name],
+            difference=fmean(scores[name]) - fmean(scores[BASELINE]),
+            interval=interval,
+            **figures[name],
+        )  # type: ignore[arg-type]
         for name, interval in zip(decisions, bounds, strict=True)
     ]
     return entries[: len(standings)], next(iter(entries[len(standings) :]), None)

@@ -27,7 +27,7 @@ class Comparison(Results):
             folder: A new or empty folder, or one that an older model was saved to.
             overwrite: Replace a model or a report.html that was copied there, or has been edited.
         """
-        Output(Path(folder, REPORT_FILE).expanduser(), "report", overwrite).check()
+        Output(file=Path(folder, REPORT_FILE).expanduser(), kind="report", overwrite=overwrite).check()
         self.model.save(folder, overwrite=overwrite)
         self.write_report(Path(folder, REPORT_FILE), overwrite=overwrite)
 
@@ -40,7 +40,9 @@ class Comparison(Results):
         """
 
         def write() -> None:
-            with Output(Path(file).expanduser(), "report", overwrite).writing(private=True) as draft:
+            with Output(file=Path(file).expanduser(), kind="report", overwrite=overwrite).writing(
+                private=True
+            ) as draft:
                 draft.write_bytes(page(self).encode())
 
         on_first_host(write)

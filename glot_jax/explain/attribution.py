@@ -59,7 +59,15 @@ def explain(pipeline: Pipeline, inputs: Sequence[Text]) -> Explanation:
 
     prediction, probability = task.prediction(output.astype(np.float64))
     tokens = [token for entry in corpus.entries for token in _tokens(pipeline, corpus, entry)]
-    return Explanation(tokens, weights, edges, layers, prediction, probability, contributions)
+    return Explanation(
+        tokens=tokens,
+        weights=weights,
+        edges=edges,
+        layer_contributions=layers,
+        prediction=prediction,
+        probability=probability,
+        contributions=contributions,
+    )
 
 
 def weighted_tokens(pipeline: Pipeline, texts: Sequence[Text]) -> Iterator[tuple[str, float]]:

@@ -53,7 +53,12 @@ def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progres
 def as_fitted(search: Search, final: Final, training: Training) -> Fitted:
     trained = final.trial.trained
     return Fitted(
-        pipeline=Pipeline(search.dataset.corpus.reader.backbone, trained.candidate.config, final.task, final.model),
+        pipeline=Pipeline(
+            backbone=search.dataset.corpus.reader.backbone,
+            config=trained.candidate.config,
+            task=final.task,
+            trained=final.model,
+        ),
         training=training,
         random_state=trained.candidate.seed,
         report=report_of(search, final),

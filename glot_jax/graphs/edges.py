@@ -108,7 +108,7 @@ def edges_of(graph: Graph, nodes: Float[ArrayLike, "*rows nodes width"]) -> Dens
         return graph
     if isinstance(graph, GraphsTuple):
         chex.assert_rank(nodes, 2)
-        return ListedEdges(jnp.asarray(graph.senders), jnp.asarray(graph.receivers), shape[0])
+        return ListedEdges(senders=jnp.asarray(graph.senders), receivers=jnp.asarray(graph.receivers), nodes=shape[0])
     chex.assert_shape(graph, (..., shape[-2], shape[-2]))
     return DenseEdges(jnp.asarray(graph))
 

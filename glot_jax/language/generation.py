@@ -119,7 +119,9 @@ def read_token(
 ) -> tuple[Float[Array, "rows vocabulary"], Cache]:
     """Reads one more token of each sequence, and gives the logits of the next."""
     decoder, _, strategy = model
-    rows = TokenRows(ids[:, None], places[:, None], jnp.arange(len(ids))[:, None], slots=len(ids))
+    rows = TokenRows(
+        ids=ids[:, None], positions=places[:, None], segments=jnp.arange(len(ids))[:, None], slots=len(ids)
+    )
     distances = places[:, None, None] - jnp.arange(cache[0].keys.shape[2])[None, None, :]
     streams, positions = decoder.embeddings(rows, strategy)
     updated = []
@@ -176,7 +178,7 @@ def generate(
     model: CausalLM, requests: Sequence[GenerationRequest], sampler: Sampler, seed: int, end_tokens: Sequence[int]
 ) -> list[list[int]]:
     """Each request's new tokens, without its end token. A few may follow the one that made it complete."""
-    idle = GenerationRequest(np.zeros(1, np.int32), 0, 0, lambda tokens: True)
+    idle = GenerationRequest(prompt=np.zeros(1, np.int32), max_new_tokens=0, number=0, is_complete=lambda tokens: True)
     batch = [*requests, *[idle] * (round_up(len(requests), steps=2) - len(requests))]
     capacity = round_up(max(_SMALLEST_CAPACITY, *(len(row.prompt) + row.max_new_tokens for row in batch)), steps=2)
     ids, places, remaining, numbers = np.array(
@@ -187,7 +189,13 @@ def generate(
     seen = None
     if sampler.repetition_penalty is not None:
         seen = jnp.asarray(np.stack([np.isin(vocabulary, row.prompt) for row in batch]))
-    state = _State(prefill(model, [row.prompt[:-1] for row in batch], capacity), ids, places, remaining, seen)
+    state = _State(
+        cache=prefill(model, [row.prompt[:-1] for row in batch], capacity),
+        ids=ids,
+        places=places,
+        remaining=remaining,
+        seen=seen,
+    )
     generated: list[list[int]] = [[] for _ in batch]
     while np.any(state.remaining):
         state, new = _run_steps(model, state, sampler, jax.random.key(seed), numbers, is_end)
@@ -223,7 +231,9 @@ def _run_steps(
             logits = sampler.penalised(logits, seen)
         ids = jax.vmap(choose)(logits, numbers, places).astype(ids.dtype)
         kept = (remaining > 0) & ~is_end[ids]
-        state = _State(cache, ids, places + kept, jnp.where(kept, remaining - 1, 0), seen)
+        state = _State(
+            cache=cache, ids=ids, places=places + kept, remaining=jnp.where(kept, remaining - 1, 0), seen=seen
+        )
         return step + 1, state, new.at[:, step].set(jnp.where(kept, ids, -1))
 
     none_yet = jnp.full((len(numbers), _STEPS_PER_CALL), -1, jnp.int32)

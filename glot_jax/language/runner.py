@@ -165,7 +165,10 @@ class DecoderRunner:
         """Each prompt's new tokens, up to the model's limit. A few may follow the one with which it has stopped."""
         requests = [
             GenerationRequest(
-                prompt, min(max_new_tokens, self.max_length - len(prompt)), number, partial(has_stopped, prompt)
+                prompt=prompt,
+                max_new_tokens=min(max_new_tokens, self.max_length - len(prompt)),
+                number=number,
+                is_complete=partial(has_stopped, prompt),
             )
             for number, prompt in enumerate(prompts)
         ]

@@ -147,7 +147,9 @@ class Fusion(Pooler):
         Returns:
             The vectors, [texts, output_width].
         """
-        return self.pool(Batch((Block(states, segments),), layer_means, jnp.shape(layer_means)[0]), key)
+        return self.pool(
+            Batch(blocks=(Block(states, segments),), layer_means=layer_means, slots=jnp.shape(layer_means)[0]), key
+        )
 
     def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
         token_key, layer_key = split_key(key, 2)

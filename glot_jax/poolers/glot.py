@@ -241,7 +241,9 @@ class Glot(GraphPooler):
         return self.readout(self.refine(self.standardiser(states), graph, mask), segments, slots)
 
     def token_graph(self, states: States, segments: Segments, slots: int) -> TokenGraph:
-        return TokenGraph(states, segments, slots, self.tau[...], self.config, self.in_runs)
+        return TokenGraph(
+            states=states, segments=segments, texts=slots, tau=self.tau[...], config=self.config, in_runs=self.in_runs
+        )
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         parts = self.refine(self.standardiser(states), self.token_graph(states, segments, slots))

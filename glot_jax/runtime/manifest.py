@@ -86,7 +86,13 @@ def read_description(folder: Path) -> Description:
         reader = TextReader(tokenizer, **config["reading"])
         _check_max_length(folder, reader, config.get("longest_row"))
         return Description(
-            config["backbone"], reader, config["pools_prompt"], config["pairs"], heads, summaries, config["graph"]
+            backbone=config["backbone"],
+            reader=reader,
+            pools_prompt=config["pools_prompt"],
+            pairs=config["pairs"],
+            heads=heads,
+            summaries=summaries,
+            graph=config["graph"],
         )
     except GlotError:
         raise

@@ -105,7 +105,9 @@ class Fitted:
                 raise ValueError(error) from error  # The folder is at fault, and not the caller.
 
         own = {name: array for name, array in arrays.items() if not name.startswith((FAMILIAR_ARRAYS, PLUGIN_ARRAYS))}
-        pipeline = Pipeline(backbone, config, task, _restore_model(backbone, config, task, own))
+        pipeline = Pipeline(
+            backbone=backbone, config=config, task=task, trained=_restore_model(backbone, config, task, own)
+        )
         familiar = Familiar.from_arrays(arrays)
         training = _restore_training(saved)
         seed, report, history = saved["random_state"], saved["report"], saved["history"]

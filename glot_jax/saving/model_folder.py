@@ -52,7 +52,7 @@ def _description_in(folder: Path, overwrite: bool) -> Output:
     """It holds the weights' checksum, so its receipt stands for the whole model."""
     file = folder / _DESCRIPTION
     is_no_loss = _is_damaged(file) or Output(file, DEMO_MODEL).is_unchanged()
-    return Output(file, "saved model", overwrite or is_no_loss)
+    return Output(file=file, kind="saved model", overwrite=overwrite or is_no_loss)
 
 
 def _is_damaged(description: Path) -> bool:

@@ -219,7 +219,10 @@ class Search:
         variants = config.variants(self._backbone)
         if len(variants) == 1:
             return [Candidate(name, variants[0], seed)]
-        return [Candidate(f"{name}, layer {layer}", variant, seed) for layer, variant in enumerate(variants)]
+        return [
+            Candidate(name=f"{name}, layer {layer}", config=variant, seed=seed)
+            for layer, variant in enumerate(variants)
+        ]
 
     def _tuned(self, first: Candidate, budget: Budget) -> list[HeadTrial]:
         rates = [
@@ -264,7 +267,7 @@ class Search:
 
     def _sweep(self, candidates: list[Candidate], folds: Sequence[Fold], epochs: int | None, races_floor: bool) -> None:
         config = candidates[0].config
-        judge = Judge(self.task, held_out_rows(folds), self.rule, self.training.calibrate)
+        judge = Judge(task=self.task, examples=held_out_rows(folds), rule=self.rule, calibrates=self.training.calibrate)
         floor = self.floor(config)
         under = floor_score = race = None
         if floor is not None and floor.score is not None:

@@ -68,13 +68,27 @@ def find_floor(
         seconds = time.perf_counter() - began
         baselines = [Baseline(name, inputs, own, seconds) for name, own in probes.items()]
     if not len(dataset.held_out):
-        return JudgedFloor(baselines[0], None, {}, guide, agreement, tokens_extracted)
+        return JudgedFloor(
+            baseline=baselines[0],
+            score=None,
+            scores={},
+            guide=guide,
+            agreement=agreement,
+            tokens_extracted=tokens_extracted,
+        )
 
     scores = [score(task, out_of_fold(own, dataset.folds), dataset.held_out, calibrates) for own in baselines]
     best = rule.choose(scores[0], scores[1:])
     chosen = json_from_first_host([own is best for own in scores].index(True))
     by_name = {baseline.name: own for baseline, own in zip(baselines, scores, strict=True)}
-    return JudgedFloor(baselines[chosen], scores[chosen], by_name, guide, agreement, tokens_extracted)
+    return JudgedFloor(
+        baseline=baselines[chosen],
+        score=scores[chosen],
+        scores=by_name,
+        guide=guide,
+        agreement=agreement,
+        tokens_extracted=tokens_extracted,
+    )
 
 
 def out_of_fold(baseline: Baseline, folds: Sequence[Fold]) -> Outputs:

@@ -219,7 +219,7 @@ class Corpus:
     def _store(self, layer: int | str) -> StateStore:
         if layer not in self._stores:
             backbone = self.reader.backbone
-            label = StoreLabel(backbone.name, backbone.digest, backbone.numerics, layer)
+            label = StoreLabel(model=backbone.name, digest=backbone.digest, dtype=backbone.numerics, layer=layer)
             self._stores[layer] = StateStore(label, backbone.width, jnp.dtype(backbone.dtype), self.keys)
         return self._stores[layer]
 

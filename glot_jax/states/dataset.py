@@ -52,7 +52,7 @@ def gather_batch(table: StateTable, layout: Layout, step: Int[Array, "3 slots"],
     means = None if table.means is None else take_rows(table.means, step[ENTRY])
     if means is not None and len(means) % copies(mesh) == 0:
         means = constrain(means, mesh, "data")
-    return Batch(blocks, means, step.shape[1], table.layers)
+    return Batch(blocks=blocks, layer_means=means, slots=step.shape[1], layers=table.layers)
 
 
 def locate_tokens(table: StateTable, shape: Shape, step: Int[Array, "3 slots"], mesh: Mesh | None) -> Tokens:
@@ -272,7 +272,13 @@ def _state_table(corpus: Corpus, entries: Entries, room_for_entries: int, room_f
     starts = np.cumsum(lengths, dtype=np.int32) - lengths
     states = tuple(joined(layer, room_for_tokens) for layer in corpus.reader.layers)
     means = joined(MEANS, room_for_entries, backbone.depth + 1) if corpus.reader.means else None
-    return StateTable(states, corpus.reader.layers, replicate(starts, mesh), replicate(lengths, mesh), means)
+    return StateTable(
+        states=states,
+        layers=corpus.reader.layers,
+        starts=replicate(starts, mesh),
+        lengths=replicate(lengths, mesh),
+        means=means,
+    )
 
 
 def _token_table(corpus: Corpus) -> StateTable:

@@ -175,11 +175,20 @@ def stored_layers() -> list[StoredLayer]:
         try:
             label = StoreLabel(**json.loads(file.read_bytes()))
         except (TypeError, ValueError):  # A damaged folder must still be listed, so that it can be deleted.
-            label = StoreLabel("unknown", "", "unknown", "unknown")
+            label = StoreLabel(model="unknown", digest="", dtype="unknown", layer="unknown")
         sizes = {part.name: part.stat().st_size for part in file.parent.glob("*.bin")}
         texts = sizes.get(INDEX_FILE, 0) // RECORD.itemsize
         size = sizes.get(STATES_FILE, 0)
-        found.append(StoredLayer(label.model, label.dtype, label.layer, texts, size, str(file.parent)))
+        found.append(
+            StoredLayer(
+                model=label.model,
+                dtype=label.dtype,
+                layer=label.layer,
+                texts=texts,
+                bytes=size,
+                folder=str(file.parent),
+            )
+        )
     return found
 
 

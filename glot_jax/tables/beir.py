@@ -28,7 +28,11 @@ def pair_collection(rows: Sequence[Sequence[str]]) -> Collection:
     grades: dict[str, dict[str, float]] = defaultdict(dict)
     for anchor, positive, *_ in rows:
         grades[anchor][positive] = 1
-    return Collection({anchor: anchor for anchor in grades}, {text: text for row in rows for text in row[1:]}, grades)
+    return Collection(
+        queries={anchor: anchor for anchor in grades},
+        documents={text: text for row in rows for text in row[1:]},
+        grades=grades,
+    )
 
 
 def read_beir(folder: Path, split: str, encoding: str | None = None) -> Collection:

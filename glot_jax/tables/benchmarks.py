@@ -65,24 +65,45 @@ class Benchmark(NamedTuple):
 
 
 def _glue(name: str, *texts: str, **settings: Any) -> Benchmark:
-    columns = Columns(texts[0], texts[1] if len(texts) > 1 else None, "label")
-    return Benchmark(name, "nyu-mll/glue", name, columns, split="validation", **settings)
+    columns = Columns(text=texts[0], pair=texts[1] if len(texts) > 1 else None, label="label")
+    return Benchmark(name=name, hub="nyu-mll/glue", config=name, columns=columns, split="validation", **settings)
 
 
 def _zero_shot(name: str) -> Benchmark:
-    columns = Columns("sentence1", "sentence2", "score")
+    columns = Columns(text="sentence1", pair="sentence2", label="score")
     return Benchmark(
-        name, f"mteb/{name}-sts", None, columns, metric="spearman", has_train=False, objective="similarity"
+        name=name,
+        hub=f"mteb/{name}-sts",
+        config=None,
+        columns=columns,
+        metric="spearman",
+        has_train=False,
+        objective="similarity",
     )
 
 
 def _language(name: str, hub: str, config: str | None, metric: str, split: str = "test") -> Benchmark:
-    return Benchmark(name, hub, config, Columns("text"), "language", split, metric, has_train=False)
+    return Benchmark(
+        name=name,
+        hub=hub,
+        config=config,
+        columns=Columns("text"),
+        kind="language",
+        split=split,
+        metric=metric,
+        has_train=False,
+    )
 
 
 def _contrastive(name: str, hub: str, config: str, anchor: str) -> Benchmark:
     return Benchmark(
-        name, hub, config, Columns(anchor, "positive"), split=None, metric="ndcg@10", objective="contrastive"
+        name=name,
+        hub=hub,
+        config=config,
+        columns=Columns(anchor, "positive"),
+        split=None,
+        metric="ndcg@10",
+        objective="contrastive",
     )
 
 
@@ -115,15 +136,15 @@ BENCHMARKS = {
         Benchmark("banking77", "mteb/banking77"),
         Benchmark("emotion", "mteb/emotion"),
         Benchmark(
-            "go_emotions",
-            "google-research-datasets/go_emotions",
-            "simplified",
-            Columns("text", label="labels"),
+            name="go_emotions",
+            hub="google-research-datasets/go_emotions",
+            config="simplified",
+            columns=Columns("text", label="labels"),
             metric="micro_f1",
             objective="tags",
         ),
-        Benchmark("mtop_domain", "mteb/MTOPDomainClassification", "en"),
-        Benchmark("mtop_intent", "mteb/MTOPIntentClassification", "en"),
+        Benchmark(name="mtop_domain", hub="mteb/MTOPDomainClassification", config="en"),
+        Benchmark(name="mtop_intent", hub="mteb/MTOPIntentClassification", config="en"),
         Benchmark("poem_sentiment", "mteb/PoemSentimentClassification", columns=Columns(label="label")),
         *map(_zero_shot, ("sts12", "sts13", "sts14", "sts15", "sts16", "biosses", "sickr")),
         _language("lambada", "EleutherAI/lambada_openai", "en", "accuracy"),

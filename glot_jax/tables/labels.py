@@ -220,7 +220,7 @@ def as_tagged(labels: Any, texts: int, form: str | None = None) -> Tagged:
     if columns is not None or (may_be_matrix and len(widths) == 1 and min(widths) > 1):
         names = as_labels(columns or range(min(widths)), len(columns or rows[0]))
         lists = [_flagged(names, row, number) for number, row in enumerate(rows)]
-        return Tagged(lists, "matrix" if columns is None else "frame", names)
+        return Tagged(lists=lists, form="matrix" if columns is None else "frame", columns=names)
     if may_be_matrix and max(widths, default=0) > 2:
         raise GlotError(f"rows of 0 and 1 need a flag for each tag, but these have from {min(widths)} to {max(widths)}")
     if (place := find_word_tags(rows)) is not None:

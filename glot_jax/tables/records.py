@@ -100,7 +100,14 @@ def parquet_sheet(file: File) -> Sheet:
     with _reading_parquet(file):
         schema = pyarrow.parquet.read_schema(file.path)
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    return Sheet(file.name, records, tuple(schema.names), "row", schema=schema, class_names=_class_names(features))
+    return Sheet(
+        name=file.name,
+        records=records,
+        header=tuple(schema.names),
+        unit="row",
+        schema=schema,
+        class_names=_class_names(features),
+    )
 
 
 def dataset_sheet(dataset: Any, name: str = "the data set") -> Sheet:
@@ -108,7 +115,7 @@ def dataset_sheet(dataset: Any, name: str = "the data set") -> Sheet:
         raise GlotError(f"{name} has the splits {', '.join(dataset)}; pass one of them")
     rows, columns = dataset.with_format(None), tuple(dataset.column_names or ())
     names = _class_names(dataset.features.to_dict() if dataset.features else {})
-    return Sheet(name, lambda: enumerate(rows, 1), columns, "row", class_names=names)
+    return Sheet(name=name, records=lambda: enumerate(rows, 1), header=columns, unit="row", class_names=names)
 
 
 def hub_sheet(name: str, config: str | None, split: str, **options: Any) -> Sheet:
@@ -124,7 +131,9 @@ def hub_sheet(name: str, config: str | None, split: str, **options: Any) -> Shee
 
 def frame_sheet(frame: Any) -> Sheet:
     rows = frame.astype(object).where(frame.notna(), None).rename(columns=str)
-    return Sheet("the table", lambda: enumerate(rows.to_dict("records"), 1), tuple(rows.columns), "row")
+    return Sheet(
+        name="the table", records=lambda: enumerate(rows.to_dict("records"), 1), header=tuple(rows.columns), unit="row"
+    )
 
 
 def _class_names(features: dict[str, Any]) -> dict[str, Sequence[str]]:

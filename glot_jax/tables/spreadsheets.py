@@ -24,7 +24,9 @@ def delimited_sheet(file: File, named: Columns, suffix: str) -> Sheet:
     is_table = suffix in (".csv", ".tsv")
     separator = _find_separator(lines, named, is_table)
     if separator is None and not is_table:
-        return Sheet(file.name, partial(_plain_lines, file, named.keeps_blanks), ("text",), has_columns=False)
+        return Sheet(
+            name=file.name, records=partial(_plain_lines, file, named.keeps_blanks), header=("text",), has_columns=False
+        )
     if separator == "\t" and _quotes_are_text(file, named):
         return grid_sheet(file.name, partial(_split_lines, file), named, separator)
     spaced = separator in (",", ";") and _has_spaces_after(separator, lines, named)

@@ -174,7 +174,7 @@ class Classification(ClassAnswers, Labelling):
         for (label, answer), count in confusions.most_common(MISTAKES_SHOWN):
             example = inputs[pairs.index((label, answer))]
             lines.append((label, answer, f"{count} of {sizes[label]}", one_line(example)))
-        return Listing("commonest confusions", ("Label", "Taken for", "Rows", "Example"), lines)
+        return Listing(title="commonest confusions", columns=("Label", "Taken for", "Rows", "Example"), rows=lines)
 
     def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
         """By the lead of the likeliest class over the given one."""
@@ -184,7 +184,7 @@ class Classification(ClassAnswers, Labelling):
         lines = []
         for row in worst_rows(leads, SUSPECTS_SHOWN):
             lines.append((names[targets[row]], names[outputs[row].argmax()], f"{best[row]:.0%}", one_line(inputs[row])))
-        return Listing("labels", ("Label", "More likely", "Probability", "Text"), lines)
+        return Listing(title="labels", columns=("Label", "More likely", "Probability", "Text"), rows=lines)
 
     def to_json(self) -> dict[str, Any]:
         saved = super().to_json()

@@ -134,7 +134,7 @@ class Similarity(Embedding):
         lines = [
             (f"{scores[row]:g}", f"{decisions[row]:.2f}", one_line(inputs[row])) for row in worst_rows(rank_errors)
         ]
-        return Listing("pairs furthest from their rank", ("Score", "Cosine", "Pair"), lines)
+        return Listing(title="pairs furthest from their rank", columns=("Score", "Cosine", "Pair"), rows=lines)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,7 +206,7 @@ class Contrastive(Embedding):
 
     def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
         lines = [(f"{decisions[row, 0]:.2f}", *inputs[row][:2]) for row in worst_rows(1 - decisions[:, 0])]
-        return Listing("worst searches", ("nDCG@10", "Anchor", "Positive"), lines)
+        return Listing(title="worst searches", columns=("nDCG@10", "Anchor", "Positive"), rows=lines)
 
     def _logits(self, outputs: Any, targets: Any) -> tuple[Any, Any]:
         """Anchors against the positives and then the negatives; and positives against the anchors."""

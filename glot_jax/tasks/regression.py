@@ -92,4 +92,4 @@ class Regression(NumberAnswers, Task):
         lines = []
         for row in worst_rows(abs(decisions - targets)):
             lines.append((f"{numbers[row]:g}", f"{predicted[row]:.4g}", one_line(inputs[row])))
-        return Listing("largest errors", ("Number", "Prediction", "Text"), lines)
+        return Listing(title="largest errors", columns=("Number", "Prediction", "Text"), rows=lines)

@@ -125,7 +125,7 @@ class Tags(TagAnswers, Labelling):
         lines = []
         for row in worst_rows((targets != decisions).sum(1)):
             lines.append((self._spelled(targets[row]), self._spelled(decisions[row]), one_line(inputs[row])))
-        return Listing("rows with most wrong tags", ("Tags", "Predicted", "Text"), lines)
+        return Listing(title="rows with most wrong tags", columns=("Tags", "Predicted", "Text"), rows=lines)
 
     def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: Flags) -> Listing:
         against = self.answers(np.where(targets, -outputs, outputs))
@@ -134,7 +134,7 @@ class Tags(TagAnswers, Labelling):
             tag = against[row].argmax()
             change = f"{'without' if targets[row, tag] else 'with'} {self.classes[tag]}"
             lines.append((self._spelled(targets[row]), change, f"{against[row, tag]:.0%}", one_line(inputs[row])))
-        return Listing("tags", ("Tags", "More likely", "Probability", "Text"), lines)
+        return Listing(title="tags", columns=("Tags", "More likely", "Probability", "Text"), rows=lines)
 
     def to_json(self) -> dict[str, Any]:
         """Classes have the same estimator, so that does not tell the kind."""

@@ -107,7 +107,12 @@ class TextReader(TextSettings):
         reads_pairs = self.max_length - pair.size >= 2 and not self.format_2_windows
         overlap = int(_OVERLAP_SHARE * body)
         return Windows(
-            self.max_length, overlap, frame.opening, frame.closing, self.causal, pair if reads_pairs else None
+            length=self.max_length,
+            overlap=overlap,
+            opening=frame.opening,
+            closing=frame.closing,
+            causal=self.causal,
+            pair=pair if reads_pairs else None,
         )
 
     @cached_property
@@ -181,7 +186,13 @@ def special_frame(tokenizer: Tokenizer, of_pair: bool = False) -> Frame:
         return Frame(opening, closing)
     middle = sum(is_special) - opening - closing
     second_opening = int(np.dot(is_special, types)) - closing if any(types) else 0
-    return Frame(opening, closing, middle - second_opening, second_opening, has_types=any(types))
+    return Frame(
+        opening=opening,
+        closing=closing,
+        first_closing=middle - second_opening,
+        second_opening=second_opening,
+        has_types=any(types),
+    )
 
 
 def prompted_frame(tokenizer: Tokenizer, prompt: str, pair_separator: str | None = None) -> Frame:

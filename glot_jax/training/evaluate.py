@@ -61,7 +61,12 @@ class Pass:
         mesh = global_mesh()
         structure, weights, untrained, frozen = split_model(model)
         weights, untrained = stack_runs([[weights, untrained]], mesh)
-        return one_ahead(self.launch(SplitModel(structure, weights, untrained, replicate(frozen, mesh)), mesh))
+        return one_ahead(
+            self.launch(
+                SplitModel(structure=structure, weights=weights, untrained=untrained, frozen=replicate(frozen, mesh)),
+                mesh,
+            )
+        )
 
     def _feeds(self) -> Iterable[Feed]:
         return self._resident_feeds if self._dataset.is_resident else self._dataset.feed(self._plans)

@@ -115,7 +115,7 @@ def sample_states(model: Model, dataset: Dataset, fold: Fold) -> Batch:
         if len(group) and model.layers:
             segments = one_call(*corpus.sequences(group), None).segments
             found.append(Block(np.concatenate(stored_layers(corpus, group, segments), axis=-1), segments))
-    return Batch(tuple(found), layer_means, len(entries))
+    return Batch(blocks=tuple(found), layer_means=layer_means, slots=len(entries))
 
 
 def own_formula(start: InitialModel, dataset: Dataset, fold: Fold) -> str:

@@ -216,14 +216,20 @@ class Runs:
         self._padded = [*starts, *[starts[0]] * (-len(starts) % groups)]
         optimizer = Optimizer.of(training, starts[0].usual_rate, starts[0].adapting)
         self._program = Program(
-            starts[0].model.structure, dataset.task, optimizer, fold.train.texts.shape[1], self.mesh
+            structure=starts[0].model.structure,
+            task=dataset.task,
+            optimizer=optimizer,
+            texts_each=fold.train.texts.shape[1],
+            mesh=self.mesh,
         )
 
         first_weights = [start.model.weights for start in self._padded]
         weights = stack_runs(first_weights, self.mesh)
         average = {} if training.average_weights is False else stack_runs(first_weights, self.mesh)
         optimizer_state = start_optimizer(optimizer, self.mesh, weights) if weights else ()
-        self.state = TrainState(weights, average, optimizer_state, self._for_each(0, np.int32))
+        self.state = TrainState(
+            weights=weights, average=average, optimizer=optimizer_state, steps=self._for_each(0, np.int32)
+        )
         self._frozen = replicate(starts[0].model.frozen, self.mesh)
         self._rate_factors = [1.0] * len(starts)
         keys = [jax.random.key_data(jax.random.key(start.candidate.seed)) for start in self._padded]

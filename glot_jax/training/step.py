@@ -63,7 +63,9 @@ def split_model(model: Model) -> SplitModel:
     weights, untrained, frozen = ({variable_name(path): array for path, array in own.items()} for own in by_path)
     keys = {name: jax.random.key_data(array) for name, array in untrained.items() if _is_key(array)}
     paths = tuple(path for own in by_path for path in own)
-    return SplitModel(Structure(graph, paths, tuple(keys)), weights, untrained | keys, frozen)
+    return SplitModel(
+        structure=Structure(graph, paths, tuple(keys)), weights=weights, untrained=untrained | keys, frozen=frozen
+    )
 
 
 def _is_key(array: Any) -> bool:
@@ -181,7 +183,7 @@ def _step(
         steps = state.steps + 1
         newest_share = (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER)
         average = optax.incremental_update(weights, state.average, newest_share) if state.average else {}
-        stepped = TrainState(weights, average, optimizer_state, steps)
+        stepped = TrainState(weights=weights, average=average, optimizer=optimizer_state, steps=steps)
         return jax.tree.map(lambda new, old: new.astype(old.dtype), stepped, state), loss
 
     # An empty step fills up a call, or belongs to a run that has stopped.

@@ -34,7 +34,9 @@ def exporting_to(folder: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def _outputs(folder: Path, overwrite: bool) -> list[Output]:
-    return [Output(folder / name, "export", overwrite) for name in _FILES if (folder / name).exists()]
+    return [
+        Output(file=folder / name, kind="export", overwrite=overwrite) for name in _FILES if (folder / name).exists()
+    ]
 
 
 def _check_destination(folder: Path, overwrite: bool) -> None:

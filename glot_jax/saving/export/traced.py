@@ -100,7 +100,13 @@ def _states(
     network: Network, forward: ForwardPass, layers: Sequence[int], ids: Array, mask: Array, types: Array
 ) -> States:
     positions = jnp.broadcast_to(jnp.arange(ids.shape[1]), ids.shape)
-    return dict(zip(layers, forward.states(network, TokenRows(ids, positions, mask - 1, types), layers), strict=True))
+    return dict(
+        zip(
+            layers,
+            forward.states(network, TokenRows(ids=ids, positions=positions, segments=mask - 1, types=types), layers),
+            strict=True,
+        )
+    )
 
 
 def _in_parts(run: Any, *inputs: Int[Array, "rows length"]) -> States:
@@ -175,7 +181,7 @@ def _one_text(
     head = nnx.clone(model.head)
     head.pooler.leave_out_tokens(left_out)
     row_layers, row_means, row_segments = jax.tree.map(lambda x: x[None], (layers, means, segments))
-    batch = RowStates(row_layers, row_means, row_segments, slots=1).batch()
+    batch = RowStates(layers=row_layers, layer_means=row_means, segments=row_segments, slots=1).batch()
     return (head.pooler.pool(batch) if vectors_only else head.features(batch))[0]
 
 

@@ -73,12 +73,12 @@ class GraphBuilder:
         self._made: dict[Any, list[Value]] = {}
 
     def input(self, shape: Shape, dtype: Any, name: str | None = None) -> Value:
-        self.inputs.append(Value(name or self._name(), tuple(shape), onnx_dtype(dtype)))
+        self.inputs.append(Value(name=name or self._name(), shape=tuple(shape), dtype=onnx_dtype(dtype)))
         return self.inputs[-1]
 
     def output(self, value: Value, name: str | None = None) -> None:
         self.outputs.append(Value(name or self._name(), value.shape, value.dtype))
-        self.outputs[-1].node = Node("Identity", [value], {}, [self.outputs[-1]])
+        self.outputs[-1].node = Node(operator="Identity", inputs=[value], attributes={}, outputs=[self.outputs[-1]])
         self.nodes.append(self.outputs[-1].node)
 
     def constant(self, given: Any, dtype: Any = None) -> Value:
@@ -94,7 +94,10 @@ class GraphBuilder:
         key = (operator, *inputs, *attributes.items(), *(tuple(shape) for shape, _ in results))
         if key not in self._made:
             node = Node(operator, inputs, attributes)
-            node.outputs = [Value(self._name(), tuple(shape), onnx_dtype(dtype), node) for shape, dtype in results]
+            node.outputs = [
+                Value(name=self._name(), shape=tuple(shape), dtype=onnx_dtype(dtype), node=node)
+                for shape, dtype in results
+            ]
             self.nodes.append(node)
             self._made[key] = node.outputs
         return self._made[key]

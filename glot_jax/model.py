@@ -116,7 +116,9 @@ class Head(nnx.Module):
 
     @property
     def output_width(self) -> int:
-        return max(self.output.output_width, 0 if self.floor is None else self.floor.baseline.output_width)
+        if self.floor is None:
+            return self.output.output_width
+        return max(self.output.output_width, self.floor.baseline.output_width)
 
     @property
     def share(self) -> float:
@@ -213,19 +215,25 @@ class Model(nnx.Module):
 
     def states(self, rows: Inputs, key: Array | None = None) -> RowStates | Batch:
         """What the head reads."""
-        if not isinstance(rows, TokenRows):
-            return rows if self.adapter is None else adapted_states(self, as_batch(rows), key)
+        if isinstance(rows, TokenRows):
+            return self._computed_states(rows)
+        if self.adapter is None:
+            return rows
+        return adapted_states(self, as_batch(rows), key)
+
+    def _computed_states(self, rows: TokenRows) -> RowStates:
         rows.check_shapes()
-        network = self.network if self.adapter is None else self.adapter.whole_network(self.network)
+        network = self._whole_network(self.adapter)
         wanted = range(len(network.blocks) + 1) if self.reads_layer_means else self.layers
         states = dict(zip(wanted, self.forward.states(network, rows, wanted), strict=True))
-        means = layer_means(list(states.values()), rows.segments, rows.slots) if self.reads_layer_means else None
-        return RowStates(
-            layers=tuple(states[layer] for layer in self.layers),
-            layer_means=means,
-            segments=rows.segments,
-            slots=rows.slots,
-        )
+        means = None
+        if self.reads_layer_means:
+            means = layer_means(list(states.values()), rows.segments, rows.slots)
+        layers = tuple(states[layer] for layer in self.layers)
+        return RowStates(layers=layers, layer_means=means, segments=rows.segments, slots=rows.slots)
+
+    def _whole_network(self, adapter: Adapter | None) -> Network:
+        return self.network if adapter is None else adapter.whole_network(self.network)
 
     def on(self, network: Network, forward: ForwardPass) -> "Model":
         """The same head and adapter, on a frozen network."""
@@ -236,7 +244,7 @@ class Model(nnx.Module):
     def merged(self) -> "Model":
         """For prediction: with the adapter laid over the network once, and the head on the network's devices."""
         head, adapter = replicate((self.head, self.adapter), self.network.mesh)
-        network = self.network if adapter is None else adapter.whole_network(self.network)
+        network = self._whole_network(adapter)
         return Model(head, self.layers, self.reads_layer_means).on(network, self.forward)
 
 

@@ -1,5 +1,6 @@
 """Texts → a trained model's outputs, in packed calls, from the store where it holds their states."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -108,7 +109,8 @@ class Pipeline:
 
     def outputs_of(self, features: Vectors) -> Outputs:
         size = next((size for size in _VECTORS_PER_CALL if size >= len(features)), _VECTORS_PER_CALL[-1])
-        padded = np.pad(features, ((0, -len(features) % size if len(features) else size), (0, 0)))
+        calls = max(math.ceil(len(features) / size), 1)
+        padded = np.pad(features, ((0, calls * size - len(features)), (0, 0)))
         found = [_head_outputs(self.head, padded[first : first + size]) for first in range(0, len(padded), size)]
         return np.concatenate(found)[: len(features) // slots_per_output(self.task.pairs)]
 

@@ -15,7 +15,7 @@ from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
 from glot_jax.training.config import with_adapting_defaults
 from glot_jax.training.initialise import Candidate, initialise
-from glot_jax.training.loop import Runs
+from glot_jax.training.runs import Runs
 
 
 def classification_dataset(

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import fields, replace
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from sklearn.base import ClassifierMixin
 
 from glot_jax.adapters import Adaptation
@@ -39,7 +39,20 @@ from glot_jax.training.loop import Callback
 
 def default_pooler(has_frozen_backbone: bool, settings: Iterable[str]) -> str:
     """A setting that `fusion` lacks, such as `layer` or `tau`, asks for `glot`."""
-    return "fusion" if has_frozen_backbone and {*settings} <= {field.name for field in fields(FusionConfig)} else "glot"
+    of_fusion = {field.name for field in fields(FusionConfig)}
+    if has_frozen_backbone and of_fusion.issuperset(settings):
+        return "fusion"
+    return "glot"
+
+
+class _Posed(NamedTuple):
+    task: Task
+    # Those to train on.
+    rows: Rows
+    weights: Weights
+    # All the texts that were given with a class, even if `shots` leaves them out; and those given without.
+    labelled: Sequence[Text] = ()
+    unlabelled: Sequence[Text] = ()
 
 
 class TextClassifier(ClassifierMixin, Predictor):
@@ -146,7 +159,7 @@ class TextClassifier(ClassifierMixin, Predictor):
         classes = list(descriptions) if descriptions else None
         inputs, targets = labelled_rows(texts, labels, classes)
         given = Rows(inputs, listed_labels(targets, classes))
-        task, rows, weights, (labelled, unlabelled) = self._posed(given, classes, sample_weight, settings.seed)
+        task, rows, weights, labelled, unlabelled = self._posed(given, classes, sample_weight, settings.seed)
         extra = further_rows(task, validation, "validation")
         fitted = self._fit(settings, task, rows, weights, extra, checkpoints, callback, descriptions, unlabelled)
         self._adopt(replace(fitted, shots=self.shots, descriptions=descriptions))
@@ -180,7 +193,9 @@ class TextClassifier(ClassifierMixin, Predictor):
         if known is None and not further.inputs:
             message = "the cache does not say which rows this model has had labels for, so give any that are labelled"
             warnings.warn(message, GlotWarning, stacklevel=2)
-        labelled = Labelled(further.fingerprints | known.fingerprints, known.inputs) if known else further
+        labelled = further
+        if known is not None:
+            labelled = Labelled(fingerprints=further.fingerprints | known.fingerprints, inputs=known.inputs)
         return suggest(fitted.pipeline, inputs, rows, labelled, fitted.random_state, self.progress)
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> None:
@@ -258,7 +273,8 @@ class TextClassifier(ClassifierMixin, Predictor):
             rows, weights = weighted(Rows(inputs, labels), sample_weight)
             return super().score(*only_labelled(rows, "y"), weights[labelled_numbers(rows.targets)])
         rows = task.checked(Rows(inputs_of(X, task.takes_pairs), y))
-        given, average = task.decisions(self._outputs(rows.inputs)), "micro" if len(task.classes) > 1 else "binary"
+        given = task.decisions(self._outputs(rows.inputs))
+        average = "micro" if len(task.classes) > 1 else "binary"
         return float(f1_score(task.targets(rows), given, average=average, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
@@ -275,32 +291,39 @@ class TextClassifier(ClassifierMixin, Predictor):
     def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig:
         return self.pooler or self._pooler_with(())
 
-    def _posed(
-        self, given: Rows, classes: Any, sample_weight: Any, seed: int
-    ) -> tuple[Task, Rows, Weights, tuple[Sequence[Text], Sequence[Text]]]:
-        """The task, the rows to train on and their weights; and all texts with a label, and those without."""
+    def _posed(self, given: Rows, classes: Any, sample_weight: Any, seed: int) -> _Posed:
         settings = TaskSettings(pairs=self.pairs, class_weight=self.class_weight, classes=classes)
         given = given._replace(inputs=as_texts_or_pairs(given.inputs))
         if are_tags(given.targets):
             is_set = [name for name in ("class_weight", "classes", "shots") if getattr(self, name) is not None]
             check_options(Tags, {name: name for name in is_set})
             tags = Tags.from_rows(given, settings)
-            return tags, *weighted(tags.checked(given), sample_weight), ([], [])
+            rows, weights = weighted(tags.checked(given), sample_weight)
+            return _Posed(task=tags, rows=rows, weights=weights)
 
         labels = as_labels_or_none(given.targets, len(given.inputs), classes)
         rows, weights = weighted(given._replace(targets=labels), sample_weight)
         unlabelled = [row for row, label in zip(*rows, strict=True) if label is None]
-        labelled = [given.inputs[row] for row in labelled_numbers(labels)]
-        kept = np.array(labelled_numbers(rows.targets), int)
-        if self.shots is not None:
-            check_integer("shots", self.shots, 1)
-            kept = kept[few_shot(np.array(rows.take(kept).targets), self.shots, seed)] if len(kept) else kept
+        kept = self._rows_to_train(rows, seed)
         rows, weights = rows.take(kept), weights[kept]
         if unlabelled and len(kept):
             weights /= weights.mean()
+
+        all_rows = Rows([*rows.inputs, *unlabelled], rows.targets + [None] * len(unlabelled))
         with warnings.catch_warnings(action="ignore") if self.shots == 1 else nullcontext():  # Each row is a class.
-            every = Rows([*rows.inputs, *unlabelled], rows.targets + [None] * len(unlabelled))
-            return Classification.from_rows(every, settings), rows, weights, (labelled, unlabelled)
+            task = Classification.from_rows(all_rows, settings)
+        labelled = [given.inputs[row] for row in labelled_numbers(labels)]
+        return _Posed(task=task, rows=rows, weights=weights, labelled=labelled, unlabelled=unlabelled)
+
+    def _rows_to_train(self, rows: Rows, seed: int) -> Int[np.ndarray, " kept"]:
+        """The labelled ones; or with `shots`, a few of them."""
+        kept = np.array(labelled_numbers(rows.targets), int)
+        if self.shots is None:
+            return kept
+        check_integer("shots", self.shots, 1)
+        if not len(kept):
+            return kept
+        return kept[few_shot(np.array(rows.take(kept).targets), self.shots, seed)]
 
     @property
     def _task(self) -> Labelling:
@@ -315,9 +338,12 @@ class TextClassifier(ClassifierMixin, Predictor):
     @classmethod
     def _own_settings(cls, fitted: Fitted) -> dict[str, Any]:
         task = fitted.pipeline.task
-        descriptions = fitted.descriptions
+        classes: Classes | None = None
+        if fitted.descriptions:
+            has_words = any(fitted.descriptions.values())
+            classes = dict(fitted.descriptions) if has_words else list(fitted.descriptions)
         return {
-            "classes": descriptions and (dict(descriptions) if any(descriptions.values()) else list(descriptions)),
+            "classes": classes,
             "class_weight": getattr(task, "class_weight", None),
             "pairs": task.pairs or "joint",
             "shots": fitted.shots,

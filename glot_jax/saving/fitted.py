@@ -58,24 +58,26 @@ class Fitted:
         return self.pipeline.outputs_of(features), self.familiar.distances(summarised)
 
     def arrays(self) -> dict[str, np.ndarray]:
+        arrays = named_arrays(self.pipeline.trained)
         plugin = self.pipeline.config.plugin
-        arrays = named_arrays(self.pipeline.trained) | ({} if plugin is None else describe_plugin(plugin)[1])
-        return arrays | ({} if self.familiar is None else self.familiar.arrays())
+        if plugin is not None:
+            _, plugin_arrays = describe_plugin(plugin)
+            arrays |= plugin_arrays
+        if self.familiar is not None:
+            arrays |= self.familiar.arrays()
+        return arrays
 
     def describe(self) -> dict[str, Any]:
         task = self.pipeline.task
-        return {
-            "kind": task.estimator,
-            **describe_pipeline(self.pipeline),
-            **task.to_json(),
-            **({"shots": self.shots} if "shots" in task.options else {}),
-            **({"descriptions": list(self.descriptions.items())} if self.descriptions else {}),
-            **({"text_columns": self.text_columns} if self.text_columns else {}),
-            **_describe_training(self.training),
-            "random_state": self.random_state,
-            "report": self.report,
-            "history": self.history,
-        }
+        description = {"kind": task.estimator, **describe_pipeline(self.pipeline), **task.to_json()}
+        if "shots" in task.options:
+            description["shots"] = self.shots
+        if self.descriptions:
+            description["descriptions"] = list(self.descriptions.items())
+        if self.text_columns:
+            description["text_columns"] = self.text_columns
+        description |= _describe_training(self.training)
+        return description | {"random_state": self.random_state, "report": self.report, "history": self.history}
 
     @classmethod
     def restore(cls, folder: Path, saved: Description, arrays: Arrays, given: BackboneLike | None) -> "Fitted":

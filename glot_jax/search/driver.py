@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -161,11 +162,13 @@ class Search:
         """Of the first fold's blend, before any calibration or refit."""
         config = trial.trained.candidate.config
         floor = self.floor(config)
-        under = None if floor is None else floor.baseline.outputs(self.dataset.folds[0].train, examples)
-        if under is not None and not trial.share:
+        if floor is None:
+            return Pass(self.dataset_for(config), examples).outputs(trial.trained.model)
+        under = floor.baseline.outputs(self.dataset.folds[0].train, examples)
+        if not trial.share:
             return under
         outputs = Pass(self.dataset_for(config), examples).outputs(trial.trained.model)
-        return outputs if under is None else blend(under, trial.scale * outputs, trial.share)
+        return blend(under, trial.scale * outputs, trial.share)
 
     def dataset_for(self, config: ModelConfig) -> Dataset:
         """Only the latest is kept, so that the device holds one set of states at a time."""
@@ -245,12 +248,15 @@ class Search:
             return self._runs(candidates, folds)
 
         screened = self._runs(candidates, self.first_folds)
-        go_on = json_from_first_host([trial.shows_promise for trial in screened])
-        whole = iter(self._runs([own for own, goes_on in zip(candidates, go_on, strict=True) if goes_on], folds))
-        return [
-            next(whole) if goes_on else trial._replace(floor=floor.score, blended=floor.score, share=0.0)
-            for trial, goes_on in zip(screened, go_on, strict=True)
-        ]
+        shows_promise = json_from_first_host([trial.shows_promise for trial in screened])
+        whole = iter(self._runs(list(compress(candidates, shows_promise)), folds))
+        trials = []
+        for trial, went_on in zip(screened, shows_promise, strict=True):
+            if went_on:
+                trials.append(next(whole))
+            else:
+                trials.append(trial._replace(floor=floor.score, blended=floor.score, share=0.0))
+        return trials
 
     def _runs(
         self, candidates: list[Candidate], folds: Sequence[Fold], epochs: int | None = None, races_floor: bool = True

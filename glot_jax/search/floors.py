@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +42,9 @@ class JudgedFloor(NamedTuple):
 
 
 def has_floor(training: Training, has_validation: bool) -> bool:
-    return (has_validation or training.held_out != 0) if training.floor is None else training.floor
+    if training.floor is not None:
+        return training.floor
+    return has_validation or training.held_out != 0
 
 
 def floor_reader(reader: Reader) -> Reader:
@@ -57,9 +58,7 @@ def find_floor(
     """The `dataset` is read as by that config."""
     task = dataset.task
     inputs = FloorInputs(dataset, _vectors(config, dataset))
-    unlabelled, tokens_extracted = _unlabelled_vectors(config, dataset, hints.unlabelled, progress)
-    names = None if hints.names is None else inputs.vectors(hints.names)
-    guide = Guide(names, inputs.vectors(dataset.usable[:0]) if unlabelled is None else unlabelled)
+    guide, tokens_extracted = _guide(config, dataset, inputs, hints, progress)
 
     baselines, agreement = [Baseline(task.baseline_name, inputs, probes=None)], None
     if not task.gives_vectors:
@@ -67,24 +66,19 @@ def find_floor(
         probes, agreement = candidates(task, inputs.sample, inputs.centre, guide, _tuning_folds(dataset, inputs))
         seconds = time.perf_counter() - began
         baselines = [Baseline(name, inputs, own, seconds) for name, own in probes.items()]
-    if not len(dataset.held_out):
-        return JudgedFloor(
-            baseline=baselines[0],
-            score=None,
-            scores={},
-            guide=guide,
-            agreement=agreement,
-            tokens_extracted=tokens_extracted,
-        )
 
-    scores = [score(task, out_of_fold(own, dataset.folds), dataset.held_out, calibrates) for own in baselines]
-    best = rule.choose(scores[0], scores[1:])
-    chosen = json_from_first_host([own is best for own in scores].index(True))
-    by_name = {baseline.name: own for baseline, own in zip(baselines, scores, strict=True)}
+    scores, chosen = {}, baselines[0]
+    if len(dataset.held_out):
+        for baseline in baselines:
+            scores[baseline.name] = score(task, out_of_fold(baseline, dataset.folds), dataset.held_out, calibrates)
+        incumbent, *challengers = scores.values()
+        best = rule.choose(incumbent, challengers)
+        place = [own is best for own in scores.values()].index(True)
+        chosen = baselines[json_from_first_host(place)]
     return JudgedFloor(
-        baseline=baselines[chosen],
-        score=scores[chosen],
-        scores=by_name,
+        baseline=chosen,
+        score=scores.get(chosen.name),
+        scores=scores,
         guide=guide,
         agreement=agreement,
         tokens_extracted=tokens_extracted,
@@ -105,10 +99,13 @@ def _tuning_folds(dataset: Dataset, inputs: FloorInputs) -> list[np.ndarray]:
 def _vectors(config: ModelConfig, dataset: Dataset) -> Callable[[Examples], Vectors]:
     # A copy has no table, so the floor does not keep a head's states on the device.
     dataset, task = replace(dataset), dataset.task
-    if not config.floor_reads_pooler(task):
-        means = partial(mean_vectors, dataset.corpus)
-        return (lambda examples: normalised(means(examples))) if config.normalises_floor else means
 
+    def means(examples: Examples) -> Vectors:
+        vectors = mean_vectors(dataset.corpus, examples)
+        return normalised(vectors) if config.normalises_floor else vectors
+
+    if not config.floor_reads_pooler(task):
+        return means
     untrained = config.build(dataset.corpus.reader.backbone, task, 0)
 
     def recipe_vectors(examples: Examples) -> Vectors:
@@ -120,18 +117,22 @@ def _vectors(config: ModelConfig, dataset: Dataset) -> Callable[[Examples], Vect
     return recipe_vectors
 
 
-def _unlabelled_vectors(
-    config: ModelConfig, dataset: Dataset, texts: Sequence[Text], progress: bool | None
-) -> tuple[Vectors | None, int]:
-    """It also gives how many tokens went through the backbone."""
-    if not texts:
-        return None, 0
+def _guide(
+    config: ModelConfig, dataset: Dataset, inputs: FloorInputs, hints: Hints, progress: bool | None
+) -> tuple[Guide, int]:
+    """The hints as vectors; and how many tokens went through the backbone for them."""
+    names = None
+    if hints.names is not None:
+        names = inputs.vectors(hints.names)
+    if not hints.unlabelled:
+        return Guide(names=names, unlabelled=inputs.vectors(dataset.usable[:0])), 0
+
     task = dataset.task
-    rows = Rows(texts, task.strata[:1] * len(texts))  # Their targets are never read.
+    rows = Rows(hints.unlabelled, task.strata[:1] * len(hints.unlabelled))  # Their targets are never read.
     corpus, (examples,) = tokenize_parts(floor_reader(dataset.corpus.reader), task, [rows], progress)
     corpus.store()
     pile = _of_only(replace(dataset, corpus=corpus), examples)
-    return _vectors(config, pile)(examples), corpus.tokens_computed
+    return Guide(names=names, unlabelled=_vectors(config, pile)(examples)), corpus.tokens_computed
 
 
 def _of_only(dataset: Dataset, examples: Examples) -> Dataset:

@@ -12,6 +12,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.model import Model, has_weights
 from glot_jax.model_config import ModelConfig
 from glot_jax.poolers.base import Batch, Block, PoolerConfig
+from glot_jax.states.corpus import Corpus
 from glot_jax.states.dataset import Dataset, Examples, Fold, stored_layers
 from glot_jax.states.store import MEANS
 from glot_jax.training.config import Adapting, Training
@@ -99,23 +100,32 @@ def sample_examples(model: Model, dataset: Dataset, fold: Fold) -> Examples:
 
 def sample_states(model: Model, dataset: Dataset, fold: Fold) -> Batch:
     """What the pooler reads of the sample, on the host. Only its blocks and its layer means are of use."""
-    corpus, examples = dataset.corpus, sample_examples(model, dataset, fold)
-    if model.adapter is not None:
-        batches = list(Pass(dataset, examples).states(model))
-        means = [batch.layer_means[is_text] for batch, is_text in batches if model.reads_layer_means]
-        blocks = tuple(block for batch, _ in batches for block in batch.blocks)
-        return Batch(blocks, np.concatenate(means) if means else None, dataset.planner.slots)
+    examples = sample_examples(model, dataset, fold)
+    if model.adapter is None:
+        return _stored_sample(model, dataset.corpus, examples)
+    batches = list(Pass(dataset, examples).states(model))
+    blocks = tuple(block for batch, _ in batches for block in batch.blocks)
+    layer_means = None
+    if model.reads_layer_means:
+        layer_means = np.concatenate([batch.layer_means[is_text] for batch, is_text in batches])
+    return Batch(blocks=blocks, layer_means=layer_means, slots=dataset.planner.slots)
 
+
+def _stored_sample(model: Model, corpus: Corpus, examples: Examples) -> Batch:
     entries = examples.texts[examples.texts >= 0]
-    layer_means = np.stack(corpus.stored_states(MEANS, entries)) if model.reads_layer_means else None
+    layer_means = None
+    if model.reads_layer_means:
+        layer_means = np.stack(corpus.stored_states(MEANS, entries))
+
     entries = entries[: 1 + np.searchsorted(np.cumsum(corpus.lengths[entries]), _SAMPLE_TOKENS)]
     is_long = corpus.lengths[entries] > DENSE_LIMIT
-    found = []
+    blocks = []
     for group in (entries[~is_long], entries[is_long]):
         if len(group) and model.layers:
             segments = one_call(*corpus.sequences(group), None).segments
-            found.append(Block(np.concatenate(stored_layers(corpus, group, segments), axis=-1), segments))
-    return Batch(blocks=tuple(found), layer_means=layer_means, slots=len(entries))
+            states = np.concatenate(stored_layers(corpus, group, segments), axis=-1)
+            blocks.append(Block(states, segments))
+    return Batch(blocks=tuple(blocks), layer_means=layer_means, slots=len(entries))
 
 
 def own_formula(start: InitialModel, dataset: Dataset, fold: Fold) -> str:

@@ -82,6 +82,11 @@ class Stopping:
         if self._training.halve_after and plateau and plateau % self._training.halve_after == 0:
             self.rate_factor /= 2
 
+    def place_of(self, figures: Figures) -> int:
+        """How many of the epochs so far are at least as good as one with these figures."""
+        metric = self._training.metric
+        return sum(rank(earlier, metric) >= rank(figures, metric) for earlier in self.history)
+
     @property
     def reason(self) -> str | None:
         """Why training ends here. None means that it goes on."""

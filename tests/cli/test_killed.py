@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import glot_jax as gj
-from glot_jax.training.loop import Runs
+from glot_jax.training.runs import Runs
 from tests import tiny
 
 # Runs the command, and dies when the named function is called with an argument that matches.

@@ -9,7 +9,7 @@ import numpy as np
 
 import glot_jax as gj
 from glot_jax.training import checkpoints
-from glot_jax.training.loop import Runs
+from glot_jax.training.runs import Runs
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(64)

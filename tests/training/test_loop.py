@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 
 import glot_jax as gj
-from glot_jax.training.loop import Runs
+from glot_jax.training.runs import Runs
 from tests import tiny
 
 DATA = tiny.reviews(96)

@@ -51,7 +51,7 @@ def test_streaming_gives_the_weights_of_resident_states(pooler, tmp_path, monkey
     training = gj.Training(
         max_epochs=2, batch_size=8, optimizer=optax.sgd, learning_rate=0.05, calibrate=False, held_out=0.1
     )
-    monkeypatch.setattr(loop, "_SHORTEST_ROW_TO_KEEP_GRAPHS", 1)
+    monkeypatch.setattr("glot_jax.training.runs._SHORTEST_ROW_TO_KEEP_GRAPHS", 1)
     resident, streamed = (stored(backbone, pooler, (texts, labels), training) for _ in range(2))
     assert resident.is_resident
     monkeypatch.setenv("GLOT_RESIDENT_MB", "0")

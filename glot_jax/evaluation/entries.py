@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean, median
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,8 @@ def table_entries(
         scaled = outputs / np.float32(held_out.calibration.temperature)
         return task.calibrated(held_out.calibration).decisions(scaled, reported.targets)
 
-    decisions, figures = {}, {}
+    decisions: dict[str, list[np.ndarray]] = {}
+    figures: dict[str, dict[str, Any]] = {}
     for name, trials, is_dropped in standings:
         decisions[name] = [decided(search.outputs(trial, reported), trial.blended) for trial in trials]
         figures[name] = {
@@ -61,7 +63,7 @@ def table_entries(
             difference=fmean(scores[name]) - fmean(scores[BASELINE]),
             interval=interval,
             **figures[name],
-        )  # type: ignore[arg-type]
+        )
         for name, interval in zip(decisions, bounds, strict=True)
     ]
     return entries[: len(standings)], next(iter(entries[len(standings) :]), None)

@@ -83,7 +83,7 @@ class Pooler(nnx.Module):
         for of_layers in outermost(LayerPooler, self):
             of_layers.calibrate(sample.layer_means)
 
-    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float | int]:
         """What users should see of it once it is trained. `sample` gives the states of some training texts."""
         figures: dict[str, float] = {}
         for part in self._inner_poolers():

@@ -102,7 +102,7 @@ class MixedGlot(GraphPooler):
             self.standardiser.calibrate_on_tokens(sample)
         self.glot.calibrate([(self._plain_mean(states), segments) for states, segments in sample])
 
-    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float | int]:
         return {"tau": float(self.glot.tau.get_value())} | super().report_figures(sample)
 
     @jax.jit
@@ -155,7 +155,7 @@ class Fusion(Pooler):
         token_key, layer_key = split_key(key, 2)
         return jnp.concatenate([self.tokens.pool(batch, token_key), self.layers.pool(batch, layer_key)], axis=1)
 
-    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float | int]:
         shares = zip(self.mixed_layers, self.tokens.shares.tolist(), strict=True)
         return super().report_figures(sample) | {f"share_of_layer_{layer}": share for layer, share in shares}
 

@@ -185,7 +185,7 @@ class GraphPooler(TokenPooler):
     def token_graph(self, states: States, segments: Segments, slots: int) -> TokenGraph:
         raise NotImplementedError
 
-    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float | int]:
         edges = pairs = capped = 0.0
         if has_edges(self.config):
             batch = sample()
@@ -256,7 +256,7 @@ class Glot(GraphPooler):
         if self.config.standardise:
             self.standardiser.calibrate_on_tokens(sample)
 
-    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float | int]:
         figures = super().report_figures(sample)
         if self.config.graph is not None:
             return figures

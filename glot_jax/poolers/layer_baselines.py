@@ -101,7 +101,7 @@ class OneLayer(LayerPooler):
     def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
         return self.standardiser(layer_means)[:, self.layer[...]]
 
-    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float]:
+    def report_figures(self, sample: Callable[[], Batch]) -> dict[str, float | int]:
         return {"layer": int(self.layer.get_value())}
 
     def only_layer_read(self) -> int | None:

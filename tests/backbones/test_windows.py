@@ -185,6 +185,7 @@ def test_a_pair_of_any_size_has_room_for_its_windows():
 
 def test_an_adapted_model_trains_on_the_windows_of_pairs_that_it_predicts_with(backbone):
     training, labels = gj.Training(max_epochs=1, floor=False, calibrate=False), np.arange(len(PAIRS)) % 2
+    training = replace(training, keep_shared_rows=True)
     model = gj.TextClassifier(backbone, "cls", adapt="lora:2", pairs="joint", training=training, **WHOLE)
     true_class = model.fit(PAIRS, labels, validation=(PAIRS, labels)).predict_proba(PAIRS)[range(len(PAIRS)), labels]
     assert -np.log(true_class).mean() == pytest.approx(model.history_[-1]["loss"], 1e-4)

@@ -54,7 +54,8 @@ def no_file_larger_than(size):
 
 def test_a_cut_checkpoint_starts_afresh(backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    model, folder = gj.TextClassifier(backbone, "mlp", training=gj.Training(max_epochs=3)), tmp_path / "checkpoints"
+    model = gj.TextClassifier(backbone, "mlp", training=gj.Training(max_epochs=3, held_out=0.1))
+    folder = tmp_path / "checkpoints"
     expected = model.fit(TEXTS, LABELS, checkpoints=folder).history_
     assert [path.name for path in folder.glob("*/epochs/*")] == ["2"]
     largest = max(

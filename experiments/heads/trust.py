@@ -70,11 +70,10 @@ def run(setup: Setup, task: str, rows: list[int]) -> None:
     record = setup.record(f"trust/{task}", (train, test), test_rows=len(test[0]))
     classes, targets = np.unique(train[1] + test[1], return_inverse=True)
     truth, targets = targets[len(train[1]) :], targets[: len(train[1])]
-    encoder = gj.SentenceEncoder(setup.backbone, long_texts="cut")
 
     @cache
     def test_vectors() -> np.ndarray:
-        return encoder.encode(test[0], normalise=True)
+        return _unit_vectors(setup, test[0])
 
     def cell(own: dict[str, Any], seed: int) -> dict[str, Any]:
         setting = own["setting"]
@@ -93,11 +92,11 @@ def run(setup: Setup, task: str, rows: list[int]) -> None:
         classifier.keep_states(test[0])
         probabilities = classifier.predict_proba(test[0])[:, np.searchsorted(classifier.classes_, names)]
 
-        name_vectors = encoder.encode([name.replace("_", " ") for name in names], normalise=True)
+        name_vectors = _unit_vectors(setup, [name.replace("_", " ") for name in names])
         answers = {OURS: probabilities.argmax(1), YARDSTICKS[0]: (test_vectors() @ name_vectors.T).argmax(1)}
         if setting.labelled_rows:
             words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(texts)
-            answers[YARDSTICKS[1]] = _logistic(encoder.encode(texts, normalise=True), targets[drawn])(test_vectors())
+            answers[YARDSTICKS[1]] = _logistic(_unit_vectors(setup, texts), targets[drawn])(test_vectors())
             answers[YARDSTICKS[2]] = _logistic(words.transform(texts), targets[drawn])(words.transform(test[0]))
         figures: dict[str, Any] = {
             name: float(np.average(own == truth, weights=weights)) for name, own in answers.items()
@@ -112,7 +111,6 @@ def run_tags(setup: Setup, task: str, rows: int = 500) -> None:
     """Exact matches, beside one logistic regression for each tag. Of a data set of spans, the tags are their kinds."""
     train, test = _read(setup, task)
     record = setup.record(f"trust-tags/{task}", (train, test), rows=rows)
-    encoder = gj.SentenceEncoder(setup.backbone, long_texts="cut")
 
     def exact_matches(found: Any) -> float:
         return float(np.mean([set(own) == set(right) for own, right in zip(found, test[1], strict=True)]))
@@ -127,8 +125,8 @@ def run_tags(setup: Setup, task: str, rows: int = 500) -> None:
         each = OneVsRestClassifier(LogisticRegression(max_iter=1000))
         tuned = GridSearchCV(each, {"estimator__C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of tags that a fold lacks.
-            tuned.fit(encoder.encode(texts, normalise=True), binarizer.fit_transform(tags))
-        theirs = binarizer.inverse_transform(tuned.predict(encoder.encode(test[0], normalise=True)))
+            tuned.fit(_unit_vectors(setup, texts), binarizer.fit_transform(tags))
+        theirs = binarizer.inverse_transform(tuned.predict(_unit_vectors(setup, test[0])))
         return {OURS: exact_matches(classifier.predict(test[0])), YARDSTICKS[1]: exact_matches(theirs)}
 
     scoring.fill(record, {"tags": {}}, setup.seeds, cell, [OURS, YARDSTICKS[1]])
@@ -158,6 +156,10 @@ def _claims(
         in_band = weights * ((BAND[0] <= sureness) & (sureness < BAND[1]))
         claims["band"] = [float(in_band.sum()), float(in_band @ sureness), float(in_band @ is_right)]
     return claims
+
+
+def _unit_vectors(setup: Setup, texts: list[str]) -> np.ndarray:
+    return gj.SentenceEncoder(setup.backbone, long_texts="cut").encode(texts, normalise=True)
 
 
 def _logistic(features: Any, targets: np.ndarray) -> Callable[[Any], np.ndarray]:

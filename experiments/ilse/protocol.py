@@ -75,7 +75,11 @@ def authors_settings(method: str, best_layer: int | None = None) -> dict[str, An
     """An estimator's arguments. `lora` is the mean of a backbone that is adapted with our LoRA's defaults."""
     training = gj.Training.ilse_paper()
     if method == LORA:
-        return {"pooler": "mean", "adapt": gj.Lora(), "training": gj.Training(held_out=training.held_out)}
+        return {
+            "pooler": "mean",
+            "adapt": gj.Lora(),
+            "training": gj.Training(held_out=training.held_out, keep_shared_rows=True),
+        }
     # The last layer is read as one of the layer means, so that it needs no pass of the backbone of its own.
     of_one_layer = {"mean": (BEST_LAYER, -1), BEST_LAYER: (BEST_LAYER, best_layer), MLP_ON_BEST: ("mlp", best_layer)}
     if method not in of_one_layer:

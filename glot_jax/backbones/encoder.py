@@ -42,7 +42,7 @@ class EncoderConfig:
         return self.positions - (0 if self.uncounted_token is None else self.uncounted_token + 1)
 
 
-class Embeddings(nnx.Module):
+class TokenEmbeddings(nnx.Module):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         def table(size: int) -> nnx.Embed:
             return nnx.Embed(size, config.width, param_dtype=dtype, rngs=rngs)
@@ -114,7 +114,7 @@ class EncoderBlock(nnx.Module):
 
 class Encoder(Network):
     def __init__(self, config: EncoderConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.embeddings = Embeddings(config, dtype, rngs)
+        self.embeddings = TokenEmbeddings(config, dtype, rngs)
         self.blocks = nnx.List(EncoderBlock(config, dtype, rngs) for _ in range(config.depth))
 
     def states(self, rows: TokenRows, layers: Sequence[int]) -> list[Float[Array, "rows length width"]]:

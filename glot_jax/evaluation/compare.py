@@ -33,7 +33,7 @@ from glot_jax.evaluation.entries import intervals, table_entries
 from glot_jax.evaluation.page import REPORT_FILE, Comparison
 from glot_jax.evaluation.results import BASELINE
 from glot_jax.fitting.fit import as_fitted
-from glot_jax.fitting.job import Job, prepare
+from glot_jax.fitting.job import GivenRows, Job, prepare
 from glot_jax.fitting.names import read_for_task
 from glot_jax.model_config import ModelConfig
 from glot_jax.outputs.files import Output
@@ -154,26 +154,24 @@ def compare(
     settings = task_settings(training, pairs=pairs, class_weight=class_weight)
     task, rows, weights = _posed(kind, rows, settings, sample_weight)
     reported_rows = further_rows(task, evaluation, "evaluation")
-    validation_rows = further_rows(task, validation, "validation")
-
-    opened = open_backbone(backbone, list(unopened.values()), rows.inputs)
-    plain = read_for_task(plain_config(opened), task, opened, prompt, training)
-    configs = {name: replace(plain, pooler=own.pooler, adapt=own.adapt) for name, own in unopened.items()}
-    job = Job(
-        backbone=opened,
-        config=plain,
+    given = GivenRows(
         task=task,
         rows=rows,
         weights=weights,
-        validation=validation_rows,
+        validation=further_rows(task, validation, "validation"),
         reported=reported_rows,
-        adapts=any(config.adapt is not None for config in configs.values()),
         training=training,
         seed=seed,
     )
-    job, shared_rows = _with_rows_set_aside(job, evaluation)
+    given, shared_rows = _with_rows_set_aside(given, evaluation)
     if not task.gives_probabilities:  # The unit of the numbers comes from rows that are not reported.
-        job = replace(job, task=kind.from_rows(job.rows, settings))
+        given = replace(given, task=kind.from_rows(given.rows, settings))
+
+    opened = open_backbone(backbone, list(unopened.values()), given.rows.inputs)
+    plain = read_for_task(plain_config(opened), task, opened, prompt, training)
+    configs = {name: replace(plain, pooler=own.pooler, adapt=own.adapt) for name, own in unopened.items()}
+    adapts = any(config.adapt is not None for config in configs.values())
+    job = Job(**vars(given), backbone=opened, config=plain, adapts=adapts)
 
     started = time.perf_counter()
     dataset, hints, reported = prepare(job, progress)
@@ -265,22 +263,22 @@ def _posed(kind: type[Task], rows: Rows, settings: TaskSettings, sample_weight: 
     return task, rows, weights
 
 
-def _with_rows_set_aside(job: Job, evaluation: Any) -> tuple[Job, int]:
+def _with_rows_set_aside(given: GivenRows, evaluation: Any) -> tuple[GivenRows, int]:
     """It also gives how many rows were left out of training, since they repeat those to choose or to report on."""
-    reported = job.reported
+    reported = given.reported
     if reported is None:
         share = _REPORTED_SHARE if evaluation is None else evaluation
         check_number("evaluation, as a share of the rows,", share, 0, 0.5)
-        kept, held = hold_out(job.task, job.rows, row_groups(job.task, job.rows.inputs), share, job.seed)
-        reported = job.rows.take(held)
-        job = replace(job, rows=job.rows.take(kept), weights=job.weights[kept])
+        kept, held = hold_out(given.task, given.rows, row_groups(given.task, given.rows.inputs), share, given.seed)
+        reported = given.rows.take(held)
+        given = replace(given, rows=given.rows.take(kept), weights=given.weights[kept])
 
-    given_rows, validation = job.row_count, job.validation
-    if validation is not None and not job.training.keep_shared_rows:
-        apart = rows_apart(type(job.task), validation, reported.inputs, ("validation", "evaluation"))
+    given_rows, validation = given.row_count, given.validation
+    if validation is not None and not given.training.keep_shared_rows:
+        apart = rows_apart(type(given.task), validation, reported.inputs, ("validation", "evaluation"))
         validation = validation.take(apart)
-    job = job.apart_from(job.reported, "evaluation").apart_from(validation, "validation")
-    return replace(job, validation=validation, reported=reported), given_rows - job.row_count
+    given = given.apart_from(given.reported, "evaluation").apart_from(validation, "validation")
+    return replace(given, validation=validation, reported=reported), given_rows - given.row_count
 
 
 def _diagnosis(

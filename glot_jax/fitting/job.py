@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,27 +29,49 @@ AUTO = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
-    """Its rows are checked."""
+class GivenRows:
+    """A task's checked rows, before any backbone is opened."""
 
-    backbone: Backbone
-    # For "auto" and for a comparison, its pooler is `mean`.
-    config: ModelConfig
-    # As the user gave it.
-    pooler: Any = None
     task: Task
     rows: Rows
     weights: Weights
     validation: Rows | None
     # Those that a comparison reports on.
     reported: Rows | None = None
-    # A classifier's `classes`, and its rows that have no label.
-    descriptions: Descriptions | None = None
+    # A classifier's rows that have no label.
     unlabelled: Sequence[Text] = ()
-    # Whether any candidate trains a part of the backbone.
-    adapts: bool
     training: Training
     seed: int
+
+    @property
+    def row_count(self) -> int:
+        return len(self.rows.inputs) + len(self.unlabelled)
+
+    def apart_from(self, scored: Rows | None, name: str) -> Self:
+        """Without the training rows that these repeat. `name` says what they are for."""
+        if scored is None or self.training.keep_shared_rows:
+            return self
+        rows = self.rows
+        if self.unlabelled:
+            rows = Rows([*rows.inputs, *self.unlabelled], [*rows.targets, *[None] * len(self.unlabelled)])
+        kept = rows_apart(type(self.task), rows, scored.inputs, ("training", name))
+        labelled, unlabelled = np.split(kept, [np.searchsorted(kept, len(self.weights))])
+        return replace(
+            self, rows=rows.take(labelled), weights=self.weights[labelled], unlabelled=rows.take(unlabelled).inputs
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(GivenRows):
+    backbone: Backbone
+    # For "auto" and for a comparison, its pooler is `mean`.
+    config: ModelConfig
+    # As the user gave it.
+    pooler: Any = None
+    # A classifier's `classes`.
+    descriptions: Descriptions | None = None
+    # Whether any candidate trains a part of the backbone.
+    adapts: bool
 
     @property
     def lacking(self) -> list[Label]:
@@ -70,23 +92,6 @@ class Job:
     def takes_hints(self) -> bool:
         """Whether names and unlabelled rows can take part."""
         return self.task.has_one_label and self.task.pairs is None and self.has_floor
-
-    @property
-    def row_count(self) -> int:
-        return len(self.rows.inputs) + len(self.unlabelled)
-
-    def apart_from(self, scored: Rows | None, name: str) -> "Job":
-        """Without the training rows that these repeat. `name` says what they are for."""
-        if scored is None or self.training.keep_shared_rows:
-            return self
-        rows = self.rows
-        if self.unlabelled:
-            rows = Rows([*rows.inputs, *self.unlabelled], [*rows.targets, *[None] * len(self.unlabelled)])
-        kept = rows_apart(type(self.task), rows, scored.inputs, ("training", name))
-        labelled, unlabelled = np.split(kept, [np.searchsorted(kept, len(self.weights))])
-        return replace(
-            self, rows=rows.take(labelled), weights=self.weights[labelled], unlabelled=rows.take(unlabelled).inputs
-        )
 
 
 class Prepared(NamedTuple):

@@ -106,7 +106,7 @@ class Rerank(Reading):
     label: str | None = Field(default=None, description="The class to rank by, unless the classes are 0 and 1.")
 
 
-class EmbeddingsRequest(Reading):
+class Embeddings(Reading):
     input: Texts
     model: str | None = Field(default=None, description="A head's name; or any name, where one head can answer.")
     dimensions: Dimensions = None

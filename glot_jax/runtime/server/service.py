@@ -89,7 +89,7 @@ class Service:
             ]
         return _by_head(found)
 
-    async def embeddings(self, body: protocol.EmbeddingsRequest, _: Annotated[protocol.Options, Query()]) -> Response:
+    async def embeddings(self, body: protocol.Embeddings, _: Annotated[protocol.Options, Query()]) -> Response:
         """Unit vectors, in OpenAI's form."""
         head = self._chosen(body, protocol.HeadChoice())
         names = self._encoders(head)

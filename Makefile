@@ -12,6 +12,9 @@ WITHOUT_EXTRAS = -p tests.without_extras --jaxtyping-packages=
 DEPRECATIONS = error::DeprecationWarning,error::PendingDeprecationWarning,error::FutureWarning
 # Orbax's own use of jax, which Python does not show to users.
 NOT_OURS = ignore:jax.sharding.SingleDeviceSharding is deprecated:DeprecationWarning
+# What a new Python or a new release of a dependency can break: imports, files, numerics, and the main job end to end.
+NEWEST_TESTS ?= tests/test_package.py tests/released tests/cli/test_main_job.py tests/tables tests/outputs tests/tasks \
+	tests/baselines tests/graphs/test_convolutions.py tests/search/test_estimate.py
 
 .PHONY: demo test test-large test-newest test-floors check docs lock
 
@@ -29,7 +32,7 @@ test-newest:
 	rm -rf .venv-newest build/lib
 	micromamba create --quiet --yes --prefix ./.venv-newest --override-channels --channel conda-forge python=$(NEWEST_PYTHON) pip
 	.venv-newest/bin/python $(INSTALL) . pytest pytest-xdist
-	PYTHONWARNINGS='$(DEPRECATIONS),$(NOT_OURS)' .venv-newest/bin/python $(PYTEST) $(WITHOUT_EXTRAS)
+	PYTHONWARNINGS='$(DEPRECATIONS),$(NOT_OURS)' .venv-newest/bin/python $(PYTEST) $(WITHOUT_EXTRAS) $(NEWEST_TESTS)
 
 test-floors:
 	python3.11 -m venv --clear .venv-floors

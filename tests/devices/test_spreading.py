@@ -70,7 +70,7 @@ def test_two_hosts_share_the_work_and_resume_when_one_was_killed(start, expected
     hosts = [np.load(tmp_path / f"host-{host}.npz") for host in range(2)]
     for found in hosts:
         assert_same(found, expected)
-        assert found["epochs"][:6].tolist() == [3, 3, 3, 3, 3, 1]  # Each fold's last, and the refit's first.
+        assert found["epochs"][:2].tolist() == [3, 1]  # The last of the fit, and the first of the comparison.
     shares = [found["tokens_extracted"] / expected["tokens_extracted"] for found in hosts]
     assert sum(shares) == pytest.approx(1) and min(shares) > 0.3
 

@@ -16,7 +16,7 @@ TEXTS, LABELS = tiny.reviews(64)
 
 
 def run(encoder, decoder, folder):
-    training = gj.Training(max_epochs=3, batch_size=12)
+    training = gj.Training(max_epochs=3, batch_size=12, held_out=0.1)
     classifier = gj.TextClassifier(encoder, "fusion", training=training)
     classifier.fit(TEXTS, LABELS, checkpoints=f"{folder}/checkpoints").save(f"{folder}/model")
     comparison = gj.compare(encoder, TEXTS, LABELS, poolers=[], training=training, seeds=2)

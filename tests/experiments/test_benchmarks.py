@@ -103,6 +103,7 @@ def test_each_benchmark_keeps_its_programs_in_its_own_store(request):
     assert benchmark._measured(work) == benchmark._measured(work) == {"is_there": True}
 
 
+@pytest.mark.large
 def test_the_small_jobs_give_their_figures(toy_sizes, checkpoint, tmp_path, monkeypatch, capsys):
     def here(*command):
         if "predict" in command:
@@ -131,6 +132,7 @@ def test_the_small_jobs_give_their_figures(toy_sizes, checkpoint, tmp_path, monk
     assert "pip install --no-deps ilge" in capsys.readouterr().err
 
 
+@pytest.mark.large
 def test_serving_gives_its_figures(toy_sizes, tmp_path, monkeypatch):
     sizes = {
         "_HEADS": 1,

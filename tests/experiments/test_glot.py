@@ -35,6 +35,7 @@ def folder(tmp_path, short_default_budget):
 
 
 @pytest.mark.parametrize("name", BRIEF)
+@pytest.mark.large
 def test_an_experiment_keeps_the_commands_promises(name, checkpoint, folder):
     found = check_experiment(PAPER, name, f"--model {checkpoint} {BRIEF[name]}", folder, "noise" not in name)
     assert name != "imdb" or "a sample of 30 rows, scored on a sample of 20" in found.section

@@ -29,6 +29,7 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.large
 def test_an_experiment_keeps_its_promises(
     name, checkpoint, sentence_encoder, llama, short_default_budget, tmp_path, monkeypatch
 ):

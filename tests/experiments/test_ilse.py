@@ -83,6 +83,7 @@ def layer_means(backbone, texts):
         ("fair-similarity", '--set poolers=["mean"] --set sets=["sts12"]'),
     ],
 )
+@pytest.mark.large
 def test_an_experiment_keeps_its_promises(check, name, options):
     check(name, options)
 

@@ -192,6 +192,7 @@ def test_a_large_piles_sample_stays_the_same_as_it_is_shuffled_and_labelled():
 
 
 @pytest.mark.hub
+@pytest.mark.large
 def test_on_real_texts_the_pile_adds_to_the_names():
     file = Path(__file__).parents[3] / "shared/data/mtop_domain/train.jsonl"
     if not file.exists():

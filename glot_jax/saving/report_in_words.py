@@ -35,7 +35,7 @@ def what_answers(report: Report, pooler: str) -> str:
         blended = f", with a share of {share:.0%} beside {baseline}" if share < 1 else f", since it beat {baseline}"
         return f"The {pooler} head answers{blended}. It was trained on {rows}, for {_epochs(report['best_epoch'])}."
 
-    answers = f"{baseline[0].upper()}{baseline[1:]} answers, from {rows}."
+    answers = f"The answers come from {baseline}, with {rows}."
     tried = list(report.get("auto", {}).get("trial_losses", ()))
     if tried:
         return f"{answers} The heads {', '.join(tried)} were tried, and none was clearly better."

@@ -127,7 +127,9 @@ def _interval(name: str, value: float, spread: float, rows: float) -> list[float
     # As many independent rows as would give this spread. Rows that are all right show none, but prove no more for that.
     effective_rows = rows
     if spread > 1e-9 and 0 < share < 1:
-        effective_rows = min(rows, share * (1 - share) / spread**2)
+        effective_rows = share * (1 - share) / spread**2
+    if name not in _CORRELATIONS:  # A correlation can be surer than a share of as many rows.
+        effective_rows = min(rows, effective_rows)
     low, high = lowest + span * _wilson(share, effective_rows)
     return [float(min(low, value)), float(max(high, value))]
 

@@ -68,7 +68,7 @@ def sentence_encoder(checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def classifier(backbone):
     """Fitted and shared: tests must not change it."""
-    return gj.TextClassifier(backbone, training=gj.Training(max_epochs=20, held_out=0.1)).fit(*tiny.reviews(96))
+    return gj.TextClassifier(backbone, training=gj.Training(max_epochs=20)).fit(*tiny.reviews(96))
 
 
 @pytest.fixture(scope="session")

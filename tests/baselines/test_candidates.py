@@ -42,7 +42,8 @@ def test_names_that_say_nothing_do_not_hold_labelled_rows_back():
         vectors, truth, _ = topics([100] * 4, seed, noise=3.0)
         codes = normalised(np.random.default_rng([seed, 1]).normal(size=(4, WIDTH)))
         probe, *_ = fitted(vectors[:20], truth[:20], codes, vectors[:0]).values()
-        reference = LogisticRegression(C=30).fit(vectors[:20], truth[:20]).score(vectors[20:], truth[20:])
+        weakly_penalised = LogisticRegression().fit(vectors[:20], truth[:20], sample_weight=np.full(20, 30))
+        reference = weakly_penalised.score(vectors[20:], truth[20:])
         leads.append(np.mean(probe(vectors[20:]).argmax(1) == truth[20:]) - reference)
     assert np.mean(leads) > -0.02
 

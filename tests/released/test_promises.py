@@ -10,6 +10,7 @@ from flax import nnx
 import glot_jax as gj
 from tests import tiny
 from tests.released import saved_models
+from tests.training import test_open_parts  # noqa: F401 (A model of format 3 uses its graph and its convolution.)
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 

@@ -1,27 +1,23 @@
 """Accuracy against the number of labels, from none, with class names, unlabelled rows and `suggest`."""
 
-import warnings
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold
 
 import glot_jax as gj
 from experiments import scoring
 from experiments.estimates import Cost, Model
 from experiments.heads import beside_setfit
+from experiments.heads.yardstick import tuned_logistic
 from experiments.options import Setup
 from experiments.tasks import TASKS
 from glot_jax.search.splits import few_shot
 
 SUGGESTED, DRAWN, NO_PILE = "suggested rows", "drawn rows", "drawn rows, no unlabelled ones"
 REFERENCE, REFERENCE_SUGGESTED = "logistic regression, drawn rows", "logistic regression, suggested rows"
-# For unit vectors. The middle one serves where there are too few rows to cross-validate.
-_INVERSE_PENALTIES = [3, 30, 300]
 
 
 def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None) -> None:
@@ -60,14 +56,8 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
         return curve
 
     def reference(rows: Any) -> float:
-        targets = np.array(labels)[rows]
-        if len(set(targets)) == 1:
-            return float(np.mean(targets[0] == np.array(test[1])))
-        model = LogisticRegression(C=_INVERSE_PENALTIES[1], max_iter=1000)
-        if len(rows) >= 4 * len(classes) and np.sort(np.unique(targets, return_counts=True)[1])[-2] > 2:
-            model = GridSearchCV(model, {"C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of so few rows for each class.
-            return float(model.fit(vectors()[0][rows], targets).score(vectors()[1], test[1]))
+        predict = tuned_logistic(vectors()[0][rows], np.array(labels)[rows])
+        return float(np.mean(predict(vectors()[1]) == np.array(test[1])))
 
     def without_labels() -> dict[str, Any]:
         classifier = fit([], 0)

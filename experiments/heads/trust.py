@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from string import ascii_lowercase
@@ -19,6 +19,7 @@ import glot_jax as gj
 from experiments import scoring
 from experiments.estimates import Cost, Model
 from experiments.heads.few_labels import named_rows
+from experiments.heads.yardstick import INVERSE_PENALTIES, tuned_logistic
 from experiments.options import Setup
 from experiments.records import on_epoch
 
@@ -29,8 +30,6 @@ KEPT_FOR_THE_END = ("hwu64", "noisy_ag_news")
 BAND = (0.7, 0.9)
 
 _MOST_TEST_ROWS, _PILE_ROWS = 1000, 300
-# For unit vectors. The middle one serves where there are too few rows to cross-validate.
-_INVERSE_PENALTIES = [3, 30, 300]
 # These are not among the named data sets, so they are read from the data folder: each one's column of labels.
 _LABEL_COLUMNS = {"hwu64": "label", "noisy_ag_news": "true_label", "wnut17": "spans", "snips_slots": "spans"}
 
@@ -96,8 +95,8 @@ def run(setup: Setup, task: str, rows: list[int]) -> None:
         answers = {OURS: probabilities.argmax(1), YARDSTICKS[0]: (test_vectors() @ name_vectors.T).argmax(1)}
         if setting.labelled_rows:
             words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(texts)
-            answers[YARDSTICKS[1]] = _logistic(_unit_vectors(setup, texts), targets[drawn])(test_vectors())
-            answers[YARDSTICKS[2]] = _logistic(words.transform(texts), targets[drawn])(words.transform(test[0]))
+            answers[YARDSTICKS[1]] = tuned_logistic(_unit_vectors(setup, texts), targets[drawn])(test_vectors())
+            answers[YARDSTICKS[2]] = tuned_logistic(words.transform(texts), targets[drawn])(words.transform(test[0]))
         figures: dict[str, Any] = {
             name: float(np.average(own == truth, weights=weights)) for name, own in answers.items()
         }
@@ -123,7 +122,7 @@ def run_tags(setup: Setup, task: str, rows: int = 500) -> None:
         classifier.keep_states(test[0])
         binarizer = MultiLabelBinarizer()
         each = OneVsRestClassifier(LogisticRegression(max_iter=1000))
-        tuned = GridSearchCV(each, {"estimator__C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
+        tuned = GridSearchCV(each, {"estimator__C": INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of tags that a fold lacks.
             tuned.fit(_unit_vectors(setup, texts), binarizer.fit_transform(tags))
         theirs = binarizer.inverse_transform(tuned.predict(_unit_vectors(setup, test[0])))
@@ -160,17 +159,6 @@ def _claims(
 
 def _unit_vectors(setup: Setup, texts: list[str]) -> np.ndarray:
     return gj.SentenceEncoder(setup.backbone, long_texts="cut").encode(texts, normalise=True)
-
-
-def _logistic(features: Any, targets: np.ndarray) -> Callable[[Any], np.ndarray]:
-    counts = np.sort(np.unique(targets, return_counts=True)[1])
-    if len(counts) == 1:
-        return lambda others: np.full(others.shape[0], targets[0])
-    model = LogisticRegression(C=_INVERSE_PENALTIES[1], max_iter=1000)
-    if len(targets) >= 4 * len(counts) and counts[-2] > 2:
-        model = GridSearchCV(model, {"C": _INVERSE_PENALTIES}, cv=KFold(5, shuffle=True, random_state=0))
-    with warnings.catch_warnings(action="ignore"):  # Of so few rows for each class.
-        return model.fit(features, targets).predict
 
 
 def _coded_names(count: int, seed: int) -> list[str]:

@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from flax import nnx
 
 from glot_jax.devices import json_from_first_host
 from glot_jax.model import blend, has_weights
@@ -214,7 +215,8 @@ class Search:
 
     def _has_nothing_to_learn(self, config: ModelConfig) -> bool:
         """Such a sentence encoder stays as the user chose it."""
-        if not self.task.gives_vectors:
+        # The output layer mostly settles it, and is far quicker to build than a pooler.
+        if not self.task.gives_vectors or has_weights(self.task.output_layer(1, nnx.Rngs(0))):
             return False
         return not has_weights(config.variants(self._backbone)[0].build(self._backbone, self.task, 0))
 

@@ -1,17 +1,20 @@
 """`glot compare`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from glot_jax.cli import options
+from glot_jax.cli.columns import TRAINING_ROWS, takes_columns
 from glot_jax.cli.options import given, option
 from glot_jax.cli.runtime import prepare_process, show_result
+from glot_jax.tables.sheet import Columns
 from glot_jax.tracking import Log, backbone_settings
 
 
+@takes_columns(TRAINING_ROWS)
 def compare(
     model: options.BackboneName,
     train: options.TrainFile = None,
@@ -43,18 +46,8 @@ def compare(
         option("Comparison", "accuracy, f1 or mcc; micro_f1 or macro_f1; spearman or pearson. By default the first."),
     ] = None,
     seed: Annotated[int | None, option("Comparison", "Seeds the splits, and is the first of the seeds.")] = None,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    label_column: options.LabelColumn = None,
-    negative_column: options.NegativeColumn = None,
-    ignored: options.IgnoredColumns = None,
-    no_header: options.NoHeader = False,
-    sheet: options.SheetName = None,
-    encoding: options.Encoding = None,
-    exact_labels: options.ExactLabels = False,
-    decimal: options.Decimal = None,
-    tag_separator: options.TagSeparator = None,
-    weight_column: options.WeightColumn = None,
+    *,
+    columns: Columns,
     revision: options.Revision = None,
     dtype: options.Dtype = None,
     max_length: options.MaxLength = None,
@@ -73,25 +66,10 @@ def compare(
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.cli.sheets.piles import named_text_columns
     from glot_jax.saving.model_folder import check_destination
-    from glot_jax.tables.sheet import Columns
 
     log = Log(log_to)
     check_destination(out := out.expanduser(), overwrite)
-    columns = Columns(
-        text=text_column,
-        pair=pair_column,
-        label=label_column,
-        negative=negative_column,
-        header=not no_header,
-        sheet=sheet,
-        encoding=encoding,
-        exact_labels=exact_labels,
-        objective=objective,
-        weight=weight_column,
-        decimal=decimal,
-        tag_separator=tag_separator,
-        ignored=tuple(ignored or ()),
-    )
+    columns = replace(columns, objective=objective)
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     settings = rows.task_options(class_weight=class_weight, pairs=pairs)
 

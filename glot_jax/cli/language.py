@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from glot_jax.cli.options import AsJson, DataDir, Dtype, Encoding, Revision, TextColumn
+from glot_jax.cli.columns import takes_columns
+from glot_jax.cli.options import AsJson, DataDir, Dtype, Revision
 from glot_jax.cli.runtime import find_backbone, prepare_process, show_columns, show_result
 from glot_jax.errors import GlotError
 from glot_jax.tables.sheet import Columns
@@ -67,6 +68,7 @@ def generate(
         print(text)
 
 
+@takes_columns(("text", "encoding"))
 def perplexity(
     model: Decoder,
     file: Annotated[
@@ -80,14 +82,14 @@ def perplexity(
     window: Window = None,
     stride: Stride = None,
     max_tokens: MaxTokens = None,
-    text_column: TextColumn = None,
-    encoding: Encoding = None,
+    *,
+    columns: Columns,
     revision: Revision = None,
     dtype: Dtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a decoder's perplexity on texts of any length, or choose a plug-in's offset on them."""
-    texts = _documents(file, task, data_dir, Columns(text_column, encoding=encoding))
+    texts = _documents(file, task, data_dir, columns)
     if sweep:
         language_model = _open(model, revision, dtype, plugin, offset=None)
         offsets = [offset] if offset else []

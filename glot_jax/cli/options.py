@@ -40,28 +40,6 @@ ValidationFile = Annotated[str | None, Option(help="Rows to make choices on, ins
 TaskName = Annotated[str | None, Option(help="A benchmark of the three papers, in place of files.")]
 DataDir = Annotated[Path | None, Option(help="Read the task from DATA_DIR/TASK/SPLIT.jsonl, not from the hub.")]
 
-TextColumn = Annotated[
-    str | None, option("Columns", "The texts' column, if its name is not an obvious one; or several to join, as a,b.")
-]
-PairColumn = Annotated[str | None, option("Columns", "The column of a pair's second text, likewise.")]
-NegativeColumn = Annotated[str | None, option("Columns", "The hard negatives' column, likewise.")]
-LabelColumn = Annotated[
-    str | None, option("Columns", "The column of the labels or scores, likewise; or 0/1 tags as a,b,c.")
-]
-IgnoredColumns = Annotated[
-    list[str] | None,
-    option("Columns", "A column that is not what its name suggests. May be repeated.", "--ignore-column"),
-]
-NoHeader = Annotated[bool, option("Columns", "The first row is data, and the columns are 1, 2, 3…", "--no-header")]
-SheetName = Annotated[str | None, option("Columns", "Which sheet of a workbook to read.")]
-Encoding = Annotated[str | None, option("Columns", "Of a text file, such as cp1252 or utf-16; by default UTF-8.")]
-ExactLabels = Annotated[
-    bool, option("Columns", "Keep labels apart that differ only in letter case, or as 1 and 1.0 do.", "--exact-labels")
-]
-Decimal = Annotated[str | None, option("Columns", "The decimal mark, . or , where 1,250 could be read in two ways.")]
-TagSeparator = Annotated[str | None, option("Columns", "The mark between a cell's tags, if it is not an obvious one.")]
-WeightColumn = Annotated[str | None, option("Columns", "A column with each training row's weight.")]
-
 BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
 Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
 Dtype = Annotated[str | None, option("Backbone", "float32 or bfloat16; by default what suits the device.")]

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli import options
+from glot_jax.cli.columns import TEXTS, takes_columns
 from glot_jax.cli.runtime import load_fitted, load_model_or_checkpoint, show_columns, show_result
 from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
+from glot_jax.tables.sheet import Columns
 
 if TYPE_CHECKING:
     from glot_jax.outputs.files import Output
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from glot_jax.tables.table import Table
 
 
+@takes_columns(TEXTS)
 def predict(
     folder: options.SavedModel,
     file: options.DataFile,
@@ -37,11 +40,8 @@ def predict(
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    no_header: options.NoHeader = False,
-    sheet: options.SheetName = None,
-    encoding: options.Encoding = None,
+    *,
+    columns: Columns,
 ) -> None:
     """Add to each row its predicted label or tags and their probability, its number, or its pair's cosine.
 
@@ -49,31 +49,30 @@ def predict(
     """
     from glot_jax.cli.sheets import writing
     from glot_jax.tables.reading import Chunks
-    from glot_jax.tables.sheet import Columns
 
     output = checked_output(out, writing.SUFFIXES, "table of predictions", overwrite, file) if out else None
-    named = Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding)
-    chunks = Chunks(file, replace(named, keeps_failed_texts=True))
+    chunks = Chunks(file, replace(columns, keeps_failed_texts=True))
     has_cells = out.suffix.lower() in writing.GRID_SUFFIXES if out else bool(chunks.sheet.separator) and not as_json
     fitted = load_fitted(folder, backbone)
     chunks.default_to(fitted.text_columns or {})
     answerer = Answerer(fitted, top, abstain, unfamiliarity, chunks.columns, has_cells)
     pairs = answerer.takes_pairs
     total = _count_rows(chunks, pairs)
-    columns = [*chunks.columns, *answerer.names]
+    names = [*chunks.columns, *answerer.names]
     runs = answerer.runs(_through(answerer.columns, chunks, pairs, total))
     if output is not None:
         with output.writing() as draft:
-            writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, columns, runs)
+            writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, names, runs)
         show_result({"rows": total, "out": str(out)}, as_json)
     elif as_json:
         writing.write_json_list(sys.stdout, runs, before='{"predictions": ', after="}")
     elif chunks.sheet.separator:
-        writing.write_delimited(sys.stdout, chunks.sheet.separator, columns, runs, chunks.sheet.wants_mark)
+        writing.write_delimited(sys.stdout, chunks.sheet.separator, names, runs, chunks.sheet.wants_mark)
     else:
         writing.write_json_lines(sys.stdout, runs)
 
 
+@takes_columns(TEXTS)
 def embed(
     folder: Annotated[
         str, Argument(metavar="DIR", help="A saved model or a sentence-transformers checkpoint: a folder or hub name.")
@@ -85,20 +84,16 @@ def embed(
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    no_header: options.NoHeader = False,
-    sheet: options.SheetName = None,
-    encoding: options.Encoding = None,
+    *,
+    columns: Columns,
 ) -> None:
     """Write each row's vector, in order, as a NumPy array."""
     from numpy.lib.format import write_array_header_1_0
 
     from glot_jax.tables.reading import Chunks
-    from glot_jax.tables.sheet import Columns
 
     output = checked_output(out, (".npy",), "array of vectors", overwrite, file)
-    chunks = Chunks(file, Columns(text_column, pair_column, header=not no_header, sheet=sheet, encoding=encoding))
+    chunks = Chunks(file, columns)
     model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
     chunks.default_to(model.text_columns_)
     prompting = options.given(prompt=prompt, prompt_name=prompt_name)

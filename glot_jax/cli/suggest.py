@@ -9,11 +9,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from glot_jax.cli import options
+from glot_jax.cli.columns import LABELLED_TEXTS, takes_columns
 from glot_jax.cli.predict import checked_output
 from glot_jax.cli.runtime import load_model, show_columns, show_result
 from glot_jax.errors import GlotError, check_integer
+from glot_jax.tables.sheet import Columns
 
 
+@takes_columns(LABELLED_TEXTS)
 def suggest(
     folder: options.SavedModel,
     files: Annotated[
@@ -26,27 +29,18 @@ def suggest(
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    label_column: options.LabelColumn = None,
-    ignored: options.IgnoredColumns = None,
-    no_header: options.NoHeader = False,
-    sheet: options.SheetName = None,
-    encoding: options.Encoding = None,
+    *,
+    columns: Columns,
 ) -> None:
     """Write the rows that are most worth labelling next. Fill in their labels, and give that file to glot train."""
     from glot_jax.cli.sheets import writing
     from glot_jax.cli.sheets.piles import LABEL, read_files, rows_of, sheet_row
     from glot_jax.cli.sheets.xlsx import write_form
     from glot_jax.tables.cells import shows_nothing
-    from glot_jax.tables.sheet import Columns
 
     check_integer("--rows", rows, 1)
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None
-    columns = Columns(
-        text=text_column, pair=pair_column, label=label_column, header=not no_header, sheet=sheet, encoding=encoding
-    )
-    tables = read_files(files, replace(columns, ignored=tuple(ignored or ())))
+    tables = read_files(files, columns)
     model = load_model(folder, backbone)
     task = model.pipeline_.task
     if not task.has_one_label:

@@ -5,16 +5,18 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from glot_jax.cli import options
+from glot_jax.cli.columns import TRAINING_ROWS, takes_columns
 from glot_jax.cli.options import given, option
 from glot_jax.cli.runtime import prepare_process, show_result
 from glot_jax.errors import GlotError
+from glot_jax.tables.sheet import Columns
 from glot_jax.tracking import Log, backbone_settings, settings_of
 
 _POOLERS = (
@@ -24,6 +26,7 @@ _POOLERS = (
 )
 
 
+@takes_columns(TRAINING_ROWS)
 def train(
     model: options.BackboneName,
     out: Annotated[Path, Option(help="The folder to save the model in.")],
@@ -40,18 +43,8 @@ def train(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     log_to: options.LogTo = None,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    label_column: options.LabelColumn = None,
-    negative_column: options.NegativeColumn = None,
-    ignored: options.IgnoredColumns = None,
-    no_header: options.NoHeader = False,
-    sheet: options.SheetName = None,
-    encoding: options.Encoding = None,
-    exact_labels: options.ExactLabels = False,
-    decimal: options.Decimal = None,
-    tag_separator: options.TagSeparator = None,
-    weight_column: options.WeightColumn = None,
+    *,
+    columns: Columns,
     revision: options.Revision = None,
     dtype: options.Dtype = None,
     max_length: options.MaxLength = None,
@@ -92,25 +85,10 @@ def train(
     from glot_jax.cli.sheets.class_lists import read_classes
     from glot_jax.cli.sheets.piles import named_text_columns
     from glot_jax.saving.model_folder import check_destination
-    from glot_jax.tables.sheet import Columns
 
     log = Log(log_to)
     check_destination(out := out.expanduser().resolve(), overwrite)
-    columns = Columns(
-        text=text_column,
-        pair=pair_column,
-        label=label_column,
-        negative=negative_column,
-        header=not no_header,
-        sheet=sheet,
-        encoding=encoding,
-        exact_labels=exact_labels,
-        objective=objective,
-        weight=weight_column,
-        decimal=decimal,
-        tag_separator=tag_separator,
-        ignored=tuple(ignored or ()),
-    )
+    columns = replace(columns, objective=objective)
     described = None if classes is None else read_classes(classes)
     files = train, validation, eval_file
     rows = read_inputs(files, task, data_dir, columns, (model, revision), list(described) if described else None)

@@ -1,16 +1,19 @@
 """The commands that take a saved model and no stream of rows: `glot evaluate`, `explain`, `export` and `push`."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from glot_jax.cli import options
+from glot_jax.cli.columns import SCORED_ROWS, takes_columns
 from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_columns, show_result
 from glot_jax.errors import GlotError
+from glot_jax.tables.sheet import Columns
 
 
+@takes_columns(SCORED_ROWS)
 def evaluate(
     folder: options.SavedModel,
     file: Annotated[
@@ -23,21 +26,13 @@ def evaluate(
     ] = None,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    label_column: options.LabelColumn = None,
-    negative_column: options.NegativeColumn = None,
-    no_header: options.NoHeader = False,
-    sheet: options.SheetName = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    tag_separator: options.TagSeparator = None,
+    *,
+    columns: Columns,
 ) -> None:
     """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
     from glot_jax.cli.inputs import chosen_task
     from glot_jax.tables.beir import read_beir
     from glot_jax.tables.reading import is_saved_dataset, read_table
-    from glot_jax.tables.sheet import Columns
 
     benchmark = chosen_task(file, task, data_dir, ("head", "retrieval"))
     split, path = split or (benchmark and benchmark.split) or "test", Path(file or "")
@@ -45,20 +40,10 @@ def evaluate(
         model = load_model(folder, backbone)
         if not hasattr(model, "evaluate_retrieval"):
             raise GlotError(f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is not one")
-        collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split, encoding)
+        collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split, columns.encoding)
         metrics = model.search(collection)
         show_result({"split": split, "metrics": metrics}, as_json)
         return
-    columns = Columns(
-        text=text_column,
-        pair=pair_column,
-        label=label_column,
-        negative=negative_column,
-        header=not no_header,
-        sheet=sheet,
-        encoding=encoding,
-    )
-    columns = replace(columns, decimal=decimal, tag_separator=tag_separator)
     table = (
         benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
     )
@@ -116,7 +101,6 @@ def export(
     """Write saved models and their backbone as one ONNX model, which answers without JAX."""
     from glot_jax.runtime.manifest import DEFAULT_HEAD
     from glot_jax.tables.reading import Chunks
-    from glot_jax.tables.sheet import Columns
 
     places: dict[str, str] = {}
     for given in models:

@@ -4,6 +4,7 @@ Training and prediction both call `Model`. Prediction gives it token rows. Train
 which is the cached output of its frozen part.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.adapters import Adapter, adapted_states
-from glot_jax.backbones.network import Network, TokenRows
+from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.passes import ForwardPass, layer_means
 from glot_jax.devices import replicate
 from glot_jax.graphs.tokens import DENSE_LIMIT
@@ -221,16 +222,27 @@ class Model(nnx.Module):
             return rows
         return adapted_states(self, as_batch(rows), key)
 
-    def _computed_states(self, rows: TokenRows) -> RowStates:
-        rows.check_shapes()
-        network = self._whole_network(self.adapter)
-        wanted = range(len(network.blocks) + 1) if self.reads_layer_means else self.layers
-        states = dict(zip(wanted, self.forward.states(network, rows, wanted), strict=True))
+    def layers_needed(self) -> Sequence[int]:
+        """Of a model on a network: the layers that `row_states` must be given."""
+        if not self.reads_layer_means:
+            return self.layers
+        return range(len(self._whole_network(self.adapter).blocks) + 1)
+
+    def row_states(
+        self, by_layer: Mapping[int, LayerStates], segments: Int[ArrayLike, "rows length"], slots: int
+    ) -> RowStates:
+        """What the head reads of a pass of the network, which other models may share."""
         means = None
         if self.reads_layer_means:
-            means = layer_means(list(states.values()), rows.segments, rows.slots)
-        layers = tuple(states[layer] for layer in self.layers)
-        return RowStates(layers=layers, layer_means=means, segments=rows.segments, slots=rows.slots)
+            means = layer_means([by_layer[layer] for layer in self.layers_needed()], segments, slots)
+        layers = tuple(by_layer[layer] for layer in self.layers)
+        return RowStates(layers=layers, layer_means=means, segments=segments, slots=slots)
+
+    def _computed_states(self, rows: TokenRows) -> RowStates:
+        rows.check_shapes()
+        needed = self.layers_needed()
+        states = self.forward.states(self._whole_network(self.adapter), rows, needed)
+        return self.row_states(dict(zip(needed, states, strict=True)), rows.segments, rows.slots)
 
     def _whole_network(self, adapter: Adapter | None) -> Network:
         return self.network if adapter is None else adapter.whole_network(self.network)

@@ -35,20 +35,22 @@ class Cut(NamedTuple):
 
     def blend(self, windows: Float[Array, "windows window width"]) -> Float[Array, "rows length width"]:
         """As `join`, for pairs too."""
-        tokens, shares = windows.reshape(self.sources.size, -1), self.shares.reshape(-1, 1)
-        places = jnp.where(self.shares > 0, self.sources, -1).ravel()
-        return blend_windows(tokens, shares, places, self.homes.shape).astype(windows.dtype)
+        sums = jnp.zeros((*self.homes.shape, windows.shape[-1]))
+        return add_windows(sums, windows, self.shares, self.sources).astype(windows.dtype)
 
 
-def blend_windows(
-    tokens: Float[Array, "tokens width"],
-    shares: Float[Array, "tokens 1"],
-    places: Int[Array, " tokens"],
-    shape: tuple[int, ...],
+def add_windows(
+    sums: Float[Array, "rows length width"],
+    windows: Float[Array, "windows window width"],
+    shares: Float[Array, "windows window"],
+    sources: Int[Array, "windows window"],
 ) -> Float[Array, "rows length width"]:
-    """Sums the windows' tokens, by their shares, into their places in rows of this shape."""
-    sums = jax.ops.segment_sum(tokens * shares, places, shape[0] * shape[1])
-    return sums.reshape(*shape, -1)
+    """Adds the windows' tokens, by their shares, to their places in the rows. That blends a text's windows."""
+    width = sums.shape[-1]
+    places = jnp.where(shares > 0, sources, -1).ravel()
+    tokens = (windows * shares[..., None]).reshape(-1, width)
+    added = sums.reshape(-1, width).at[places].add(tokens, mode="drop", wrap_negative_indices=False)
+    return added.reshape(sums.shape)
 
 
 @partial(jax.jit, static_argnames=("windows", "room"))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain
-from glot_jax.backbones.cutting import Cut, cut_into_windows
+from glot_jax.backbones.cutting import Cut, add_windows, cut_into_windows
 from glot_jax.backbones.decoder import Decoder
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.packing import Call, packed_calls, round_up, tokens_per_call
@@ -56,21 +56,25 @@ class ForwardPass:
 
 
 def _call_by_call(run: Run, rows: TokenRows, windows: Windows, network: Network) -> list[LayerStates]:
-    """Only the windows that are used. However long a text is, calls have few shapes, and the host gathers them."""
+    """Only the windows that are used. However long a text is, the network's calls have few shapes."""
     room = windows.most(np.size(rows.ids), rows.slots)
     size = min(max(1, tokens_per_call() // windows.length), round_up(room, steps=1)) * copies(network.mesh)
     cut, every = jax.device_get(_cut_rows(rows, windows, room + -room % size))
     parts = [slice(first, first + size) for first in range(0, np.count_nonzero(cut.sources[:, 0] >= 0), size)]
     calls = (jax.tree.map(lambda x, part=part: x[part], every) for part in parts)
-    sums: list[np.ndarray] = []
+    sums: list[Array] = []
     for part, layers in zip(parts, one_ahead(run(divide_rows(call, network.mesh)) for call in calls), strict=True):
-        sums = sums or [np.zeros((cut.homes.size, layer.shape[-1]), np.float32) for layer in layers]
-        for total, layer in zip(sums, layers, strict=True):
-            for sources, shares, states in zip(cut.sources[part], cut.shares[part], np.asarray(layer), strict=True):
-                counts = shares > 0
-                total[sources[counts]] += shares[counts, None] * states[counts]
+        sums = sums or [jnp.zeros((*cut.homes.shape, layer.shape[-1])) for layer in layers]
+        sums = _add_in_place(sums, layers, cut.shares[part], cut.sources[part])
+        # Or the calls would run far ahead, and each would hold its states.
+        jax.block_until_ready(sums)
     # Each sum is let go as soon as it is copied.
-    return [jnp.asarray(sums.pop(0).reshape(*cut.homes.shape, -1), layer.dtype) for layer in layers]
+    return [sums.pop(0).astype(layer.dtype) for layer in layers]
+
+
+@partial(jax.jit, donate_argnames="sums")
+def _add_in_place(sums: list[Array], layers: list[LayerStates], shares: Array, sources: Array) -> list[Array]:
+    return [add_windows(total, layer, shares, sources) for total, layer in zip(sums, layers, strict=True)]
 
 
 @partial(jax.jit, static_argnames=("windows", "room"))
@@ -132,7 +136,17 @@ def layer_means(
 ) -> Float[Array, "slots layers width"]:
     """Each text's mean in each layer, summed in float32. A text of no tokens gets zeros."""
     owners = jnp.ravel(segments)
-    counts = jax.ops.segment_sum(jnp.ones((len(owners), 1)), owners, slots)
-    flat = [layer.reshape(len(owners), -1).astype(jnp.float32) for layer in layers]
-    means = [jax.ops.segment_sum(layer, owners, slots) / jnp.maximum(counts, 1) for layer in flat]
+    counts = _sums_by_text(jnp.ones((owners.size, 1)), owners, slots)
+    flat = [layer.reshape(owners.size, -1).astype(jnp.float32) for layer in layers]
+    means = [_sums_by_text(layer, owners, slots) / jnp.maximum(counts, 1) for layer in flat]
     return jnp.stack(means, axis=1).astype(layers[0].dtype)
+
+
+def _sums_by_text(
+    values: Float[Array, "tokens width"], owners: Int[Array, " tokens"], slots: int
+) -> Float[Array, "slots width"]:
+    if slots > 1:
+        return jax.ops.segment_sum(values, owners, slots)
+    # An exported graph takes one text at a time, and ONNX Runtime is far quicker at a product than at a scatter.
+    is_token = (owners == 0).astype(values.dtype)
+    return jnp.matmul(is_token[None], values, precision=jax.lax.Precision.HIGHEST)

@@ -223,13 +223,13 @@ def test_short_texts_are_read_as_if_there_were_no_windows(backbone, compilations
     assert not compiled and corpus.forward.windows is None
 
 
-def test_a_longer_text_compiles_nothing_but_its_cut(backbone, compilations):
+def test_a_longer_text_compiles_its_cut_and_its_blend_but_no_block(backbone, compilations):
     reader, network = Reader(backbone, (2,), WINDOW, reads_whole=True), backbone.frozen_network
     long, longer = (one_call(*reader.tokenize(["w1 " * words])[:2], None) for words in (400, 5000))
     (eager,) = reader.forward.states(network, long, [2])
     with compilations() as compiled:
         reader.forward.states(network, longer, [2])
-    assert set(compiled) <= {"_cut_rows"}
+    assert set(compiled) <= {"_cut_rows", "broadcast_in_dim", "_add_in_place"}
     assert tiny.relative_error(jax.jit(lambda: reader.forward.states(network, long, [2]))()[0], eager) < 1e-5
 
 

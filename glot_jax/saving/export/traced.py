@@ -3,7 +3,7 @@
 It is the models' own code, traced with free sizes. A row holds one text, or one window of a long text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from jax.core import max_dim, min_dim
 from jaxtyping import Array, Bool, Float, Int
 
 from glot_jax.adapters import LowRankLinear, linear_maps
-from glot_jax.backbones.cutting import blend_windows
+from glot_jax.backbones.cutting import add_windows
 from glot_jax.backbones.layers import Linear
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.passes import ForwardPass
 from glot_jax.graphs.tokens import DENSE_LIMIT
-from glot_jax.model import Model, RowStates
+from glot_jax.model import Model
 from glot_jax.pipeline import Pipeline
 from glot_jax.saving.export.conversion.builder import save
 from glot_jax.saving.export.conversion.primitives import assume_shape, convert, onnx_operator
@@ -43,7 +43,7 @@ def write_graph(file: Path, pipelines: Sequence[Pipeline], int8: bool = False) -
     network = _for_inference(first.model.network, int8)
     forward = ForwardPass(first.model.forward.strategy, first.model.forward.stream)
     models = [pipeline.model for pipeline in pipelines]
-    layers = sorted({layer for model in models for layer in (*model.layers, *_averaged_layers(model))})
+    layers = sorted({layer for model in models for layer in _layers_used(model)})
 
     def outputs(
         input_ids: Array,
@@ -86,27 +86,22 @@ def _inputs(max_length: int) -> dict[str, jax.ShapeDtypeStruct]:
     return {name: jax.ShapeDtypeStruct(shape(sizes), dtype) for name, (sizes, dtype) in inputs.items()}
 
 
-def _averaged_layers(model: Model) -> Sequence[int]:
-    """Those whose means the head uses."""
-    last, only = len(model.network.blocks), model.head.pooler.only_layer_read()
-    if not model.reads_layer_means:
-        return []
+def _layers_used(model: Model) -> Sequence[int]:
+    """A pooler may be given every layer's mean and use only one. The graph then need not hold the blocks above it."""
+    only = model.head.pooler.only_layer_read()
     if only is None:
-        return range(last + 1)
-    return [only] if model.head.floor is None else [only, last]
+        return model.layers_needed()
+    if model.head.floor is None:
+        return [only]
+    return [only, model.layers_needed()[-1]]
 
 
 def _states(
     network: Network, forward: ForwardPass, layers: Sequence[int], ids: Array, mask: Array, types: Array
 ) -> States:
     positions = jnp.broadcast_to(jnp.arange(ids.shape[1]), ids.shape)
-    return dict(
-        zip(
-            layers,
-            forward.states(network, TokenRows(ids=ids, positions=positions, segments=mask - 1, types=types), layers),
-            strict=True,
-        )
-    )
+    rows = TokenRows(ids=ids, positions=positions, segments=mask - 1, types=types)
+    return dict(zip(layers, forward.states(network, rows, layers), strict=True))
 
 
 def _in_parts(run: Any, *inputs: Int[Array, "rows length"]) -> States:
@@ -123,9 +118,9 @@ def _by_text(states: States, places: Array, shares: Array, shape: tuple[int, ...
     """A row for each whole text. With no `places`, the rows are that already."""
 
     def blended(windows: LayerStates) -> LayerStates:
-        tokens = windows.reshape(-1, windows.shape[2])
-        count = tokens.shape[0]
-        return blend_windows(tokens, assume_shape(shares, (count, 1)), assume_shape(places, (count,)), shape)
+        sums = jnp.zeros((*shape, windows.shape[2]))
+        size = windows.shape[:2]
+        return add_windows(sums, windows, assume_shape(shares, size), assume_shape(places, size))
 
     def unchanged(rows: LayerStates) -> LayerStates:
         return assume_shape(rows, (*shape, rows.shape[2]))
@@ -153,36 +148,30 @@ def _pooled(
     mask: Int[Array, "texts length"],
 ) -> list[tuple[Vectors, Vectors]]:
     """Each head's features, and its pooler's vectors."""
-    weights = mask / jnp.maximum(mask.sum(1, keepdims=True), 1)
-    means = {layer: jnp.einsum("tl,tld->td", weights, x) for layer, x in states.items()}
-    unread = jnp.zeros_like(next(iter(means.values())))
 
     def of(model: Model) -> tuple[Vectors, Vectors]:
-        averaged, layers = _averaged_layers(model), range(len(model.network.blocks) + 1)
-        own_means = jnp.stack([means[n] if n in averaged else unread for n in layers], 1) if averaged else None
-        texts = (tuple(states[layer] for layer in model.layers), own_means, mask - 1, left_out)
+        def on_each_text(method: Callable[..., Array]) -> Vectors:
+            return jax.vmap(partial(_one_text, method, model))(states, mask - 1, left_out)
 
-        def on_each_text(vectors_only: bool) -> Vectors:
-            return jax.vmap(partial(_one_text, model, vectors_only))(*texts)
-
-        features = on_each_text(False)
+        features = on_each_text(Model.features)
         vectors = features[:, : model.head.pooler.output_width]
         if model.head.skips_pooler:
-            return features, jax.lax.cond(wants_vectors, lambda: on_each_text(True), lambda: vectors)
+            return features, jax.lax.cond(wants_vectors, lambda: on_each_text(Model.pool), lambda: vectors)
         return features, vectors
 
     return list(map(of, models))
 
 
 def _one_text(
-    model: Model, vectors_only: bool, layers: Sequence[Array], means: Array | None, segments: Array, left_out: Array
+    method: Callable[..., Array], model: Model, states: States, segments: Int[Array, " length"], left_out: Array
 ) -> Float[Array, " width"]:
     """Each text is a batch by itself, so that the work grows with the number of texts, and not with its square."""
-    head = nnx.clone(model.head)
-    head.pooler.leave_out_tokens(left_out)
-    row_layers, row_means, row_segments = jax.tree.map(lambda x: x[None], (layers, means, segments))
-    batch = RowStates(layers=row_layers, layer_means=row_means, segments=row_segments, slots=1).batch()
-    return (head.pooler.pool(batch) if vectors_only else head.features(batch))[0]
+    model = nnx.clone(model)
+    model.head.pooler.leave_out_tokens(left_out)
+    row = {layer: tokens[None] for layer, tokens in states.items()}
+    # Any layer can stand in for those whose means are not used.
+    unused = dict.fromkeys(model.layers_needed(), row[min(row)])
+    return method(model, model.row_states(unused | row, segments[None], slots=1))[0]
 
 
 def _for_inference(network: Network, int8: bool) -> Network:

@@ -15,8 +15,6 @@ from glot_jax.states.corpus import Reader
 from glot_jax.tasks.base import Task
 from glot_jax.text.reader import TextSettings
 
-_DEFAULT_MAX_LENGTH = 512
-
 
 def reads_whole(long_texts: str) -> bool:
     check_choice("long_texts", long_texts, ("cut", "windows"))
@@ -42,20 +40,16 @@ class ModelConfig(TextSettings):
     def long_texts(self) -> str:
         return "windows" if self.reads_whole else "cut"
 
-    @property
-    def follows_recipe(self) -> bool:
-        return self.pooler.follows_recipe
-
     def variants(self, backbone: Backbone) -> list["ModelConfig"]:
         """The configs that its pooler stands for, such as one for each layer."""
         return [replace(self, pooler=pooler) for pooler in self.pooler.candidates(self._depth(backbone))]
 
     def reader(self, backbone: Backbone) -> Reader:
         """What the pooler reads of the network, adapted or not."""
-        limit, settings = min(_DEFAULT_MAX_LENGTH, backbone.max_length), self.text_settings
-        if self.follows_recipe:
-            limit = backbone.recipe.max_length
-            settings["lower_case"] |= backbone.recipe.lower_case
+        recipe = self.pooler.recipe(backbone)
+        settings = self.text_settings
+        settings["lower_case"] |= recipe.lower_case
+        limit = recipe.max_length
         if self.max_length is not None:
             limit = backbone.length_limit(self.max_length)
         if self.plugin is not None:
@@ -111,7 +105,7 @@ class ModelConfig(TextSettings):
         return self.pooler.is_own_floor(task.gives_vectors)
 
     def pools_prompt(self, backbone: Backbone) -> bool:
-        return not self.follows_recipe or backbone.recipe.pools_prompt
+        return self.pooler.recipe(backbone).pools_prompt
 
     def tell_of_prompt(self, pooler: Pooler, backbone: Backbone) -> None:
         """A recipe may leave the prompt's tokens, and any start token, out of its pooling."""

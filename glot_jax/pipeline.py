@@ -24,6 +24,7 @@ from glot_jax.backbones.packing import (
     token_rows,
     tokens_per_call,
 )
+from glot_jax.backbones.recipe import Recipe
 from glot_jax.devices import copies, divide_rows, one_ahead
 from glot_jax.model import Head, Inputs, Model, RowStates
 from glot_jax.model_config import ModelConfig
@@ -82,6 +83,10 @@ class Pipeline:
     @property
     def head(self) -> Head:
         return self.trained.head
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.config.pooler.recipe(self.backbone)
 
     @property
     def reads_texts(self) -> bool:

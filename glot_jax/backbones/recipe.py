@@ -9,6 +9,7 @@ from glot_jax.backbones.checkpoint import Checkpoint
 from glot_jax.backbones.model_files import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
 from glot_jax.errors import GlotError, check_choice, check_integer
 
+_DEFAULT_MAX_LENGTH = 512
 _MODEL_CONFIG = "config_sentence_transformers.json"
 _TRANSFORMER_CONFIGS = [f"sentence_{name}_config.json" for name in ("bert", "roberta", "distilbert", "xlm-roberta")]
 # In the order in which the old layout joins them.
@@ -68,12 +69,21 @@ class Recipe:
     default_prompt: str = ""
     similarity: str = "cosine"
     truncate_dim: int | None = None
+    # What becomes of a text that is longer than `max_length`.
+    long_texts: str = "cut"
 
-    def digest(self) -> str:
-        """Of what a saved model follows without holding it."""
+    def digest(self) -> str | None:
+        """Of what a saved model follows without holding it; None for the plain recipe."""
+        if not self.modes:
+            return None
         steps = [(step.kind, sorted(step.settings.items())) for step in self.steps]
         uses = sorted(self.prompts.items()), self.default_prompt, self.similarity, self.truncate_dim
         return files_digest([], repr((self.modes, self.pools_prompt, self.lower_case, steps, uses)))
+
+
+def plain_recipe(longest: int) -> Recipe:
+    """For a pooler that does not follow the checkpoint's. `longest` is the most tokens that the network can read."""
+    return Recipe(max_length=min(_DEFAULT_MAX_LENGTH, longest), modes=(), prompts={}, long_texts="windows")
 
 
 def has_recipe(checkpoint: Checkpoint) -> bool:

@@ -65,28 +65,36 @@ def model_config(
 
     With no backbone, the settings are only checked.
     """
-    pooler = as_config(pooler)
-    has_recipe = pooler.follows_recipe and backbone is not None
-    if long_texts is None:
-        if has_recipe and backbone.checkpoint.cuts_from_the_left:
-            raise GlotError(
-                f"{backbone.name} has truncation_side left, which is not followed; "
-                'pass long_texts="windows" to read all of a text, or "cut" to read its start'
-            )
-        long_texts = "cut" if training.cut_long_texts or pooler.follows_recipe else "windows"
     config = ModelConfig(
-        pooler=pooler,
+        pooler=as_config(pooler),
         adapt=None if adapt is None else as_adaptation(adapt),
         max_length=max_length,
         prompt=checked_prompt(prompt),
-        reads_whole=reads_whole(long_texts),
+        reads_whole=long_texts is None or reads_whole(long_texts),
         plugin=plugin,
     )
-    if has_recipe and prompt is None:
-        config = replace(config, prompt=backbone.recipe.default_prompt)
-    if backbone is not None and config.plugin is not None and backbone.config.causal:
+    if long_texts is None and training.cut_long_texts:
+        config = replace(config, reads_whole=False)
+    if backbone is None:
+        return config
+
+    recipe = config.pooler.recipe(backbone)
+    if long_texts is None and recipe.long_texts == "cut":
+        _refuse_cutting_from_the_left(backbone)
+        config = replace(config, reads_whole=False)
+    if prompt is None:
+        config = replace(config, prompt=recipe.default_prompt)
+    if config.plugin is not None and backbone.config.causal:
         config = replace(config, plugin=config.plugin.for_decoder(backbone.config))
     return config
+
+
+def _refuse_cutting_from_the_left(backbone: Backbone) -> None:
+    if backbone.checkpoint.cuts_from_the_left:
+        raise GlotError(
+            f"{backbone.name} has truncation_side left, which is not followed; "
+            'pass long_texts="windows" to read all of a text, or "cut" to read its start'
+        )
 
 
 def open_backbone(backbone: BackboneLike | None, configs: list[ModelConfig], inputs: Any) -> Backbone:
@@ -95,7 +103,7 @@ def open_backbone(backbone: BackboneLike | None, configs: list[ModelConfig], inp
         return as_backbone(backbone)
     for config in configs:
         needs = {name: getattr(config, name) for name in ("adapt", "max_length", "prompt", "plugin")}
-        for name, is_set in (needs | {"the pooler recipe": config.follows_recipe}).items():
+        for name, is_set in (needs | {f"the pooler {config.pooler.name}": config.pooler.is_of_checkpoint}).items():
             if is_set:
                 raise GlotError(f"{name} needs a backbone, and does not apply to your own States")
     return cast(Backbone, NoBackbone.of(texts_of(inputs[0])[0] if len(inputs) else None))

@@ -183,13 +183,16 @@ class HeadEstimator(BaseEstimator):
     @classmethod
     def from_fitted(cls, fitted: Fitted) -> Self:
         pipeline, config = fitted.pipeline, fitted.pipeline.config
+        prompt: str | None = config.prompt
+        if not prompt and not pipeline.recipe.default_prompt:
+            prompt = None
         estimator: Self = cls(
             pipeline.backbone if pipeline.reads_texts else None,
             config.pooler,
             adapt=config.adapt,
             training=fitted.training,
             max_length=pipeline.reader.max_length if pipeline.reads_texts else None,
-            prompt=config.prompt or ("" if config.follows_recipe else None),
+            prompt=prompt,
             long_texts=config.long_texts,
             plugin=config.plugin,
             random_state=fitted.random_state,

@@ -300,8 +300,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
     @property
     def prompts(self) -> dict[str, str]:
         """The named prompts of the recipe that it follows, if any."""
-        pipeline = self.pipeline_
-        return dict(pipeline.backbone.recipe.prompts) if pipeline.config.follows_recipe else {}
+        return dict(self.pipeline_.recipe.prompts)
 
     @property
     def similarity_fn_name(self) -> str:
@@ -430,7 +429,9 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
         """The recipe, where it alone makes the vectors."""
         pipeline = self.pipeline_
         is_trained = has_weights(pipeline.trained) and pipeline.head.share
-        return pipeline.backbone.recipe if pipeline.config.follows_recipe and not is_trained else None
+        if is_trained or not pipeline.config.pooler.is_of_checkpoint:
+            return None
+        return pipeline.recipe
 
     def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig:
         if self.pooler is not None:

@@ -234,7 +234,7 @@ def _configs(poolers: Poolers, adapt: Adaptations, plain: ModelConfig) -> dict[s
         name: GlotConfig(density=0.0) if pooler == "glot-no-edges" else as_config(pooler)
         for name, pooler in named.items()
     }
-    if any(config.follows_recipe for config in configs.values()):
+    if any(config.is_of_checkpoint for config in configs.values()):
         raise GlotError("the pooler recipe tokenizes in its own way, so it cannot share a comparison's states")
     adaptations = map(as_adaptation, [adapt] if isinstance(adapt, Adaptation | str) else adapt or ())
     frozen = {name: replace(plain, pooler=config) for name, config in ({BASELINE: MeanConfig()} | configs).items()}

@@ -56,7 +56,7 @@ def read_for_task(
     config: ModelConfig, task: Task, backbone: Backbone, prompt: str | None, training: Training
 ) -> ModelConfig:
     """On a sentence encoder, a classifier's or a regressor's floor gets the vectors that its maker meant."""
-    if task.gives_vectors or training.floor is False or config.follows_recipe:
+    if task.gives_vectors or training.floor is False or config.pooler.is_of_checkpoint:
         return config
     recipe = recipe_of(backbone)
     if recipe is None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+from glot_jax.backbones.recipe import Recipe, plain_recipe
 from glot_jax.errors import GlotError, check_choice, check_integer, layer_number
 from glot_jax.poolers.parts import Segments, Standardiser, States, TokenSample, Vectors, check_dropout, membership
 
@@ -127,8 +128,8 @@ class PoolerConfig:
     # Used unless `Training` sets one.
     learning_rate: ClassVar[float] = 1e-3
     reads_layer_means: ClassVar[bool] = False
-    # The checkpoint's sentence-transformers recipe says how to read texts and how to pool them.
-    follows_recipe: ClassVar[bool] = False
+    # The checkpoint's maker chose it, together with the way in which its texts are tokenized.
+    is_of_checkpoint: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -153,6 +154,10 @@ class PoolerConfig:
     def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> Pooler:
         """Serves the rest of the library, and may change. It sees `depth` of the backbone's blocks."""
         return self.build_for(BackboneFacts(width=backbone.width, depth=depth, causal=backbone.config.causal), rngs)
+
+    def recipe(self, backbone: Any) -> Recipe:
+        """Serves the rest of the library, and may change. How its texts are read, where the user does not say."""
+        return plain_recipe(backbone.max_length)
 
     def is_own_floor(self, gives_vectors: bool) -> bool:
         """Serves the rest of the library, and may change. Whether the floor reads its vectors, and not the mean."""

@@ -47,13 +47,16 @@ class RecipeConfig(PoolerConfig):
     is_floor: bool = False
 
     name: ClassVar[str] = "recipe"
-    follows_recipe: ClassVar[bool] = True
+    is_of_checkpoint: ClassVar[bool] = True
 
     def reads(self, depth: int) -> tuple[int, ...]:
         return (depth,)
 
+    def recipe(self, backbone: Any) -> Recipe:
+        return backbone.recipe
+
     def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> "RecipePooler":
-        return RecipePooler(backbone.recipe, backbone.width)
+        return RecipePooler(self.recipe(backbone), backbone.width)
 
     def is_own_floor(self, gives_vectors: bool) -> bool:
         """The plain mean is no floor for an encoder whose maker pools in another way."""

@@ -98,7 +98,7 @@ class Fitted:
             backbone = cast(Backbone, NoBackbone(**saved["states"]))
         else:
             raise GlotError("this model was trained on your own States, and takes no backbone")
-        if config.follows_recipe and backbone.recipe.digest() != saved["recipe"]:
+        if config.pooler.recipe(backbone).digest() != saved.get("recipe"):
             raise GlotError(f"{backbone.name} has another sentence-transformers recipe than this model was saved with")
         if saved["backbone"] is not None:
             try:
@@ -139,8 +139,8 @@ def describe_pipeline(pipeline: Pipeline) -> dict[str, Any]:
         description["lower_case"] = True
     if config.normalises_floor:
         description["normalises_floor"] = True
-    if config.follows_recipe:
-        description["recipe"] = backbone.recipe.digest()
+    if digest := pipeline.recipe.digest():
+        description["recipe"] = digest
     return description
 
 

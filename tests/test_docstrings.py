@@ -11,7 +11,6 @@ PUBLIC = [getattr(module, name) for module in (gj, gj.arach, gj.graphs, gj.poole
 # They serve the rest of the library.
 INTERNAL = {
     "from_fitted",
-    "evaluate_with_intervals",
     "search",
     "features",
     "states",

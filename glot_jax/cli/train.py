@@ -155,6 +155,8 @@ def _forget(checkpoints: Path | None) -> None:
 
 def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
     from glot_jax.pipeline import storing_states
+    from glot_jax.search.copies import row_groups
+    from glot_jax.search.estimate import plain_estimate
 
     report = dict(estimator.report_)
     pooler = "auto" if "auto" in report else estimator.pipeline_.config.pooler.name
@@ -170,7 +172,9 @@ def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
     if reported is None:
         return result | {"metrics": result["held_out"] or {}, "intervals": result["held_out_intervals"] or {}}
     with storing_states() as tokens_extracted:
-        metrics, intervals = estimator.evaluate_with_intervals(reported)
+        judged = estimator.pipeline_.task.judge(estimator.answerer_, reported)
+    groups = row_groups(judged.task, judged.inputs)
+    metrics, intervals = plain_estimate(judged.task.metrics, groups, judged.decisions, judged.targets)
     report["tokens_extracted"] += sum(tokens_extracted)
     return result | {"evaluation_rows": len(reported.inputs), "metrics": metrics, "intervals": intervals}
 

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.packing import checked_shape
 from glot_jax.devices import on_first_host
-from glot_jax.errors import GlotError, check_choice
+from glot_jax.errors import GlotError, GlotWarning, check_choice
 from glot_jax.estimators.arguments import RandomState, Settings, Weights, checked_settings, model_config, open_backbone
 from glot_jax.explain.attribution import explain
 from glot_jax.explain.explanation import Explanation
@@ -34,11 +35,9 @@ from glot_jax.runtime.manifest import DEFAULT_HEAD
 from glot_jax.saving.export.exporter import export
 from glot_jax.saving.fitted import Fitted
 from glot_jax.saving.model_folder import push_folder, write_folder
-from glot_jax.search.copies import row_groups
-from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.states.given import open_corpus
 from glot_jax.tables.reading import inputs_of
-from glot_jax.tasks.base import Outputs, Rows, Task, checked_inputs, slots_per_output
+from glot_jax.tasks.base import Answerer, Outputs, Rows, Task, checked_inputs, slots_per_output
 from glot_jax.text.inputs import Text, backbone_inputs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.loop import Callback
@@ -177,8 +176,9 @@ class HeadEstimator(BaseEstimator):
     def text_columns_(self, text_columns: dict[str, str]) -> None:
         self._fitted = replace(self._ready(), text_columns=text_columns)
 
-    def evaluate_with_intervals(self, rows: Rows) -> Estimate:
-        raise NotImplementedError
+    @property
+    def answerer_(self) -> Answerer:
+        return Answerer(model=self, outputs=self._outputs)
 
     @classmethod
     def from_fitted(cls, fitted: Fitted) -> Self:
@@ -206,6 +206,9 @@ class HeadEstimator(BaseEstimator):
 
     def _backbone_inputs(self, texts: Any) -> Sequence[Text]:
         raise NotImplementedError
+
+    def _outputs(self, texts: Any) -> Outputs:
+        return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)
 
     def _ready(self) -> Fitted:
         check_is_fitted(self)
@@ -340,26 +343,13 @@ class Predictor(HeadEstimator):
         """
         return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
 
-    def evaluate_with_intervals(self, rows: Rows) -> Estimate:
-        """Serves the rest of the library, and may change."""
-        task = self.pipeline_.task
-        checked = task.checked(rows)
-        return plain_estimate(task.metrics, row_groups(task, checked.inputs), *self._decisions_and_targets(checked))
-
     def _backbone_inputs(self, texts: Any) -> list[Text]:
         task = self.pipeline_.task
         return backbone_inputs(checked_inputs(task, inputs_of(texts, task.takes_pairs)), task.pairs)
 
-    def _outputs(self, texts: Any) -> Outputs:
-        return self.pipeline_.outputs(self._backbone_inputs(texts), self.progress)
-
     def _evaluate(self, given: Rows) -> dict[str, float]:
-        return self.pipeline_.task.metrics(*self._decisions_and_targets(given))
-
-    def _decisions_and_targets(self, given: Rows) -> tuple[np.ndarray, np.ndarray]:
-        task = self.pipeline_.task
-        rows = task.checked(given)
-        if not rows.inputs:
-            raise GlotError("there are no texts to evaluate on")
-        targets = task.targets(rows)
-        return task.decisions(self._outputs(rows.inputs), targets), targets
+        judged = self.pipeline_.task.judge(self.answerer_, given)
+        if judged.unknown_labels:
+            message = f"the model lacks the labels {judged.unknown_labels!r:.200}, which count as its errors"
+            warnings.warn(message, GlotWarning, stacklevel=3)
+        return judged.figures()

@@ -250,7 +250,7 @@ class TextClassifier(ClassifierMixin, Predictor):
             booleans, and then that of 1. For tags, "micro_f1" and "macro_f1".
         """
         if labels is None and is_table(texts):
-            return self._evaluate(self._task.rows_to_score(read_table(texts, Columns())))
+            return self._evaluate(self._task.rows_to_score(read_table(texts, Columns(keeps_unknown_labels=True))))
         return self._evaluate(Rows(inputs_of(texts, self._task.takes_pairs), labels))
 
     def score(self, X: Inputs, y: Any, sample_weight: Any = None) -> float:

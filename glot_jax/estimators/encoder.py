@@ -29,14 +29,12 @@ from glot_jax.pipeline import Pipeline
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.of_checkpoint import RecipeConfig
 from glot_jax.saving.fitted import Fitted
-from glot_jax.search.copies import row_groups
-from glot_jax.search.estimate import Estimate, plain_estimate
 from glot_jax.tables.beir import Collection, pair_collection, read_beir
 from glot_jax.tables.labels import as_scores
 from glot_jax.tables.reading import inputs_of, is_table, scored_rows
 from glot_jax.tasks.base import Rows
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
-from glot_jax.tasks.metrics import mean_metrics, query_metrics, rankings, search, similarity_metrics
+from glot_jax.tasks.metrics import search, similarity_metrics
 from glot_jax.text.answers import VectorAnswers
 from glot_jax.text.inputs import as_list, as_pairs, as_rows, as_texts
 from glot_jax.text.vectors import pair_cosines, similarities
@@ -381,18 +379,6 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
     def search(self, collection: Collection) -> dict[str, float]:
         """Serves the rest of the library, and may change."""
         return search(collection, self.encode_query, self.encode_document, self.similarity)
-
-    def evaluate_with_intervals(self, rows: Rows) -> Estimate:
-        """Serves the rest of the library, and may change."""
-        pairs = as_pairs(rows.inputs, longer=rows.targets is None)
-        if rows.targets is not None:
-            scores = as_scores(rows.targets, len(pairs))
-            groups = row_groups(self.pipeline_.task, pairs)
-            return plain_estimate(similarity_metrics, groups, scores, pair_cosines(self.encode(_flat(pairs))))
-        collection = pair_collection(pairs)
-        ranked = rankings(collection, self.encode_query, self.encode_document, self.similarity)
-        by_query = np.array(list(map(query_metrics, ranked, collection.grades.values())))
-        return plain_estimate(mean_metrics, np.arange(len(by_query)), by_query)
 
     @property
     def takes_named_prompts(self) -> bool:

@@ -160,6 +160,18 @@ def class_finder(classes: list[Any]) -> Callable[[object], Any]:
     return find
 
 
+def as_label_like(cell: object, known: Label) -> Label | None:
+    """A cell as a label of the known one's type; or None, if it spells none."""
+    if not isinstance(cell, Label):
+        return None
+    word = unguarded(spelled(cell).strip())
+    if isinstance(known, str):
+        return word
+    if isinstance(known, bool) or not is_whole(label_key(word)):
+        return None
+    return int(label_key(word))
+
+
 def _by_own_key(classes: list[Any], key: Callable[[Any], Any]) -> dict[Any, Any]:
     """Those classes that share their key with no other."""
     counts = Counter(map(key, classes))

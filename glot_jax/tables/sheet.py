@@ -69,6 +69,8 @@ class Columns:
     ignored: tuple[str, ...] = ()
     # A formula's error in place of a text is not refused, since the caller will pass over that row.
     keeps_failed_texts: bool = False
+    # A label that a model lacks is not refused, since it will count as that model's error.
+    keeps_unknown_labels: bool = False
 
     def recognises(self, cell: object) -> bool:
         """Whether this cell could be the name of a column that has a role."""

@@ -12,6 +12,7 @@ from glot_jax.errors import GlotError, GlotWarning, check_choice
 from glot_jax.tables import cells
 from glot_jax.tables.labels import (
     EXACT_CURE,
+    as_label_like,
     as_typed_labels,
     class_finder,
     is_score,
@@ -265,8 +266,11 @@ class Table(Roles):
 
     def _among(self, classes: list[Any], numbered: Iterable[tuple[int, Any]]) -> list[Any]:
         find, found = class_finder(classes), []
+        unknown: dict[str, Any] = {}
         for number, label in numbered:
             found.append(find(label))
+            if found[-1] is None and self.named.keeps_unknown_labels:
+                found[-1] = unknown.setdefault(cells.label_key(label), as_label_like(label, classes[0]))
             if found[-1] is None:
                 raise GlotError(
                     f"{self.sheet.where(number)}: the label {label!r:.60} is not among the classes "

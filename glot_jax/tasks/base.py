@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,8 +12,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from glot_jax.errors import check_choice
+from glot_jax.errors import GlotError, check_choice
 from glot_jax.graphs.weights import constant
+from glot_jax.tables.beir import Collection
 from glot_jax.tables.table import Table
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.text.answers import fields_as_json, from_json_fields
@@ -63,6 +64,49 @@ class Prediction(NamedTuple):
     probability: float | None = None
 
 
+class Answerer(NamedTuple):
+    """A model that is being evaluated, whether it was saved or exported."""
+
+    # With the methods that an estimator and an export share, such as `predict` and `encode`.
+    model: Any
+    # From checked inputs.
+    outputs: Callable[[Sequence[Text]], Outputs]
+
+
+class Judged(NamedTuple):
+    """Labelled rows, beside a model's answers for them. Its arrays have an entry for each of those rows."""
+
+    # The one that scores them. It has all of the rows' labels, even those that the model lacks.
+    task: "Task"
+    inputs: Sequence[Text]
+    # Each one's place among the rows that were given, of which some may have had no label.
+    places: Int[np.ndarray, " rows"]
+    decisions: np.ndarray
+    targets: np.ndarray
+    # What `Task.confidence` reads, where it gives any.
+    outputs: np.ndarray | None = None
+    unknown_labels: Sequence[Any] = ()
+
+    def figures(self, rows: Int[np.ndarray, " chosen"] | slice = slice(None)) -> dict[str, float]:
+        return self.task.metrics(self.decisions[rows], self.targets[rows])
+
+
+class LabelCounts(NamedTuple):
+    """How often each label is the true one, is the answer, and is both."""
+
+    labels: Sequence[Any]
+    actual: Int[np.ndarray, " labels"]
+    predicted: Int[np.ndarray, " labels"]
+    hits: Int[np.ndarray, " labels"]
+
+
+class Shown(NamedTuple):
+    """Each row's target and decision as a user would write them, in values that JSON can hold."""
+
+    truths: list[Any]
+    answers: list[Any]
+
+
 class OutputLayer(nnx.Module):
     output_width: int
 
@@ -98,6 +142,10 @@ class Task:
     has_one_label: ClassVar[bool] = False
     # Outputs of different folds' models can be scored together.
     pools_folds: ClassVar[bool] = True
+    # What one of its labels is called.
+    noun: ClassVar[str] = "Label"
+    # What `shown` gives are numbers, which can be plotted against each other.
+    shows_numbers: ClassVar[bool] = False
 
     # Rows
 
@@ -192,6 +240,38 @@ class Task:
         """Its own entries in `report_`, from the held-out rows, of which there may be none."""
         return {}
 
+    # Evaluating
+
+    def judge(self, answerer: Answerer, rows: Rows) -> Judged:
+        """Asks the model about users' unchecked rows. A label that it lacks counts as its error."""
+        rows = self.checked(rows)
+        check_some_rows(rows.inputs)
+        return self.judged(rows.inputs, answerer.outputs(rows.inputs), self.targets(rows))
+
+    def judge_search(self, answerer: Answerer, collection: Collection) -> Judged:
+        raise GlotError("a collection is for retrieval, which needs a sentence encoder, and this model is not one")
+
+    def judged(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Judged:
+        """From outputs that are at hand."""
+        decisions = self.decisions(outputs, targets)
+        places = np.arange(len(inputs))
+        return Judged(task=self, inputs=inputs, places=places, decisions=decisions, targets=targets, outputs=outputs)
+
+    def row_errors(self, decisions: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " rows"]:
+        """How wrong each answer is, from 0 upwards, in a unit that two models share."""
+        raise NotImplementedError
+
+    def shown(self, decisions: np.ndarray, targets: np.ndarray) -> Shown:
+        raise NotImplementedError
+
+    def label_counts(self, decisions: np.ndarray, targets: np.ndarray) -> LabelCounts | None:
+        """For each label's precision and recall; None where there are no labels."""
+        return None
+
+    def confidence(self, outputs: Outputs, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each answer's probability, and whether it was right; None where there are no probabilities."""
+        return None
+
     # Answering
 
     def answers(self, outputs: Any) -> Any:
@@ -259,6 +339,11 @@ def way_of_reading(inputs: Sequence[Text], settings: TaskSettings) -> str | None
 
 def checked_inputs(task: Task, inputs: Any) -> Sequence[Text]:
     return as_inputs(inputs, task.pairs is not None, task.estimator.removeprefix("Text").lower())
+
+
+def check_some_rows(inputs: Sequence[Text]) -> None:
+    if not inputs:
+        raise GlotError("there are no texts to evaluate on")
 
 
 def worst_rows(errors: Float[np.ndarray, " rows"], count: int = MISTAKES_SHOWN) -> list[int]:

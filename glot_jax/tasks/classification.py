@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +17,13 @@ from glot_jax.tables.labels import Label, as_labels_or_none
 from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
     MISTAKES_SHOWN,
+    Answerer,
+    Judged,
+    LabelCounts,
     Listing,
     Outputs,
     Rows,
+    Shown,
     TaskSettings,
     checked_inputs,
     one_line,
@@ -80,10 +85,13 @@ class Classification(ClassAnswers, Labelling):
         return cls(classes=np.array(classes), pairs=pairs, class_weight=settings.class_weight)
 
     def checked(self, rows: Rows, name: str = "texts") -> Rows:
-        inputs = checked_inputs(self, rows.inputs)
-        checked = only_labelled(Rows(inputs, as_labels_or_none(rows.targets, len(inputs), self.classes.tolist())), name)
+        checked = only_labelled(self._listed(rows), name)
         self.targets(checked)  # Refuses a label that training lacks.
         return checked
+
+    def _listed(self, rows: Rows) -> Rows:
+        inputs = checked_inputs(self, rows.inputs)
+        return Rows(inputs, as_labels_or_none(rows.targets, len(inputs), self.labels))
 
     def targets(self, rows: Rows, entries: Any = None) -> Int[np.ndarray, " examples"]:
         return class_numbers(rows.targets, self.classes)
@@ -136,10 +144,10 @@ class Classification(ClassAnswers, Labelling):
         return "mcc" if self.class_weight else "accuracy"
 
     def report(self, decisions: Int[np.ndarray, " rows"], targets: Int[np.ndarray, " rows"]) -> dict[str, Any]:
-        rows = np.bincount(targets, minlength=len(self.classes))
-        found = np.bincount(targets[targets == decisions], minlength=len(self.classes))
+        counts = self.label_counts(decisions, targets)
+        rows, found = counts.actual, counts.hits
         is_seldom = (rows >= _ROWS_TO_TELL) & (found <= _SELDOM * rows)
-        is_never = (rows >= _ROWS_FOR_NEVER) & ~np.isin(np.arange(len(rows)), decisions)
+        is_never = (rows >= _ROWS_FOR_NEVER) & (counts.predicted == 0)
         largest_first = np.argsort(-rows, kind="stable")
         return {
             "f1_average": "binary" if self.has_positive_class else "macro",
@@ -162,6 +170,23 @@ class Classification(ClassAnswers, Labelling):
         every, best = np.vstack([output, changed]).astype(np.float64), output.argmax()
         log_odds = every[:, best] - logsumexp(np.delete(every, best, axis=1), axis=1)
         return log_odds[0] - log_odds[1:]
+
+    def judge(self, answerer: Answerer, rows: Rows) -> Judged:
+        given = self._listed(rows)
+        labelled = only_labelled(given, "texts")
+        judged = self._judge_labelled(answerer, labelled, labelled.targets)
+        return judged._replace(places=np.array(labelled_numbers(given.targets)))
+
+    def row_errors(self, decisions: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " rows"]:
+        return (decisions != targets).astype(float)
+
+    def shown(self, decisions: np.ndarray, targets: np.ndarray) -> Shown:
+        return Shown(truths=self.classes[targets].tolist(), answers=self.classes[decisions].tolist())
+
+    def label_counts(self, decisions: np.ndarray, targets: np.ndarray) -> LabelCounts:
+        count = partial(np.bincount, minlength=len(self.classes))
+        hits = count(targets[targets == decisions])
+        return LabelCounts(labels=self.labels, actual=count(targets), predicted=count(decisions), hits=hits)
 
     def confidence(self, outputs: Outputs, targets: np.ndarray) -> tuple[Float[np.ndarray, " answers"], np.ndarray]:
         return self.probabilities(outputs).max(1), self.decisions(outputs) == targets

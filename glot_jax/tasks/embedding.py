@@ -10,12 +10,26 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
-from glot_jax.tables.beir import pair_collection
+from glot_jax.tables.beir import Collection, pair_collection
 from glot_jax.tables.labels import as_scores
 from glot_jax.tables.table import Table
-from glot_jax.tasks.base import Listing, OutputLayer, Outputs, Rows, Task, TaskSettings, one_line, worst_rows
+from glot_jax.tasks.base import (
+    Answerer,
+    Judged,
+    Listing,
+    OutputLayer,
+    Outputs,
+    Rows,
+    Shown,
+    Task,
+    TaskSettings,
+    check_some_rows,
+    one_line,
+    worst_rows,
+)
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.tasks.metrics import query_metrics, rankings, similarity_metrics
+from glot_jax.tasks.retrieval import judge_search
 from glot_jax.text.answers import log_softmax
 from glot_jax.text.inputs import Text, as_pairs, texts_of
 from glot_jax.text.vectors import normalised, pair_cosines
@@ -71,6 +85,20 @@ class Embedding(Task):
     def blend_scale(self, baseline: Outputs, head: Outputs, calibration: Calibration) -> float:
         return float(np.linalg.norm(baseline)) / max(float(np.linalg.norm(head)), 1e-12)
 
+    def judge(self, answerer: Answerer, rows: Rows) -> Judged:
+        """Scored pairs by their cosines. Without scores, each distinct anchor searches for its positives."""
+        pairs = as_pairs(rows.inputs, longer=rows.targets is None)
+        check_some_rows(pairs)
+        if rows.targets is None:
+            _, first_rows = np.unique(np.array([pair[0] for pair in pairs], object), return_index=True)
+            return self.judge_search(answerer, pair_collection(pairs))._replace(places=np.sort(first_rows))
+        scores = as_scores(rows.targets, len(pairs))
+        vectors = answerer.model.encode([text for pair in pairs for text in pair])
+        return Similarity(projection=False).judged(pairs, vectors, scores)
+
+    def judge_search(self, answerer: Answerer, collection: Collection) -> Judged:
+        return judge_search(answerer, collection)
+
     def lost(self, output: Float[np.ndarray, " width"], changed: Outputs) -> Float[np.ndarray, " rows"]:
         """Of the cosine with the true vector."""
         return 1 - normalised(changed) @ normalised(output)
@@ -95,6 +123,7 @@ class Similarity(Embedding):
 
     name = "similarity"
     metric_names = ("spearman", "pearson")
+    shows_numbers = True
 
     @classmethod
     def rows_to_train(cls, table: Table) -> Rows:
@@ -128,12 +157,21 @@ class Similarity(Embedding):
     def metrics(self, decisions: Float[np.ndarray, " pairs"], targets: Float[np.ndarray, " pairs"]) -> dict[str, float]:
         return similarity_metrics(targets, decisions)
 
-    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
+    def row_errors(self, decisions: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " pairs"]:
+        """How far each pair's rank by its cosine is from its rank by its score."""
+        from scipy.stats import rankdata
+
+        return abs(rankdata(decisions) - rankdata(targets))
+
+    def shown(self, decisions: np.ndarray, targets: np.ndarray) -> Shown:
         scores = self.score_range[0] + targets * np.ptp(self.score_range)
-        rank_errors = abs(decisions.argsort().argsort() - targets.argsort().argsort())
-        lines = [
-            (f"{scores[row]:g}", f"{decisions[row]:.2f}", one_line(inputs[row])) for row in worst_rows(rank_errors)
-        ]
+        return Shown(truths=scores.tolist(), answers=decisions.tolist())
+
+    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
+        scores, cosines = self.shown(decisions, targets)
+        lines = []
+        for row in worst_rows(self.row_errors(decisions, targets)):
+            lines.append((f"{scores[row]:g}", f"{cosines[row]:.2f}", one_line(inputs[row])))
         return Listing(title="pairs furthest from their rank", columns=("Score", "Cosine", "Pair"), rows=lines)
 
 

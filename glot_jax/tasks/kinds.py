@@ -12,6 +12,7 @@ from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
 from glot_jax.tasks.regression import Regression
 from glot_jax.tasks.tags import Tags
+from glot_jax.text.answers import HeadAnswers
 
 KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Tags, Regression, Similarity, Contrastive)}
 _BY_ESTIMATOR: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Regression, Embedding)}
@@ -59,3 +60,10 @@ def restore_task(saved: Mapping[str, Any]) -> Task:
     if "objective" in saved:
         return KINDS[saved["objective"]].from_json(saved)
     return _BY_ESTIMATOR[saved["kind"]].from_json(saved)
+
+
+def task_of_export(head: HeadAnswers, takes_pairs: bool) -> Task:
+    """Enough of it to evaluate the head. The export itself knows how a pair is read, so any way will do here."""
+    if head.kind not in KINDS:
+        return Embedding(projection=False)
+    return KINDS[head.kind](**vars(head), pairs="joint" if takes_pairs else None)

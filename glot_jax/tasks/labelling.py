@@ -1,21 +1,25 @@
 """What classes and tags share: a logit for each label."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from flax import nnx
 from jaxtyping import Float, Int
 
 from glot_jax.errors import GlotError
-from glot_jax.tables.labels import Label
+from glot_jax.tables.labels import Label, label_fault
 from glot_jax.tasks.base import (
+    Answerer,
+    Judged,
     LinearOutput,
     Listing,
     Outputs,
     Prediction,
+    Rows,
     Task,
+    check_some_rows,
 )
 from glot_jax.tasks.calibration import Calibration, Flags, best_temperature
 from glot_jax.text.answers import LabelAnswers
@@ -31,8 +35,6 @@ class Labelling(LabelAnswers, Task):
     estimator = "TextClassifier"
     baseline_name = "logistic regression"
     gives_probabilities = True
-    # What one of its labels is called.
-    noun: ClassVar[str]
 
     def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearOutput:
         return LinearOutput(width, len(self.classes), self.pairs, rngs=rngs)
@@ -64,9 +66,21 @@ class Labelling(LabelAnswers, Task):
     def explained_direction(self, output: Float[np.ndarray, " outputs"]) -> Float[np.ndarray, " outputs"]:
         return np.eye(len(output))[output.argmax()]
 
-    def confidence(self, outputs: Outputs, targets: np.ndarray) -> tuple[Float[np.ndarray, " answers"], np.ndarray]:
-        """Each answer's probability, and whether it was right."""
-        raise NotImplementedError
+    def with_labels(self, further: Sequence[Label]) -> Self:
+        """They come after its own, which keep their numbers."""
+        return replace(self, classes=np.array([*self.labels, *further]))
+
+    def _judge_labelled(self, answerer: Answerer, rows: Rows, labels: Iterable[Label]) -> Judged:
+        """`labels` are all that the rows hold. Those that the model lacks get the probability 0."""
+        check_some_rows(rows.inputs)
+        unknown = sorted(set(labels).difference(self.labels))
+        if unknown and label_fault(unknown[0], self.labels[0]):
+            raise GlotError(
+                f"the label {unknown[0]!r:.60} is not among the classes {self.labels!r:.200}, and is of another type"
+            )
+        task = self.with_labels(unknown)
+        outputs = np.pad(answerer.outputs(rows.inputs), ((0, 0), (0, len(unknown))), constant_values=-np.inf)
+        return task.judged(rows.inputs, outputs, task.targets(rows))._replace(unknown_labels=unknown)
 
     def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
         """The rows that are most probably labelled wrongly, by outputs of a model that was not fitted on them."""

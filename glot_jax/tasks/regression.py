@@ -16,6 +16,7 @@ from glot_jax.tasks.base import (
     Listing,
     Prediction,
     Rows,
+    Shown,
     Task,
     TaskSettings,
     checked_inputs,
@@ -41,6 +42,7 @@ class Regression(NumberAnswers, Task):
     # A squared error has no flat side, so steps that suit logits make it swing.
     rate_factor = 0.3
     baseline_name = "ridge regression"
+    shows_numbers = True
 
     @classmethod
     def rows_to_train(cls, table: Table) -> Rows:
@@ -80,6 +82,14 @@ class Regression(NumberAnswers, Task):
     def guessing_loss(self, targets: Numbers, weights: Numbers) -> float:
         return max(1.0, float(np.average(targets**2, weights=weights)))
 
+    def row_errors(self, decisions: Numbers, targets: Numbers) -> Numbers:
+        return self.target_spread * abs(decisions - targets)
+
+    def shown(self, decisions: Numbers, targets: Numbers) -> Shown:
+        # Without the rounding error of the way to standard scores and back.
+        truths = self.answers(targets).round(12 - int(np.log10(self.target_spread + abs(self.target_mean))))
+        return Shown(truths=truths.tolist(), answers=self.answers(decisions).tolist())
+
     def prediction(self, output: Float[np.ndarray, " 1"]) -> Prediction:
         return Prediction(value=float(self.answers(output)[0]))
 
@@ -88,8 +98,8 @@ class Regression(NumberAnswers, Task):
         return np.array([self.target_spread])
 
     def mistakes(self, inputs: Sequence[Text], decisions: Numbers, targets: Numbers) -> Listing:
-        numbers, predicted = self.answers(targets), self.answers(decisions)
+        numbers, predicted = self.shown(decisions, targets)
         lines = []
-        for row in worst_rows(abs(decisions - targets)):
+        for row in worst_rows(self.row_errors(decisions, targets)):
             lines.append((f"{numbers[row]:g}", f"{predicted[row]:.4g}", one_line(inputs[row])))
         return Listing(title="largest errors", columns=("Number", "Prediction", "Text"), rows=lines)

@@ -11,12 +11,16 @@ from scipy.special import expit
 
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
-from glot_jax.tables.labels import as_tagged
+from glot_jax.tables.labels import Label, as_tagged
 from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
+    Answerer,
+    Judged,
+    LabelCounts,
     Listing,
     Outputs,
     Rows,
+    Shown,
     TaskSettings,
     checked_inputs,
     one_line,
@@ -62,6 +66,11 @@ class Tags(TagAnswers, Labelling):
         return cls(classes=classes, pairs=pairs, form=tagged.form, thresholds=np.full(len(classes), 0.5))
 
     def checked(self, rows: Rows, name: str = "texts") -> Rows:
+        checked = self._listed(rows)
+        self.targets(checked)  # Refuses a tag that training lacks.
+        return checked
+
+    def _listed(self, rows: Rows) -> Rows:
         """Each row's tags become a set, which no later check can take for a row of a matrix."""
         inputs = checked_inputs(self, rows.inputs)
         may_list_flags = self.form == "lists" and _FLAG_NAMES.intersection(map(str, self.labels))
@@ -75,9 +84,7 @@ class Tags(TagAnswers, Labelling):
             missing = set(self.labels).difference(columns)
             if missing:
                 raise GlotError(f"the table of tags has no column for {min(missing)!r}")
-        checked = Rows(inputs, list(map(frozenset, lists)))
-        self.targets(checked)  # Refuses a tag that training lacks.
-        return checked
+        return Rows(inputs, list(map(frozenset, lists)))
 
     def targets(self, rows: Rows, entries: Any = None) -> Flags:
         flags = np.zeros((len(rows.targets), len(self.classes)), bool)
@@ -116,6 +123,24 @@ class Tags(TagAnswers, Labelling):
             return self
         return replace(self, thresholds=np.array(calibration.thresholds))
 
+    def with_labels(self, further: Sequence[Label]) -> Self:
+        return replace(super().with_labels(further), thresholds=np.append(self.thresholds, [0.5] * len(further)))
+
+    def judge(self, answerer: Answerer, rows: Rows) -> Judged:
+        rows = self._listed(rows)
+        return self._judge_labelled(answerer, rows, frozenset().union(*rows.targets))
+
+    def row_errors(self, decisions: Flags, targets: Flags) -> Float[np.ndarray, " rows"]:
+        return (targets != decisions).sum(1, dtype=float)
+
+    def shown(self, decisions: Flags, targets: Flags) -> Shown:
+        truths = [self.classes[flags].tolist() for flags in targets]
+        return Shown(truths=truths, answers=[self.classes[flags].tolist() for flags in decisions])
+
+    def label_counts(self, decisions: Flags, targets: Flags) -> LabelCounts:
+        hits = (targets & decisions).sum(0)
+        return LabelCounts(labels=self.labels, actual=targets.sum(0), predicted=decisions.sum(0), hits=hits)
+
     def confidence(self, outputs: Outputs, targets: Flags) -> tuple[Float[np.ndarray, " answers"], np.ndarray]:
         """Each tag that is given is an answer."""
         is_given = self.decisions(outputs)
@@ -123,7 +148,7 @@ class Tags(TagAnswers, Labelling):
 
     def mistakes(self, inputs: Sequence[Text], decisions: Flags, targets: Flags) -> Listing:
         lines = []
-        for row in worst_rows((targets != decisions).sum(1)):
+        for row in worst_rows(self.row_errors(decisions, targets)):
             lines.append((self._spelled(targets[row]), self._spelled(decisions[row]), one_line(inputs[row])))
         return Listing(title="rows with most wrong tags", columns=("Tags", "Predicted", "Text"), rows=lines)
 

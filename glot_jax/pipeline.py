@@ -44,18 +44,21 @@ _TEXTS_AT_ONCE, _VECTORS_PER_CALL = 8192, (2, 32, 512)
 _WHOLE_PROGRAM_TOKENS = 64
 _PROMPTS_KEPT = 8
 
-_tokens_stored: ContextVar[list[int] | None] = ContextVar("tokens_stored", default=None)
+_storing: ContextVar[tuple[list[int], Sequence[Reader]] | None] = ContextVar("storing", default=None)
 
 
 @contextmanager
-def storing_states() -> Iterator[list[int]]:
-    """Within it, a `Pipeline` keeps its texts' states. The list gets each call's number of newly computed tokens."""
+def storing_states(also_for: Sequence[Reader] = ()) -> Iterator[list[int]]:
+    """Within it, a `Pipeline` keeps its texts' states, with those that these readers of its backbone would take.
+
+    The list gets each call's number of newly computed tokens.
+    """
     counts: list[int] = []
-    earlier = _tokens_stored.set(counts)
+    earlier = _storing.set((counts, also_for))
     try:
         yield counts
     finally:
-        _tokens_stored.reset(earlier)
+        _storing.reset(earlier)
 
 
 @dataclass(frozen=True)
@@ -169,8 +172,9 @@ class Pipeline:
     def _open(self, texts: Sequence[Text], progress: bool | None) -> Corpus:
         """The store is read, and written only within `storing_states`."""
         corpus = open_corpus(self.reader, texts, progress)
-        if (counts := _tokens_stored.get()) is not None:
-            counts.append(self._store(corpus))
+        if (storing := _storing.get()) is not None:
+            counts, others = storing
+            counts.append(self._store(corpus.read_by(corpus.reader.with_states_of(others))))
         return corpus
 
     def _store(self, corpus: Corpus) -> int:

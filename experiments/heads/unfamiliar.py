@@ -11,7 +11,7 @@ from experiments.estimates import Cost, Model, heads_cost
 from experiments.heads import floor
 from experiments.options import Setup
 from experiments.records import on_epoch
-from glot_jax.evaluation.diagnosis import Confidence
+from glot_jax.evaluation.confidence import Confidence
 
 FIGURES = {
     "accuracy": "accuracy",

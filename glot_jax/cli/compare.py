@@ -76,7 +76,7 @@ def compare(
     prepare_process()
     from glot_jax import Backbone, Training, compare
     from glot_jax.arach.built_in import named_plugin
-    from glot_jax.evaluation.page import REPORT_FILE
+    from glot_jax.saving.model_folder import REPORT_FILE
 
     rows.show_columns()
     backbone = Backbone.from_pretrained(model, revision=revision, **given(dtype=dtype))
@@ -121,14 +121,9 @@ def compare(
     result["floor"] = comparison.floor and _line(comparison.floor)
     if comparison.diagnosis is not None:
         by_class, confidence, suspects = comparison.diagnosis
-        result |= {"by_class": _records(by_class), "suspects": _records(suspects)}
+        result |= {"by_class": by_class.records(), "suspects": suspects.records()}
         result["calibration_error"] = confidence.calibration_error
     show_result(result | {"out": str(out), "report": str(out / REPORT_FILE)}, as_json)
-
-
-def _records(listing: Any) -> list[dict[str, Any]]:
-    names = [column.lower().replace(" ", "_") for column in listing.columns]
-    return [dict(zip(names, row, strict=True)) for row in listing.rows]
 
 
 def _line(entry: Any) -> dict[str, Any]:

@@ -109,12 +109,14 @@ def embed(
     show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
 
 
-def checked_output(out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, *sources: str) -> "Output":
+def checked_output(
+    out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, *sources: str, option: str = "--out"
+) -> "Output":
     from glot_jax.outputs.files import Output
 
     output = Output(out.expanduser(), kind, overwrite)
     if out.suffix.lower() not in suffixes or not output.file.parent.is_dir():
-        raise GlotError(f"--out must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
+        raise GlotError(f"{option} must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
     for source in sources:
         output.check(source)
     return output

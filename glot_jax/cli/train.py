@@ -136,14 +136,20 @@ def train(
         estimator.report_["shared_rows"] += given_rows - len(rows.train.inputs)
         estimator.text_columns_ = named_text_columns(columns)
         estimator.save(out, overwrite=overwrite)
-        result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator, rows.reported)}
+        result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator)}
+        evaluation = None
+        if rows.reported is not None:
+            evaluation, tokens_extracted = _evaluate(estimator, rows.reported)
+            result["training"]["tokens_extracted"] += tokens_extracted
+            result |= {"evaluation_rows": len(rows.reported.inputs)}
+            result |= {"metrics": evaluation.metrics, "intervals": evaluation.intervals}
         run.report(result)
     _forget(checkpoints)
     result |= {"out": str(out), "seconds": time.perf_counter() - started}
     if as_json:
         show_result(result, as_json)
     else:
-        print(*_summary(estimator, result), sep="\n")
+        print(*_summary(estimator, result, evaluation), sep="\n")
 
 
 def _forget(checkpoints: Path | None) -> None:
@@ -153,11 +159,7 @@ def _forget(checkpoints: Path | None) -> None:
         on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
 
 
-def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
-    from glot_jax.pipeline import storing_states
-    from glot_jax.search.copies import row_groups
-    from glot_jax.search.estimate import plain_estimate
-
+def _outcome(estimator: Any) -> dict[str, Any]:
     report = dict(estimator.report_)
     pooler = "auto" if "auto" in report else estimator.pipeline_.config.pooler.name
     result = {"pooler": {"name": pooler, **report.pop("auto", {}), **report.pop("pooler")}, "training": report}
@@ -169,18 +171,21 @@ def _outcome(estimator: Any, reported: Any) -> dict[str, Any]:
         floor = report.pop("floor")
         result["floor"] = {"name": floor["name"], "head_share": floor["head_share"], **floor.get("baseline", {})}
     result["held_out_intervals"] = report.pop("intervals")
-    if reported is None:
-        return result | {"metrics": result["held_out"] or {}, "intervals": result["held_out_intervals"] or {}}
+    return result | {"metrics": result["held_out"] or {}, "intervals": result["held_out_intervals"] or {}}
+
+
+def _evaluate(estimator: Any, reported: Any) -> tuple[Any, int]:
+    """It also gives how many tokens went through the backbone."""
+    from glot_jax.evaluation.report import Evaluation
+    from glot_jax.pipeline import storing_states
+
     with storing_states() as tokens_extracted:
         judged = estimator.pipeline_.task.judge(estimator.answerer_, reported)
-    groups = row_groups(judged.task, judged.inputs)
-    metrics, intervals = plain_estimate(judged.task.metrics, groups, judged.decisions, judged.targets)
-    report["tokens_extracted"] += sum(tokens_extracted)
-    return result | {"evaluation_rows": len(reported.inputs), "metrics": metrics, "intervals": intervals}
+    return Evaluation.of(judged), sum(tokens_extracted)
 
 
-def _summary(estimator: Any, result: dict[str, Any]) -> Iterator[str]:
-    from glot_jax.saving.report_in_words import figures_in_words, how_good, seldom_found_in_words, what_answers
+def _summary(estimator: Any, result: dict[str, Any], evaluation: Any) -> Iterator[str]:
+    from glot_jax.saving.report_in_words import how_good, seldom_found_in_words, what_answers
 
     report = estimator.report_
     yield what_answers(report, estimator.pipeline_.config.pooler.name)
@@ -191,9 +196,8 @@ def _summary(estimator: Any, result: dict[str, Any]) -> Iterator[str]:
         yield f"It seldom finds {seldom_found_in_words(report)}."
     if report.get("calibrated") is False:
         yield "Its probabilities are not calibrated, so they only rank its answers."
-    if "evaluation_rows" in result:
-        figures = figures_in_words(result["metrics"], result["intervals"], report.get("f1_average"))
-        yield f"On the {result['evaluation_rows']:,} evaluation rows, it has {figures}."
+    if evaluation is not None:
+        yield f"\n{evaluation}\n"
     yield f"Saved in {result['out']}, after {result['seconds']:.0f} s."
 
 

@@ -1,4 +1,4 @@
-"""The commands that take a saved model and no stream of rows: `glot evaluate`, `explain`, `export` and `push`."""
+"""The commands that take a saved model and no stream of rows: `glot explain`, `export` and `push`."""
 
 from dataclasses import fields
 from pathlib import Path
@@ -7,52 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from glot_jax.cli import options
-from glot_jax.cli.columns import SCORED_ROWS, takes_columns
-from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_columns, show_result
+from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_result
 from glot_jax.errors import GlotError
 from glot_jax.tables.sheet import Columns
-
-
-@takes_columns(SCORED_ROWS)
-def evaluate(
-    folder: options.SavedModel,
-    file: Annotated[
-        str | None, Argument(metavar="[FILE]", help=f"{options.FORMATS}; for retrieval, a folder in BEIR's layout.")
-    ] = None,
-    task: options.TaskName = None,
-    data_dir: options.DataDir = None,
-    split: Annotated[
-        str | None, Option(help="Of a task or a BEIR folder; by default the one that is reported.")
-    ] = None,
-    backbone: options.MovedBackbone = None,
-    as_json: options.AsJson = False,
-    *,
-    columns: Columns,
-) -> None:
-    """Score a saved model on labelled texts or pairs, or on a retrieval collection."""
-    from glot_jax.cli.inputs import chosen_task
-    from glot_jax.tables.beir import read_beir
-    from glot_jax.tables.reading import is_saved_dataset, read_table
-
-    benchmark = chosen_task(file, task, data_dir, ("head", "retrieval"))
-    split, path = split or (benchmark and benchmark.split) or "test", Path(file or "")
-    if benchmark.kind == "retrieval" if benchmark else path.is_dir() and not is_saved_dataset(path):
-        model = load_model(folder, backbone)
-        if not hasattr(model, "evaluate_retrieval"):
-            raise GlotError(f"{task or file} is for retrieval, which needs a sentence encoder; {folder} is not one")
-        collection = benchmark.collection(split, data_dir) if benchmark else read_beir(path, split, columns.encoding)
-        metrics = model.search(collection)
-        show_result({"split": split, "metrics": metrics}, as_json)
-        return
-    table = (
-        benchmark.table(split, data_dir) if benchmark else read_table(file, columns, may_be_empty=False, split=split)
-    )
-    model = load_model(folder, backbone)
-
-    table = table.defaulting_to(model.text_columns_)
-    examples = model.pipeline_.task.rows_to_score(table)
-    show_columns(table)
-    show_result({"rows": len(table.rows), "metrics": model.evaluate(*examples)}, as_json)
 
 
 def explain(

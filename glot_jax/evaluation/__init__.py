@@ -1,1 +1,1 @@
-"""Scores models on rows that nothing was chosen on: `compare`, its table and its page."""
+"""Scores models on rows that nothing was chosen on: `evaluate` and `compare`, their tables and their pages."""

@@ -30,19 +30,19 @@ from glot_jax.estimators.base import Folder
 from glot_jax.estimators.loading import ESTIMATORS
 from glot_jax.evaluation.diagnosis import Diagnosis, diagnose
 from glot_jax.evaluation.entries import intervals, table_entries
-from glot_jax.evaluation.page import REPORT_FILE, Comparison
+from glot_jax.evaluation.layout import report_output
+from glot_jax.evaluation.page import Comparison
+from glot_jax.evaluation.report import Evaluation
 from glot_jax.evaluation.results import BASELINE
 from glot_jax.fitting.fit import as_fitted
 from glot_jax.fitting.job import GivenRows, Job, prepare
 from glot_jax.fitting.names import read_for_task
 from glot_jax.model_config import ModelConfig
-from glot_jax.outputs.files import Output
 from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
-from glot_jax.saving.model_folder import check_destination
+from glot_jax.saving.model_folder import REPORT_FILE, check_destination
 from glot_jax.search.copies import row_groups
 from glot_jax.search.driver import RATE_FACTORS, Budget, Search
-from glot_jax.search.estimate import plain_estimate
 from glot_jax.search.finalize import finalize
 from glot_jax.search.floors import out_of_fold
 from glot_jax.search.overlap import rows_apart
@@ -51,7 +51,7 @@ from glot_jax.states.dataset import Examples, held_out_rows
 from glot_jax.tables.labels import as_labels_or_none, listed_labels
 from glot_jax.tables.reading import inputs_of, is_table, read_table
 from glot_jax.tables.sheet import Columns
-from glot_jax.tasks.base import Outputs, Rows, Task, TaskSettings
+from glot_jax.tasks.base import Rows, Task, TaskSettings
 from glot_jax.tasks.classification import ClassWeight, labelled_numbers
 from glot_jax.tasks.kinds import check_options, kind_named, kind_of_rows, kind_of_table
 from glot_jax.text.inputs import as_list, as_rows
@@ -136,7 +136,7 @@ def compare(
     """
     if out is not None:
         check_destination(Path(out).expanduser(), overwrite)
-        Output(file=Path(out, REPORT_FILE).expanduser(), kind="report", overwrite=overwrite).check()
+        report_output(Path(out, REPORT_FILE), overwrite).check()
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
     training, seed = checked_settings(training, random_state, validation)
@@ -199,16 +199,13 @@ def compare(
     fitted = as_fitted(search, final, replace(training, learning_rate=winner.learning_rate))
     fitted.report["shared_rows"] = shared_rows
     outputs = Pass(search.dataset_for(winner.candidate.config), reported).outputs(final.model)
-    decisions = task.decisions(outputs, reported.targets)
-    reported_inputs = reported.inputs.tolist()
-    found = plain_estimate(task.metrics, row_groups(task, reported_inputs), decisions, reported.targets)
+    evaluated = Evaluation.of(task.judged(reported.inputs.tolist(), outputs, reported.targets))
 
     comparison = Comparison(
         entries=entries,
         model=ESTIMATORS[task.estimator].from_fitted(fitted).set_params(progress=progress),
         metric=metric,
-        metrics=found.figures,
-        intervals=found.intervals,
+        evaluation=evaluated,
         by_layer=[score.figures[metric] for score in by_layer],
         layer_intervals=intervals(task, metric, layer_targets, [[score.decisions] for score in by_layer]),
         rows={"train": len(dataset.folds[0].train), "held_out": len(dataset.held_out), "reported": len(reported)},
@@ -216,10 +213,9 @@ def compare(
         shared_rows=shared_rows,
         rates=rates,
         extraction_seconds=extraction_seconds,
-        mistakes=task.mistakes(reported_inputs, decisions, reported.targets),
         floor=floor,
         stored_share=1 - search.tokens_extracted / max(int(dataset.corpus.lengths.sum()), 1),
-        diagnosis=_diagnosis(search, task, plain, reported, outputs, is_reported_ours=reported_rows is None),
+        diagnosis=_diagnosis(search, task, plain, reported, evaluated, is_reported_ours=reported_rows is None),
     )
     if out is not None:
         comparison.save(out, overwrite=overwrite)
@@ -282,7 +278,7 @@ def _with_rows_set_aside(given: GivenRows, evaluation: Any) -> tuple[GivenRows, 
 
 
 def _diagnosis(
-    search: Search, task: Any, plain: ModelConfig, reported: Examples, outputs: Outputs, is_reported_ours: bool
+    search: Search, task: Any, plain: ModelConfig, reported: Examples, evaluated: Evaluation, is_reported_ours: bool
 ) -> Diagnosis | None:
     """Reported rows that were split off the training rows are suspects too."""
     if not task.gives_probabilities:
@@ -295,4 +291,4 @@ def _diagnosis(
     examples, logits = held_out_rows(folds), out_of_fold(baseline, folds)
     if is_reported_ours:
         examples, logits = examples + reported, np.concatenate([logits, baseline.outputs(usable, reported)])
-    return diagnose(task, reported, outputs, (examples, logits))
+    return diagnose(task, evaluated, (examples, logits))

@@ -1,49 +1,13 @@
 """The part of a comparison that helps to mend the data: scores by class, confidence and suspect labels."""
 
+import math
 from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import Bool, Float
-
+from glot_jax.evaluation.confidence import Confidence
+from glot_jax.evaluation.findings import Findings
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Listing, Outputs
 from glot_jax.tasks.labelling import Labelling
-
-_BINS = 10
-
-
-class Bin(NamedTuple):
-    probability: float
-    accuracy: float
-    answers: int
-
-
-class Confidence(NamedTuple):
-    """Each answer's probability, and whether it was right."""
-
-    probabilities: Float[np.ndarray, " answers"]
-    is_right: Bool[np.ndarray, " answers"]
-
-    @property
-    def bins(self) -> list[Bin]:
-        """Those of ten equally wide ranges of probability that hold an answer."""
-        numbers = np.minimum(self.probabilities * _BINS, _BINS - 1).astype(int)
-        members = (numbers == number for number in np.unique(numbers))
-        return [
-            Bin(probability=self.probabilities[own].mean(), accuracy=self.is_right[own].mean(), answers=int(own.sum()))
-            for own in members
-        ]
-
-    @property
-    def calibration_error(self) -> float:
-        """The mean gap between probability and accuracy, over the answers' bins."""
-        gaps = sum(abs(bin.probability - bin.accuracy) * bin.answers for bin in self.bins)
-        return float(gaps / max(len(self.is_right), 1))
-
-    def accuracy_by_share(self) -> tuple[np.ndarray, np.ndarray]:
-        """When only the surest answers are given: their share of all, and their accuracy."""
-        counts = np.arange(1, len(self.is_right) + 1)
-        return counts / len(counts), np.cumsum(self.is_right[np.argsort(-self.probabilities)]) / counts
 
 
 class Diagnosis(NamedTuple):
@@ -60,32 +24,21 @@ class Diagnosis(NamedTuple):
     suspects: Listing
 
 
-def diagnose(task: Labelling, reported: Examples, outputs: Outputs, left_out: tuple[Examples, Outputs]) -> Diagnosis:
-    """`outputs` are the winner's. `left_out` are rows, and the outputs of a probe that was not fitted on them."""
+def diagnose(task: Labelling, evaluation: Findings, left_out: tuple[Examples, Outputs]) -> Diagnosis:
+    """`evaluation` is the winner's. `left_out` are rows, and the outputs of a probe that was not fitted on them."""
     examples, logits = left_out
+    assert evaluation.confidence is not None
     return Diagnosis(
-        by_class=_by_class(task, reported.targets, task.decisions(outputs)),
-        confidence=Confidence(*task.confidence(outputs, reported.targets)),
+        by_class=_by_class(evaluation),
+        confidence=evaluation.confidence,
         suspects=task.suspects(examples.inputs.tolist(), logits, examples.targets),
     )
 
 
-def _by_class(task: Labelling, targets: np.ndarray, decisions: np.ndarray) -> Listing:
-    """The lowest F1 first."""
-    from sklearn.metrics import precision_recall_fscore_support
-
-    # scikit-learn takes a single column of flags for two classes.
-    labels = [True] if len(task.classes) == 1 else np.arange(len(task.classes))
-    precision, recall, f1, rows = precision_recall_fscore_support(
-        targets, decisions, labels=labels, average=None, zero_division=np.nan
-    )
-
+def _by_class(evaluation: Findings) -> Listing:
     def shown(share: float) -> str:
-        return "–" if np.isnan(share) else f"{share:.2f}"
+        return "–" if math.isnan(share) else f"{share:.2f}"
 
-    names = task.classes.tolist()
-    occurring = [own for own in np.argsort(f1, kind="stable") if not np.isnan(f1[own])]
-    lines = [
-        (names[own], shown(precision[own]), shown(recall[own]), shown(f1[own]), int(rows[own])) for own in occurring
-    ]
-    return Listing(title=task.noun.lower(), columns=(task.noun, "Precision", "Recall", "F1", "Rows"), rows=lines)
+    lines = [(label, *map(shown, own.metrics.values()), own.rows) for label, own in evaluation.classes.items()]
+    columns = (evaluation.noun, "Precision", "Recall", "F1", "Rows")
+    return Listing(title=evaluation.noun.lower(), columns=columns, rows=lines)

@@ -1,11 +1,12 @@
 """The figures of a comparison, and their words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from glot_jax.evaluation.diagnosis import Diagnosis
+from glot_jax.evaluation.report import Evaluation
 from glot_jax.tasks.base import Listing
 from glot_jax.training.stopping import History
 
@@ -61,17 +62,15 @@ class Results:
         entries: The best on the held-out rows first, and any that were dropped last.
         model: The winner's seed that did best on the held-out rows, trained again with those rows as well.
         metric: The name of what the table reports.
-        metrics: That model's, on the reported rows.
+        evaluation: That model's, on the reported rows.
         by_layer: A linear head's held-out score on each layer's mean, from the embedding output on.
         rows: How many are "train", "held_out" and "reported".
         rates: How many learning rates each pooler tried.
         extraction_seconds: The time of the backbone's pass.
-        mistakes: The winner's commonest mistakes, with a few texts.
         floor: The line of the floor by itself, such as logistic regression; None where training has no floor.
         layer_intervals: The 95% bootstrap interval of each of `by_layer`.
         stored_share: Of the tokens, those whose states the store held already, and which `extraction_seconds` lacks.
         diagnosis: For a classifier: scores by class, its confidence, and the labels that are most probably wrong.
-        intervals: The 95% interval of each of `metrics`.
         folds: With more than one, the held-out rows are all that are not reported, and "train" is the first fold's.
         shared_rows: How many were left out of training, since they repeat rows to validate or to report on.
     """
@@ -79,19 +78,32 @@ class Results:
     entries: list[Entry]
     model: Any
     metric: str
-    metrics: dict[str, float]
+    evaluation: Evaluation
     by_layer: list[float]
     rows: dict[str, int]
     rates: int
     extraction_seconds: float
-    mistakes: Listing
     floor: Entry | None = None
     layer_intervals: Sequence[Interval] = ()
     stored_share: float = 0.0
     diagnosis: Diagnosis | None = None
-    intervals: dict[str, list[float]] = field(default_factory=dict)
     folds: int = 1
     shared_rows: int = 0
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The saved model's, on the reported rows."""
+        return self.evaluation.metrics
+
+    @property
+    def intervals(self) -> dict[str, list[float]]:
+        """The 95% interval of each of `metrics`."""
+        return self.evaluation.intervals
+
+    @property
+    def mistakes(self) -> Listing:
+        """Its commonest mistakes, with a few texts."""
+        return self.evaluation.mistakes
 
     @property
     def winner(self) -> str:

@@ -69,14 +69,24 @@ def is_calibrated(report: Report) -> bool:
 
 
 def figures_in_words(figures: Mapping[str, float], intervals: Mapping[str, Sequence[float]], f1: str | None) -> str:
+    return named_figures_in_words(figures, intervals, {name: figure_name(name, f1) for name in figures})
+
+
+def figure_name(name: str, f1: str | None) -> str:
     """`f1` is "binary" or "macro"."""
     names = _FIGURE_NAMES | {"f1": "macro F1" if f1 == "macro" else "F1 of the positive class"}
+    return names.get(name, name)
+
+
+def named_figures_in_words(
+    figures: Mapping[str, float], intervals: Mapping[str, Sequence[float]], names: Mapping[str, str]
+) -> str:
     parts: list[str] = []
     for name, value in figures.items():
         if name != "loss":
             low, high = intervals[name]
             explained = "" if parts else "95% interval "
-            parts.append(f"{names.get(name, name)} {value:.3f} ({explained}{low:.3f} to {high:.3f})")
+            parts.append(f"{names[name]} {value:.3f} ({explained}{low:.3f} to {high:.3f})")
     return ", ".join(parts)
 
 

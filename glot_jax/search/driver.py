@@ -95,8 +95,7 @@ class Search:
     def store(self, configs: Iterable[ModelConfig]) -> None:
         """Runs the backbone, once, for all that these models read of its frozen part."""
         readers = list(map(self._reader, configs))
-        layers = tuple(sorted({layer for reader in readers for layer in reader.layers}))
-        self._store(replace(readers[0], layers=layers, means=any(reader.means for reader in readers)))
+        self._store(readers[0].with_states_of(readers))
 
     def run(self, configs: Mapping[str, ModelConfig], budget: Budget) -> list[Standing]:
         """The winner first, and any that were dropped last."""

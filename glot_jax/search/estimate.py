@@ -22,7 +22,7 @@ _MOST_CHALLENGERS = 12
 # (Bates, Hastie and Tibshirani, arXiv 2104.00673).
 _SPREAD_OF_FOLDS = 1.3
 # These have no upper bound, and lower is better. Correlations start at −1, and all other figures are shares.
-_ERRORS, _CORRELATIONS = ("loss", "mae"), ("mcc", "pearson", "spearman")
+ERRORS, _CORRELATIONS = ("loss", "mae"), ("mcc", "pearson", "spearman")
 
 
 class Choices(NamedTuple):
@@ -58,7 +58,7 @@ def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, ru
     widening = _SPREAD_OF_FOLDS if folds > 1 else 1.0
     figures, intervals = {}, {}
     for (name, value), lead, spread in zip(winner.figures.items(), mean_leads, np.std(resampled, axis=0), strict=True):
-        optimism = min(lead, 0) if name in _ERRORS else max(lead, 0)
+        optimism = min(lead, 0) if name in ERRORS else max(lead, 0)
         figures[name] = float(max(value - optimism, _lowest(name)))
         intervals[name] = _interval(name, figures[name], widening * spread, examples.distinct / widening**2)
     return Estimate(figures, intervals)
@@ -83,6 +83,31 @@ def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns
     for name, value in figures.items():
         intervals[name] = _interval(name, value, float(np.std([own[name] for own in resampled])), count)
     return Estimate(figures, intervals)
+
+
+def paired_estimate(
+    new: Callable[[RowNumbers], Figures], old: Callable[[RowNumbers], Figures], groups: RowNumbers
+) -> Estimate:
+    """The new figures less the old ones. Each function gives a model's on some of the rows.
+
+    Where the models differ on few rows, their resamples are too much alike. So each model is given one more row that it
+    alone gets right. For accuracy, that makes this the adjusted Wald interval of Bonett and Price.
+    """
+    count, every_row = len(np.unique(groups)), np.arange(len(groups))
+    new_figures, old_figures = new(every_row), old(every_row)
+    resampled = [(new(rows), old(rows)) for rows, _ in _resamples(groups)]
+    differences, intervals = {}, {}
+    for name, value in new_figures.items():
+        difference = value - old_figures[name]
+        row_variance = count * np.var([ours[name] - theirs[name] for ours, theirs in resampled])
+        added_row = (value + old_figures[name]) / 2 if name in ERRORS else 1.0
+        middle = count * difference / (count + 2)
+        mean_square = (count * (row_variance + difference**2) + 2 * added_row**2) / (count + 2)
+        reach = _Z * np.sqrt((mean_square - middle**2) / (count + 2))
+        widest = np.inf if name in ERRORS else 1 - _lowest(name)
+        low, high = np.clip([middle - reach, middle + reach], -widest, widest).tolist()
+        differences[name], intervals[name] = difference, [min(low, difference), max(high, difference)]
+    return Estimate(differences, intervals)
 
 
 def _resamples(groups: RowNumbers) -> Iterator[tuple[RowNumbers, RowNumbers]]:
@@ -118,7 +143,7 @@ def _lowest(name: str) -> float:
 
 
 def _interval(name: str, value: float, spread: float, rows: float) -> list[float]:
-    if name in _ERRORS:  # Even on a logarithmic scale, since an error's tail is on its high side.
+    if name in ERRORS:  # Even on a logarithmic scale, since an error's tail is on its high side.
         factor = np.exp(_Z * spread / max(value, spread, 1e-12))
         return [float(value / factor), float(value * factor)]
     lowest = _lowest(name)
@@ -130,11 +155,11 @@ def _interval(name: str, value: float, spread: float, rows: float) -> list[float
         effective_rows = share * (1 - share) / spread**2
     if name not in _CORRELATIONS:  # A correlation can be surer than a share of as many rows.
         effective_rows = min(rows, effective_rows)
-    low, high = lowest + span * _wilson(share, effective_rows)
+    low, high = lowest + span * wilson(share, effective_rows)
     return [float(min(low, value)), float(max(high, value))]
 
 
-def _wilson(share: float, rows: float) -> Float[np.ndarray, " 2"]:
+def wilson(share: float, rows: float) -> Float[np.ndarray, " 2"]:
     """SciPy's takes only whole numbers of rows."""
     middle = share + _Z**2 / (2 * rows)
     reach = _Z * np.sqrt(share * (1 - share) / rows + _Z**2 / (4 * rows**2))

@@ -42,6 +42,13 @@ class Reader(TextSettings):
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
         return self.text.tokenize(texts)
 
+    def with_states_of(self, others: Sequence["Reader"]) -> "Reader":
+        """One whose pass also takes all that the others do."""
+        if not others:
+            return self
+        layers = {layer for reader in (self, *others) for layer in reader.layers}
+        return replace(self, layers=tuple(sorted(layers)), means=any(reader.means for reader in (self, *others)))
+
     @property
     def windows(self) -> Windows | None:
         return self.text.windows if self.reads_whole else None

@@ -43,20 +43,20 @@ def as_labels_or_none(labels: Any, texts: int, classes: Collection[Label] | None
         has_names = classes is not None and all(isinstance(label, str) for label in classes)
         names = dict(enumerate(labels.features.names if has_names else ())) | {-1: None}
         given = [names.get(label, label) for label in given]
-    is_missing = [_is_missing(label) and not (isinstance(label, str) and label in (classes or ())) for label in given]
-    if not any(is_missing):
+    lacks_label = [is_missing(label) and not (isinstance(label, str) and label in (classes or ())) for label in given]
+    if not any(lacks_label):
         return list(as_labels(given, texts))
     # Any other label stands in for the missing ones, so that an error names the right row.
-    stand_in = next((label for label, missing in zip(given, is_missing, strict=True) if not missing), 0)
+    stand_in = next((label for label, missing in zip(given, lacks_label, strict=True) if not missing), 0)
     checked = as_labels(
-        [stand_in if missing else label for label, missing in zip(given, is_missing, strict=True)], texts
+        [stand_in if missing else label for label, missing in zip(given, lacks_label, strict=True)], texts
     )
     # pandas holds whole numbers as floats, where some are missing.
     checked = [int(label) if isinstance(label, float) else label for label in checked]
-    return [None if missing else label for label, missing in zip(checked, is_missing, strict=True)]
+    return [None if missing else label for label, missing in zip(checked, lacks_label, strict=True)]
 
 
-def _is_missing(label: object) -> bool:
+def is_missing(label: object) -> bool:
     """As Python, pandas or a spreadsheet has it."""
     if isinstance(label, str):
         return not label.strip()

@@ -49,6 +49,11 @@ def is_saved_dataset(path: Path) -> bool:
     return (path / "state.json").is_file()
 
 
+def is_collection(path: Path) -> bool:
+    """Any other folder is taken for one in BEIR's layout."""
+    return path.is_dir() and not is_saved_dataset(path)
+
+
 def open_sheet(source: Any, named: Columns, split: str = "train") -> Sheet:
     """`split` is the one to take of a hub data set that names none."""
     if isinstance(source, Sheet):

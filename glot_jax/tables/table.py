@@ -147,7 +147,9 @@ class Table(Roles):
         columns = self._tag_columns
         if known is not None and self.named.label is None:
             own = [column for column in self.columns if cells.label_key(column) in map(cells.label_key, known)]
-            columns = own if len(own) == len(known) > 1 else columns
+            if len(own) == len(known) > 1:
+                self._warn_of_other_flags([column for column in columns if column not in own])
+                columns = own
         if columns:
             from pandas import DataFrame
 
@@ -159,6 +161,22 @@ class Table(Roles):
         each = self._by_name([(number, tag) for number, tags in lists.items() for tag in tags], known)
         found = iter(self._classes(each) if known is None else self._among(known, each))
         return [[next(found) for _ in tags] for tags in lists.values()]
+
+    def _warn_of_other_flags(self, columns: list[str]) -> None:
+        """They may be tags that the model lacks, or anything else."""
+        if columns and self.named.keeps_unknown_labels:
+            message = f"the 0/1 columns {columns!r:.200} are no tags of the model's, and are not scored"
+            cure = "to count them, name all of the tags' columns with --label-column a,b,c"
+            warnings.warn(f"{self.sheet.name}: {message}; {cure}", GlotWarning, stacklevel=1)
+
+    def cells_of(self, column: str) -> list[Any]:
+        """Of a column that has no role."""
+        matches = [column] if column in self.columns else [own for own in self.columns if plain(own) == plain(column)]
+        if len(matches) != 1:
+            raise GlotError(
+                f"{self.sheet.name} has no column {column!r:.60}; name one of {', '.join(self.columns):.200}"
+            )
+        return [row.get(matches[0]) for row in self.rows.values()]
 
     def weights(self) -> list[Any] | None:
         if self.named.weight is None:

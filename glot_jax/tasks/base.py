@@ -56,6 +56,11 @@ class Listing(NamedTuple):
     columns: tuple[str, ...]
     rows: list[tuple[Any, ...]]
 
+    def records(self) -> list[dict[str, Any]]:
+        """For JSON."""
+        names = [column.lower().replace(" ", "_") for column in self.columns]
+        return [dict(zip(names, row, strict=True)) for row in self.rows]
+
 
 class Prediction(NamedTuple):
     """Of one example, as an explanation shows it."""

@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler, normalize
 
 import glot_jax as gj
-from glot_jax.evaluation.diagnosis import Confidence
+from glot_jax.evaluation.confidence import Confidence
 from glot_jax.saving.training_summary import Familiar
 from glot_jax.tasks.calibration import best_temperature
 from glot_jax.tasks.classification import Classification

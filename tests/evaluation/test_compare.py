@@ -42,7 +42,7 @@ def test_nothing_is_chosen_on_the_reported_rows_and_users_text_stays_text(backbo
     assert true.entries[0].held_out == max(entry.held_out for entry in true.entries)
     assert gj.load(tmp_path / "run").evaluate(texts, labels) == true.metrics
     page = (tmp_path / "run/report.html").read_text()
-    assert "&lt;img src=x&gt;" in page and page.count("<img") == page.count('<img src="data:') == 5
+    assert "&lt;img src=x&gt;" in page and page.count("<img") == page.count('<img src="data:') == 6
 
 
 def test_one_pass_of_the_tokenizer_and_the_backbone_and_no_run_twice(backbone, monkeypatch, store):

@@ -8,7 +8,6 @@ from sklearn.model_selection import cross_val_predict
 
 import glot_jax as gj
 from glot_jax.saving.report_in_words import is_calibrated
-from glot_jax.tasks.base import Rows
 from tests import tiny
 
 TEXTS, LABELS = tiny.reviews(48)
@@ -126,7 +125,7 @@ def test_copies_count_once_in_an_interval_and_towards_calibration(backbone):
         gj.TextClassifier(backbone).fit(TEXTS[6:], LABELS[6:], validation=(texts * 10, labels * 10)),
     ):
         assert np.ptp(model.report_["intervals"]["accuracy"]) > 0.35 and not model.report_["calibrated"]
-    assert np.ptp(model.evaluate_with_intervals(Rows(texts * 10, labels * 10)).intervals["accuracy"]) > 0.35
+    assert np.ptp(gj.evaluate(model, texts * 10, labels * 10).intervals["accuracy"]) > 0.35
 
 
 def test_one_heavy_row_calibrates_nothing(backbone):

@@ -54,6 +54,7 @@ nav:
   - Training:
       - docs/input.md
       - docs/backbones.md
+      - docs/checkpoints.md
       - docs/heads.md
       - docs/estimates.md
       - docs/few-labels.md

@@ -49,6 +49,7 @@ class ModelConfig(TextSettings):
         recipe = self.pooler.recipe(backbone)
         settings = self.text_settings
         settings["lower_case"] |= recipe.lower_case
+        settings["drops_types"] = recipe.drops_types
         limit = recipe.max_length
         if self.max_length is not None:
             limit = backbone.length_limit(self.max_length)
@@ -63,6 +64,7 @@ class ModelConfig(TextSettings):
             max_length=limit,
             means=self.pooler.reads_layer_means,
             plugin=self.plugin,
+            pair_separator=recipe.pair_separator,
             **settings,
         )
 

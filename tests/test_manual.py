@@ -46,8 +46,16 @@ def run(command):
     assert ending.value.code == 0, command
 
 
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """Checkpoints with heads of their own."""
+    reranker = tmp_path_factory.mktemp("reranker")
+    tiny.save_checkpoint(reranker, head="AutoModelForSequenceClassification", num_labels=1)
+    return {"cross-encoder/ms-marco-MiniLM-L6-v2": reranker}
+
+
 @pytest.fixture
-def folder(checkpoint, sentence_encoder, llama, tmp_path, short_default_budget, monkeypatch):
+def folder(checkpoint, sentence_encoder, llama, tuned, tmp_path, short_default_budget, monkeypatch):
     monkeypatch.setattr(gj, "read_task", lambda *_: (TEXTS, LABELS))
     models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": sentence_encoder}
     tables = {
@@ -60,7 +68,7 @@ def folder(checkpoint, sentence_encoder, llama, tmp_path, short_default_budget, 
         chat = shutil.copytree(llama.name, tmp_path / "chat")
         (chat / "chat_template.jinja").write_text("{{ messages[0].content }}")
         decoders = {"openai-community/gpt2": llama.name, "HuggingFaceTB/SmolLM2-135M-Instruct": chat}
-        for name, model in (models | decoders).items():
+        for name, model in (models | decoders | tuned).items():
             Path(name).parent.mkdir()
             Path(name).symlink_to(model)
         for name, rows in tables.items():

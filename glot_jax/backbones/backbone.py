@@ -23,6 +23,7 @@ from glot_jax.backbones.encoder import ENCODER_FAMILIES
 from glot_jax.backbones.hub_tokenizer import open_config_and_tokenizer
 from glot_jax.backbones.layers import lowered_precision
 from glot_jax.backbones.network import Family, Network, NetworkConfig, TokenRows
+from glot_jax.backbones.own_head import OwnHead, read_own_head
 from glot_jax.backbones.packing import checked_shape, one_call
 from glot_jax.backbones.passes import extract
 from glot_jax.backbones.recipe import Recipe, read_recipe
@@ -211,6 +212,15 @@ class Backbone:
             raise GlotError(f"cannot follow the sentence-transformers recipe of {self.name}: {error}") from error
 
     @cached_property
+    def own_head(self) -> OwnHead:
+        self.checkpoint.check_unchanged()
+        tensors = {name.removeprefix(self._family.prefix): tensor for name, tensor in self._tensors.items()}
+        try:
+            return read_own_head(self.checkpoint, tensors, self.plain_tokenizer, self.max_length)
+        except GlotError as error:
+            raise GlotError(f"cannot open the head of {self.name}: {error}") from error
+
+    @cached_property
     def frozen_network(self) -> Any:
         """The one module that the library runs. It is never handed to users."""
         mesh = backbone_mesh(weight_bytes(self.abstract_network))
@@ -250,13 +260,13 @@ class Backbone:
         check_integer("max_length", max_length, self.plain_tokenizer.num_special_tokens_to_add() + 1, self.max_length)
         return int(max_length)
 
-    def text_reader(self, limit: int, **settings: Any) -> TextReader:
+    def text_reader(self, limit: int, pair_separator: str | None = None, **settings: Any) -> TextReader:
         config = self.config
         return TextReader(
             tokenizer=self.plain_tokenizer,
             vocabulary=config.vocabulary,
             causal=config.causal,
-            pair_separator=self.pair_separator,
+            pair_separator=self.pair_separator if pair_separator is None else pair_separator,
             max_length=limit,
             **settings,
         )

@@ -105,9 +105,11 @@ class ModelFolder:
         return [path for path in paths if path in listed]
 
 
-def is_checkpoint(name: str) -> bool:
+def is_checkpoint(name: str, revision: str | None = None) -> bool:
+    """An exported folder has a config too, of another kind."""
     try:
-        return any(map(ModelFolder.find(name).has, (CONFIG, ADAPTER_CONFIG, MODULES)))
+        folder = ModelFolder.find(name, revision)
+        return folder.has(ADAPTER_CONFIG) or folder.has(MODULES) or "model_type" in folder.settings_in(CONFIG)
     except GlotError:
         return False
 

@@ -1,12 +1,13 @@
 """What a sentence-transformers checkpoint says of the way from a text to its vector, in its old and new layouts."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from glot_jax.backbones.checkpoint import Checkpoint
-from glot_jax.backbones.model_files import ADAPTER_CONFIG, CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.model_files import CONFIG, MODULES, ModelFolder, files_digest
+from glot_jax.backbones.weights import Tensor, list_tensors
 from glot_jax.errors import GlotError, check_choice, check_integer
 
 _DEFAULT_MAX_LENGTH = 512
@@ -31,14 +32,18 @@ _STEP_SETTINGS = {
 # sentence-transformers always has these names, even if empty, and so never gets to "passage" or "corpus".
 _USUAL_PROMPTS = {"query": "", "document": ""}
 _SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
-# The ends of transformers' names for models with a task's head, and PEFT's names for those tasks.
-_TASK_HEADS = ("Classification", "QuestionAnswering", "MultipleChoice", "SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS")
 # Settings that the new layout spells out, with the one value of each that is supported.
 _PLAIN_TRANSFORMER = {
     "transformer_task": "feature-extraction",
     "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
     "module_output_name": "token_embeddings",
 }
+_PLAIN_CROSS_ENCODER = {
+    "transformer_task": "sequence-classification",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
+    "module_output_name": "scores",
+}
+_TRANSFORMER_SETTINGS = ("max_seq_length", "do_lower_case", "unpad_inputs")
 _PLAIN_STEP = {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"}
 
 
@@ -47,14 +52,10 @@ class Step(NamedTuple):
 
     kind: str
     settings: Mapping[str, Any]
-    folder: ModelFolder
-
-    @property
-    def has_weights(self) -> bool:
-        return self.kind in ("Dense", "LayerNorm")
-
-    def weight_files(self) -> list[Path]:
-        return self.folder.fetch_weights(["model.safetensors"]) if self.has_weights else []
+    # Where its weights are, for an error's message.
+    place: str
+    # They are fetched only when a pooler is built.
+    weights: Callable[[], Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ class Recipe:
     truncate_dim: int | None = None
     # What becomes of a text that is longer than `max_length`.
     long_texts: str = "cut"
+    # Goes between a pair's texts, in place of the family's own.
+    pair_separator: str | None = None
+    drops_types: bool = False
 
     def digest(self) -> str | None:
         """Of what a saved model follows without holding it; None for the plain recipe."""
@@ -95,21 +99,18 @@ def has_recipe(checkpoint: Checkpoint) -> bool:
         ) from error
 
 
-def own_head(checkpoint: Checkpoint) -> str | None:
-    """The task that a checkpoint was trained to answer through a head, unless a recipe says that its vectors serve."""
-    if has_recipe(checkpoint):
+def cross_encoder_settings(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    """Of a checkpoint that sentence-transformers saved as a cross-encoder, in its new layout."""
+    if not has_recipe(checkpoint):
         return None
-    names = list(checkpoint.settings.get("architectures") or ())
-    if checkpoint.adapter is not None:
-        names.append(checkpoint.adapter.read_json(ADAPTER_CONFIG).get("task_type") or "")
-    return next((name for name in names if name.endswith(_TASK_HEADS)), None)
+    settings = _settings(checkpoint.named, _MODEL_CONFIG)
+    return settings if settings.get("model_type") == "CrossEncoder" else None
 
 
 def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bool) -> Recipe:
     """`longest` is the most tokens that the network can read."""
-    limit = min(tokenizer.model_max_length, longest)
     if not checkpoint.named.holds(MODULES):
-        return _usual_recipe(checkpoint, tokenizer, limit, causal)
+        return _usual_recipe(checkpoint, tokenizer, min(tokenizer.model_max_length, longest), causal)
     root = checkpoint.named
     kinds, folders = _modules(root)
     if folders[0].path != (checkpoint.adapter or checkpoint.base).path:
@@ -118,32 +119,61 @@ def read_recipe(checkpoint: Checkpoint, tokenizer: Any, longest: int, causal: bo
     transformer = _settings(folders[0], *_TRANSFORMER_CONFIGS)
     folders[1].fetch([CONFIG])
     pooling = folders[1].read_json(CONFIG)
-    steps = [Step(kind, _settings(folder, CONFIG), folder) for kind, folder in zip(kinds[2:], folders[2:], strict=True)]
+    steps = list(map(_step, kinds[2:], folders[2:]))
 
     check_choice("its model_type", model.get("model_type", "SentenceTransformer"), ["SentenceTransformer"])
-    _check_settings("Transformer", transformer, ("max_seq_length", "do_lower_case", "unpad_inputs"), _PLAIN_TRANSFORMER)
+    _check_settings("Transformer", transformer, _TRANSFORMER_SETTINGS, _PLAIN_TRANSFORMER)
     _check_settings("Pooling", pooling, _POOLING_SETTINGS, {})
     for step in steps:
         _check_settings(step.kind, step.settings, _STEP_SETTINGS[step.kind], _PLAIN_STEP)
-    limit = transformer.get("max_seq_length") or limit
-    check_integer("max_seq_length", limit, 1)
     similarity = model.get("similarity_fn_name") or "cosine"
     check_choice("similarity_fn_name", similarity, _SIMILARITIES)
+    return replace(
+        _way_of_reading(model, transformer, tokenizer, longest),
+        modes=_modes(pooling),
+        pools_prompt=pooling.get("include_prompt", True),
+        steps=tuple(step for step in steps if step.kind != "Dropout"),
+        similarity=similarity,
+        truncate_dim=model.get("truncate_dim"),
+    )
+
+
+def read_cross_encoder(checkpoint: Checkpoint, tokenizer: Any, longest: int) -> Recipe:
+    """How a checkpoint with a head of its own reads texts. The caller adds the head's pooling and its layers."""
+    model, transformer = cross_encoder_settings(checkpoint), {}
+    if model is not None:
+        types = checkpoint.named.read_json(MODULES, lambda modules: [str(dict(one).get("type")) for one in modules])
+        if len(types) > 1:
+            raise GlotError(f"unsupported module {types[1]}: a cross-encoder's {MODULES} may list only a Transformer")
+        transformer = _settings(checkpoint.named, *_TRANSFORMER_CONFIGS)
+        _check_settings("Transformer", transformer, _TRANSFORMER_SETTINGS, _PLAIN_CROSS_ENCODER)
+    return replace(_way_of_reading(model or {}, transformer, tokenizer, longest), pair_separator="")
+
+
+def _way_of_reading(model: Mapping[str, Any], transformer: Mapping[str, Any], tokenizer: Any, longest: int) -> Recipe:
+    """The length limit, the letter case and the prompts, from the model's settings and its Transformer module's."""
+    limit = transformer.get("max_seq_length") or min(tokenizer.model_max_length, longest)
+    check_integer("max_seq_length", limit, 1)
     prompts = _USUAL_PROMPTS | {name: prompt or "" for name, prompt in (model.get("prompts") or {}).items()}
     default = model.get("default_prompt_name")
     if default is not None:
         check_choice("default_prompt_name", default, prompts)
     return Recipe(
         max_length=min(limit, longest),
-        modes=_modes(pooling),
-        pools_prompt=pooling.get("include_prompt", True),
-        steps=tuple(step for step in steps if step.kind != "Dropout"),
+        modes=(),
         lower_case=bool(transformer.get("do_lower_case")),
         prompts=prompts,
         default_prompt=prompts.get(default, ""),
-        similarity=similarity,
-        truncate_dim=model.get("truncate_dim"),
     )
+
+
+def _step(kind: str, folder: ModelFolder) -> Step:
+    weights = partial(_weights_in, folder)
+    return Step(kind=kind, settings=_settings(folder, CONFIG), place=str(folder.path), weights=weights)
+
+
+def _weights_in(folder: ModelFolder) -> dict[str, Tensor]:
+    return list_tensors(folder.fetch_weights(["model.safetensors"]))
 
 
 def _settings(folder: ModelFolder, *files: str) -> dict[str, Any]:

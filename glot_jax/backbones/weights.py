@@ -138,7 +138,7 @@ _KNOWN_SETTINGS = {
 }
 # The other ways of starting, such as PiSSA, also change the base's weights.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
-# They never run here, and a base's file often lacks them.
+# A base's file often lacks them, and the network runs without them.
 _TASK_HEADS = ("pooler.", "classifier.", "pre_classifier.", "score.", "qa_outputs.")
 _EMBEDDINGS = ("embeddings", "tokens", "embedding")
 _FACTORS = (".lora_A.weight", ".lora_B.weight", ".lora_embedding_A", ".lora_embedding_B")
@@ -168,11 +168,11 @@ def with_adapter(
             raise GlotError(f"the adapter's {name} is not a low-rank term of a weight; merge it with PEFT")
     for module in sorted({name.partition(".lora_")[0] for name in own if "lora_" in name}):
         weight = f"{module.removeprefix(prefix)}.weight"
-        if weight.startswith(_TASK_HEADS):
-            continue
         a, b, embedding_a, embedding_b = (own.get(module + factor) for factor in _FACTORS)
-        a, b, target = a or embedding_a, b or embedding_b, merged.get(weight)
+        a, b, target = a or embedding_a, b or embedding_b, merged.pop(weight, None)
         if not (a and b and target) or sorted(target.shape) != sorted((b.shape[0], a.shape[1])):
+            if weight.startswith(_TASK_HEADS):
+                continue
             raise GlotError(f"the adapter's {module} fits none of its base's weights")
         term = PeftUpdate(_scale(settings, module, rank=a.shape[0]), b, a, of_embedding=embedding_a is not None)
         merged[weight] = target._replace(low_rank=term)

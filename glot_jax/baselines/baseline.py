@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -90,9 +90,7 @@ class Baseline:
         if self.probes is None:
             return
         probe = self._probe(self.inputs.examples)
-        linear: Any = floor.baseline.linear  # type: ignore[attr-defined]
-        linear.kernel.set_value(constant(probe.kernel))
-        linear.bias.set_value(constant(probe.bias))
+        floor.baseline.assign(probe.kernel, probe.bias)
         floor.centre.set_value(constant(self.inputs.centre))
 
     @property

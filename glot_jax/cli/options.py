@@ -20,7 +20,9 @@ def option(panel: str, text: str, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel=panel)
 
 
-SavedModel = Annotated[str, Argument(metavar="DIR", help="A saved model's folder, or its hub name.")]
+SavedModel = Annotated[
+    str, Argument(metavar="DIR", help="A saved model, or a checkpoint with a head: a folder or hub name.")
+]
 DataFile = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.")]
 MovedBackbone = Annotated[str | None, Option("--model", help="Where the backbone is now, if its folder has moved.")]
 Seed = Annotated[int | None, Option(help="The same seed gives the same model.")]

@@ -46,12 +46,14 @@ def _keep_stdout_for_results(prints: bool) -> None:
     os.dup2(2, 1)
 
 
-def load_fitted(folder: str, backbone: str | None) -> Any:
-    """A saved model without its estimator, since scikit-learn takes seconds to import."""
-    from glot_jax.saving.model_folder import find_saved_model, read_folder
+def load_fitted(name: str, backbone: str | None) -> Any:
+    """A saved model or a checkpoint's own head, without its estimator, since scikit-learn takes seconds to import."""
+    from glot_jax.saving.model_folder import find_unless_checkpoint, read_folder
 
     _quieten_downloads()
-    path = find_saved_model(folder, None)
+    path = find_unless_checkpoint(name, None)
+    if path is None:
+        return _load_own_head(name, backbone)
     saved = read_folder(path)  # Before the seconds that importing JAX takes.
     if backbone is not None:
         find_backbone(backbone)
@@ -61,14 +63,23 @@ def load_fitted(folder: str, backbone: str | None) -> Any:
     return Fitted.restore(path, *saved, backbone)
 
 
-def load_model(folder: str, backbone: str | None) -> Any:
-    fitted = load_fitted(folder, backbone)
+def _load_own_head(name: str, backbone: str | None) -> Any:
+    prepare_process()
+    from glot_jax.saving.checkpoint_head import check_backbone_is_own, open_own_head
+
+    check_backbone_is_own(name, backbone)
+    return open_own_head(name)
+
+
+def load_model(name: str, backbone: str | None) -> Any:
+    fitted = load_fitted(name, backbone)
     from glot_jax.estimators.loading import estimator_of
 
     return estimator_of(fitted)
 
 
 def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
+    """A checkpoint with no head of its own is opened as a sentence encoder."""
     from glot_jax.backbones.model_files import is_checkpoint
 
     _quieten_downloads()
@@ -76,7 +87,11 @@ def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
         return load_model(name, backbone)
     prepare_process()
     from glot_jax import SentenceEncoder
+    from glot_jax.backbones.checkpoint import Checkpoint
+    from glot_jax.backbones.own_head import head_name
 
+    if head_name(Checkpoint.find(name)):
+        return load_model(name, backbone)
     return SentenceEncoder.from_pretrained(name)
 
 

@@ -17,7 +17,8 @@ from sklearn.exceptions import NotFittedError
 from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
-from glot_jax.backbones.recipe import Recipe, has_recipe, own_head
+from glot_jax.backbones.own_head import head_name
+from glot_jax.backbones.recipe import Recipe, has_recipe
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, further_rows, task_settings, weighted
 from glot_jax.estimators.base import Folder, HeadEstimator
@@ -138,10 +139,10 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
             An encoder that needs no `fit`.
         """
         backbone = Backbone.from_pretrained(name, revision=revision, dtype=dtype)
-        if head := own_head(backbone.checkpoint):
+        if head := head_name(backbone.checkpoint):
             raise GlotError(
-                f"{name} has a head of its own ({head}), which is not supported, and its vectors would leave that out; "
-                'name a sentence encoder, or ask for those vectors with SentenceEncoder(name, "mean") in Python'
+                f"{name} has a head of its own ({head}), and its vectors would leave that out; "
+                'open it with gj.load, or ask for those vectors with SentenceEncoder(name, "mean")'
             )
         encoder = cls(backbone, RecipeConfig.name, progress=progress)
         encoder._ready()

@@ -1,4 +1,4 @@
-"""The pooler that a sentence-transformers checkpoint declares: its ways of pooling, then its dense layers and norms."""
+"""The pooler that a checkpoint declares: its ways of pooling, then its dense layers and norms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.layers import ACTIVATIONS
 from glot_jax.backbones.recipe import Recipe, Step
-from glot_jax.backbones.weights import list_tensors, read_tensor
+from glot_jax.backbones.weights import read_tensor
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.poolers.base import (
     PoolerConfig,
@@ -61,6 +61,23 @@ class RecipeConfig(PoolerConfig):
     def is_own_floor(self, gives_vectors: bool) -> bool:
         """The plain mean is no floor for an encoder whose maker pools in another way."""
         return self.is_floor or gives_vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnHeadConfig(PoolerConfig):
+    """The head that the checkpoint was fine-tuned with, up to its output layer."""
+
+    name: ClassVar[str] = "own-head"
+    is_of_checkpoint: ClassVar[bool] = True
+
+    def reads(self, depth: int) -> tuple[int, ...]:
+        return (depth,)
+
+    def recipe(self, backbone: Any) -> Recipe:
+        return backbone.own_head.recipe
+
+    def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> "RecipePooler":
+        return RecipePooler(self.recipe(backbone), backbone.width)
 
 
 class RecipePooler(TokenPooler):
@@ -141,10 +158,12 @@ class _LayerNorm(nnx.Module):
     def __init__(self, step: Step, width: int) -> None:
         self.output_width = width
         self.scale = _weight(step, "norm.weight", (width,))
-        self.bias = _weight(step, "norm.bias", (width,))
+        self.bias = _weight(step, "norm.bias", (width,)) if step.settings.get("bias", True) else None
+        self.epsilon = step.settings.get("epsilon", 1e-5)
 
     def __call__(self, x: Vectors) -> Vectors:
-        return jax.nn.standardize(x, variance=x.var(1, keepdims=True)) * self.scale[...][None] + self.bias[...][None]
+        scaled = jax.nn.standardize(x, variance=x.var(1, keepdims=True), epsilon=self.epsilon) * self.scale[...][None]
+        return scaled if self.bias is None else scaled + self.bias[...][None]
 
 
 class _Normalize(nnx.Module):
@@ -159,7 +178,7 @@ _STEPS = {"Dense": _Dense, "LayerNorm": _LayerNorm, "Normalize": _Normalize}
 
 
 def _weight(step: Step, name: str, shape: tuple[int, ...]) -> Calibrated:
-    tensor = list_tensors(step.weight_files()).get(name)
+    tensor = step.weights().get(name)
     if tensor is None or tensor.shape != shape:
-        raise GlotError(f"the {step.kind} module in {step.folder.path} has no {name} of shape {shape}")
+        raise GlotError(f"the {step.kind} module in {step.place} has no {name} of shape {shape}")
     return Calibrated(jnp.asarray(read_tensor(tensor)))

@@ -16,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
+from glot_jax.backbones.model_files import is_checkpoint
 from glot_jax.errors import GlotError, GlotWarning, writing_to
 from glot_jax.outputs.files import Output, nearest_folder, users_files, write_whole
 from glot_jax.saving.card import MARK, model_card
@@ -244,6 +245,19 @@ def _plain_value(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
     raise GlotError(f"cannot save the setting {value!r:.60}: it is not a JSON value")
+
+
+def find_unless_checkpoint(name: str, revision: str | None) -> Path | None:
+    """A saved model's folder; or None, where the name is that of a transformers checkpoint."""
+    try:
+        folder = find_saved_model(name, revision)
+    except GlotError:
+        # An offline cache may hold a checkpoint's own files alone.
+        if is_checkpoint(name, revision):
+            return None
+        raise
+    lacks_model = folder.is_dir() and not (folder / _DESCRIPTION).exists()
+    return None if lacks_model and is_checkpoint(name, revision) else folder
 
 
 def find_saved_model(name: str, revision: str | None) -> Path:

@@ -58,6 +58,8 @@ def how_good(report: Report) -> str:
 
 def is_calibrated(report: Report) -> bool:
     """Whether a classifier's probabilities mean what they say, or only rank its answers."""
+    if not report:  # A checkpoint's own head.
+        return False
     if "calibrated" in report:
         return bool(report["calibrated"])
     if "labels" in report:  # Format 3.

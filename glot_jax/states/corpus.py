@@ -34,10 +34,12 @@ class Reader(TextSettings):
     # Whether to take the mean of every layer as well.
     means: bool = False
     plugin: Plugin | None = None
+    # In place of the backbone's own.
+    pair_separator: str | None = None
 
     @cached_property
     def text(self) -> TextReader:
-        return self.backbone.text_reader(self.max_length, **self.text_settings)
+        return self.backbone.text_reader(self.max_length, self.pair_separator, **self.text_settings)
 
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
         return self.text.tokenize(texts)

@@ -69,6 +69,10 @@ class OutputLayer(nnx.Module):
     def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "rows outputs"]:
         raise NotImplementedError
 
+    def assign(self, kernel: Float[np.ndarray, "width outputs"], bias: Float[np.ndarray, " outputs"]) -> None:
+        """Makes it this linear map."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -234,6 +238,10 @@ class LinearOutput(OutputLayer):
 
     def __call__(self, vectors: Float[Array, "slots width"]) -> Float[Array, "examples outputs"]:
         return self.linear(pair_features(vectors, self.pairs))
+
+    def assign(self, kernel: Float[np.ndarray, "width outputs"], bias: Float[np.ndarray, " outputs"]) -> None:
+        self.linear.kernel.set_value(constant(kernel))
+        self.linear.bias.set_value(constant(bias))
 
 
 def _zeros(key: Array, shape: tuple[int, ...], dtype: object = None) -> Array:

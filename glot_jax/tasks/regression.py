@@ -88,7 +88,7 @@ class Regression(NumberAnswers, Task):
         return np.array([self.target_spread])
 
     def mistakes(self, inputs: Sequence[Text], decisions: Numbers, targets: Numbers) -> Listing:
-        numbers, predicted = self.answers(targets), self.answers(decisions)
+        numbers, predicted = self.in_units(targets), self.in_units(decisions)
         lines = []
         for row in worst_rows(abs(decisions - targets)):
             lines.append((f"{numbers[row]:g}", f"{predicted[row]:.4g}", one_line(inputs[row])))

@@ -29,6 +29,11 @@ class Answers:
     kind: ClassVar[str]
 
     @property
+    def activation(self) -> str:
+        """What turns its outputs into scores, by transformers' name for it."""
+        return "none"
+
+    @property
     def labels(self) -> list[Any]:
         """In the order of the outputs."""
         return []
@@ -67,6 +72,7 @@ class LabelAnswers(Answers):
 @dataclass(frozen=True, kw_only=True)
 class ClassAnswers(LabelAnswers):
     kind = "classification"
+    activation = "softmax"
 
     def answers(self, outputs: Any) -> Any:
         return outputs.__array_namespace__().exp(log_softmax(outputs))
@@ -86,10 +92,10 @@ class TagAnswers(LabelAnswers):
     thresholds: Float[np.ndarray, " tags"] = field(compare=False)
 
     kind = "tags"
+    activation = "sigmoid"
 
     def answers(self, outputs: Any) -> Any:
-        xp = outputs.__array_namespace__()
-        return xp.exp(-xp.logaddexp(0.0, -outputs))
+        return sigmoid(outputs)
 
     def decisions(self, outputs: Outputs, targets: Any = None) -> Bool[np.ndarray, "rows tags"]:
         with np.errstate(divide="ignore"):  # A threshold may be 0 or 1.
@@ -106,17 +112,29 @@ class NumberAnswers(Answers):
 
     target_mean: float = field(compare=False)
     target_spread: float = field(compare=False)
+    # The output goes through a sigmoid first, as a cross-encoder's does. Earlier formats lack this field.
+    is_logit: bool = field(default=False, compare=False, metadata={"optional": True})
 
     kind = "regression"
 
+    @property
+    def activation(self) -> str:
+        return "sigmoid" if self.is_logit else "none"
+
     def answers(self, outputs: Any) -> Any:
-        return self.target_mean + self.target_spread * outputs
+        return self.in_units(self._standard_scores(outputs))
 
     def decisions(self, outputs: Outputs, targets: Any = None) -> Float[np.ndarray, " rows"]:
-        return outputs[:, 0].astype(np.float64)
+        return self._standard_scores(outputs[:, 0].astype(np.float64))
 
     def predictions(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
-        return self.answers(self.decisions(outputs))
+        return self.in_units(self.decisions(outputs))
+
+    def in_units(self, standard_scores: Any) -> Any:
+        return self.target_mean + self.target_spread * standard_scores
+
+    def _standard_scores(self, outputs: Any) -> Any:
+        return sigmoid(outputs) if self.is_logit else outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +170,11 @@ class VectorAnswers(Answers):
 HeadAnswers = ClassAnswers | TagAnswers | NumberAnswers | VectorAnswers
 
 
+def sigmoid(logits: Any) -> Any:
+    xp = logits.__array_namespace__()
+    return xp.exp(-xp.logaddexp(0.0, -logits))
+
+
 def log_softmax(logits: Any) -> Any:
     xp = logits.__array_namespace__()
     shifted = logits - logits.max(1, keepdims=True)
@@ -165,5 +188,8 @@ def fields_as_json(answers: Any, kind: type) -> dict[str, Any]:
 
 
 def from_json_fields(kind: type[Kind], saved: Mapping[str, Any]) -> Kind:
-    values = {own.name: saved[own.name] for own in fields(kind)}  # type: ignore[arg-type]
+    values = {}
+    for own in fields(kind):  # type: ignore[arg-type]
+        if own.name in saved or not own.metadata.get("optional"):
+            values[own.name] = saved[own.name]
     return kind(**{name: np.array(value) if isinstance(value, list) else value for name, value in values.items()})

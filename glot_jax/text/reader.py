@@ -66,6 +66,8 @@ class TextSettings:
     reads_whole: bool = False
     # Models saved in format 2 read a long pair as if it were one text, and counted a prompt before lower-casing it.
     format_2_windows: bool = False
+    # A pair's second text gets token type 0 too, as transformers gives it where a tokenizer does not list the types.
+    drops_types: bool = False
 
     @property
     def text_settings(self) -> dict[str, Any]:
@@ -140,7 +142,7 @@ class TextReader(TextSettings):
             if len(ids) > limit:
                 ids, types = _cut(tokenizer, _between(before, start, "", self.pair_separator), after, limit)
             sequences.append(checked_ids(tokenizer, self.vocabulary, ids))
-            second_lengths.append(sum(types))
+            second_lengths.append(0 if self.drops_types else sum(types))
         return Tokenized(sequences, second_lengths, cut)
 
     def _whole(self, texts: Sequence[Text]) -> Tokenized:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx  # noqa: F401
-import pytest
+import pandas as pd
 
 import glot_jax as gj
 from glot_jax import runtime
@@ -27,10 +27,22 @@ def test_export_names_each_model_after_its_folder(glot, backbone):
     assert "--overwrite" in glot("export", "runs/first", "runs").err
 
 
-@pytest.mark.parametrize("task", ["SequenceClassification", "TokenClassification", "QuestionAnswering"])
-def test_a_checkpoints_own_head_is_not_dropped_unasked(glot, task):
-    folder = tiny.save_checkpoint(Path("tuned"), head=f"AutoModelFor{task}")
+def test_a_head_that_cannot_be_opened_is_not_dropped_unasked(glot):
+    folder = tiny.save_checkpoint(Path("tuned"), head="AutoModelForQuestionAnswering")
     outcome = glot("export", folder, "shipped")
-    assert outcome.status == 1 and f"a head of its own (BertFor{task})" in outcome.err
+    assert outcome.status == 1 and "its head (BertForQuestionAnswering) is not supported" in outcome.err
     assert not Path("shipped").exists()
     assert gj.SentenceEncoder(folder, "mean").encode(TEXTS).shape == (2, 32)
+
+
+def test_a_checkpoints_own_head_predicts_evaluates_and_is_exported(glot):
+    folder = tiny.save_checkpoint(Path("tuned"), head="AutoModelForSequenceClassification", id2label={0: "b", 1: "a"})
+    classifier = gj.load(folder)
+    expected = classifier.predict(TEXTS).tolist()
+    pd.DataFrame({"text": TEXTS, "label": expected}).to_csv("rows.csv", index=False)
+    assert glot("predict", folder, "rows.csv", "--out", "answers.csv").status == 0
+    assert pd.read_csv("answers.csv")["prediction"].tolist() == expected
+    assert glot("evaluate", folder, "rows.csv", "--json").json["metrics"]["accuracy"] == 1
+    assert "needs calibrated probabilities" in glot("predict", folder, "rows.csv", "--abstain", 0.5).err
+    assert glot("export", folder, "shipped").status == 0
+    np.testing.assert_allclose(runtime.load("shipped").predict_proba(TEXTS), classifier.predict_proba(TEXTS), atol=1e-5)

@@ -24,7 +24,6 @@ from glot_jax.version import __version__
 Choice = Annotated[protocol.HeadChoice, Query()]
 
 _PREDICTORS = ("classification", "tags", "regression")
-_FUNCTIONS = {"classification": "softmax", "tags": "sigmoid"}
 _ONLY_OF_EMBED = protocol.Embed.model_fields.keys() - protocol.Predict.model_fields.keys()
 _ONLY_OF_PREDICT = protocol.Predict.model_fields.keys() - protocol.Embed.model_fields.keys()
 
@@ -47,7 +46,7 @@ class Service:
         if body.parameters is not None:
             _only(names, "add ?head=NAME to the address")
         raw = body.raw_scores or parameters.function_to_apply == "none"
-        own_function = "none" if raw else _FUNCTIONS.get(self._model.heads[names[0]].kind, "none")
+        own_function = "none" if raw else self._model.heads[names[0]].activation
         if parameters.function_to_apply not in (None, own_function):
             raise GlotError(f"function_to_apply cannot be {parameters.function_to_apply} here; it is {own_function}")
         inputs, is_one = self._listed(body.inputs)
@@ -206,10 +205,10 @@ def _labels(head: HeadAnswers) -> list[str]:
 
 
 def _scores(head: HeadAnswers, result: Result, raw: bool) -> np.ndarray:
-    """[inputs, labels]. A regressor's score is raw as it is, in its targets' units."""
-    if head.kind == "regression":
-        return result.predict()[:, None]
-    return result.outputs if raw else result.predict_proba()
+    """[inputs, labels]. A score with no activation is raw as it is, in its targets' units."""
+    if raw and head.activation != "none":
+        return result.outputs
+    return result.predict()[:, None] if head.kind == "regression" else result.predict_proba()
 
 
 def _predictions(head: HeadAnswers, result: Result, raw: bool, top_k: int | None) -> list[list[dict[str, Any]]]:
@@ -224,7 +223,7 @@ def _predictions(head: HeadAnswers, result: Result, raw: bool, top_k: int | None
 def _ranked_column(head: HeadAnswers, label: str | None) -> int:
     """Names do not tell which class is the good one: "match" sorts before "no match", and "no" before "yes"."""
     labels = _labels(head)
-    if label is None and labels in (["score"], ["0", "1"], ["False", "True"]):
+    if label is None and labels in (["score"], ["0", "1"], ["False", "True"], ["LABEL_0", "LABEL_1"]):
         return len(labels) - 1
     if label not in labels:
         raise GlotError(f"give the class to rank by as label, which must be one of {', '.join(labels)}")

@@ -87,8 +87,8 @@ class Regression(NumberAnswers, Task):
 
     def shown(self, decisions: Numbers, targets: Numbers) -> Shown:
         # Without the rounding error of the way to standard scores and back.
-        truths = self.answers(targets).round(12 - int(np.log10(self.target_spread + abs(self.target_mean))))
-        return Shown(truths=truths.tolist(), answers=self.answers(decisions).tolist())
+        truths = self.in_units(targets).round(12 - int(np.log10(self.target_spread + abs(self.target_mean))))
+        return Shown(truths=truths.tolist(), answers=self.in_units(decisions).tolist())
 
     def prediction(self, output: Float[np.ndarray, " 1"]) -> Prediction:
         return Prediction(value=float(self.answers(output)[0]))

@@ -61,6 +61,7 @@ nav:
       - docs/jobs.md
       - docs/adapting.md
       - docs/comparing.md
+      - docs/evaluating.md
   - Shipping:
       - docs/exporting.md
       - docs/runtime.md

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from glot_jax.evaluation.scores import Groups, Scores, scores_of_rows, unknown_label_counts
 from glot_jax.saving.report_in_words import figure_name
@@ -112,10 +112,7 @@ class Difference:
 
 def difference_between(new: Judged, old: Judged, groups: Groups, row_numbers: Sequence[int]) -> Difference:
     paired = paired_scores(new, old, groups, np.arange(len(groups)))
-    new_errors = new.task.row_errors(new.decisions, new.targets)
-    old_errors = old.task.row_errors(old.decisions, old.targets)
-    gains = old_errors - new_errors
-    negligible = _NEGLIGIBLE * min(new_errors.mean(), old_errors.mean())
+    gains = _gains(new, old)
     truths, new_answers = new.task.shown(new.decisions, new.targets)
     old_answers = old.task.shown(old.decisions, old.targets).answers
 
@@ -124,9 +121,9 @@ def difference_between(new: Judged, old: Judged, groups: Groups, row_numbers: Se
     for row in np.argsort(-abs(gains), kind="stable"):
         number, text = row_numbers[new.places[row]], new.inputs[row]
         change = Change(row=number, text=text, truth=truths[row], old=old_answers[row], new=new_answers[row])
-        if gains[row] > negligible:
+        if gains[row] > 0:
             mended.append(change)
-        elif gains[row] < -negligible:
+        elif gains[row] < 0:
             broken.append(change)
     return Difference(
         metric=new.task.deciding_metric,
@@ -142,8 +139,9 @@ def difference_between(new: Judged, old: Judged, groups: Groups, row_numbers: Se
 
 def paired_scores(new: Judged, old: Judged, groups: Groups, rows: Int[np.ndarray, " chosen"]) -> Scores:
     """The differences in the figures that mean the same for both, as a binary F1 and a macro one do not."""
+    changed = len(np.unique(groups[rows][_gains(new, old)[rows] != 0]))
     found = paired_estimate(
-        lambda drawn: new.figures(rows[drawn]), lambda drawn: old.figures(rows[drawn]), groups[rows]
+        lambda drawn: new.figures(rows[drawn]), lambda drawn: old.figures(rows[drawn]), groups[rows], changed
     )
     new_names, old_names = figure_names(new), figure_names(old)
     shared = [name for name in found.figures if new_names[name] == old_names[name]]
@@ -152,6 +150,15 @@ def paired_scores(new: Judged, old: Judged, groups: Groups, rows: Int[np.ndarray
         metrics={name: found.figures[name] for name in shared},
         intervals={name: found.intervals[name] for name in shared},
     )
+
+
+def _gains(new: Judged, old: Judged) -> Float[np.ndarray, " rows"]:
+    """How much lower each row's error has become."""
+    new_errors = new.task.row_errors(new.decisions, new.targets)
+    old_errors = old.task.row_errors(old.decisions, old.targets)
+    gains = old_errors - new_errors
+    gains[abs(gains) <= _NEGLIGIBLE * min(new_errors.mean(), old_errors.mean())] = 0
+    return gains
 
 
 def figure_names(judged: Judged) -> dict[str, str]:

@@ -91,9 +91,11 @@ def questions_of_table(table: Table, new: Subject, old: Subject | None, by: By) 
     table = replace(table, named=replace(table.named, keeps_unknown_labels=True))
     rows = old_rows = new.task.rows_to_score(table.defaulting_to(new.text_columns))
     if old is not None:
-        old_rows = old.task.rows_to_score(replace(table, columns_read={}).defaulting_to(old.text_columns))
+        old_table = replace(table, columns_read={}).defaulting_to(old.text_columns)
         if is_table(rows.targets):  # Left to itself, it would pass over the column of a tag that it lacks.
-            old_rows = old_rows._replace(targets=rows.targets)
+            old_rows = Rows(old_table.inputs(old.task.takes_pairs), rows.targets)
+        else:
+            old_rows = old.task.rows_to_score(old_table)
     names = None
     if isinstance(by, str):
         names = slice_names(table.cells_of(by))

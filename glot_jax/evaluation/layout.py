@@ -18,7 +18,7 @@ from glot_jax.saving.model_folder import REPORT_MARK
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LONGEST_CELL, _LINE_WIDTH, _WIDEST_COLUMN, _WIDEST_LAST_COLUMN = 300, 100, 40, 60
+_LONGEST_CELL, _WIDEST_COLUMN, _WIDEST_LAST_COLUMN = 300, 40, 60
 _HEAD = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -39,7 +39,7 @@ _STYLE = """<style>
 .glot :is(.scores, .figures) :is(th, td) + * { text-align: right; }
 .glot .scores td, .glot .figures td + td { white-space: nowrap; }
 .glot .scores tbody tr:first-child { font-weight: 600; }
-.glot .figures td:first-child { overflow-wrap: anywhere; min-width: 5rem; }
+.glot .figures td:first-child { overflow-wrap: anywhere; min-width: 4.2rem; }
 .glot .texts td { overflow-wrap: anywhere; min-width: 4rem; }
 .glot .texts :is(th, td):last-child { width: 36%; }
 .glot .verdict { padding: 0.7rem 1rem; border-left: 4px solid #0072b2; background: #eef6fb; }
@@ -47,10 +47,11 @@ _STYLE = """<style>
   .glot { padding: 0 0.3rem; }
   .glot .texts thead { display: none; }
   .glot .texts tr { display: block; padding: 0.4rem 0; border-bottom: 1px solid #ddd; }
-  .glot .texts td, .glot .texts td:last-child { display: block; width: auto; padding: 0; border: 0; }
+  .glot .texts td { display: inline-block; min-width: 0; padding: 0 0.8rem 0 0; border: 0; }
+  .glot .texts td:last-child { display: block; width: auto; }
   .glot .texts td::before { content: attr(data-column) ": "; font-weight: 600; }
-  .glot .figures :is(th, td) { padding: 0.3rem 0.2rem; font-size: 0.85rem; }
-  .glot .figures small { display: block; margin-left: auto; max-width: 3.4rem; white-space: normal; }
+  .glot .figures :is(th, td) { padding: 0.3rem 0.2rem; font-size: 0.8rem; }
+  .glot .figures small { display: block; white-space: normal; }
 }
 </style>
 """
@@ -87,14 +88,15 @@ class Section:
     text: str = ""
     grid: Grid | None = None
     plots: Sequence[Plot] = ()
-    # How to read the plots, which plain text leaves out with them.
+    # How to read the page or the plots. Plain text has neither it nor those.
     caption: str = ""
 
 
 def sections_as_text(sections: Iterable[Section]) -> str:
     blocks = []
     for section in sections:
-        lines = [section.title, _printable(section.verdict), textwrap.fill(_printable(section.text), _LINE_WIDTH)]
+        # Paragraphs are left for the terminal to wrap, so that a sentence can be searched for.
+        lines = [section.title, _printable(section.verdict), _printable(section.text)]
         if section.grid is not None:
             lines.append(textwrap.indent(grid_as_text(section.grid), "  "))
         if section.verdict or section.text or section.grid:
@@ -172,7 +174,8 @@ def _grid_as_html(grid: Grid) -> str:
 
 def _cell_as_html(cell: object) -> str:
     if isinstance(cell, Ranged):
-        return f"{escape(cell.value)} {_element('small', cell.interval)}"
+        low, _, high = cell.interval.partition(" ")
+        return f"{escape(cell.value)} <small>{escape(low)}&nbsp;{escape(high)}</small>"
     return escape(_shortened(str(cell)))
 
 

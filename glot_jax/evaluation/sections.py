@@ -17,7 +17,7 @@ from glot_jax.saving.report_in_words import named_figures_in_words
 from glot_jax.tasks.base import one_line
 
 _LABELS_NAMED, _MOST_BARS = 5, 15
-_CLASSES_IN_BRIEF, _CHANGES_IN_BRIEF, _CHANGES_ON_A_PAGE = 10, 5, 20
+_CLASSES_IN_BRIEF, _CHANGES_IN_BRIEF, _CHANGES_ON_A_PAGE = 10, 5, 10
 
 
 def evaluation_sections(found: Findings, *, brief: bool = False) -> Iterator[Section]:
@@ -53,7 +53,10 @@ def _overview(found: Findings) -> Section:
         bars = [Bar(found.names[name], value, found.intervals[name]) for name, value in found.metrics.items()]
         shown.append(Plot(partial(plots.interval_bars, bars, "Score, with its 95% interval"), "The figures above"))
     verdict = f"On {_counted(found.rows, 'evaluation row')}, the model has {figures}."
-    return Section(verdict=verdict, text=" ".join(notes), plots=shown)
+    caption = ""
+    if found.classes or found.slices or found.against:
+        caption = "The range beside a figure is its 95% interval."
+    return Section(verdict=verdict, text=" ".join(notes), caption=caption, plots=shown)
 
 
 def _difference(found: Findings, against: Difference) -> Section:
@@ -89,7 +92,8 @@ def _slices(found: Findings) -> Section:
     )
     columns = ["Slice", "Rows", *map(_capitalised, found.names.values())]
     if found.against is not None:
-        columns.append(f"Change in {name}")
+        columns.append("Change")
+        text += f" The change is in {name}, from the old model."
     rows = []
     for value, scores in found.slices.items():
         row = [_marked(value, scores), f"{scores.rows:,}", *_cells(scores)]

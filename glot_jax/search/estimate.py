@@ -86,28 +86,36 @@ def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns
 
 
 def paired_estimate(
-    new: Callable[[RowNumbers], Figures], old: Callable[[RowNumbers], Figures], groups: RowNumbers
+    new: Callable[[RowNumbers], Figures], old: Callable[[RowNumbers], Figures], groups: RowNumbers, changed: int
 ) -> Estimate:
-    """The new figures less the old ones. Each function gives a model's on some of the rows.
-
-    Where the models differ on few rows, their resamples are too much alike. So each model is given one more row that it
-    alone gets right. For accuracy, that makes this the adjusted Wald interval of Bonett and Price.
-    """
+    """New figures less old ones. Each function scores a model on some rows; they differ in `changed` groups."""
     count, every_row = len(np.unique(groups)), np.arange(len(groups))
     new_figures, old_figures = new(every_row), old(every_row)
     resampled = [(new(rows), old(rows)) for rows, _ in _resamples(groups)]
     differences, intervals = {}, {}
     for name, value in new_figures.items():
-        difference = value - old_figures[name]
-        row_variance = count * np.var([ours[name] - theirs[name] for ours, theirs in resampled])
-        added_row = (value + old_figures[name]) / 2 if name in ERRORS else 1.0
-        middle = count * difference / (count + 2)
-        mean_square = (count * (row_variance + difference**2) + 2 * added_row**2) / (count + 2)
-        reach = _Z * np.sqrt((mean_square - middle**2) / (count + 2))
+        differences[name] = value - old_figures[name]
+        variance = float(np.var([ours[name] - theirs[name] for ours, theirs in resampled]))
+        unit = (value + old_figures[name]) / 2 if name in ERRORS else 1.0
         widest = np.inf if name in ERRORS else 1 - _lowest(name)
-        low, high = np.clip([middle - reach, middle + reach], -widest, widest).tolist()
-        differences[name], intervals[name] = difference, [min(low, difference), max(high, difference)]
+        interval = _paired_interval(differences[name], variance, unit, count, max(changed, 1))
+        intervals[name] = np.clip(interval, -widest, widest).tolist()
     return Estimate(differences, intervals)
+
+
+def _paired_interval(difference: float, variance: float, unit: float, rows: int, changed: int) -> list[float]:
+    """For accuracy, this is the adjusted Wald interval of Bonett and Price.
+
+    Where the models differ on few rows, their resamples are too much alike. So each model is given one more row that it
+    alone gets right, by a `unit`. A rare class's rows move a figure by more, so no row counts for less than the changed
+    ones must on average.
+    """
+    mean_effect = abs(difference) * rows / changed
+    squares = max(rows * (rows * variance + difference**2), changed * mean_effect**2)
+    squares += 2 * max(unit, mean_effect) ** 2
+    middle = rows * difference / (rows + 2)
+    reach = _Z * np.sqrt((squares / (rows + 2) - middle**2) / (rows + 2))
+    return [min(middle - reach, difference), max(middle + reach, difference)]
 
 
 def _resamples(groups: RowNumbers) -> Iterator[tuple[RowNumbers, RowNumbers]]:

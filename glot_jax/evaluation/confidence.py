@@ -77,7 +77,7 @@ def abstention_scores(confidence: Confidence, distinct: Confidence) -> dict[floa
     kept_before = None
     for threshold in _THRESHOLDS:
         is_kept = confidence.probabilities >= threshold
-        kept, distinct_kept = is_kept.sum(), np.sum(distinct.probabilities >= threshold)
+        kept, distinct_kept = int(is_kept.sum()), int(np.sum(distinct.probabilities >= threshold))
         if kept and kept != kept_before:
             answered = share_of(kept, len(is_kept), len(distinct.is_right))
             accuracy = share_of(confidence.is_right[is_kept].sum(), kept, distinct_kept)

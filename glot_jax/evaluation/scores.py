@@ -70,7 +70,7 @@ def scores_by_class(judged: Judged, groups: Groups) -> dict[Any, Scores]:
     either = counts.actual + counts.predicted - counts.hits
     distinct_either = distinct.actual + distinct.predicted - distinct.hits
     classes = {}
-    for number in np.flatnonzero(either):
+    for number in np.flatnonzero(either).tolist():
         hits = counts.hits[number]
         classes[counts.labels[number]] = scores_of_shares(
             counts.actual[number],

@@ -9,6 +9,7 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.devices import make_room_to_compile
+from glot_jax.search import splits
 from glot_jax.training import stopping
 from tests import tiny
 
@@ -19,15 +20,26 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_E
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The parity tests' tolerances are for float32, which accelerators do not use for products unless asked.
 jax.config.update("jax_default_matmul_precision", "highest")
+_USUAL_FOLDS = splits._FOLDS
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _session_store(tmp_path_factory):
-    """No test touches the user's store. Many tests trace equal programs anew, which then compile only once."""
+    """No test touches the user's store."""
     os.environ["GLOT_CACHE"] = str(tmp_path_factory.mktemp("store"))
-    compiled = os.environ.get("TEST_COMPILATION_CACHE") or tmp_path_factory.mktemp("compiled")
-    jax.config.update("jax_compilation_cache_dir", str(compiled))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Many tests trace equal programs anew. The workers and their child processes share what any has compiled."""
+    of_run = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        of_run = of_run.parent
+    compiled = os.environ.get("TEST_COMPILATION_CACHE") or of_run / "compiled"
+    settings = {"jax_compilation_cache_dir": str(compiled), "jax_persistent_cache_min_compile_time_secs": 0}
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -49,6 +61,14 @@ def short_default_budget(monkeypatch):
     monkeypatch.setattr(stopping, "_DEFAULT_STEPS", 1)
 
 
+@pytest.fixture(scope="module")
+def two_folds():
+    """For tests of what surrounds the search. Each fold costs as much as a fit with one split."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(splits, "_FOLDS", 2)
+        yield
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     return tiny.save_checkpoint(tmp_path_factory.mktemp("bert"))
@@ -68,7 +88,9 @@ def sentence_encoder(checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def classifier(backbone):
     """Fitted and shared: tests must not change it."""
-    return gj.TextClassifier(backbone, training=gj.Training(max_epochs=20)).fit(*tiny.reviews(96))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(splits, "_FOLDS", _USUAL_FOLDS)  # Whichever module asks for it first.
+        return gj.TextClassifier(backbone, training=gj.Training(max_epochs=20)).fit(*tiny.reviews(96))
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,8 @@ from glot_jax.model_config import ModelConfig
 from tests import tiny
 from tests.runtime.serving import glot_serve
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXTS, LABELS = tiny.reviews(96)

@@ -16,6 +16,8 @@ import glot_jax as gj
 from glot_jax.arach.plugins import describe_plugin, restore_plugin, with_settings
 from tests import oracles, tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 TEXTS, LABELS = tiny.reviews(40)
 (TEXT,) = tiny.random_texts(1, shortest=20, longest=20)
 

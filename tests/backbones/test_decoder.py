@@ -8,6 +8,8 @@ import torch
 import glot_jax as gj
 from tests import oracles, tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 TEXTS = [*tiny.random_texts(4, shortest=8), "", " ".join(["w3", "w4"] * 30)]
 SENTENCES = ["The committee, which met on Tuesday, could not agree on a date.", "Yes", "Größe zählt — 大小 🙂" * 3]
 YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 1.5, "original_max_position_embeddings": 64}

@@ -18,6 +18,8 @@ from glot_jax.states.corpus import Corpus, Reader
 from glot_jax.text.windows import Frame, Windows
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 WINDOW = 16
 TEXTS = [tiny.random_texts(1, shortest=words, longest=words, seed=words)[0] for words in (3, 14, 15, 26, 130)]
 WHOLE = {"long_texts": "windows", "max_length": WINDOW}

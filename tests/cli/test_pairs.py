@@ -7,6 +7,8 @@ import pytest
 import glot_jax as gj
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 ALL_PAIRS, ALL_SCORES = tiny.scored_pairs(112)
 PAIRS, SCORES = ALL_PAIRS[96:], ALL_SCORES[96:]
 BRIEF = gj.Training(max_epochs=2)

@@ -91,7 +91,8 @@ from glot_jax.cli import main; main()
 """
 
 
-def test_a_second_prediction_from_a_pipe_compiles_nothing():
+def test_a_second_prediction_from_a_pipe_compiles_nothing(monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     command = [sys.executable, "-c", tiny.WITHOUT_TORCH + COUNTS_COMPILATIONS, "predict", "run", "/dev/stdin"]
     first, second = (subprocess.run(command, input=b"w1 good", capture_output=True, check=True) for _ in range(2))
     assert int(first.stderr) > 0 == int(second.stderr)

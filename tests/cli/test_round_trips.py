@@ -10,6 +10,8 @@ import glot_jax as gj
 from glot_jax.tables import reading
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 
 @pytest.fixture(autouse=True)
 def _saved(glot, classifier):

@@ -15,6 +15,8 @@ from glot_jax.cli.runtime import show_result
 from glot_jax.poolers import base
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 PAGE = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
 
 

@@ -12,6 +12,8 @@ from sklearn.pipeline import make_pipeline
 import glot_jax as gj
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 TEXTS, LABELS = tiny.reviews(64)
 FRAME = pd.DataFrame({"text": TEXTS, "label": LABELS})
 

@@ -16,6 +16,8 @@ from glot_jax.backbones.packing import Shape
 from glot_jax.pipeline import Pipeline
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 TEXTS = tiny.random_texts(9, shortest=0, longest=40)
 BRIEF = gj.Training(max_epochs=2, learning_rate=0.02)
 PAIRS, SCORES = tiny.scored_pairs(40)

@@ -8,6 +8,8 @@ import glot_jax as gj
 from glot_jax.search.splits import few_shot
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 ONCE = gj.Training(max_epochs=1)
 PAIRS, SCORES = tiny.scored_pairs(96)
 LABELS = [score > 2 for score in SCORES]

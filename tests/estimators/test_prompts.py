@@ -6,6 +6,8 @@ import pytest
 import glot_jax as gj
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 TEMPLATE = "w7 {text} w8 w9"
 BRIEF = gj.Training(max_epochs=2)
 

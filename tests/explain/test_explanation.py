@@ -10,6 +10,8 @@ import glot_jax as gj
 from glot_jax.pictures import drawable
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 DATA, TEXT = tiny.reviews(96), "w1 w2 w1 w7 w2 good"
 BRIEF = gj.Training(max_epochs=2, floor=False)
 

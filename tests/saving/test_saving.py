@@ -17,6 +17,8 @@ from glot_jax.saving.card import model_card
 from glot_jax.saving.model_folder import FORMAT, copy_for_others, read_folder, write_folder
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 DATA = tiny.reviews(96)
 TEXTS = tiny.random_texts(5)
 BRIEF = gj.Training(max_epochs=2)

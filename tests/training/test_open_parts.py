@@ -13,6 +13,8 @@ from sklearn.model_selection import cross_val_score
 import glot_jax as gj
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 DATA = tiny.reviews(60)
 BRIEF = gj.Training(max_epochs=2, floor=False, held_out=0.1)
 

@@ -18,6 +18,8 @@ from glot_jax.training import loop
 from glot_jax.training.initialise import Candidate, initialise
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 SMALL_GLOT = gj.poolers.GlotConfig(gnn_width=8, density=0.3)
 
 

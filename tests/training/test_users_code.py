@@ -11,6 +11,8 @@ from flax import nnx
 import glot_jax as gj
 from tests import tiny
 
+pytestmark = pytest.mark.usefixtures("two_folds")
+
 DATA = tiny.reviews(48)
 BRIEF = gj.Training(max_epochs=3)
 

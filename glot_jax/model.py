@@ -22,6 +22,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers import Mean
 from glot_jax.poolers.base import Batch, Block, Pooler
+from glot_jax.poolers.own_parts import switch_off_dropout, with_dropout
 from glot_jax.poolers.parts import Calibrated, Standardiser
 from glot_jax.tasks.base import OutputLayer, Task
 from glot_jax.tasks.embedding import unit_vectors
@@ -77,6 +78,7 @@ class Head(nnx.Module):
 
     def __init__(self, pooler: Pooler, output: OutputLayer) -> None:
         self.pooler = pooler
+        self.dropouts = switch_off_dropout(pooler)
         self.standardiser = Standardiser(pooler.output_width)
         self.output = output
         self.floor: Floor | None = nnx.data(None)
@@ -101,6 +103,14 @@ class Head(nnx.Module):
             return pooled
         floor_vectors = pooled if self.floor.reads_pooler else self.floor.mean_vectors(batch)
         return jnp.concatenate([pooled, floor_vectors], axis=1)
+
+    def for_step(self, key: Array | None) -> "Head":
+        """With any `nnx.Dropout` of the user's switched on, if there is a key, as there is in training."""
+        if key is None or not self.dropouts:
+            return self
+        head = nnx.clone(self)
+        head.pooler = with_dropout(self.pooler, self.dropouts, key)
+        return head
 
     def plain_vectors(self, features: Any) -> Any:
         """The floor's part of the features, which no training has bent to the task; or with no floor, all of them."""
@@ -207,12 +217,12 @@ class Model(nnx.Module):
         Returns:
             An array [slots, width].
         """
-        return _pool(self.head.pooler, self.states(rows, key), key)
+        return _pool(self.head.for_step(key).pooler, self.states(rows, key), key)
 
     # The members below serve the rest of the library, and may change.
 
     def features(self, rows: Inputs, key: Array | None = None) -> Float[Array, "slots features"]:
-        return head_features(self.head, self.states(rows, key), key)
+        return head_features(self.head.for_step(key), self.states(rows, key), key)
 
     def states(self, rows: Inputs, key: Array | None = None) -> RowStates | Batch:
         """What the head reads."""

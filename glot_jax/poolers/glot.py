@@ -31,6 +31,7 @@ from glot_jax.poolers.base import (
     TokenPooler,
     TokenPoolerConfig,
 )
+from glot_jax.poolers.own_parts import check_graph_keeps_texts_apart
 from glot_jax.poolers.parts import (
     Calibrated,
     Readout,
@@ -250,7 +251,9 @@ class Glot(GraphPooler):
         return self.readout.token_weights(parts, segments, slots)
 
     def calibrate(self, sample: TokenSample) -> None:
-        if self.config.tau is None and self.config.graph is None:
+        if self.config.graph is not None:
+            check_graph_keeps_texts_apart(lambda states, segments: self.token_graph(states, segments, 3).mask(), sample)
+        elif self.config.tau is None:
             density = _DEFAULT_DENSITY if self.config.density is None else self.config.density
             self.tau.set_value(constant(tau_for_density(sample, density)))
         if self.config.standardise:

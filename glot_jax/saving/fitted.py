@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
@@ -207,7 +208,8 @@ def _is_installed(module: Any) -> bool:
 
 
 def named_arrays(model: Model) -> dict[str, np.ndarray]:
-    arrays = nnx.to_flat_state(nnx.as_pure(nnx.state(model)))
+    """A user's module may hold random streams, which only training draws from."""
+    arrays = nnx.to_flat_state(nnx.as_pure(nnx.state(model, nnx.Not(nnx.RngState))))
     return {_saved_name(path): np.asarray(value, order="C") for path, value in arrays}
 
 
@@ -218,14 +220,16 @@ def _restore_model(backbone: Backbone, config: ModelConfig, task: Task, arrays: 
             model.head.floor = nnx.data(config.floor(backbone, task, model.head, float(arrays["floor.share"])))
         return model
 
-    structure, state = nnx.split(nnx.eval_shape(build, None if config.adapt is None else backbone.abstract_network))
+    abstract = nnx.eval_shape(build, None if config.adapt is None else backbone.abstract_network)
+    structure, streams, state = nnx.split(abstract, nnx.RngState, ...)
     wanted = nnx.to_flat_state(nnx.as_pure(state))
     shapes = {(_saved_name(path), value.shape) for path, value in wanted}
     misfits = shapes ^ {(name, array.shape) for name, array in arrays.items()}
     if misfits:
         raise ValueError(f"the array {min(misfits)[0]} does not fit its settings")
     filled = [(path, jax.device_put(arrays[_saved_name(path)])) for path, _ in wanted]
-    return nnx.merge(structure, nnx.from_flat_state(filled))
+    fresh_streams = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), streams)
+    return nnx.merge(structure, fresh_streams, nnx.from_flat_state(filled))
 
 
 def _saved_name(path: tuple[Any, ...]) -> str:

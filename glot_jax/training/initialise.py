@@ -12,6 +12,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.model import Model, has_weights
 from glot_jax.model_config import ModelConfig
 from glot_jax.poolers.base import Batch, Block, PoolerConfig
+from glot_jax.poolers.own_parts import refuse_batch_statistics
 from glot_jax.states.corpus import Corpus
 from glot_jax.states.dataset import Dataset, Examples, Fold, stored_layers
 from glot_jax.states.store import MEANS
@@ -65,6 +66,7 @@ def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Tra
     if reader.is_live:
         model = model.on(reader.backbone.frozen_network, dataset.corpus.forward)
     head = model.head
+    refuse_batch_statistics(head)
     if jax.tree.leaves(head.pooler):
         head.pooler.calibrate_parts(sample_states(model, dataset, fold))
     task.prepare_output_layer(head.output, fold.train.targets)
@@ -136,7 +138,8 @@ def own_formula(start: InitialModel, dataset: Dataset, fold: Fold) -> str:
     sample = sample_states(model, dataset, fold)
 
     def pool(blocks: tuple[Block, ...], layer_means: Array | None) -> Array:
-        return model.head.pooler.pool(Batch(blocks, layer_means, sample.slots), jax.random.key(0))
+        key = jax.random.key(0)
+        return model.head.for_step(key).pooler.pool(Batch(blocks, layer_means, sample.slots), key)
 
     means = sample.layer_means
     means = None if means is None else np.resize(means, (sample.slots, *means.shape[1:]))

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from contextlib import nullcontext
 
 import jax
 import jax.numpy as jnp
@@ -168,3 +169,49 @@ def test_items_of_several_lists_are_not_taken_for_each_other():
     rows = list(zip(gj.States(anchors), gj.States(anchors + 0.01), gj.States(negatives), strict=True))
     encoder = gj.SentenceEncoder(None, "mean", projection=False, training=gj.Training(max_epochs=1)).fit(rows)
     assert encoder.score(rows) == 1
+
+
+class Dropping(Summing):
+    def __init__(self, inputs, outputs, *, rngs):
+        super().__init__(inputs, outputs, rngs=rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, nodes, mask):
+        return self.dropout(super().__call__(nodes, mask))
+
+
+def test_dropout_draws_a_mask_for_each_step_and_is_off_in_prediction(backbone, tmp_path):
+    config = gj.poolers.GlotConfig(convolution=Dropping, gnn_width=4, gnn_layers=1)
+    gj.TextClassifier(backbone, config, training=BRIEF).fit(*DATA).save(tmp_path / "run")
+    loaded = gj.load(tmp_path / "run")
+    np.testing.assert_allclose(loaded.predict_proba(DATA[0][1:2]), loaded.predict_proba(DATA[0][:3])[1:2], atol=1e-6)
+
+    model, rows = loaded.model_, loaded.tokenize(DATA[0][:3])
+    first, again, second = (model.pool(rows, key=jax.random.key(seed)) for seed in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.allclose(first, second)
+    model.head.pooler.convolutions[0].dropout.rate = 0.0
+    np.testing.assert_allclose(model.pool(rows), loaded.encode(DATA[0][:3]), atol=1e-6)
+
+
+def test_batch_statistics_are_refused(backbone):
+    class Normalising(Summing):
+        def __init__(self, inputs, outputs, *, rngs):
+            super().__init__(inputs, outputs, rngs=rngs)
+            self.norm = nnx.BatchNorm(outputs, rngs=rngs)
+
+    with pytest.raises(gj.GlotError, match="BatchNorm would make"):
+        gj.TextClassifier(backbone, gj.poolers.GlotConfig(convolution=Normalising), training=BRIEF).fit(*DATA)
+
+
+@pytest.mark.parametrize("heeds_segments", [True, False])
+def test_a_graph_whose_edges_depend_on_the_rows_other_texts_is_refused(heeds_segments):
+    def nearest_three(states, segments):
+        products = states @ states.mT
+        if heeds_segments:
+            products = jnp.where(segments[:, :, None] == segments[:, None], products, -jnp.inf)
+        return products >= jax.lax.top_k(products, 3)[0][..., -1:]
+
+    pooler = gj.poolers.Glot(8, gj.poolers.GlotConfig(graph=nearest_three), rngs=nnx.Rngs(0))
+    sample = [(np.random.default_rng(0).normal(size=(1, 9, 8)).astype(np.float32), np.zeros((1, 9), int))]
+    with nullcontext() if heeds_segments else pytest.raises(gj.GlotError, match="depend on its batch"):
+        pooler.calibrate(sample)

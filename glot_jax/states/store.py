@@ -192,12 +192,16 @@ def stored_layers() -> list[StoredLayer]:
     return found
 
 
+class NoRoomError(GlotError):
+    """The disk cannot hold the states that are to be stored."""
+
+
 def check_room(needed: int) -> None:
     root = store_root()
     existing = next(filter(Path.exists, (root, *root.parents)))
     free = shutil.disk_usage(existing).free
     if needed > free:
-        raise GlotError(
+        raise NoRoomError(
             f"the states need {decimal(needed)}, and the disk of {cache_root()} has {decimal(free)} free; "
             "set GLOT_CACHE to a larger disk, run `glot cache --clear`, "
             "or store less with bfloat16, shorter texts or a layer pooler"

@@ -1,6 +1,7 @@
 """`gj.evaluate` on models of each kind, saved and exported."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -105,6 +106,12 @@ def test_two_models_on_one_backbone_share_its_pass_though_they_read_different_la
     assert found.against.old.metrics == old.evaluate(TEXTS, LABELS)
 
 
+def test_a_full_disk_only_costs_a_second_pass(model, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=0))
+    assert gj.evaluate(model, TEXTS, LABELS, against=model).against.differences["accuracy"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:no font")
 def test_users_text_stays_text_and_the_page_loads_nothing(model, tmp_path):
     attack = '"><script>\x1b[2J $\\x{$'
     found = gj.evaluate(model, [f"{attack} {text}" for text in TEXTS], [attack, *LABELS[1:]], by=[attack] * 40)

@@ -62,8 +62,9 @@ def evaluate(
 
     Examples:
         ```python
-        evaluation = gj.evaluate(classifier, texts, labels, by=channels, against=last_months)
-        evaluation.intervals["accuracy"], evaluation.against.verdict
+        classifier = gj.TextClassifier(backbone).fit(texts[:20], labels[:20])
+        evaluation = gj.evaluate(classifier, texts[20:], labels[20:])
+        evaluation.metrics["accuracy"], evaluation.intervals["accuracy"]
         ```
     """
     new, old = open_subjects(model, against, head)

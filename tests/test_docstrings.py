@@ -13,6 +13,8 @@ INTERNAL = {
     "from_fitted",
     "search",
     "features",
+    "layers_needed",
+    "row_states",
     "states",
     "on",
     "merged",

@@ -33,13 +33,13 @@ def read_examples(
         sheet: The sheet to read in a workbook; by default the one that holds a table.
         encoding: A text file's encoding, as Python names it; by default UTF-8.
         exact_labels: Keep labels apart that differ only in letter case, or as 1 and 1.0 do.
-        objective: "classification", "tags", "regression", "similarity" or "contrastive"; by default what the columns
-            imply.
+        objective: "classification", "tags", "spans", "regression", "similarity" or "contrastive"; by default what the
+            columns imply.
         decimal: The decimal mark of a spreadsheet's numbers, "." or ",". The other then marks thousands.
         tag_separator: The mark between the tags in a cell; by default the only likely one that the column has.
 
     Returns:
-        The texts or pairs; and their labels, tags or scores, or None for contrastive pairs. A row that has no
+        The texts or pairs; and their labels, tags, spans or scores, or None for contrastive pairs. A row that has no
         class has the label None.
     """
     text, pair, label = (None if name is None else str(name) for name in (text_column, pair_column, label_column))

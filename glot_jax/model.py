@@ -22,7 +22,7 @@ from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers import Mean
 from glot_jax.poolers.base import Batch, Block, Pooler
-from glot_jax.poolers.parts import Calibrated, Standardiser
+from glot_jax.poolers.parts import Calibrated, Standardiser, flatten_rows
 from glot_jax.tasks.base import OutputLayer, Task
 from glot_jax.tasks.embedding import unit_vectors
 
@@ -32,13 +32,14 @@ class Floor(nnx.Module):
 
     For labels and numbers the baseline is a linear probe. For a sentence encoder it is the mean vector itself. With
     `reads_pooler`, the vector of the checkpoint's recipe takes the mean's place. With `normalises`, the mean is scaled
-    to length 1.
+    to length 1. A tagger's floor reads each token's own state.
     """
 
     def __init__(self, task: Task, width: int, *, reads_pooler: bool, normalises: bool, stands_alone: bool) -> None:
         self.width = width
         self.normalises = normalises
         self.reads_pooler = reads_pooler
+        self.reads_tokens = task.answers_tokens
         # With a share of 0, the pooler need not run.
         self.stands_alone = stands_alone
         self.baseline = task.floor_layer(width)
@@ -57,6 +58,8 @@ class Floor(nnx.Module):
         last_layer = tuple(
             Block(jnp.asarray(block.states)[..., -self.width :], block.segments) for block in batch.blocks
         )
+        if self.reads_tokens:
+            return jnp.concatenate([flatten_rows(block.states) for block in last_layer])
         return Mean(self.width).pool(replace(batch, blocks=last_layer))
 
     def __call__(
@@ -93,12 +96,11 @@ class Head(nnx.Module):
 
     def features(self, batch: Batch, key: Array | None = None) -> Float[Array, "slots features"]:
         """The pooler's vectors; and after them, where there is a floor, the vectors that it reads."""
-        if self.skips_pooler:
-            pooled = jnp.zeros((batch.slots, self.pooler.output_width))
-        else:
-            pooled = self.pooler.pool(batch, key)
         if self.floor is None:
-            return pooled
+            return self.pooler.pool(batch, key)
+        if self.skips_pooler:
+            return jnp.pad(self.floor.mean_vectors(batch), ((0, 0), (self.pooler.output_width, 0)))
+        pooled = self.pooler.pool(batch, key)
         floor_vectors = pooled if self.floor.reads_pooler else self.floor.mean_vectors(batch)
         return jnp.concatenate([pooled, floor_vectors], axis=1)
 
@@ -137,13 +139,16 @@ class RowStates:
     segments: Int[ArrayLike, "rows length"]
     slots: int = field(metadata={"static": True})
 
-    def batch(self) -> Batch:
-        """As in training: the layers are joined end to end, padding is zeros, and short texts leave long rows."""
+    def batch(self, keeps_places: bool = False) -> Batch:
+        """As in training: the layers are joined end to end, padding is zeros, and short texts leave long rows.
+
+        With `keeps_places` no text moves, so that an answer for each token lines up with the rows.
+        """
         if not self.layers:
             return Batch((), self.layer_means, self.slots)
         segments = jnp.asarray(self.segments)
         states = jnp.where(segments[..., None] < 0, 0, jnp.concatenate(self.layers, axis=-1))
-        if segments.shape[1] <= DENSE_LIMIT:
+        if keeps_places or segments.shape[1] <= DENSE_LIMIT:
             return Batch((Block(states, segments),), self.layer_means, self.slots)
 
         members = jnp.arange(self.slots)[:, None] == segments.ravel()[None]
@@ -193,7 +198,7 @@ class Model(nnx.Module):
 
         Returns:
             An array [slots, classes] or [slots, width]. A classifier that reads a pair's texts apart gives one row for
-            each two slots.
+            each two slots. A tagger gives [rows × length, tags], with a row for each place of the token rows.
         """
         return self.head(self.features(rows, key))
 
@@ -277,15 +282,15 @@ def has_weights(module: nnx.Module) -> bool:
     return bool(jax.tree.leaves(nnx.state(module, nnx.Param)))
 
 
-def as_batch(states: RowStates | Batch) -> Batch:
-    return states.batch() if isinstance(states, RowStates) else states
+def as_batch(states: RowStates | Batch, keeps_places: bool = False) -> Batch:
+    return states.batch(keeps_places) if isinstance(states, RowStates) else states
 
 
 @jax.jit
 def head_features(head: Head, states: RowStates | Batch, key: Array | None = None) -> Array:
-    return head.features(as_batch(states), key)
+    return head.features(as_batch(states, head.pooler.keeps_tokens), key)
 
 
 @jax.jit
 def _pool(pooler: Pooler, states: RowStates | Batch, key: Array | None) -> Array:
-    return pooler.pool(as_batch(states), key)
+    return pooler.pool(as_batch(states, pooler.keeps_tokens), key)

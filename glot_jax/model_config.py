@@ -95,6 +95,13 @@ class ModelConfig(TextSettings):
         head = Head(pooler, task.output_layer(pooler.output_width, rngs))
         return Model(head, self.pooler.reads(self._depth(backbone)), self.pooler.reads_layer_means, adapter)
 
+    def check_suits(self, task: Task) -> None:
+        name = self.pooler.name
+        if task.answers_tokens and not self.pooler.keeps_tokens:
+            raise GlotError(f"the pooler {name} gives one vector for a text; a tagger needs context or tokens")
+        if self.pooler.keeps_tokens and not task.answers_tokens:
+            raise GlotError(f"the pooler {name} gives a vector for each token, which only a SpanTagger reads")
+
     def floor(self, backbone: Backbone, task: Task, head: Head, share: float) -> Floor:
         """Yet to be filled in."""
         reads_pooler = self.floor_reads_pooler(task)

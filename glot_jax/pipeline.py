@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -18,8 +18,10 @@ from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.packing import (
     Shape,
     call_shapes,
+    consecutive,
     one_call,
     packed_calls,
+    places_by_slot,
     request_length,
     token_rows,
     tokens_per_call,
@@ -34,7 +36,9 @@ from glot_jax.states.dataset import stored_layers
 from glot_jax.states.given import NoBackbone, open_corpus
 from glot_jax.states.store import MEANS
 from glot_jax.tasks.base import Outputs, Task, slots_per_output
+from glot_jax.text.answers import SpanAnswers
 from glot_jax.text.inputs import Text
+from glot_jax.text.tagged import TaggedTexts
 
 Vectors = Float[np.ndarray, "texts width"]
 
@@ -102,15 +106,29 @@ class Pipeline:
         shape = Shape(1, request_length(corpus.lengths[corpus.entries].tolist()))
         if shape in self._whole_programs:
             rows = replace(one_call(*corpus.sequences(corpus.entries), shape), slots=shape.slots)
-            return np.array(self._whole_programs[shape](rows))[: len(texts) // slots_per_output(self.task.pairs)]
+            found = np.array(self._whole_programs[shape](rows))
+            if self.task.answers_tokens:
+                return found[places_by_slot(rows.segments)]
+            return found[: len(texts) // slots_per_output(self.task.pairs)]
+        if self.task.answers_tokens:  # The tokens' features would take far more memory than their outputs.
+            return self._all(_token_outputs, self.head.output_width, corpus, progress)
         runs = self._run(Model.features, self.head.feature_width, corpus, progress, at_once)
         return np.concatenate([np.zeros((0, self.head.output_width), np.float32), *map(self.outputs_of, runs)])
 
+    def spans(self, texts: Sequence[str], progress: bool | None) -> TaggedTexts:
+        """A tagger's, for some thousands of texts at a time."""
+        answers, found = cast(SpanAnswers, self.task), TaggedTexts()
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = texts[first : first + _TEXTS_AT_ONCE]
+            words = answers.words(self.reader.text.locate(some))
+            found += answers.spans(self.outputs(some, progress), words)
+        return found
+
     def features(self, texts: Sequence[Text], progress: bool | None) -> Vectors:
-        return self._all(Model.features, self.head.feature_width, texts, progress)
+        return self._all(Model.features, self.head.feature_width, self._open(texts, progress), progress)
 
     def vectors(self, texts: Sequence[Text], progress: bool | None) -> Vectors:
-        return self._all(Model.pool, self.head.pooler.output_width, texts, progress)
+        return self._all(Model.pool, self.head.pooler.output_width, self._open(texts, progress), progress)
 
     def outputs_of(self, features: Vectors) -> Outputs:
         size = next((size for size in _VECTORS_PER_CALL if size >= len(features)), _VECTORS_PER_CALL[-1])
@@ -132,13 +150,14 @@ class Pipeline:
         one_window = self.reader.max_length if self.reader.reads_whole else _WHOLE_PROGRAM_TOKENS
         for shape in call_shapes(self.reader.max_length, copies(mesh)):
             rows = divide_rows(token_rows([], [], {}, shape, shape.slots), mesh)
-            jax.block_until_ready(self.model.features(rows))
+            run = _token_outputs if self.task.answers_tokens else Model.features
+            jax.block_until_ready(run(self.model, rows))
             if mesh is None and shape.rows * shape.length <= min(_WHOLE_PROGRAM_TOKENS, one_window):
                 self._whole_programs[shape] = _whole_program(self.model, rows)
         for count in _VECTORS_PER_CALL:
             self.outputs_of(np.zeros((count, self.head.feature_width), np.float32))
 
-    def calls(self, corpus: Corpus, entries: Entries) -> Iterator[tuple[Entries, Model, Inputs]]:
+    def calls(self, corpus: Corpus, entries: Entries) -> Iterator[tuple[Entries, Model, TokenRows | RowStates]]:
         """Call by call: the entries in its slots, and the model to call on their stored states or their token rows."""
         # Searching the store's index takes longer than one call of a backbone that is loaded already.
         is_small = self.backbone.is_loaded and corpus.lengths.sum() <= tokens_per_call()
@@ -178,8 +197,8 @@ class Pipeline:
             corpus.store()
         return corpus.tokens_computed
 
-    def _all(self, method: Callable[..., Array], width: int, texts: Sequence[Text], progress: bool | None) -> Vectors:
-        runs = self._run(method, width, self._open(texts, progress), progress)
+    def _all(self, method: Callable[..., Array], width: int, corpus: Corpus, progress: bool | None) -> Vectors:
+        runs = self._run(method, width, corpus, progress)
         return np.concatenate([np.zeros((0, width), np.float32), *runs])
 
     def _run(
@@ -197,13 +216,19 @@ class Pipeline:
             for first in range(0, len(corpus.entries), at_once):
                 wanted = corpus.entries[first : first + at_once]
                 entries, entry_of_text = np.unique(wanted, return_inverse=True)
-                vectors = np.empty((len(entries), width), np.float32)
-                launches = ((in_slots, method(*call)) for in_slots, *call in self.calls(corpus, entries))
-                for in_slots, found in one_ahead(launches):
-                    vectors[np.searchsorted(entries, in_slots)] = np.asarray(found)[: len(in_slots)]
+                # Each entry has one row, or one for each of its tokens.
+                sizes = corpus.lengths[entries] if self.task.answers_tokens else np.ones(len(entries), int)
+                starts = np.cumsum(sizes) - sizes
+                vectors = np.empty((sizes.sum(), width), np.float32)
+                calls = self.calls(corpus, entries)
+                launches = ((in_slots, rows.segments, method(model, rows)) for in_slots, model, rows in calls)
+                for in_slots, segments, found in one_ahead(launches):
+                    own = np.searchsorted(entries, in_slots)
+                    filled = places_by_slot(segments) if self.task.answers_tokens else slice(len(in_slots))
+                    vectors[consecutive(starts[own], sizes[own])] = np.asarray(found)[filled]
                     advance(len(in_slots))
                 advance(len(wanted) - len(entries))
-                yield vectors[entry_of_text]
+                yield vectors[consecutive(starts[entry_of_text], sizes[entry_of_text])]
 
     def __getstate__(self) -> dict[str, Any]:
         # scikit-learn's worker processes must not be sent the model's network.
@@ -236,6 +261,10 @@ def _whole_program(model: Model, rows: TokenRows) -> Callable[[TokenRows], Array
     program = partial(jax.jit(lambda arrays, rows: jax.tree.unflatten(structure, arrays)(rows)), arrays)
     jax.block_until_ready(program(rows))
     return program
+
+
+def _token_outputs(model: Model, rows: Inputs) -> Array:
+    return _head_outputs(model.head, model.features(rows))
 
 
 @jax.jit

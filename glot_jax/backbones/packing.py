@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Int
+from jaxtyping import ArrayLike, Int
 
 from glot_jax.backbones.network import TokenRows
 from glot_jax.devices import copies, divide_rows, room_for_calls
@@ -68,6 +68,17 @@ def place(rows: Sequence[Row], lengths: Sequence[int], row_length: int) -> dict[
             places[text] = slice(start, start + lengths[text])
             start += lengths[text]
     return places
+
+
+def consecutive(starts: Int[np.ndarray, " texts"], lengths: Int[np.ndarray, " texts"]) -> Int[np.ndarray, " tokens"]:
+    """The places of the tokens of texts that start at these places, text after text."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+def places_by_slot(segments: Int[ArrayLike, "rows length"]) -> Int[np.ndarray, " tokens"]:
+    """Where the first slot's tokens lie once the rows are laid end to end, then the second's, and so on."""
+    owners = np.ravel(segments)
+    return np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
 
 
 def segment_ids(places: dict[int, slice], shape: tuple[int, ...]) -> Int[np.ndarray, "rows length"]:

@@ -20,6 +20,8 @@ Vectors = Float[np.ndarray, "slots width"]
 
 # A probe holds all of its features at once. Past this many, a gigabyte, it is fitted on a sample of the rows.
 _MOST_FEATURES = 250_000_000
+# A tagger's has a row for each word, and a column for each tag. More tokens would take it longer than the head.
+_MOST_TOKENS = 30_000
 
 
 class Probes(Protocol):
@@ -33,6 +35,11 @@ class FloorInputs:
     def __init__(self, dataset: Dataset, vectors: Callable[[Examples], Vectors]) -> None:
         self._task, self.vectors = dataset.task, vectors
         self.examples = dataset.usable[_sampled_rows(dataset)]
+        # The text of each vector, where a text has several.
+        self._owners = None
+        if dataset.task.answers_tokens:
+            lengths = dataset.lengths(self.examples)
+            self._owners = np.repeat(np.arange(len(lengths)), lengths)
 
     @cached_property
     def sample(self) -> Sample:
@@ -50,7 +57,7 @@ class FloorInputs:
         vectors = self._own_vectors
         if not len(vectors):
             return np.zeros(vectors.shape[1], np.float32)
-        mean, _ = rounded_statistics(vectors)
+        mean, _ = rounded_statistics(vectors, self._owners)
         return from_first_host(mean)
 
     def features(self, examples: Examples) -> Features:
@@ -117,6 +124,8 @@ def _sampled_rows(dataset: Dataset) -> Int[np.ndarray, " rows"]:
     task, targets = dataset.task, dataset.usable.targets
     width = dataset.corpus.reader.backbone.width * PAIR_PARTS.get(task.pairs or "", 1)
     drawn = np.random.default_rng(0).permutation(len(targets))[: _MOST_FEATURES // width]
+    if task.answers_tokens:
+        drawn = drawn[: 1 + np.searchsorted(np.cumsum(dataset.lengths(dataset.usable)[drawn]), _MOST_TOKENS)]
     if not task.has_one_label:
         return np.sort(drawn)
     _, one_of_each_class = np.unique(targets, return_index=True)

@@ -10,13 +10,18 @@ from glot_jax.baselines.baseline import Probes
 from glot_jax.baselines.linear_probe import LogisticProbes, Mask, RidgeProbes, Sample
 from glot_jax.baselines.names import NameProbes, Vectors
 from glot_jax.baselines.unlabelled import UnlabelledProbes
+from glot_jax.baselines.words import WordProbes
 from glot_jax.devices import json_from_first_host
 from glot_jax.tasks.base import Task
 from glot_jax.text.vectors import normalised
 
 NAMES, UNLABELLED = "class names", "unlabelled rows"
 # By a task's `baseline_name`.
-_PLAIN: dict[str, Callable[..., Probes]] = {"logistic regression": LogisticProbes, "ridge regression": RidgeProbes}
+_PLAIN: dict[str, Callable[..., Probes]] = {
+    "logistic regression": LogisticProbes,
+    "ridge regression": RidgeProbes,
+    "logistic regression on words": WordProbes,
+}
 
 # Texts cluster by class where the neighbours' agreement reaches this. Topics and intents have 0.6 to 0.8, and
 # feelings 0.2 to 0.35.

@@ -55,7 +55,8 @@ Pooled = Annotated[str | None, option("Backbone", "arach: the stream to pool, to
 Objective = Annotated[
     str | None,
     option(
-        "Training", "classification, tags, regression, similarity or contrastive; by default what the columns imply."
+        "Training",
+        "classification, tags, spans, regression, similarity or contrastive; by default what the columns imply.",
     ),
 ]
 Pairs = Annotated[

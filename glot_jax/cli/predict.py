@@ -1,5 +1,6 @@
 """The commands that stream a file of any size through a saved model: `glot predict` and `embed`."""
 
+import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -43,7 +44,7 @@ def predict(
     *,
     columns: Columns,
 ) -> None:
-    """Add to each row its predicted label or tags and their probability, its number, or its pair's cosine.
+    """Add to each row its predicted label or tags and their probability, its spans, its number, or its pair's cosine.
 
     CSV and TSV are printed as they came, and all else as JSON Lines.
     """
@@ -95,6 +96,8 @@ def embed(
     output = checked_output(out, (".npy",), "array of vectors", overwrite, file)
     chunks = Chunks(file, columns)
     model = load_model_or_checkpoint(folder, backbone).set_params(progress=False)
+    if not hasattr(model, "encode"):
+        raise GlotError(f"{folder} is a tagger, which gives no vector for a text; use glot predict")
     chunks.default_to(model.text_columns_)
     prompting = options.given(prompt=prompt, prompt_name=prompt_name)
     if prompting and not hasattr(model, "prompts"):
@@ -178,7 +181,7 @@ class Answerer:
                 "--abstain needs calibrated probabilities, and this model's only rank its answers; train it with "
                 f"at least {ROWS_TO_CALIBRATE} labelled rows that cover its classes, or sort the answers by probability"
             )
-        if unfamiliarity and self._task.gives_vectors:
+        if unfamiliarity and (self._task.gives_vectors or self._task.answers_tokens):
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
         check_integer("--top", 1 if top is None else top, 1)
         check_number("--abstain", abstain or 0, 0, 1)
@@ -196,6 +199,8 @@ class Answerer:
         from glot_jax.text.inputs import backbone_inputs
 
         texts = backbone_inputs(inputs, self._task.pairs)
+        if self._task.answers_tokens:
+            return {"prediction": self._fitted.pipeline.spans(texts, progress=False)}
         if not self._adds_unfamiliarity:
             return self._answers(self._fitted.pipeline.outputs(texts, progress=False))
         outputs, distances = self._fitted.outputs_and_unfamiliarity(texts, progress=False)
@@ -264,6 +269,8 @@ class Answerer:
         }
 
     def _as_cell(self, answer: Any) -> Any:
+        if self._task.answers_tokens:
+            return json.dumps(answer, ensure_ascii=False) if self._has_cells else list(answer)
         if not self._has_cells or not isinstance(answer, list) or any(";" in str(part) for part in answer):
             return answer
         return "; ".join(map(str, answer))

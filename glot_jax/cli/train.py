@@ -20,9 +20,10 @@ from glot_jax.tables.sheet import Columns
 from glot_jax.tracking import Log, backbone_settings, settings_of
 
 _POOLERS = (
-    "By default fusion for classes and tags, and otherwise glot. auto chooses among a few. "
+    "By default fusion for classes and tags, context for spans, and otherwise glot. auto chooses among a few. "
     "Of tokens: glot, adapool, mean, max, cls. "
-    "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion, token-cayley."
+    "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion, token-cayley. "
+    "For spans: context, tokens."
 )
 
 
@@ -59,7 +60,7 @@ def train(
         option("Pooler", "The layer that glot, or a named pooler, reads; by default the last. 0 is the embeddings."),
     ] = None,
     density: Annotated[
-        float | None, option("Pooler", "glot and fusion: the share of token pairs to join; by default 0.1.")
+        float | None, option("Pooler", "The share of token pairs to join: 0.1 for glot and fusion, 0 for context.")
     ] = None,
     tau: Annotated[float | None, option("Pooler", "glot: a fixed cosine threshold instead of a density.")] = None,
     convolution: Annotated[
@@ -79,7 +80,7 @@ def train(
     ] = None,
     class_weight: options.ClassWeight = None,
 ) -> None:
-    """Train a classifier, regressor or sentence encoder, and save it. The same command resumes an interrupted run."""
+    """Train a classifier, tagger, regressor or sentence encoder, and save it. The same command resumes a run."""
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.cli.sheets.class_lists import read_classes
@@ -106,6 +107,8 @@ def train(
 
     settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
     has_layers = rows.kind.gives_probabilities and adapt is None
+    if rows.kind.answers_tokens:
+        pooler = pooler or "context"
     config = None  # The default head is only trained where there are rows enough.
     if pooler or settings or not has_layers:
         config = _pooler_config(pooler or default_pooler(has_layers, settings), settings)

@@ -72,6 +72,8 @@ def explain(
     if out is not None:
         picture_output(out, overwrite)
     model = load_model(folder, backbone)
+    if model.pipeline_.task.answers_tokens:
+        raise GlotError(f"{folder} is a tagger, whose spans show what it found; use glot predict")
     if (model.pipeline_.task.pairs is None) != (second is None):
         raise GlotError(f"{folder} explains {'two texts' if second is None else 'one text'}; put quotes around each")
     explanation = model.explain(text if second is None else (text, second))

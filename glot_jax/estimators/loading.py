@@ -7,11 +7,12 @@ from glot_jax.backbones.backbone import BackboneLike
 from glot_jax.estimators.classifier import TextClassifier
 from glot_jax.estimators.encoder import SentenceEncoder
 from glot_jax.estimators.regressor import TextRegressor
+from glot_jax.estimators.tagger import SpanTagger
 from glot_jax.forks import refuse_forked_child
 from glot_jax.saving.fitted import Fitted
 from glot_jax.saving.model_folder import find_saved_model, read_folder
 
-Estimator = TextClassifier | TextRegressor | SentenceEncoder
+Estimator = TextClassifier | TextRegressor | SpanTagger | SentenceEncoder
 
 # By `Task.estimator`, which is also a saved model's kind.
 ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in get_args(Estimator)}
@@ -28,7 +29,7 @@ def load(
         revision: For a hub name, a branch, tag or commit.
 
     Returns:
-        A fitted `TextClassifier`, `TextRegressor` or `SentenceEncoder`.
+        A fitted `TextClassifier`, `TextRegressor`, `SpanTagger` or `SentenceEncoder`.
     """
     refuse_forked_child()
     path = find_saved_model(os.fspath(folder), revision)

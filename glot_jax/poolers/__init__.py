@@ -9,6 +9,7 @@ from glot_jax.poolers.base import (
     TokenPooler,
     TokenPoolerConfig,
 )
+from glot_jax.poolers.context import Context, ContextConfig, TokenStatesConfig
 from glot_jax.poolers.fusion import Fusion, FusionConfig
 from glot_jax.poolers.glot import Glot, GlotConfig
 from glot_jax.poolers.ilse import Cayley, CayleyConfig, DeepSet, DeepSetConfig, FullyConnected, FullyConnectedConfig
@@ -38,6 +39,8 @@ __all__ = [
     "CayleyConfig",
     "Cls",
     "ClsConfig",
+    "Context",
+    "ContextConfig",
     "DWAtt",
     "DWAttConfig",
     "DeepSet",
@@ -63,6 +66,7 @@ __all__ = [
     "TokenCayleyConfig",
     "TokenPooler",
     "TokenPoolerConfig",
+    "TokenStatesConfig",
     "Weighted",
     "WeightedConfig",
 ]

@@ -62,6 +62,8 @@ class Pooler(nnx.Module):
     """
 
     output_width: int
+    # As its config's.
+    keeps_tokens = False
 
     def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
         """Pools each text.
@@ -128,6 +130,8 @@ class PoolerConfig:
     # Used unless `Training` sets one.
     learning_rate: ClassVar[float] = 1e-3
     reads_layer_means: ClassVar[bool] = False
+    # It is a tagger's: it gives a vector for each place of a batch's rows, which lie end to end, and none for a text.
+    keeps_tokens: ClassVar[bool] = False
     # The checkpoint's maker chose it, together with the way in which its texts are tokenized.
     is_of_checkpoint: ClassVar[bool] = False
 

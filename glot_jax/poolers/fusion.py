@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from glot_jax.errors import check_number, layer_number
+from glot_jax.errors import check_number
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import BackboneFacts, Batch, Block, LayerMeans, Pooler, PoolerConfig
 from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph, has_edges
@@ -24,10 +24,10 @@ from glot_jax.poolers.parts import (
     check_rows,
     checked_layers,
     dropout,
+    quarter_layers,
     split_key,
 )
 
-_DEFAULT_DEPTHS = (0.25, 0.5, 0.75, 1.0)
 # Adam moves every weight at one pace, at which a few scalars would barely leave their start in a short run.
 _MIX_PACE = 10.0
 
@@ -57,8 +57,7 @@ class FusionConfig(PoolerConfig):
         check_dropout(self.dropout)
 
     def reads(self, depth: int) -> tuple[int, ...]:
-        layers = self.layers or [int(share * depth) for share in _DEFAULT_DEPTHS]
-        return tuple(sorted({layer_number(layer, depth) for layer in layers}))
+        return quarter_layers(self.layers, depth)
 
     def build_for(self, source: BackboneFacts, rngs: nnx.Rngs) -> Pooler:
         return Fusion(source.width, source.depth + 1, self, rngs=rngs)

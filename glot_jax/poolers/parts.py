@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from glot_jax.errors import GlotError, check_choice, check_number
+from glot_jax.errors import GlotError, check_choice, check_number, layer_number
 from glot_jax.graphs.convolutions import project
 from glot_jax.graphs.edges import masked_softmax
 from glot_jax.graphs.weights import constant, uniform
@@ -140,6 +140,12 @@ def checked_layers(layers: object) -> tuple[int, ...] | None:
     if not isinstance(layers, tuple | list) or not layers:
         raise GlotError(f"layers must be a tuple of one or more layers; got {layers!r}")
     return tuple(layers)
+
+
+def quarter_layers(layers: tuple[int, ...] | None, depth: int) -> tuple[int, ...]:
+    """These layers' numbers; by default the one at each quarter of the depth."""
+    chosen = layers or [quarter * depth // 4 for quarter in (1, 2, 3, 4)]
+    return tuple(sorted({layer_number(layer, depth) for layer in chosen}))
 
 
 def check_graph(graph: object) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from glot_jax.runtime.session import Session, Stop
 from glot_jax.text.reader import TokenIds
 from glot_jax.text.windows import Windows
+from glot_jax.text.words import Located
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -31,6 +32,8 @@ class Input(NamedTuple):
     # How many of the first tokens a recipe does not pool.
     left_out: int = 0
     windows: Windows | None = None
+    # For a tagger.
+    located: Located | None = None
 
     @property
     def tokens_read(self) -> int:
@@ -45,7 +48,10 @@ Example = Sequence[Input]
 
 
 class OnnxGraph:
-    """For head number i it gives `outputs_i`; `vectors_i`, the pooler's; and `familiar_i`, for `unfamiliarity`."""
+    """For head number i it gives `outputs_i`; `vectors_i`, the pooler's; and `familiar_i`, for `unfamiliarity`.
+
+    A tagger has only `outputs_i`, which is [texts, length, tags].
+    """
 
     def __init__(self, folder: Path, max_length: int, texts_each: int, threads: int | None) -> None:
         self._session = Session(folder, threads)
@@ -55,20 +61,18 @@ class OnnxGraph:
 
     def run(
         self, examples: Sequence[Example], names: list[str], stop: Stop | None = None
-    ) -> list[Float[np.ndarray, "examples width"]]:
-        """The outputs of these names, with a row for each example."""
-        if len(examples) == 1:
-            return self._call(examples, names, stop)
+    ) -> list[Float[np.ndarray, "rows width"]]:
+        """The outputs of these names, with a row for each example; or from a tagger, for each token."""
         if not examples:
             # Only the graph knows the widths, and it takes no empty batch.
-            return [found[:0] for found in self._call([[Input(np.zeros(1, np.int32))] * self._texts_each], names)]
-        outputs: list[np.ndarray] = []
+            return [found[:0] for found in self.run([[Input(np.zeros(1, np.int32))] * self._texts_each], names)]
+        by_example: dict[int, Sequence[np.ndarray]] = {}
         for numbers in self._batches(examples):
             parts = self._call([examples[number] for number in numbers], names, stop)
-            outputs = outputs or [np.empty((len(examples), part.shape[1]), part.dtype) for part in parts]
-            for output, part in zip(outputs, parts, strict=True):
-                output[numbers] = part
-        return outputs
+            for number, own in zip(numbers, zip(*parts, strict=True), strict=True):
+                by_example[number] = own
+        in_order = [by_example[number] for number in range(len(examples))]
+        return [np.concatenate(rows) for rows in zip(*in_order, strict=True)]
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[list[int]]:
         """From the shortest up. An example that needs windows has a call to itself."""
@@ -86,13 +90,21 @@ class OnnxGraph:
             batch.append(number)
         yield batch
 
-    def _call(self, examples: Sequence[Example], names: list[str], stop: Stop | None = None) -> list[np.ndarray]:
+    def _call(
+        self, examples: Sequence[Example], names: list[str], stop: Stop | None = None
+    ) -> list[Sequence[np.ndarray]]:
         texts = [text for example in examples for text in example]
         feeds = _whole_texts(texts)
         if (windows := texts[0].windows) is not None and feeds["input_ids"].shape[1] > windows.length:
             feeds |= _in_windows(texts, windows, feeds["input_ids"], feeds["token_type_ids"])
         feeds["wants_vectors"] = np.array(any(name.startswith("vectors") for name in names))
-        return [found.reshape(len(examples), -1) for found in self._session.run(names, feeds, stop)]
+        return [_by_example(found, examples) for found in self._session.run(names, feeds, stop)]
+
+
+def _by_example(found: np.ndarray, examples: Sequence[Example]) -> Sequence[Float[np.ndarray, "rows width"]]:
+    if found.ndim == 2:
+        return list(found.reshape(len(examples), 1, -1))
+    return [tokens[: len(text.ids)] for tokens, (text,) in zip(found, examples, strict=True)]
 
 
 def _whole_texts(texts: Sequence[Input]) -> dict[str, np.ndarray]:

@@ -15,11 +15,12 @@ from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.runtime.calls import Example, Input, OnnxGraph
 from glot_jax.runtime.manifest import CONFIG, GRAPH, damaged, read_description
 from glot_jax.runtime.session import Stop
-from glot_jax.text.answers import HeadAnswers, LabelAnswers, VectorAnswers
+from glot_jax.text.answers import HeadAnswers, LabelAnswers, SpanAnswers, VectorAnswers
 from glot_jax.text.inputs import as_inputs, backbone_inputs
 from glot_jax.text.reader import characters_to_reach, warn_of_cut_texts
 from glot_jax.text.unfamiliarity import NO_SUMMARY, Summary
 from glot_jax.text.vectors import similarities
+from glot_jax.text.words import Located
 
 if TYPE_CHECKING:
     from jaxtyping import ArrayLike, Float
@@ -28,7 +29,8 @@ Texts = Iterable[str] | Iterable[Sequence[str]]
 
 # The kinds of head that each call suits.
 _LABELS, _ENCODERS = ("classification", "tags"), ("embedding",)
-_PREDICTORS = (*_LABELS, "regression")
+_OF_TEXTS = (*_LABELS, "regression")
+_PREDICTORS, _POOLED = (*_OF_TEXTS, "spans"), (*_OF_TEXTS, *_ENCODERS)
 _READERS_KEPT = 16
 
 
@@ -77,11 +79,13 @@ class Result:
 
     head: HeadAnswers
     summary: Summary | None
-    # Logits, standard scores or an encoder's vectors.
+    # Logits, standard scores or an encoder's vectors. A tagger has a row for each token.
     outputs: Float[np.ndarray, "examples outputs"]
     # These two are there where `run` was asked for them.
     vectors: Float[np.ndarray, "examples width"] | None = None
     familiar: Float[np.ndarray, "examples features"] | None = None
+    # A tagger's.
+    texts: Sequence[Located] = ()
 
     @staticmethod
     def joined(results: Sequence[Result]) -> Result:
@@ -95,11 +99,14 @@ class Result:
             outputs=rows([result.outputs for result in results]),
             vectors=rows([result.vectors for result in results]),
             familiar=rows([result.familiar for result in results]),
+            texts=[text for result in results for text in result.texts],
         )
 
     def predict(self) -> Any:
         if isinstance(self.head, VectorAnswers):
             raise _unsuited("predict", _PREDICTORS, [self.head])
+        if isinstance(self.head, SpanAnswers):
+            return self.head.spans(self.outputs, self.head.words(self.texts))
         return self.head.predictions(self.outputs)
 
     def decisions(self) -> np.ndarray:
@@ -114,14 +121,16 @@ class Result:
     def encode(self, normalise: bool = False, truncate_dim: int | None = None) -> Float[np.ndarray, "examples width"]:
         if truncate_dim is not None:
             check_integer("truncate_dim", truncate_dim, 1)
+        if self.head.kind not in _POOLED:
+            raise _unsuited("encode", _POOLED, [self.head])
         vectors = self.outputs if isinstance(self.head, VectorAnswers) else self.vectors
         if vectors is None:
             raise GlotError("this head's encode needs run(vectors=True)")
         return self.head.vectors(vectors, normalise, truncate_dim)
 
     def unfamiliarity(self) -> Float[np.ndarray, " examples"]:
-        if isinstance(self.head, VectorAnswers):
-            raise _unsuited("unfamiliarity", _PREDICTORS, [self.head])
+        if self.head.kind not in _OF_TEXTS:
+            raise _unsuited("unfamiliarity", _OF_TEXTS, [self.head])
         if self.summary is None:
             raise GlotError(NO_SUMMARY)
         if self.familiar is None:
@@ -136,8 +145,8 @@ class ExportedModel:
     the call suits; or, with `head`, that head's answer alone.
 
     Attributes:
-        heads: By name. Each has a `kind` ("classification", "tags", "regression" or "embedding") and `labels`, in
-            the order of `predict_proba`'s columns.
+        heads: By name. Each has a `kind` ("classification", "tags", "spans", "regression" or "embedding") and
+            `labels`, in the order of `predict_proba`'s columns.
         takes_pairs: Whether the heads answer for pairs of texts.
         backbone: The name of the backbone.
         max_length: The most tokens that the backbone reads at once.
@@ -160,11 +169,11 @@ class ExportedModel:
         self._graph = OnnxGraph(folder, reader.max_length, self._texts_each, threads)
         for name, head in self.heads.items():
             shape = self._graph.shapes.get(f"outputs_{self._numbers[name]}")
-            if shape is None or (head.labels and shape[1:] != [len(head.labels)]):
+            if shape is None or (head.output_names and shape[-1] != len(head.output_names)):
                 raise damaged(folder, f"the head {name} of {CONFIG} does not fit {GRAPH}")
 
     def predict(self, texts: Texts, *, head: str | None = None) -> Any:
-        """Gives each text its likeliest label, its tags or its number.
+        """Gives each text its likeliest label, its tags, its spans or its number.
 
         Args:
             texts: Texts or pairs, as in `fit`.
@@ -172,6 +181,7 @@ class ExportedModel:
 
         Returns:
             An array [texts]; or each text's tags, as lists where `fit` was given lists, and otherwise as a 0/1 matrix.
+            A tagger gives a list of spans for each text.
         """
         return self._ask(Result.predict, texts, head, _PREDICTORS)
 
@@ -197,7 +207,7 @@ class ExportedModel:
         Returns:
             An array [texts], from 0 upwards.
         """
-        return self._ask(Result.unfamiliarity, texts, head, _PREDICTORS)
+        return self._ask(Result.unfamiliarity, texts, head, _OF_TEXTS)
 
     def encode(
         self,
@@ -227,6 +237,7 @@ class ExportedModel:
         if truncate_dim is not None:
             check_integer("truncate_dim", truncate_dim, 1)
         prompts = self._prompts(head, prompt, prompt_name)
+        prompts = {name: prompts[name] for name in self._suited("encode", head, _POOLED) if name in prompts}
         return self._encode(texts, head, prompts, normalise or normalize_embeddings, truncate_dim)
 
     def encode_query(self, texts: str | Iterable[str], *, head: str | None = None) -> Any:
@@ -323,7 +334,7 @@ class ExportedModel:
         if unfamiliarity:
             further.append("familiar")
         parts = {
-            name: ["outputs", *([] if isinstance(self.heads[name], VectorAnswers) else further)]
+            name: ["outputs", *(further if self.heads[name].kind in _OF_TEXTS else [])]
             for name in map(self.head_named, heads or self.heads)
         }
         wanted = [(name, part) for name in parts for part in parts[name]]
@@ -335,15 +346,17 @@ class ExportedModel:
                 f"the model's outputs are not numbers; if max_length was raised in its {CONFIG}, put it back"
             )
 
-        def result(name: str, rows: slice) -> Result:
+        def result(name: str, rows: slice, tokens: slice) -> Result:
+            if self.heads[name].kind == "spans":
+                texts = [text.located for (text,) in examples[rows] if text.located]
+                return Result(self.heads[name], summary=None, outputs=found[name, "outputs"][tokens], texts=texts)
             own = {part: found[name, part][rows] for part in parts[name]}
             return Result(self.heads[name], self._description.summaries.get(name), **own)
 
-        results, first = [], 0
+        results, rows, tokens = [], slice(0), slice(0)
         for request in requests:
-            rows = slice(first, first + len(request))
-            results.append({name: result(name, rows) for name in parts if name in request.heads})
-            first = rows.stop
+            rows, tokens = slice(rows.stop, rows.stop + len(request)), slice(tokens.stop, tokens.stop + request.tokens)
+            results.append({name: result(name, rows, tokens) for name in parts if name in request.heads})
         return results
 
     def reaches(self, text: str, tokens: int) -> bool:
@@ -388,6 +401,9 @@ class ExportedModel:
         sequences, second_lengths, cut = reader.tokenize(inputs)
         settings = (0 if description.pools_prompt else reader.prompt_tokens, reader.windows)
         read = [Input(*tokens, *settings) for tokens in zip(sequences, second_lengths, strict=True)]
+        if any(self.heads[name].kind == "spans" for name in heads):
+            located = reader.locate(list(map(str, inputs)))
+            read = [text._replace(located=own) for text, own in zip(read, located, strict=True)]
         each = self._texts_each
         examples: list[Example] = [read[first : first + each] for first in range(0, len(read), each)]
         return Request(examples=examples, heads=heads, cut=cut)

@@ -15,6 +15,7 @@ _CLASSES_LISTED = 100
 _KINDS = {
     "TextClassifier": ("classifier", "predict", "text-classification"),
     "TextRegressor": ("regressor", "predict", "text-classification"),
+    "SpanTagger": ("span tagger", "predict", "token-classification"),
     "SentenceEncoder": ("sentence encoder", "encode", "sentence-similarity"),
 }
 
@@ -52,6 +53,8 @@ def model_card(saved: dict[str, Any]) -> str:
         if more > 0:
             listed += f" and {more} more"
         facts["Tags" if "thresholds" in saved else "Classes"] = listed
+    if saved.get("tags"):
+        facts["Tags"] = ", ".join(map(_code, saved["tags"][:_CLASSES_LISTED]))
     if "intervals" in report:
         facts["What answers"] = what_answers(report, _code(saved["pooler"]["name"]))
         facts["How well"] = how_good(report)

@@ -69,8 +69,8 @@ def is_calibrated(report: Report) -> bool:
 
 
 def figures_in_words(figures: Mapping[str, float], intervals: Mapping[str, Sequence[float]], f1: str | None) -> str:
-    """`f1` is "binary" or "macro"."""
-    names = _FIGURE_NAMES | {"f1": "macro F1" if f1 == "macro" else "F1 of the positive class"}
+    """`f1` is "binary", "macro" or "micro"."""
+    names = _FIGURE_NAMES | {"f1": f"{f1} F1" if f1 in ("macro", "micro") else "F1 of the positive class"}
     parts: list[str] = []
     for name, value in figures.items():
         if name != "loss":

@@ -100,6 +100,8 @@ class Search:
 
     def run(self, configs: Mapping[str, ModelConfig], budget: Budget) -> list[Standing]:
         """The winner first, and any that were dropped last."""
+        for config in configs.values():
+            config.check_suits(self.task)
         self.store(configs.values())
         self._has_frozen_heads = any(config.adapt is None for config in configs.values())
         first = {}

@@ -38,7 +38,7 @@ class Final(NamedTuple):
     estimate: Estimate | None
     train_rows: int
     pooler_figures: dict[str, float]
-    # Of some training rows; None for a sentence encoder.
+    # Of some training rows; None for a sentence encoder or a tagger.
     vectors: Float[np.ndarray, "rows width"] | None
 
 
@@ -81,7 +81,7 @@ def finalize(search: Search, trial: HeadTrial, *, refit: bool) -> Final:
         estimate=expected,
         train_rows=len(fold.train if trial.share else dataset.usable),
         pooler_figures=figures,
-        vectors=None if task.gives_vectors else _sample_vectors(model, dataset, floor),
+        vectors=None if task.gives_vectors or task.answers_tokens else _sample_vectors(model, dataset, floor),
     )
 
 

@@ -14,7 +14,7 @@ from glot_jax.model_config import ModelConfig
 from glot_jax.search.choice import Rule
 from glot_jax.search.splits import deal_folds, tokenize_parts
 from glot_jax.states.corpus import Reader
-from glot_jax.states.dataset import Dataset, Examples, Fold, mean_vectors
+from glot_jax.states.dataset import Dataset, Examples, Fold, mean_vectors, token_vectors
 from glot_jax.tasks.base import Outputs, Rows
 from glot_jax.text.inputs import Text
 from glot_jax.text.vectors import normalised
@@ -101,7 +101,8 @@ def _vectors(config: ModelConfig, dataset: Dataset) -> Callable[[Examples], Vect
     dataset, task = replace(dataset), dataset.task
 
     def means(examples: Examples) -> Vectors:
-        vectors = mean_vectors(dataset.corpus, examples)
+        read = token_vectors if task.answers_tokens else mean_vectors
+        vectors = read(dataset.corpus, examples)
         return normalised(vectors) if config.normalises_floor else vectors
 
     if not config.floor_reads_pooler(task):

@@ -78,10 +78,11 @@ def tokenize_parts(
     ends = np.cumsum([len(part.inputs) for part in parts])
     examples = []
     for part, numbers in zip(parts, np.split(np.arange(len(inputs)), ends[:-1]), strict=True):
+        aligned = task.aligned(part, reader.text) if task.answers_tokens else part
         examples.append(
             Examples(
                 texts=entries[numbers],
-                targets=task.targets(part, entries[numbers]),
+                targets=task.targets(aligned, entries[numbers]),
                 weights=np.ones(len(numbers)),
                 groups=np.arange(len(numbers)),
                 inputs=np.fromiter(part.inputs, object),

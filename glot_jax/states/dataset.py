@@ -15,14 +15,14 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
-from glot_jax.backbones.packing import Shape, round_up
+from glot_jax.backbones.packing import Shape, places_by_slot, round_up
 from glot_jax.devices import constrain, copies, global_mesh, json_from_first_host, replicate, room_for_states
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.poolers.base import Batch, Block
 from glot_jax.states.corpus import Corpus, Entries, Reader
 from glot_jax.states.plans import ENTRY, PLACE, STEPS_PER_CALL, Layout, Plan, Planner
 from glot_jax.states.store import MEANS
-from glot_jax.tasks.base import Task
+from glot_jax.tasks.base import Task, slots_per_output
 
 
 @jax.tree_util.register_dataclass
@@ -86,9 +86,9 @@ def keep_graph(
     return neighbours.at[tokens.sources].set(by_position, mode="drop", wrap_negative_indices=False)
 
 
-def take_rows(array: Array, rows: Int[ArrayLike, "*rows"]) -> Array:
+def take_rows(array: ArrayLike, rows: Int[ArrayLike, "*rows"]) -> Array:
     """Row −1 is zeros."""
-    return array.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return jnp.asarray(array).at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
 def _gather_graph(neighbours: Bool[Array, "tokens positions"], tokens: Tokens) -> Bool[Array, "rows length length"]:
@@ -182,6 +182,15 @@ class Dataset:
         reads_tokens = self.corpus.reader.layers or self.corpus.reader.is_live
         return Planner(fullest.texts, self.corpus.lengths, batch_size, None if reads_tokens else ())
 
+    def lengths(self, examples: Examples) -> Int[np.ndarray, " examples"]:
+        """In tokens, of examples that have one text each."""
+        return self.corpus.lengths[examples.texts[:, 0]]
+
+    def output_rows(self, examples: Examples) -> int:
+        if self.task.answers_tokens:
+            return int(self.lengths(examples).sum())
+        return examples.texts.size // slots_per_output(self.task.pairs)
+
     def planner_for(self, fold: Fold) -> Planner:
         return Planner(fold.train.texts, self.corpus.lengths, self.planner.batch_size, self.planner.usual)
 
@@ -221,7 +230,8 @@ class Dataset:
         facts = (backbone.digest, backbone.numerics, self.task, list(map(len, parts)), settings)
         digest = hashlib.sha256(repr(facts).encode())
         for examples in parts:
-            for array in (self.corpus.keys[examples.texts], examples.texts < 0, examples.targets, examples.weights):
+            targets = self.task.numeric_targets(examples.targets)
+            for array in (self.corpus.keys[examples.texts], examples.texts < 0, targets, examples.weights):
                 digest.update(array.tobytes())
         return digest.hexdigest()[:32]
 
@@ -245,14 +255,19 @@ def mean_vectors(corpus: Corpus, examples: Examples) -> Float[np.ndarray, "slots
     return vectors
 
 
+def token_vectors(corpus: Corpus, examples: Examples) -> Float[np.ndarray, "tokens width"]:
+    """Of the last layer that is read, with the texts end to end."""
+    states = corpus.stored_states(corpus.reader.layers[-1], examples.texts.ravel())
+    return np.concatenate([np.zeros((0, corpus.reader.backbone.width), np.float32), *states], dtype=np.float32)
+
+
 def stored_layers(corpus: Corpus, entries: Entries, segments: Int[ArrayLike, "rows length"]) -> tuple[np.ndarray, ...]:
     """What the network would compute for rows whose slot i holds entry i."""
-    owners = np.ravel(segments)
-    by_slot = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+    by_slot = places_by_slot(segments)
     layers = []
     for layer in corpus.reader.layers:
         tokens = np.concatenate(corpus.stored_states(layer, entries))
-        states = np.zeros((len(owners), tokens.shape[1]), tokens.dtype)
+        states = np.zeros((np.size(segments), tokens.shape[1]), tokens.dtype)
         states[by_slot] = tokens
         layers.append(states.reshape(*np.shape(segments), -1))
     return tuple(layers)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from glot_jax.errors import GlotError
+from glot_jax.tables.conll import CONLL_SUFFIXES, conll_sheet, starts_as_conll
 from glot_jax.tables.fasttext import fasttext_sheet, starts_as_fasttext
 from glot_jax.tables.opening import BYTE_ORDER_MARK, COMPRESSED, File
 from glot_jax.tables.records import (
@@ -34,7 +35,7 @@ _OTHER_FORMATS = (".xls", ".ods", ".numbers", ".zip", ".tar", ".zst", ".pkl", ".
 # These are text, but their lines are not rows.
 _MARKED_UP = {
     **dict.fromkeys((".yml", ".yaml"), "YAML, such as Rasa's training data"),
-    **dict.fromkeys((".conll", ".conllu"), "CoNLL, with a line for each word"),
+    ".conllu": "CoNLL-U, with a line for each word",
     ".arff": "Weka's ARFF",
     ".xml": "XML",
 }
@@ -94,6 +95,8 @@ def _file_sheet(file: File, suffix: str, named: Columns) -> Sheet:
 def _text_sheet(file: File, suffix: str, named: Columns) -> Sheet:
     if suffix in JSON_SUFFIXES or starts_as_json_lines(file):
         return json_sheet(file, named, suffix)
+    if suffix in CONLL_SUFFIXES or (named.header and suffix != ".csv" and starts_as_conll(file)):
+        return conll_sheet(file)
     if named.header and suffix != ".csv" and starts_as_fasttext(file):
         return fasttext_sheet(file)
     return without_guards(delimited_sheet(file, named, suffix))

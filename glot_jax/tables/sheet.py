@@ -20,6 +20,10 @@ LABEL_NAMES = (
     ("label", "class", "category", "target", "score"),
     ("labels", "gold_label", "label_text", "sentiment", "intent", "topic", "emotion", "rating", "quality", "tags"),
 )
+# Of a tagger's rows.
+SPAN_NAMES = ("spans", "ents", "entities")
+WORD_NAMES = ("tokens", "words")
+WORD_TAG_NAMES = ("ner_tags", "ner")
 PAIR_NAMES = (
     (
         ("sentence1", "sentence2"),

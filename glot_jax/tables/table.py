@@ -21,7 +21,7 @@ from glot_jax.tables.labels import (
     lookalikes,
 )
 from glot_jax.tables.roles import Names, Roles
-from glot_jax.tables.sheet import TEXT_NAMES, listed_names, plain
+from glot_jax.tables.sheet import SPAN_NAMES, TEXT_NAMES, listed_names, plain
 from glot_jax.tables.word_tags import WORD_TAGS_FAULT, find_word_tags
 from glot_jax.text.inputs import checked_text
 
@@ -49,7 +49,9 @@ class Table(Roles):
         answers = {str(row.get("answer")) for row in self.rows.values()}
         is_judged = answers <= {"accept", "reject", "ignore"} and self.named.label != "answer"
         is_judged &= not self.is_own_sheet  # Its "answer" is the pile's, from before the row was labelled anew.
-        if not self.holds_labels or not (is_judged or self.sheet.class_names) or self._tag_columns or not self.rows:
+        has_judged_spans = is_judged and bool(self._matching([SPAN_NAMES]))
+        has_marked_labels = self.holds_labels and (is_judged or self.sheet.class_names) and not self._tag_columns
+        if not self.rows or not (has_judged_spans or has_marked_labels):
             return set(), ""
         column = "answer" if is_judged else self._label_column
         marks: tuple[str | int, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 WORD_TAGS_FAULT = (
-    "has a tag for each word, which needs a span tagger, and glot_jax has none; "
+    "has a tag for each word, which needs a span tagger: SpanTagger, or --objective spans; "
     "to tag whole texts, list each of a text's tags once"
 )
 _SPAN_TAG = re.compile(r"O|[BIESLU](-\S+)?")

@@ -18,6 +18,7 @@ from glot_jax.tables.table import Table
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.text.answers import fields_as_json, from_json_fields
 from glot_jax.text.inputs import Text, as_inputs, texts_of
+from glot_jax.text.reader import TextReader
 
 Outputs = Float[np.ndarray, "rows outputs"]
 # For each way of reading a pair's texts apart, how many vectors' width the output layer reads.
@@ -93,6 +94,8 @@ class Task:
     baseline_name: ClassVar[str]
     # Its outputs are a vector for each text, and not an answer for each example.
     gives_vectors: ClassVar[bool] = False
+    # Its outputs have a row for each token, with the texts end to end. It trains by `token_losses`.
+    answers_tokens: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = False
     # Each row has one class, or none where it is not labelled.
     has_one_label: ClassVar[bool] = False
@@ -117,9 +120,21 @@ class Task:
         """As lists. Rows that do not suit this task are refused."""
         raise NotImplementedError
 
+    def aligned(self, rows: Rows, reader: TextReader) -> Rows:
+        """Checked rows, with any targets that depend on how their texts are tokenized."""
+        return rows
+
     def targets(self, rows: Rows, entries: Int[np.ndarray, "examples texts_each"] | None = None) -> np.ndarray:
         """From checked rows, what `losses` and `metrics` take. Zeros stand for an empty slot."""
         raise NotImplementedError
+
+    def numeric_targets(self, targets: np.ndarray) -> np.ndarray:
+        """As they go to the device. With `answers_tokens` there is a row for each token."""
+        return targets
+
+    def output_ends(self, outputs: Outputs, targets: np.ndarray) -> Int[np.ndarray, " examples"]:
+        """Where each example's rows of the outputs end."""
+        return np.arange(1, len(targets) + 1) * (len(outputs) // len(targets))
 
     @property
     def takes_pairs(self) -> bool:
@@ -154,6 +169,10 @@ class Task:
 
     def losses(self, outputs: Any, targets: Any) -> Any:
         """One for each example."""
+        raise NotImplementedError
+
+    def token_losses(self, outputs: Float[Array, "rows length outputs"], targets: Array) -> Float[Array, "rows length"]:
+        """With `answers_tokens`: on packed rows, the parts of which `losses` are each text's sum."""
         raise NotImplementedError
 
     def guessing_loss(self, targets: np.ndarray, weights: Float[np.ndarray, " examples"]) -> float:

@@ -6,15 +6,19 @@ from typing import Any
 
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.tables.labels import are_tags
+from glot_jax.tables.span_columns import holds_spans
 from glot_jax.tables.table import Table
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
 from glot_jax.tasks.regression import Regression
+from glot_jax.tasks.spans import Spans
 from glot_jax.tasks.tags import Tags
 
-KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Tags, Regression, Similarity, Contrastive)}
-_BY_ESTIMATOR: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Regression, Embedding)}
+KINDS: dict[str, type[Task]] = {
+    kind.name: kind for kind in (Classification, Tags, Spans, Regression, Similarity, Contrastive)
+}
+_BY_ESTIMATOR: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Spans, Regression, Embedding)}
 
 
 def kind_named(objective: str) -> type[Task]:
@@ -25,6 +29,8 @@ def kind_named(objective: str) -> type[Task]:
 def kind_of_table(table: Table) -> type[Task]:
     if table.named.objective is not None:
         return kind_named(table.named.objective)
+    if holds_spans(table):
+        return Spans
     if table.holds_tags:
         return Tags
     if not table.holds_pairs:

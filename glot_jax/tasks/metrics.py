@@ -38,6 +38,15 @@ def tag_metrics(truth: Bool[np.ndarray, "rows tags"], predicted: Bool[np.ndarray
     }
 
 
+def span_metrics(hits: int, predicted: int, actual: int) -> dict[str, float]:
+    """Over the spans of all labels together. A hit has exactly the right start, end and label."""
+    return {
+        "f1": float(2 * hits / max(predicted + actual, 1)),
+        "precision": float(hits / max(predicted, 1)),
+        "recall": float(hits / max(actual, 1)),
+    }
+
+
 def similarity_metrics(truth: Float[np.ndarray, " pairs"], cosines: Float[np.ndarray, " pairs"]) -> dict[str, float]:
     """Where either side is constant there is no correlation, which counts as 0."""
     from scipy.stats import rankdata

@@ -1,4 +1,4 @@
-"""A head's outputs → what users get: probabilities, labels, tags, numbers in their own unit, or vectors.
+"""A head's outputs → what users get: probabilities, labels, tags, spans, numbers in their own unit, or vectors.
 
 The tasks inherit these classes, and an exported folder holds their fields. A compiled step reads none of the fields, so
 none is compared. `answers` takes JAX's arrays as well as NumPy's.
@@ -6,15 +6,19 @@ none is compared. `answers` takes JAX's arrays as well as NumPy's.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.text.reader import checked_prompt
+from glot_jax.text.tag_sequences import TagSequences, first_words, runs_of
+from glot_jax.text.tagged import TaggedTexts, TextSpans
 from glot_jax.text.vectors import normalised
+from glot_jax.text.words import Located, Words, first_tokens, single_tokens, whole_words, word_counts, word_means
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -22,6 +26,9 @@ if TYPE_CHECKING:
     Outputs = Float[np.ndarray, "rows outputs"]
 
 Kind = TypeVar("Kind")
+
+# By a tagger's `decoding`.
+_WORD_FINDERS = {"legal": whole_words, "first": first_tokens, "simple": single_tokens}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +39,10 @@ class Answers:
     def labels(self) -> list[Any]:
         """In the order of the outputs."""
         return []
+
+    @property
+    def output_names(self) -> list[Any]:
+        return self.labels
 
     def vectors(self, vectors: Outputs, normalise: bool, truncate_dim: int | None) -> Outputs:
         vectors = vectors[:, :truncate_dim]
@@ -149,7 +160,79 @@ class VectorAnswers(Answers):
         return self.prompts[name]
 
 
-HeadAnswers = ClassAnswers | TagAnswers | NumberAnswers | VectorAnswers
+@dataclass(frozen=True, kw_only=True)
+class SpanAnswers(Answers):
+    """From a logit for each token and tag. The rows of the outputs are tokens, with the texts end to end."""
+
+    # Such as O, B-city and I-city; or plain ones, such as city.
+    tags: np.ndarray = field(compare=False)
+    # "legal" finds the likeliest legal sequence of words' tags, which must then be in the order of `iob_tags`. "simple"
+    # and "first" are transformers' strategies: each token, or each word by its first token, takes its likeliest tag.
+    decoding: str = field(default="legal", compare=False)
+
+    kind = "spans"
+
+    @property
+    def labels(self) -> list[str]:
+        return sorted(set(self._tag_labels) - {""})
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.tags.tolist()
+
+    def answers(self, outputs: Any) -> Any:
+        """Each token's probability of each tag, by itself."""
+        return outputs.__array_namespace__().exp(log_softmax(outputs))
+
+    def words(self, texts: Sequence[Located]) -> list[Words]:
+        return list(map(_WORD_FINDERS[self.decoding], texts))
+
+    def sequences(self, outputs: Outputs, texts: Sequence[Words]) -> TagSequences:
+        return TagSequences(_word_log_probabilities(outputs, texts), word_counts(texts))
+
+    def spans(self, outputs: Outputs, texts: Sequence[Words]) -> TaggedTexts:
+        logs, counts = _word_log_probabilities(outputs, texts), word_counts(texts)
+        sequences = TagSequences(logs, counts)
+        tags = sequences.likeliest() if self.decoding == "legal" else logs.argmax(1)
+        firsts, lasts = runs_of(self._label_numbers[tags], self._begins[tags] | first_words(counts))
+        if self.decoding == "legal":
+            scores = sequences.span_probabilities(tags, firsts, lasts)
+        else:
+            sums = np.append(0, np.cumsum(np.exp(logs.max(1))))
+            scores = (sums[lasts + 1] - sums[firsts]) / (lasts + 1 - firsts)
+
+        found = TaggedTexts(TextSpans(text=words.text) for words in texts)
+        starts = [start for words in texts for start in words.starts]
+        ends = [end for words in texts for end in words.ends]
+        owners = np.searchsorted(np.cumsum(counts), firsts, side="right")
+        for owner, first, last, score in zip(owners, firsts, lasts, scores.tolist(), strict=True):
+            start, end, label = starts[first], ends[last], self._tag_labels[tags[first]]
+            text = texts[owner].text[start:end]
+            found[owner].append({"start": start, "end": end, "label": label, "text": text, "score": score})
+        return found
+
+    @cached_property
+    def _tag_labels(self) -> list[str]:
+        """O's is empty."""
+        labels = [tag[2:] if tag.startswith(("B-", "I-")) else tag for tag in self.output_names]
+        return ["" if tag == "O" else label for tag, label in zip(self.output_names, labels, strict=True)]
+
+    @cached_property
+    def _label_numbers(self) -> Int[np.ndarray, " tags"]:
+        """O's is −1."""
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        return np.array([numbers.get(label, -1) for label in self._tag_labels])
+
+    @cached_property
+    def _begins(self) -> Bool[np.ndarray, " tags"]:
+        return np.array([tag.startswith("B-") for tag in self.output_names])
+
+
+def _word_log_probabilities(outputs: Outputs, texts: Sequence[Words]) -> Float[np.ndarray, "words tags"]:
+    return log_softmax(word_means(outputs.astype(np.float64), texts))
+
+
+HeadAnswers = ClassAnswers | TagAnswers | NumberAnswers | VectorAnswers | SpanAnswers
 
 
 def log_softmax(logits: Any) -> Any:

@@ -14,6 +14,7 @@ from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.text.inputs import Text, checked_text
 from glot_jax.text.tokenizer import Tokenizer
 from glot_jax.text.windows import Frame, Windows
+from glot_jax.text.words import Located
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -92,6 +93,24 @@ class TextReader(TextSettings):
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
         _check_room(self._cased, texts, self.max_length, self.prompt)
         return self._whole(texts) if self.reads_whole else self._starts(texts)
+
+    def locate(self, texts: Sequence[str]) -> list[Located]:
+        """Where the tokens that `tokenize` gives lie in these texts."""
+        tokenizer, limit = self._cased, self.max_length
+        before, _, after = self.prompt.partition(TEXT_PLACE)
+        if self.reads_whole:
+            _check_size(max(map(len, texts), default=0), MOST_CHARACTERS, "characters")
+        located = []
+        for some in _few_at_once(texts):
+            starts = some if self.reads_whole else [_enough_of(tokenizer, text, limit) for text in some]
+            prompted = tokenizer.offsets([before + start + after for start in starts])
+            for text, start, offsets in zip(some, starts, prompted, strict=True):
+                if len(offsets) > limit and not self.reads_whole:
+                    offsets = _cut_offsets(tokenizer, before + start, after, limit)
+                if self.prompt:
+                    offsets = _within_text(offsets, len(before), len(start))
+                located.append(Located(text, offsets))
+        return located
 
     @cached_property
     def windows(self) -> Windows | None:
@@ -263,12 +282,18 @@ def _characters(text: Text) -> int:
 
 
 def _encoded(tokenizer: Tokenizer, texts: Sequence[Text]) -> Iterator[tuple[list[int], list[int]]]:
-    """Each one's ids and types. A token takes the tokenizer hundreds of bytes, so it gets few long texts at once."""
+    """Each one's ids and types."""
+    for some in _few_at_once(texts):
+        yield from ((found.ids, found.type_ids) for found in tokenizer.encode(some))
+
+
+def _few_at_once(texts: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """A token takes the tokenizer hundreds of bytes, so it gets few long texts at once."""
     first = size = 0
     for end, text in enumerate(texts, 1):
         size += _characters(text)
         if size >= MOST_CHARACTERS or end == len(texts):
-            yield from ((found.ids, found.type_ids) for found in tokenizer.encode(texts[first:end]))
+            yield texts[first:end]
             first, size = end, 0
 
 
@@ -285,6 +310,23 @@ def _enough_of(tokenizer: Tokenizer, text: Text, limit: int) -> Any:
 
 def _between(before: str, text: Text, after: str, pair_separator: str) -> Text:
     return before + text + after if isinstance(text, str) else (before + text[0], pair_separator + text[1] + after)
+
+
+def _within_text(offsets: list[tuple[int, int]], first: int, length: int) -> list[tuple[int, int]]:
+    """From offsets into a prompted text, whose own characters start at `first`."""
+    inside = []
+    for start, end in offsets:
+        is_of_text = end > first and start < first + length
+        inside.append((max(start - first, 0), min(end - first, length)) if is_of_text else (0, 0))
+    return inside
+
+
+def _cut_offsets(tokenizer: Tokenizer, text: str, ending: str, limit: int) -> list[tuple[int, int]]:
+    """Of the tokens that `_cut` keeps."""
+    (offsets,) = tokenizer.offsets([text])
+    closing = special_frame(tokenizer).closing
+    after_text = closing + len(tokenizer.ids(ending))
+    return offsets[: min(len(offsets) - closing, limit - after_text)] + [(0, 0)] * after_text
 
 
 def _cut(tokenizer: Tokenizer, text: Text, ending: str, limit: int) -> tuple[list[int], list[int]]:

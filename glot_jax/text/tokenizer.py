@@ -8,6 +8,7 @@ from typing import Any
 import tokenizers
 from tokenizers import normalizers
 
+from glot_jax.errors import GlotError
 from glot_jax.text.inputs import Text
 
 
@@ -51,6 +52,15 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[Text], special_tokens: bool = True) -> list[tokenizers.Encoding]:
         return self.backend.encode_batch_fast(list(texts), add_special_tokens=special_tokens)
+
+    def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """Each token's start and end in its text, in characters. A special token that is added has (0, 0)."""
+        if self.runs_in_python:
+            raise GlotError(
+                f"the tokenizer {type(self.backend.theirs).__name__} runs in Python, and does not tell where its "
+                "tokens lie in a text, which a tagger needs; choose another backbone"
+            )
+        return [found.offsets for found in self.backend.encode_batch(list(texts))]
 
     def ids(self, text: str, special_tokens: bool = False) -> list[int]:
         return self.encode([text], special_tokens)[0].ids

@@ -7,13 +7,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from glot_jax.devices import constrain, global_mesh, json_from_first_host, one_ahead, replicate
+from glot_jax.backbones.packing import consecutive
+from glot_jax.devices import constrain, copies, global_mesh, json_from_first_host, one_ahead, replicate
+from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.model import Model, as_batch
 from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import Dataset, Examples, Feed, StateTable, gather_batch
-from glot_jax.states.plans import ENTRY, EXAMPLE, Layout
+from glot_jax.states.plans import ENTRY, EXAMPLE, PLACE, Layout
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.tasks.embedding import SCORED_TOGETHER
@@ -35,8 +37,10 @@ class Pass:
         for layout, indices, table in self._feeds():
             yield _forward(runs.structure, layout, mesh, runs.weights, runs.untrained, runs.frozen, table, indices)
 
-    def in_order(self, batches: list[np.ndarray]) -> Float[np.ndarray, "runs rows width"]:
-        """As the examples are, with zeros where one has fewer texts than the others."""
+    def in_order(self, batches: list[np.ndarray], mesh: Mesh | None) -> Float[np.ndarray, "runs rows width"]:
+        """As the examples are, with zeros where one has fewer texts than the others. `mesh` is that of the launch."""
+        if self._dataset.task.answers_tokens:
+            return np.concatenate(batches, axis=1)[:, self._token_places(mesh)]
         texts = self._examples.texts
         numbers = self._steps[:, EXAMPLE, :: texts.shape[1]].ravel()
         rows = np.concatenate(batches, axis=1)
@@ -45,10 +49,10 @@ class Pass:
         return np.where(is_there[None, :, :, None], by_example, 0).reshape(len(rows), -1, rows.shape[2])
 
     def features(self, model: Model) -> Float[np.ndarray, "slots features"]:
-        return self.in_order([np.asarray(features) for features, _ in self._alone(model)])[0]
+        return self.in_order([np.asarray(features) for features, _ in self._alone(model)], global_mesh())[0]
 
     def outputs(self, model: Model) -> Outputs:
-        return self.in_order([np.asarray(outputs) for _, outputs in self._alone(model)])[0]
+        return self.in_order([np.asarray(outputs) for _, outputs in self._alone(model)], global_mesh())[0]
 
     def states(self, model: Model) -> Iterator[tuple[Batch, np.ndarray]]:
         """What the model's pooler reads, on the host; and which of each batch's slots hold a text."""
@@ -56,6 +60,18 @@ class Pass:
         placed = replicate(model, mesh)
         launches = (_states(layout, mesh, placed, table, indices) for layout, indices, table in self._feeds())
         return zip(map(jax.device_get, launches), self._steps[:, ENTRY] >= 0, strict=True)
+
+    def _token_places(self, mesh: Mesh | None) -> Int[np.ndarray, " tokens"]:
+        """Where the examples' tokens lie, once the rows of every batch's blocks are laid end to end."""
+        lengths = self._dataset.lengths(self._examples)
+        starts, block_start = np.zeros(len(lengths), int), 0
+        for plan, step in zip(self._plans, self._steps, strict=True):
+            examples, places = step[[EXAMPLE, PLACE]][:, step[EXAMPLE] >= 0]
+            for shape in plan.layout:
+                is_here = (lengths[examples] > DENSE_LIMIT) == (shape.length > DENSE_LIMIT)
+                starts[examples[is_here]] = block_start + places[is_here]
+                block_start += (shape.rows + -shape.rows % copies(mesh)) * shape.length
+        return consecutive(starts, lengths)
 
     def _alone(self, model: Model) -> Iterator[tuple[Array, Array]]:
         mesh = global_mesh()
@@ -116,10 +132,10 @@ def score(task: Task, outputs: Outputs, examples: Examples, scales: bool) -> Sco
     """`scales` allows a temperature."""
     calibration, decisions = task.calibrate(outputs, examples.targets, examples.weights, scales)
     outputs = outputs / np.float32(calibration.temperature)
-    by_example = outputs.reshape(len(examples), -1)
-    spans = (slice(first, first + SCORED_TOGETHER) for first in range(0, len(examples), SCORED_TOGETHER))
-    parts = [task.losses(by_example[span].reshape(-1, outputs.shape[1]), examples.targets[span]) for span in spans]
-    losses = examples.weights * np.concatenate(parts)
+    cuts = np.arange(SCORED_TOGETHER, len(examples), SCORED_TOGETHER)
+    output_cuts = task.output_ends(outputs, examples.targets)[cuts - 1]
+    parts = map(task.losses, np.split(outputs, output_cuts), np.split(examples.targets, cuts))
+    losses = examples.weights * np.concatenate(list(parts))
     loss = float(losses.sum() / max(examples.weights.sum(), 1e-12))
     # Hosts that went by their own figures, which may differ by rounding, would fall out of step.
     figures = json_from_first_host({"loss": loss, **task.metrics(decisions, examples.targets)})

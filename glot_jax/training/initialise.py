@@ -73,7 +73,12 @@ def initialise(candidate: Candidate, dataset: Dataset, fold: Fold, training: Tra
     if training.standardise and not has_weights(head.pooler):
         if not model.reads_layer_means:  # A pooler of layers has a standardiser and a switch of its own.
             examples = sample_examples(model, dataset, fold)
-            head.standardiser.calibrate(Pass(dataset, examples).features(model)[examples.texts.ravel() >= 0])
+            features = Pass(dataset, examples).features(model)
+            if task.answers_tokens:
+                owners = np.repeat(np.arange(len(examples)), dataset.lengths(examples))
+                head.standardiser.calibrate_on_tokens([(features, owners)])
+            else:
+                head.standardiser.calibrate(features[examples.texts.ravel() >= 0])
         # Adam moves each weight equally fast, and the fewer they are the further each has to go.
         head_rate *= math.sqrt(_USUAL_WIDTH / head.pooler.output_width)
 

@@ -16,7 +16,6 @@ from glot_jax.devices import json_from_first_host, make_room_to_compile, replica
 from glot_jax.model import Model
 from glot_jax.progress import note
 from glot_jax.states.dataset import Dataset, Fold, held_out_rows
-from glot_jax.tasks.base import slots_per_output
 from glot_jax.training.checkpoints import DivergedError, open_checkpoints
 from glot_jax.training.config import Training, with_adapting_defaults
 from glot_jax.training.evaluate import score
@@ -139,7 +138,7 @@ def _side_by_side(
 
 
 def _room_for_outputs(start: InitialModel, runs: Runs, folds: Sequence[Fold]) -> np.ndarray | None:
-    rows = held_out_rows(folds).texts.size // slots_per_output(runs.dataset.task.pairs)
+    rows = runs.dataset.output_rows(held_out_rows(folds))
     if not rows:
         return None
     epochs = _EPOCHS_KEPT if rows * start.output_width <= _MOST_OUTPUTS else 1
@@ -191,7 +190,7 @@ def _epoch(by_fold: list[Runs], number: int, running: list[int]) -> _Epoch:
     for runs, (losses, batches) in zip(by_fold, results, strict=True):
         train_losses.append(np.concatenate(losses, axis=1).sum(1, dtype=np.float64) / runs.planner.steps_per_epoch)
         if batches:
-            outputs.append(runs.held_out.in_order(batches))
+            outputs.append(runs.held_out.in_order(batches, runs.mesh))
     pooled = np.concatenate(outputs, axis=1) if outputs else np.zeros((len(train_losses[0]), 0, 0))
     return _Epoch(train_losses=np.mean(train_losses, axis=0), outputs=pooled, weights=weights)
 

@@ -152,12 +152,24 @@ class Runs:
 
     @cached_property
     def _labels(self) -> Labels:
-        train, planner = self.fold.train, self.planner
+        dataset, train, planner = self.dataset, self.fold.train, self.planner
         weights = (train.weights * planner.steps_per_epoch / train.weights.sum()).astype(np.float32)
-        targets = train.targets.astype(np.float32) if train.targets.dtype == np.float64 else train.targets
-        room = round_up(len(self.dataset.usable), steps=8)
-        columns = [np.resize(column, (room, *column.shape[1:])) for column in (targets, weights)]
-        return Labels(*replicate(columns, global_mesh()))
+        targets = dataset.task.numeric_targets(train.targets)
+        if targets.dtype == np.float64:
+            targets = targets.astype(np.float32)
+        # The same for every fold, so that they share a program.
+        room = target_room = round_up(len(dataset.usable), steps=8)
+        starts = None
+        if dataset.task.answers_tokens:
+            lengths = dataset.lengths(train)
+            starts = np.resize(np.cumsum(lengths, dtype=np.int32) - lengths, room)
+            target_room = round_up(dataset.output_rows(dataset.usable), steps=8)
+        labels = Labels(
+            targets=np.resize(targets, (target_room, *targets.shape[1:])),
+            weights=np.resize(weights, room),
+            token_starts=starts,
+        )
+        return replicate(labels, global_mesh())
 
     def _rates(self) -> Float[Array, " runs"]:
         rates = np.array([start.learning_rate for start in self._padded])

@@ -13,8 +13,10 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
+from glot_jax.backbones.cutting import positions_in_texts
 from glot_jax.devices import Tree, constrain, from_first_host, replicate
 from glot_jax.model import TRAINABLE, Model, is_frozen, variable_name
+from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
@@ -125,9 +127,11 @@ class RunConstants(NamedTuple):
 
 
 class Labels(NamedTuple):
-    targets: Shaped[Array, "examples ..."]
+    targets: Shaped[ArrayLike, "targets ..."]
     # A usual batch's weights sum to 1.
-    weights: Float[Array, " examples"]
+    weights: Float[ArrayLike, " examples"]
+    # Where each example's targets start, if there is one for each token.
+    token_starts: Int[ArrayLike, " examples"] | None = None
 
 
 @partial(jax.jit, static_argnames=("optimizer", "mesh"))
@@ -169,9 +173,9 @@ def _step(
     def batch_loss(weights: Arrays) -> Array:
         model = program.structure.filled(weights | constants.untrained | frozen)
         key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
-        outputs = model(gather_batch(table, layout, step, program.mesh), key=key)
-        targets, example_weights = (take_rows(column, examples) for column in labels)
-        return jnp.sum(example_weights * program.task.losses(outputs, targets))
+        batch = gather_batch(table, layout, step, program.mesh)
+        losses = _losses(program.task, model(batch, key=key), batch, labels, examples)
+        return jnp.sum(take_rows(labels.weights, examples) * losses)
 
     def learn() -> tuple[TrainState, Array]:
         loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
@@ -188,3 +192,19 @@ def _step(
 
     # An empty step fills up a call, or belongs to a run that has stopped.
     return jax.lax.cond((examples >= 0).any(), learn, lambda: (state, jnp.zeros(())))
+
+
+def _losses(
+    task: Task, outputs: Array, batch: Batch, labels: Labels, examples: Int[Array, " examples"]
+) -> Float[Array, " examples"]:
+    if labels.token_starts is None:
+        return task.losses(outputs, take_rows(labels.targets, examples))
+    losses, first = jnp.zeros(len(examples)), 0
+    for block in batch.blocks:
+        segments = jnp.asarray(block.segments)
+        sources = take_rows(labels.token_starts, examples)[segments] + positions_in_texts(segments)
+        targets = take_rows(labels.targets, jnp.where(segments < 0, -1, sources))
+        by_token = task.token_losses(outputs[first : first + segments.size].reshape(*segments.shape, -1), targets)
+        losses += jax.ops.segment_sum(by_token.ravel(), segments.ravel(), len(examples))
+        first += segments.size
+    return losses

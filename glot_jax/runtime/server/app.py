@@ -19,7 +19,7 @@ from glot_jax.runtime.model import ExportedModel
 from glot_jax.runtime.server.gate import PAGE_FILES, Gate, error_response
 from glot_jax.runtime.server.limits import Limits
 from glot_jax.runtime.server.metrics import Metrics
-from glot_jax.runtime.server.protocol import Prediction, Rank
+from glot_jax.runtime.server.protocol import Entity, Prediction, Rank
 from glot_jax.runtime.server.service import Service
 from glot_jax.version import __version__
 
@@ -35,7 +35,8 @@ def build_app(model: ExportedModel, name: str, limits: Limits, api_key: str | No
         # FastAPI's OpenTelemetry records would hold exceptions' messages and addresses' queries.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.post("/predict", response_model=list[Prediction] | list[list[Prediction]])(service.predict)
+    predictions = list[Prediction] | list[list[Prediction]] | list[Entity] | list[list[Entity]]
+    app.post("/predict", response_model=predictions)(service.predict)
     app.post("/embed", response_model=list[list[float]])(service.embed)
     app.post("/rerank", response_model=list[Rank])(service.rerank)
     app.post("/unfamiliarity", response_model=float | list[float])(service.unfamiliarity)

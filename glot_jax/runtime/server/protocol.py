@@ -77,6 +77,10 @@ class Reading(Options):
 class Parameters(Options):
     top_k: PositiveInt | None = None
     function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
+    aggregation_strategy: Literal["simple", "first", "average", "max"] | None = Field(
+        default=None, description="Of a tagger. Each asks for whole spans, which it always gives in its own way."
+    )
+    ignore_labels: list[str] | None = Field(default=None, description="Of a tagger: the labels to leave out.")
 
 
 class Predict(Reading):
@@ -119,6 +123,14 @@ class Prediction(BaseModel):
     chosen: bool | None = Field(
         default=None, description="Of a tag only: whether the score is above the tag's threshold."
     )
+
+
+class Entity(BaseModel):
+    entity_group: str
+    word: str
+    start: int = Field(description="In characters, which are code points as in Python.")
+    end: int
+    score: float
 
 
 class Rank(BaseModel):

@@ -1,5 +1,6 @@
 """The routes: from a checked request, through the queue, to the answer that its client expects."""
 
+import asyncio
 import base64
 import time
 from collections.abc import Collection, Mapping
@@ -23,8 +24,11 @@ from glot_jax.version import __version__
 
 Choice = Annotated[protocol.HeadChoice, Query()]
 
-_PREDICTORS = ("classification", "tags", "regression")
+_OF_TEXTS = ("classification", "tags", "regression")
+_PREDICTORS = (*_OF_TEXTS, "spans")
 _FUNCTIONS = {"classification": "softmax", "tags": "sigmoid"}
+_OF_TAGGERS = {"aggregation_strategy", "ignore_labels"}
+_TOKENS_FOR_A_THREAD = 512
 _ONLY_OF_EMBED = protocol.Embed.model_fields.keys() - protocol.Predict.model_fields.keys()
 _ONLY_OF_PREDICT = protocol.Predict.model_fields.keys() - protocol.Embed.model_fields.keys()
 
@@ -41,23 +45,33 @@ class Service:
         metrics.queue.set_function(lambda: self._queued)
 
     async def predict(self, body: protocol.Predict, choice: Choice) -> Response:
-        """Each label with its score, the likeliest first. A regressor gives one score."""
+        """Each label with its score, the likeliest first. A regressor gives one score, and a tagger its spans."""
         names = self._predictors(self._chosen(body, choice))
         parameters = body.parameters or protocol.Parameters()
         if body.parameters is not None:
             _only(names, "add ?head=NAME to the address")
+        taggers = [name for name in names if self._model.heads[name].kind == "spans"]
+        _check_parameters(parameters, of_tagger=bool(taggers))
+        if body.raw_scores and taggers == names:
+            raise GlotError("a span has no raw score; leave out raw_scores")
         raw = body.raw_scores or parameters.function_to_apply == "none"
         own_function = "none" if raw else _FUNCTIONS.get(self._model.heads[names[0]].kind, "none")
         if parameters.function_to_apply not in (None, own_function):
             raise GlotError(f"function_to_apply cannot be {parameters.function_to_apply} here; it is {own_function}")
         inputs, is_one = self._listed(body.inputs)
         results, _ = await self._run(inputs, body)
-        found = {name: _predictions(self._model.heads[name], results[name], raw, parameters.top_k) for name in names}
-        return _by_head(found, is_one and body.parameters is None)
+        found = {}
+        for name in names:
+            if name in taggers:
+                found[name] = await _entities(results[name], parameters.ignore_labels or ())
+            else:
+                found[name] = _predictions(self._model.heads[name], results[name], raw, parameters.top_k)
+        # Hugging Face's clients expect one text's labels within a list, but not its spans.
+        return _by_head(found, is_one and (body.parameters is None or bool(taggers)))
 
     async def unfamiliarity(self, body: protocol.Unfamiliarity, choice: Choice) -> Response:
         """How unlike the training texts each input is."""
-        names = self._predictors(self._chosen(body, choice))
+        names = self._of_texts(self._chosen(body, choice))
         inputs, is_one = self._listed(body.inputs)
         results, _ = await self._run(inputs, body)
         return _by_head({name: results[name].unfamiliarity().tolist() for name in names}, is_one)
@@ -154,11 +168,17 @@ class Service:
             raise GlotError("a sentence encoder gives only vectors; post to /embed")
         return names
 
+    def _of_texts(self, name: str | None) -> list[str]:
+        names = [name for name in self._predictors(name) if self._model.heads[name].kind in _OF_TEXTS]
+        if not names:
+            raise GlotError("a tagger gives only spans; post to /predict")
+        return names
+
     def _encoders(self, name: str | None) -> list[str]:
         """Failing a sentence encoder, a classifier or regressor gives its pooled vectors."""
         if self._model.takes_pairs:
             raise GlotError("a model of pairs gives no vector for one text; post to /predict or /rerank")
-        return self._heads(name, ["embedding"]) or self._heads(name, _PREDICTORS)
+        return self._heads(name, ["embedding"]) or self._of_texts(name)
 
     def _are_pooled(self, names: list[str]) -> bool:
         return self._model.heads[names[0]].kind != "embedding"
@@ -219,6 +239,27 @@ def _predictions(head: HeadAnswers, result: Result, raw: bool, top_k: int | None
         for (row, column), is_chosen in np.ndenumerate(result.decisions()):
             found[row][column]["chosen"] = bool(is_chosen)
     return [sorted(row, key=lambda prediction: -prediction["score"])[:top_k] for row in found]
+
+
+def _check_parameters(parameters: protocol.Parameters, of_tagger: bool) -> None:
+    given = parameters.model_fields_set
+    foreign = given - _OF_TAGGERS if of_tagger else given & _OF_TAGGERS
+    if foreign:
+        raise GlotError(f"the parameter {min(foreign)} does not apply to this head")
+
+
+async def _entities(result: Result, ignored: Collection[str]) -> list[list[dict[str, Any]]]:
+    """As in transformers' pipeline. Decoding a long text would hold up the other requests, so a thread does that."""
+    if len(result.outputs) > _TOKENS_FOR_A_THREAD:
+        by_text = await asyncio.to_thread(result.predict)
+    else:
+        by_text = result.predict()
+    return [[_entity(span) for span in spans if span["label"] not in ignored] for spans in by_text]
+
+
+def _entity(span: dict[str, Any]) -> dict[str, Any]:
+    shared = {name: span[name] for name in ("start", "end", "score")}
+    return {"entity_group": span["label"], "word": span["text"], **shared}
 
 
 def _ranked_column(head: HeadAnswers, label: str | None) -> int:

@@ -58,9 +58,12 @@ def write_graph(file: Path, pipelines: Sequence[Pipeline], int8: bool = False) -
         states = _in_parts(partial(_states, network, forward, layers), input_ids, attention_mask, token_type_ids)
         states = _by_text(states, places, shares, text_mask.shape)
         found = {}
-        pooled = _by_length(partial(_pooled, models, left_out, wants_vectors), states, text_mask)
+        pooled = _by_length(partial(_pooled, models, left_out, wants_vectors, text_mask.size), states, text_mask)
         for number, (model, (features, vectors)) in enumerate(zip(models, pooled, strict=True)):
             head, texts_each = model.head, slots_per_output(first.task.pairs)
+            if head.pooler.keeps_tokens:
+                found[f"outputs_{number}"] = assume_shape(features, (*text_mask.shape, head.output_width))
+                continue
             texts = texts_each * max_dim(features.shape[0] // texts_each, 1)
             found[f"outputs_{number}"] = head(assume_shape(features, (texts, head.feature_width)))
             found[f"vectors_{number}"] = vectors
@@ -144,12 +147,17 @@ def _pooled(
     models: Sequence[Model],
     left_out: Int[Array, " texts"],
     wants_vectors: Bool[Array, ""],
+    tokens: Any,
     states: States,
     mask: Int[Array, "texts length"],
-) -> list[tuple[Vectors, Vectors]]:
-    """Each head's features, and its pooler's vectors."""
+) -> list[tuple[Vectors, Vectors | None]]:
+    """Each head's features, and its pooler's vectors. A tagger has only its outputs, a row for each token."""
 
-    def of(model: Model) -> tuple[Vectors, Vectors]:
+    def of(model: Model) -> tuple[Vectors, Vectors | None]:
+        if model.head.pooler.keeps_tokens:
+            outputs = jax.vmap(partial(_of_tokens, model))(states, mask - 1)
+            return assume_shape(outputs, (tokens, model.head.output_width)), None
+
         def on_each_text(method: Callable[..., Array]) -> Vectors:
             return jax.vmap(partial(_one_text, method, model))(states, mask - 1, left_out)
 
@@ -172,6 +180,11 @@ def _one_text(
     # Any layer can stand in for those whose means are not used.
     unused = dict.fromkeys(model.layers_needed(), row[min(row)])
     return method(model, model.row_states(unused | row, segments[None], slots=1))[0]
+
+
+def _of_tokens(model: Model, states: States, segments: Int[Array, " length"]) -> Float[Array, "length outputs"]:
+    row = {layer: tokens[None] for layer, tokens in states.items()}
+    return model(model.row_states(row, segments[None], slots=1))
 
 
 def _for_inference(network: Network, int8: bool) -> Network:

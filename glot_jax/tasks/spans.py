@@ -1,0 +1,210 @@
+"""Spans: labelled stretches of a text, learned as an IOB tag for each word."""
+
+import math
+import warnings
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.graphs.weights import constant
+from glot_jax.tables.span_columns import check_labels, span_rows
+from glot_jax.tables.spans import Span, as_span_rows
+from glot_jax.tables.table import Table
+from glot_jax.tasks.base import LinearOutput, Listing, Outputs, Rows, Task, TaskSettings, one_line, worst_rows
+from glot_jax.tasks.calibration import Calibration, best_temperature
+from glot_jax.tasks.metrics import span_metrics
+from glot_jax.text.answers import SpanAnswers
+from glot_jax.text.inputs import Text
+from glot_jax.text.reader import TextReader
+from glot_jax.text.tag_sequences import LOWEST_LOG_PROBABILITY, forward_step, iob_tags
+from glot_jax.text.words import Words
+
+# For each text and label: the spans that were found exactly, that were predicted, and that there are.
+Counts = Int[np.ndarray, "examples labels 3"]
+
+
+@dataclass(frozen=True)
+class Marked:
+    """One text's target."""
+
+    words: Words
+    # As the user gave them, which is what predictions are scored against.
+    spans: list[Span]
+    # Each word's, by its place in `iob_tags`.
+    tags: Int[np.ndarray, " words"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spans(SpanAnswers, Task):
+    """By the likelihood of a text's tags among its legal sequences. A word's logits are the mean of its tokens'."""
+
+    name = "spans"
+    estimator = "SpanTagger"
+    metric_names = ("f1",)
+    baseline_name = "logistic regression on words"
+    answers_tokens = True
+
+    @classmethod
+    def rows_to_train(cls, table: Table) -> Rows:
+        texts, spans = span_rows(table)
+        return Rows(texts, [[span._asdict() for span in own] for own in spans])
+
+    def rows_to_score(self, table: Table) -> Rows:
+        return Rows(*span_rows(table, set(self.labels)))
+
+    @classmethod
+    def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
+        _, spans = as_span_rows(*rows)
+        labels = sorted({span.label for own in spans for span in own})
+        if not labels:
+            raise GlotError("training needs at least one text with a span; found none")
+        return cls(tags=np.array(iob_tags(labels)))
+
+    def checked(self, rows: Rows, name: str = "texts") -> Rows:
+        texts, spans = as_span_rows(*rows)
+        labels = set(self.labels)
+        for row, own in enumerate(spans):
+            check_labels(own, labels, f"{name}[{row}]")
+        return Rows(texts, spans)
+
+    def aligned(self, rows: Rows, reader: TextReader) -> Rows:
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        marked = []
+        for words, spans in zip(self.words(reader.locate(rows.inputs)), rows.targets, strict=True):
+            marked.append(Marked(words=words, spans=spans, tags=_word_tags(words, spans, numbers)))
+        _warn_of_misfits(marked)
+        return Rows(rows.inputs, marked)
+
+    def targets(self, rows: Rows, entries: Any = None) -> np.ndarray:
+        return np.fromiter(rows.targets, object)
+
+    def output_ends(self, outputs: Outputs, targets: np.ndarray) -> Int[np.ndarray, " examples"]:
+        return np.cumsum([len(target.words.of_token) for target in targets])
+
+    def numeric_targets(self, targets: np.ndarray) -> Int[np.ndarray, "tokens 4"]:
+        return np.concatenate([np.zeros((0, 4), np.int32), *map(_token_targets, targets)], dtype=np.int32)
+
+    def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearOutput:
+        return LinearOutput(width, len(self.tags), None, rngs=rngs)
+
+    def prepare_output_layer(self, layer: Any, targets: np.ndarray) -> None:
+        """Adam would take thousands of steps to reach a rare tag's bias."""
+        counts = np.bincount(tags_of(targets), minlength=len(self.tags)) + 0.5
+        layer.linear.bias.set_value(constant(np.log(counts / counts.sum())))
+
+    def losses(self, outputs: Outputs, targets: np.ndarray) -> Float[np.ndarray, " examples"]:
+        return self.sequences(outputs, words_of(targets)).losses(tags_of(targets))
+
+    def token_losses(
+        self, outputs: Float[Array, "rows length tags"], targets: Int[Array, "rows length 4"]
+    ) -> Float[Array, "rows length"]:
+        """A word's part of its text's loss stands at its first token."""
+        tags, word_sizes, places_in_word, word_numbers = jnp.unstack(targets, axis=-1)
+        rows, places = jnp.indices(tags.shape)
+        shares = jnp.where(word_sizes > 0, 1 / jnp.maximum(word_sizes, 1), 0)
+        logits = jnp.zeros_like(outputs).at[rows, places - places_in_word].add(shares[..., None] * outputs)
+        logs = jax.nn.log_softmax(logits)
+        is_word = (word_sizes > 0) & (places_in_word == 0)
+
+        def step(open_spans: Array, token: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            probabilities, is_word, word_number = token
+            following, legal = forward_step(open_spans * (word_number > 0)[:, None], probabilities)
+            return jnp.where(is_word[:, None], following, open_spans), legal
+
+        probabilities = jnp.exp(jnp.maximum(logs, LOWEST_LOG_PROBABILITY))
+        by_place = (probabilities.swapaxes(0, 1), is_word.T, word_numbers.T)
+        _, legal = jax.lax.scan(step, jnp.zeros((len(tags), outputs.shape[-1] // 2)), by_place)
+        own = jnp.take_along_axis(logs, tags[..., None], axis=-1)[..., 0]
+        return jnp.where(is_word, jnp.log(legal.T) - own, 0)
+
+    def guessing_loss(self, targets: np.ndarray, weights: Float[np.ndarray, " examples"]) -> float:
+        words = np.average([len(target.tags) for target in targets], weights=weights)
+        return float(max(words, 1) * math.log(len(self.tags)))
+
+    def calibrate(
+        self, outputs: Outputs, targets: np.ndarray, weights: Float[np.ndarray, " examples"], scales: bool
+    ) -> tuple[Calibration, Counts]:
+        """A temperature changes no text's likeliest sequence."""
+        temperature = best_temperature(self.losses, outputs, targets, weights) if scales else 1.0
+        return Calibration(temperature), self.decisions(outputs, targets)
+
+    def decisions(self, outputs: Outputs, targets: np.ndarray) -> Counts:
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        counts = np.zeros((len(targets), len(numbers), 3), np.int32)
+        for own, target, found in zip(counts, targets, self.spans(outputs, words_of(targets)), strict=True):
+            predicted = {(span["start"], span["end"], span["label"]) for span in found}
+            for column, spans in enumerate((predicted.intersection(target.spans), predicted, target.spans)):
+                for _, _, label in spans:
+                    own[numbers[label], column] += 1
+        return counts
+
+    def metrics(self, decisions: Counts, targets: np.ndarray) -> dict[str, float]:
+        return span_metrics(*decisions.sum(0).sum(0))
+
+    def report(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        return {"f1_average": "micro"}
+
+    def mistakes(self, inputs: Sequence[Text], decisions: Counts, targets: np.ndarray) -> Listing:
+        hits, predicted, actual = np.moveaxis(decisions, -1, 0)
+        missed, wrong, labels = actual - hits, predicted - hits, np.array(self.labels)
+        lines = []
+        for row in worst_rows((missed + wrong).sum(1)):
+            listed = ("; ".join(np.repeat(labels, counts[row])) for counts in (missed, wrong))
+            lines.append((*listed, one_line(inputs[row])))
+        return Listing(title="texts with most wrong spans", columns=("Missed", "Wrongly found", "Text"), rows=lines)
+
+
+def words_of(targets: np.ndarray) -> list[Words]:
+    return [target.words for target in targets]
+
+
+def tags_of(targets: np.ndarray) -> Int[np.ndarray, " words"]:
+    return np.concatenate([np.zeros(0, int), *(target.tags for target in targets)])
+
+
+def _word_tags(words: Words, spans: list[Span], numbers: dict[str, int]) -> Int[np.ndarray, " words"]:
+    """A span takes every word that it touches. A word that two spans touch goes to the first."""
+    tags, taken = np.zeros(len(words.starts), int), 0
+    for span in spans:
+        first, stop = max(bisect_right(words.ends, span.start), taken), bisect_left(words.starts, span.end)
+        if first < stop:
+            tags[first] = 1 + numbers[span.label]
+            tags[first + 1 : stop] = 1 + len(numbers) + numbers[span.label]
+            taken = stop
+    return tags
+
+
+def _token_targets(target: Marked) -> Int[np.ndarray, "tokens 4"]:
+    """For each token: its word's tag, that word's size in tokens, its own place in it, and the word's number."""
+    of_token = np.array(target.words.of_token, int)
+    tokens = np.flatnonzero(of_token >= 0)
+    words = of_token[tokens]
+    firsts = tokens[np.searchsorted(words, words)]
+    columns = np.zeros((len(of_token), 4), np.int32)
+    columns[tokens] = np.stack([target.tags[words], np.bincount(words)[words], tokens - firsts, words], axis=1)
+    return columns
+
+
+def _warn_of_misfits(marked: list[Marked]) -> None:
+    misfits = []
+    for target in marked:
+        starts, ends = set(target.words.starts), set(target.words.ends)
+        for span in target.spans:
+            if span.start not in starts or span.end not in ends:
+                misfits.append(target.words.text[span.start : span.end])
+    if misfits:
+        total = sum(len(target.spans) for target in marked)
+        warnings.warn(
+            f"{len(misfits):,} of {total:,} spans, such as {misfits[0]!r:.60}, start or end inside a word or a token, "
+            "or lie past a text's cut; training widens a span to whole words, and scoring counts it as missed",
+            GlotWarning,
+            stacklevel=1,
+        )

@@ -153,3 +153,19 @@ def model_config(pooler, long_texts="windows", **settings):
     from glot_jax.poolers.base import as_config
 
     return ModelConfig(as_config(pooler), reads_whole=reads_whole(long_texts), **settings)
+
+
+def marked(count, *, seed=0, longest=6):
+    """Texts in which "good" and "bad" each begin a span of that label, which takes the next word too."""
+    generator, texts, spans = random.Random(seed), [], []
+    for filler in random_texts(count, shortest=2, longest=longest, seed=seed):
+        text, own = "", []
+        for word in filler.split():
+            if generator.random() < 0.3:
+                label = generator.choice(["good", "bad"])
+                word = f"{label} {word}"
+                own.append({"start": len(text), "end": len(text) + len(word), "label": label})
+            text += f"{word} "
+        texts.append(text.strip())
+        spans.append(own)
+    return texts, spans

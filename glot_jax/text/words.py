@@ -37,7 +37,7 @@ class Words(NamedTuple):
 
 
 def whole_words(located: Located) -> Words:
-    """A word is a run of letters and digits, or one other character with its marks; and it never ends inside a token."""
+    """A word is a run of letters and digits, or one other character with its marks. It never ends inside a token."""
     text = located.text
     words = Words(text=text, starts=[], ends=[], of_token=[])
     for start, end in located.offsets:

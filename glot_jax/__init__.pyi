@@ -16,6 +16,7 @@ from .estimators.loading import load as load
 from .estimators.regressor import TextRegressor as TextRegressor
 from .estimators.tagger import SpanTagger as SpanTagger
 from .evaluation.compare import compare as compare
+from .evaluation.evaluate import evaluate as evaluate
 from .examples import read_examples as read_examples
 from .examples import read_task as read_task
 from .language.model import LanguageModel as LanguageModel

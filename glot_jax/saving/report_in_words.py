@@ -58,6 +58,8 @@ def how_good(report: Report) -> str:
 
 def is_calibrated(report: Report) -> bool:
     """Whether a classifier's probabilities mean what they say, or only rank its answers."""
+    if not report:  # A checkpoint's own head.
+        return False
     if "calibrated" in report:
         return bool(report["calibrated"])
     if "labels" in report:  # Format 3.
@@ -69,14 +71,24 @@ def is_calibrated(report: Report) -> bool:
 
 
 def figures_in_words(figures: Mapping[str, float], intervals: Mapping[str, Sequence[float]], f1: str | None) -> str:
+    return named_figures_in_words(figures, intervals, {name: figure_name(name, f1) for name in figures})
+
+
+def figure_name(name: str, f1: str | None) -> str:
     """`f1` is "binary", "macro" or "micro"."""
     names = _FIGURE_NAMES | {"f1": f"{f1} F1" if f1 in ("macro", "micro") else "F1 of the positive class"}
+    return names.get(name, name)
+
+
+def named_figures_in_words(
+    figures: Mapping[str, float], intervals: Mapping[str, Sequence[float]], names: Mapping[str, str]
+) -> str:
     parts: list[str] = []
     for name, value in figures.items():
         if name != "loss":
             low, high = intervals[name]
             explained = "" if parts else "95% interval "
-            parts.append(f"{names.get(name, name)} {value:.3f} ({explained}{low:.3f} to {high:.3f})")
+            parts.append(f"{names[name]} {value:.3f} ({explained}{low:.3f} to {high:.3f})")
     return ", ".join(parts)
 
 

@@ -34,13 +34,22 @@ class Reader(TextSettings):
     # Whether to take the mean of every layer as well.
     means: bool = False
     plugin: Plugin | None = None
+    # In place of the backbone's own.
+    pair_separator: str | None = None
 
     @cached_property
     def text(self) -> TextReader:
-        return self.backbone.text_reader(self.max_length, **self.text_settings)
+        return self.backbone.text_reader(self.max_length, self.pair_separator, **self.text_settings)
 
     def tokenize(self, texts: Sequence[Text]) -> Tokenized:
         return self.text.tokenize(texts)
+
+    def with_states_of(self, others: Sequence["Reader"]) -> "Reader":
+        """One whose pass also takes all that the others do."""
+        if not others:
+            return self
+        layers = {layer for reader in (self, *others) for layer in reader.layers}
+        return replace(self, layers=tuple(sorted(layers)), means=any(reader.means for reader in (self, *others)))
 
     @property
     def windows(self) -> Windows | None:

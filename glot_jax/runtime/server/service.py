@@ -26,7 +26,6 @@ Choice = Annotated[protocol.HeadChoice, Query()]
 
 _OF_TEXTS = ("classification", "tags", "regression")
 _PREDICTORS = (*_OF_TEXTS, "spans")
-_FUNCTIONS = {"classification": "softmax", "tags": "sigmoid"}
 _OF_TAGGERS = {"aggregation_strategy", "ignore_labels"}
 _TOKENS_FOR_A_THREAD = 512
 _ONLY_OF_EMBED = protocol.Embed.model_fields.keys() - protocol.Predict.model_fields.keys()
@@ -55,7 +54,7 @@ class Service:
         if body.raw_scores and taggers == names:
             raise GlotError("a span has no raw score; leave out raw_scores")
         raw = body.raw_scores or parameters.function_to_apply == "none"
-        own_function = "none" if raw else _FUNCTIONS.get(self._model.heads[names[0]].kind, "none")
+        own_function = "none" if raw else self._model.heads[names[0]].activation
         if parameters.function_to_apply not in (None, own_function):
             raise GlotError(f"function_to_apply cannot be {parameters.function_to_apply} here; it is {own_function}")
         inputs, is_one = self._listed(body.inputs)
@@ -226,10 +225,10 @@ def _labels(head: HeadAnswers) -> list[str]:
 
 
 def _scores(head: HeadAnswers, result: Result, raw: bool) -> np.ndarray:
-    """[inputs, labels]. A regressor's score is raw as it is, in its targets' units."""
-    if head.kind == "regression":
-        return result.predict()[:, None]
-    return result.outputs if raw else result.predict_proba()
+    """[inputs, labels]. A score with no activation is raw as it is, in its targets' units."""
+    if raw and head.activation != "none":
+        return result.outputs
+    return result.predict()[:, None] if head.kind == "regression" else result.predict_proba()
 
 
 def _predictions(head: HeadAnswers, result: Result, raw: bool, top_k: int | None) -> list[list[dict[str, Any]]]:
@@ -265,7 +264,7 @@ def _entity(span: dict[str, Any]) -> dict[str, Any]:
 def _ranked_column(head: HeadAnswers, label: str | None) -> int:
     """Names do not tell which class is the good one: "match" sorts before "no match", and "no" before "yes"."""
     labels = _labels(head)
-    if label is None and labels in (["score"], ["0", "1"], ["False", "True"]):
+    if label is None and labels in (["score"], ["0", "1"], ["False", "True"], ["LABEL_0", "LABEL_1"]):
         return len(labels) - 1
     if label not in labels:
         raise GlotError(f"give the class to rank by as label, which must be one of {', '.join(labels)}")

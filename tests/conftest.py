@@ -72,6 +72,13 @@ def classifier(backbone):
 
 
 @pytest.fixture(scope="session")
+def tagger(backbone):
+    """Likewise. Its windows are short, so that a text can be longer than one."""
+    pooler, training = gj.poolers.ContextConfig(hidden_width=32, dropout=0.0), gj.Training(max_epochs=25, held_out=0.1)
+    return gj.SpanTagger(backbone, pooler, training=training, max_length=24).fit(*tiny.marked(200, longest=12))
+
+
+@pytest.fixture(scope="session")
 def decoder_of(tmp_path_factory):
     """A family's tiny decoder, saved when it is first asked for."""
     return cache(lambda family: gj.Backbone.from_pretrained(tiny.save_decoder(tmp_path_factory.mktemp(family), family)))

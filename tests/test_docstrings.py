@@ -24,7 +24,15 @@ INTERNAL = {
 }
 # Users get these from other calls, and never from their constructors.
 NOT_CONSTRUCTED = (gj.Backbone, gj.Model, gj.arach.AttentionStrategy, gj.GlotError, gj.GlotWarning)
-WITH_METHODS = (gj.TextClassifier, gj.TextRegressor, gj.SentenceEncoder, gj.LanguageModel, gj.Backbone, gj.Model)
+WITH_METHODS = (
+    gj.TextClassifier,
+    gj.TextRegressor,
+    gj.SpanTagger,
+    gj.SentenceEncoder,
+    gj.LanguageModel,
+    gj.Backbone,
+    gj.Model,
+)
 
 
 def callables():

@@ -294,7 +294,31 @@ Inputs = Iterable[str] | Iterable[Sequence[str]]
 Validation = Any
 
 
-class Predictor(HeadEstimator):
+class Supervised(HeadEstimator):
+    """An estimator whose answers are scored against given ones."""
+
+    def keep_states(self, texts: Inputs) -> int:
+        """Stores the states of texts that will be read again, as when several heads are scored on them.
+
+        Args:
+            texts: Texts or pairs.
+
+        Returns:
+            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
+        """
+        return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
+
+    def _evaluate(self, given: Rows) -> dict[str, float]:
+        judged = self.pipeline_.task.judge(self.answerer_, given)
+        if judged.unknown_labels:
+            message = f"the model lacks the labels {judged.unknown_labels!r:.200}, which count as its errors"
+            warnings.warn(message, GlotWarning, stacklevel=3)
+        return judged.figures()
+
+
+class Predictor(Supervised):
+    """It gives one answer for a text or a pair."""
+
     def encode(self, texts: Inputs) -> Float[np.ndarray, "texts width"]:
         """Computes the pooler's vectors.
 
@@ -332,24 +356,6 @@ class Predictor(HeadEstimator):
         """
         return self._ready().outputs_and_unfamiliarity(self._backbone_inputs(texts), self.progress)[1]
 
-    def keep_states(self, texts: Inputs) -> int:
-        """Stores the states of texts that will be read again, as when several heads are scored on them.
-
-        Args:
-            texts: Texts or pairs.
-
-        Returns:
-            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
-        """
-        return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
-
     def _backbone_inputs(self, texts: Any) -> list[Text]:
         task = self.pipeline_.task
         return backbone_inputs(checked_inputs(task, inputs_of(texts, task.takes_pairs)), task.pairs)
-
-    def _evaluate(self, given: Rows) -> dict[str, float]:
-        judged = self.pipeline_.task.judge(self.answerer_, given)
-        if judged.unknown_labels:
-            message = f"the model lacks the labels {judged.unknown_labels!r:.200}, which count as its errors"
-            warnings.warn(message, GlotWarning, stacklevel=3)
-        return judged.figures()

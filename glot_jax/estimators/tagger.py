@@ -8,7 +8,7 @@ from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import BackboneLike
 from glot_jax.errors import GlotError
 from glot_jax.estimators.arguments import RandomState, further_rows, weighted
-from glot_jax.estimators.base import Folder, HeadEstimator, Validation
+from glot_jax.estimators.base import Folder, Supervised, Validation
 from glot_jax.fitting.job import AUTO
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.saving.fitted import Fitted
@@ -26,7 +26,7 @@ from glot_jax.training.loop import Callback
 Texts = Iterable[str] | Iterable[Sequence[str]]
 
 
-class SpanTagger(HeadEstimator):
+class SpanTagger(Supervised):
     """Finds labelled spans from a frozen model's token states. A scikit-learn estimator, whose `score` is span F1.
 
     Args:

@@ -121,12 +121,12 @@ class Context(Pooler):
         self.width, self.output_width = width, config.hidden_width
         hidden = config.hidden_width
         self.standardiser = Standardiser(layers * width)
-        self.mix = Dense(layers * width, hidden, 0, rngs=rngs)
-        self.near = Dense(len(_NEAR) * hidden, hidden, 0, rngs=rngs)
-        self.far = Dense(len(_FAR) * hidden, hidden, 0, rngs=rngs)
-        self.whole_text = Dense(hidden, hidden, 0, rngs=rngs)
+        self.mix = Dense(layers * width, hidden, 0.0, rngs=rngs)
+        self.near = Dense(len(_NEAR) * hidden, hidden, 0.0, rngs=rngs)
+        self.far = Dense(len(_FAR) * hidden, hidden, 0.0, rngs=rngs)
+        self.whole_text = Dense(hidden, hidden, 0.0, rngs=rngs)
         if config.density:
-            self.similar = Dense(hidden, hidden, 0, rngs=rngs)
+            self.similar = Dense(hidden, hidden, 0.0, rngs=rngs)
             self.tau = Calibrated(constant(1))
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Hidden:

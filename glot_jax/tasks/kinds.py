@@ -1,6 +1,7 @@
 """The kinds of task, and which of them some rows or a saved model imply."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from numbers import Real
 from typing import Any
 
@@ -72,4 +73,5 @@ def task_of_export(head: HeadAnswers, takes_pairs: bool) -> Task:
     """Enough of it to evaluate the head. The export itself knows how a pair is read, so any way will do here."""
     if head.kind not in KINDS:
         return Embedding(projection=False)
-    return KINDS[head.kind](**vars(head), pairs="joint" if takes_pairs else None)
+    settings = {own.name: getattr(head, own.name) for own in fields(head)}
+    return KINDS[head.kind](**settings, pairs="joint" if takes_pairs else None)

@@ -3,7 +3,8 @@
 import math
 import warnings
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,17 +19,33 @@ from glot_jax.graphs.weights import constant
 from glot_jax.tables.span_columns import check_labels, span_rows
 from glot_jax.tables.spans import Span, as_span_rows
 from glot_jax.tables.table import Table
-from glot_jax.tasks.base import LinearOutput, Listing, Outputs, Rows, Task, TaskSettings, one_line, worst_rows
+from glot_jax.tasks.base import (
+    Answerer,
+    Judged,
+    LabelCounts,
+    LinearOutput,
+    Listing,
+    Outputs,
+    Rows,
+    Shown,
+    Task,
+    TaskSettings,
+    check_some_rows,
+    worst_rows,
+)
 from glot_jax.tasks.calibration import Calibration, best_temperature
 from glot_jax.tasks.metrics import span_metrics
 from glot_jax.text.answers import SpanAnswers
 from glot_jax.text.inputs import Text
 from glot_jax.text.reader import TextReader
 from glot_jax.text.tag_sequences import LOWEST_LOG_PROBABILITY, forward_step, iob_tags
+from glot_jax.text.tagged import TextSpans
 from glot_jax.text.words import Words
 
-# For each text and label: the spans that were found exactly, that were predicted, and that there are.
-Counts = Int[np.ndarray, "examples labels 3"]
+# One text's. "found" has each predicted span's score. The counts are there because a bootstrap sums them very often.
+_DECISION = np.dtype(
+    [("text", object), ("found", object), ("true", object), ("hits", int), ("predicted", int), ("actual", int)]
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +75,7 @@ class Spans(SpanAnswers, Task):
         return Rows(texts, [[span._asdict() for span in own] for own in spans])
 
     def rows_to_score(self, table: Table) -> Rows:
-        return Rows(*span_rows(table, set(self.labels)))
+        return Rows(*span_rows(table, None if table.named.keeps_unknown_labels else set(self.labels)))
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:
@@ -131,35 +148,80 @@ class Spans(SpanAnswers, Task):
 
     def calibrate(
         self, outputs: Outputs, targets: np.ndarray, weights: Float[np.ndarray, " examples"], scales: bool
-    ) -> tuple[Calibration, Counts]:
+    ) -> tuple[Calibration, np.ndarray]:
         """A temperature changes no text's likeliest sequence."""
         temperature = best_temperature(self.losses, outputs, targets, weights) if scales else 1.0
         return Calibration(temperature), self.decisions(outputs, targets)
 
-    def decisions(self, outputs: Outputs, targets: np.ndarray) -> Counts:
-        numbers = {label: number for number, label in enumerate(self.labels)}
-        counts = np.zeros((len(targets), len(numbers), 3), np.int32)
-        for own, target, found in zip(counts, targets, self.spans(outputs, words_of(targets)), strict=True):
-            predicted = {(span["start"], span["end"], span["label"]) for span in found}
-            for column, spans in enumerate((predicted.intersection(target.spans), predicted, target.spans)):
-                for _, _, label in spans:
-                    own[numbers[label], column] += 1
-        return counts
+    def decisions(self, outputs: Outputs, targets: np.ndarray) -> np.ndarray:
+        return _compared(self.spans(outputs, words_of(targets)), [target.spans for target in targets])
 
-    def metrics(self, decisions: Counts, targets: np.ndarray) -> dict[str, float]:
-        return span_metrics(*decisions.sum(0).sum(0))
+    def metrics(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+        return span_metrics(*(decisions[count].sum() for count in ("hits", "predicted", "actual")))
 
     def report(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         return {"f1_average": "micro"}
 
-    def mistakes(self, inputs: Sequence[Text], decisions: Counts, targets: np.ndarray) -> Listing:
-        hits, predicted, actual = np.moveaxis(decisions, -1, 0)
-        missed, wrong, labels = actual - hits, predicted - hits, np.array(self.labels)
+    def judge(self, answerer: Answerer, rows: Rows) -> Judged:
+        texts, spans = as_span_rows(*rows)
+        check_some_rows(texts)
+        decisions = _compared(answerer.model.predict(texts), spans)
+        return Judged(
+            task=self,
+            inputs=texts,
+            places=np.arange(len(texts)),
+            decisions=decisions,
+            targets=decisions["true"],
+            outputs=decisions,
+            unknown_labels=sorted({span.label for own in spans for span in own}.difference(self.labels)),
+        )
+
+    def row_errors(self, decisions: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " rows"]:
+        """The spans that were missed, and those that were wrongly found."""
+        return (decisions["predicted"] + decisions["actual"] - 2 * decisions["hits"]).astype(float)
+
+    def shown(self, decisions: np.ndarray, targets: np.ndarray) -> Shown:
+        truths = [_in_words(own["text"], own["true"]) for own in decisions]
+        return Shown(truths=truths, answers=[_in_words(own["text"], own["found"]) for own in decisions])
+
+    def label_counts(self, decisions: np.ndarray, targets: np.ndarray) -> LabelCounts:
+        actual = Counter(span.label for own in decisions["true"] for span in own)
+        predicted = Counter(span.label for own in decisions["found"] for span in own)
+        hits = Counter(span.label for own in decisions for span in own["true"] if span in own["found"])
+        labels = [*self.labels, *sorted(actual.keys() - set(self.labels))]
+
+        def in_order(counts: Counter[str]) -> Int[np.ndarray, " labels"]:
+            return np.array([counts[label] for label in labels])
+
+        return LabelCounts(labels=labels, actual=in_order(actual), predicted=in_order(predicted), hits=in_order(hits))
+
+    def confidence(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each span that is found is an answer. `judge` hands it the decisions."""
+        scores, is_right = [], []
+        for own in outputs:
+            true = set(own["true"])
+            scores += own["found"].values()
+            is_right += [span in true for span in own["found"]]
+        return np.array(scores, float), np.array(is_right, bool)
+
+    def mistakes(self, inputs: Sequence[Text], decisions: np.ndarray, targets: np.ndarray) -> Listing:
         lines = []
-        for row in worst_rows((missed + wrong).sum(1)):
-            listed = ("; ".join(np.repeat(labels, counts[row])) for counts in (missed, wrong))
-            lines.append((*listed, one_line(inputs[row])))
+        for own in decisions[worst_rows(self.row_errors(decisions, targets))]:
+            text, true, found = own["text"], set(own["true"]), set(own["found"])
+            lines.append(("; ".join(_in_words(text, true - found)), "; ".join(_in_words(text, found - true)), text))
         return Listing(title="texts with most wrong spans", columns=("Missed", "Wrongly found", "Text"), rows=lines)
+
+
+def _compared(predictions: Sequence[TextSpans], spans: Sequence[list[Span]]) -> np.ndarray:
+    decisions = np.zeros(len(spans), _DECISION)
+    for row, (predicted, true) in enumerate(zip(predictions, spans, strict=True)):
+        found = {Span(span["start"], span["end"], span["label"]): span["score"] for span in predicted}
+        decisions[row] = predicted.text, found, true, len(found.keys() & true), len(found), len(true)
+    return decisions
+
+
+def _in_words(text: str, spans: Iterable[Span]) -> list[str]:
+    return [f"{text[span.start : span.end]} ({span.label})" for span in sorted(spans)]
 
 
 def words_of(targets: np.ndarray) -> list[Words]:

@@ -49,6 +49,7 @@ nav:
   - Guides:
       - docs/guide-classifier.md
       - docs/guide-labelling.md
+      - docs/guide-spans.md
       - docs/guide-papers.md
       - docs/guide-flax.md
   - Training:
@@ -59,6 +60,7 @@ nav:
       - docs/estimates.md
       - docs/few-labels.md
       - docs/jobs.md
+      - docs/spans.md
       - docs/adapting.md
       - docs/comparing.md
   - Shipping:

@@ -30,9 +30,10 @@ BENCHMARKS = {
     "generation": "decoding:measure_generation",
     "small-jobs": "small_jobs:measure",
     "serving": "serving:measure",
+    "tagging": "tagging:measure",
 }
 _PARTS = ("start", "heads", "int8", "load")
-_TASKS = ("cola", "rte", "imdb", "banking77", "books")
+_TASKS = ("cola", "rte", "imdb", "banking77", "books", "snips_slots")
 
 
 def main(

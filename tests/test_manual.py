@@ -14,6 +14,7 @@ import typer
 import yaml
 
 import glot_jax as gj
+from glot_jax import runtime
 from glot_jax.cli import main
 from glot_jax.evaluation import compare
 from glot_jax.model_config import ModelConfig
@@ -60,6 +61,10 @@ def folder(checkpoint, sentence_encoder, llama, tuned, tmp_path, short_default_b
     models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": sentence_encoder}
     tables = {
         "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],
+        "requests.jsonl": [
+            {"text": text, "spans": spans, "intent": label}
+            for text, spans, label in zip(*tiny.marked(len(LABELS)), LABELS, strict=True)
+        ],
         "scifact/corpus.jsonl": [{"_id": f"d{row}", "text": text} for row, text in enumerate(TEXTS)],
         "scifact/queries.jsonl": [{"_id": "q", "text": TEXTS[0]}],
         "scifact/test.jsonl": [{"query-id": "q", "corpus-id": "d0", "score": 1}],
@@ -125,6 +130,14 @@ def test_the_labelling_guide_leads_from_no_labels_to_a_saved_model(folder):
             asked += sheet["text"].tolist()
     assert len(asked) == len(set(asked)) == gj.load("run").report_["labels"]["labelled_rows"] == 40
     assert pd.read_excel("labelled.xlsx")["prediction"].tolist() == gj.load("run").predict(TEXTS).tolist()
+
+
+@pytest.mark.large
+def test_the_span_guides_commands_run(folder):
+    for command in commands(ROOT / "docs/guide-spans.md"):
+        run(command)
+    assert set(runtime.load("shipped").predict(TEXTS)) == {"intent", "slots"}
+    assert pd.read_json("tagged.jsonl", lines=True)["prediction"].map(len).any()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,6 +10,7 @@ from experiments.heads import (
     long_texts,
     page,
     prompting,
+    spans,
     tags,
     trust,
     unfamiliar,
@@ -30,6 +31,8 @@ _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], [
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
 _TRUSTED = ["banking77", *_OTHER_PILES, *trust.KEPT_FOR_THE_END]
+_CROSSNER = ["crossner_music", "crossner_ai"]
+_BERT_CASED = "google-bert/bert-base-cased"
 _TAGGED = sizes([MINILM], ["go_emotions", "snips_slots", "wnut17"])
 
 
@@ -48,6 +51,15 @@ def _one_seed(listed: list[Size]) -> list[Size]:
 
 def _floors(counts: list[int], poolers: list[str]) -> list[Size]:
     return [size for shots in counts for size in sizes([MINILM, PYTHIA], _INTENTS, poolers=poolers, shots=shots)]
+
+
+def _span_sizes(ways: list[str]) -> list[Size]:
+    """WNUT-17 was kept for the end, so only the default is run on it."""
+    return [
+        *sizes([MINILM], ["snips_slots"], ways=[spans.DEFAULT, spans.GRAPH]),
+        *sizes([_BERT_CASED], _CROSSNER, ways=ways),
+        *sizes(_ROBERTAS[:1], ["wnut17"], ways=[spans.DEFAULT]),
+    ]
 
 
 PAPER = Paper(
@@ -123,6 +135,15 @@ PAPER = Paper(
             tags.cost,
             published=sizes([MINILM], poolers=["mean", "glot", "fusion"]),
             small=sizes([MINILM], poolers=["mean", "glot"], seeds=1),
+        ),
+        Experiment(
+            "spans",
+            "Spans",
+            spans.run,
+            page.spans,
+            spans.cost,
+            published=_span_sizes(spans.WAYS),
+            small=_span_sizes([spans.DEFAULT, spans.GRAPH]),
         ),
         Experiment(
             "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)

@@ -127,6 +127,14 @@ def tags(results: Results) -> Iterator[str]:
             yield table(corner, {metric: run.column(metric) for metric in METRICS})
 
 
+def spans(results: Results) -> Iterator[str]:
+    titles = {"f1": "Span F1", "estimate": "Its estimate", "baseline_estimate": "The baseline's estimate"}
+    for model, runs in results.by_model("spans").items():
+        for task, run in runs.items():
+            corner = f"{model}, {task}, {run.settings['train_rows']:,} training rows"
+            yield table(corner, {title: run.column(figure) for figure, title in titles.items()})
+
+
 def long_texts(results: Results) -> Iterator[str]:
     for model, runs in results.by_model("long-texts").items():
         for task, run in runs.items():

@@ -84,7 +84,7 @@ class ContextConfig(PoolerConfig):
     dropout: float = 0.3
 
     name: ClassVar[str] = "context"
-    learning_rate: ClassVar[float] = 2e-3
+    learning_rate: ClassVar[float] = 5e-4
     keeps_tokens: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

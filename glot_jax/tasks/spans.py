@@ -38,7 +38,7 @@ from glot_jax.tasks.metrics import span_metrics
 from glot_jax.text.answers import SpanAnswers
 from glot_jax.text.inputs import Text
 from glot_jax.text.reader import TextReader
-from glot_jax.text.tag_sequences import LOWEST_LOG_PROBABILITY, forward_step, iob_tags
+from glot_jax.text.tag_sequences import iob_tags, tag_parts
 from glot_jax.text.tagged import TextSpans
 from glot_jax.text.words import Words
 
@@ -128,19 +128,20 @@ class Spans(SpanAnswers, Task):
         rows, places = jnp.indices(tags.shape)
         shares = jnp.where(word_sizes > 0, 1 / jnp.maximum(word_sizes, 1), 0)
         logits = jnp.zeros_like(outputs).at[rows, places - places_in_word].add(shares[..., None] * outputs)
-        logs = jax.nn.log_softmax(logits)
         is_word = (word_sizes > 0) & (places_in_word == 0)
 
-        def step(open_spans: Array, token: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            probabilities, is_word, word_number = token
-            following, legal = forward_step(open_spans * (word_number > 0)[:, None], probabilities)
-            return jnp.where(is_word[:, None], following, open_spans), legal
+        def forward(open_spans: Array, token: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            """As in `TagSequences`, but in logarithms, which float32 needs."""
+            logits, is_word, word_number = token
+            outside, begins, insides = tag_parts(logits)
+            in_spans = jnp.where(word_number[:, None] > 0, jnp.logaddexp(begins, open_spans + insides), begins)
+            legal = jax.nn.logsumexp(jnp.concatenate([outside, in_spans], axis=1), axis=1)
+            return jnp.where(is_word[:, None], in_spans - legal[:, None], open_spans), legal
 
-        probabilities = jnp.exp(jnp.maximum(logs, LOWEST_LOG_PROBABILITY))
-        by_place = (probabilities.swapaxes(0, 1), is_word.T, word_numbers.T)
-        _, legal = jax.lax.scan(step, jnp.zeros((len(tags), outputs.shape[-1] // 2)), by_place)
-        own = jnp.take_along_axis(logs, tags[..., None], axis=-1)[..., 0]
-        return jnp.where(is_word, jnp.log(legal.T) - own, 0)
+        by_place = (logits.swapaxes(0, 1), is_word.T, word_numbers.T)
+        _, legal = jax.lax.scan(forward, jnp.zeros((len(tags), outputs.shape[-1] // 2)), by_place)
+        own = jnp.take_along_axis(logits, tags[..., None], axis=-1)[..., 0]
+        return jnp.where(is_word, legal.T - own, 0)
 
     def guessing_loss(self, targets: np.ndarray, weights: Float[np.ndarray, " examples"]) -> float:
         words = np.average([len(target.tags) for target in targets], weights=weights)

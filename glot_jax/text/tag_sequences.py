@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     Counts = Int[np.ndarray, " texts"]
     Numbers = Int[np.ndarray, " numbers"]
 
-# No tag counts as less likely than this, which keeps the sums and their gradients finite in float32.
-LOWEST_LOG_PROBABILITY = -30.0
+# No tag counts as less likely than this, which keeps the sums finite in float64.
+_LOWEST_LOG_PROBABILITY = -300.0
 
 
 def iob_tags(labels: list[str]) -> list[str]:
@@ -30,25 +30,13 @@ def tag_parts(by_tag: Any) -> tuple[Any, Any, Any]:
     return by_tag[..., :1], by_tag[..., 1 : 1 + labels], by_tag[..., 1 + labels :]
 
 
-def forward_step(open_spans: Any, probabilities: Any) -> tuple[Any, Any]:
-    """One word of the forward algorithm, for NumPy's arrays or JAX's.
-
-    `open_spans` is the probability that the last word lies in a span of each label. It gives the same for this word,
-    and the share of this word's probability that is legal.
-    """
-    outside, begins, insides = tag_parts(probabilities)
-    in_spans = begins + open_spans * insides
-    legal = outside + in_spans.sum(-1, keepdims=True)
-    return in_spans / legal, legal[..., 0]
-
-
 class TagSequences:
     """All the legal sequences of some texts, each as likely as the product of its tags' probabilities."""
 
     def __init__(self, log_probabilities: Logits, counts: Counts) -> None:
         self._logs = log_probabilities
         self._counts = counts
-        self._probabilities = np.exp(np.maximum(log_probabilities, LOWEST_LOG_PROBABILITY))
+        self._probabilities = np.exp(np.maximum(log_probabilities, _LOWEST_LOG_PROBABILITY))
         self._labels = log_probabilities.shape[1] // 2
         firsts = np.cumsum(counts) - counts
         # The first word of every text, then the second of those that have one, and so on.
@@ -94,12 +82,15 @@ class TagSequences:
 
     def _legal_shares(self) -> Float[np.ndarray, " words"]:
         """The forward algorithm. A text's product of these is the sum over its legal sequences."""
-        shares = np.ones(len(self._logs))
-        # What each word is handed by the one before it. A text's first word reads its zeros before they are replaced.
+        outside, begins, insides = tag_parts(self._probabilities)
+        shares = np.ones((len(self._logs), 1))
+        # That the word before lies in a span of each label. A text's first word reads its zeros before they change.
         open_spans = np.zeros((len(self._logs) + 1, self._labels))
         for words in self._by_position:
-            open_spans[words + 1], shares[words] = forward_step(open_spans[words], self._probabilities[words])
-        return shares
+            in_spans = begins[words] + open_spans[words] * insides[words]
+            shares[words] = legal = outside[words] + in_spans.sum(1, keepdims=True)
+            open_spans[words + 1] = in_spans / legal
+        return shares[:, 0]
 
     def _endings(self, ratios: Logits) -> Float[np.ndarray, " words"]:
         """The backward algorithm: the weight of all that can follow each word, if no span goes on from it."""

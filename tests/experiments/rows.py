@@ -16,6 +16,9 @@ PAIRS = [
 TAGGED = [
     {"text": text, "labels": [label] + ["short"] * (len(text) < 18)} for text, label in zip(TEXTS, LABELS, strict=True)
 ]
+MARKED = [
+    {"text": text, "spans": spans, "intent": label} for text, spans, label in zip(*tiny.marked(40), LABELS, strict=True)
+]
 THREE_CLASSES = [{"text": text, "label": number % 3} for number, text in enumerate(TEXTS)]
 DOCUMENTS = [{"_id": str(number), "title": "", "text": text} for number, text in enumerate(TEXTS)]
 FILES = {
@@ -27,6 +30,7 @@ FILES = {
     "scifact/queries": [{"_id": f"q{row['_id']}", "text": row["text"]} for row in DOCUMENTS],
     "scifact/test": [{"query-id": f"q{number}", "corpus-id": str(number), "score": 1} for number in range(5)],
     **dict.fromkeys(["go_emotions/train", "go_emotions/test"], TAGGED),
+    **dict.fromkeys(["snips_slots/train", "snips_slots/test"], MARKED),
     "books/test": [{"text": text} for text in tiny.random_texts(4, shortest=100, longest=100)],
 }
 

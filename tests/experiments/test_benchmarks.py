@@ -14,7 +14,7 @@ from experiments.benchmarks import encoding, inputs, serving, small_job, small_j
 from glot_jax import cache, cli
 from glot_jax.checking import random_models, timing
 from tests import tiny
-from tests.experiments.rows import write_data
+from tests.experiments.rows import MARKED, write_data
 
 TEXTS, LABELS = tiny.reviews(64)
 ROWS = [
@@ -23,6 +23,7 @@ ROWS = [
 ]
 FILES = dict.fromkeys(["cola/train", "rte/train", "imdb/train", "banking77/train"], ROWS)
 FILES["books/test"] = [{"text": " ".join(tiny.random_texts(400))}]
+FILES |= dict.fromkeys(["snips_slots/train", "snips_slots/test"], MARKED)
 SPLITS = ("train", "test")
 TOY = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SMALLER = {
@@ -37,6 +38,7 @@ SMALLER = {
     "encoding._SIDE": 8,
     "glot_step._ROUNDS": 1,
     "glot_step._STEPS": {12: 1},
+    "tagging._ROUNDS": 1,
     "timing.in_own_process": lambda work, *arguments: work(*arguments),
     "glot_step.save_random_model": lambda *where, **_: random_models.save_random_model(
         *where, **TOY | {"vocab_size": 1024}
@@ -51,6 +53,7 @@ FIGURES = {
     "adapting": "peft_run_over_ours",
     "scoring": "arach_over_plain",
     "generation": "transformers_over_plain",
+    "tagging": "speed_over_batched_pipeline",
 }
 
 
@@ -70,7 +73,13 @@ def toy_sizes(monkeypatch, short_default_budget):
         monkeypatch.setenv(variable, value)  # So that the command's own setting of them ends with the test.
 
 
-@pytest.mark.parametrize("name", [name for name in benchmark.BENCHMARKS if name not in ("small-jobs", "serving")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(name for name in benchmark.BENCHMARKS if name not in ("small-jobs", "serving", "tagging")),
+        pytest.param("tagging", marks=pytest.mark.large),
+    ],
+)
 def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path):
     benchmark.main([name], write_data(tmp_path / "data", FILES), random_weights=True, out=tmp_path)
     figures = json.loads((tmp_path / f"speed/{name}.json").read_bytes())["cells"][name]

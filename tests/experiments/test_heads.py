@@ -21,6 +21,7 @@ OPTIONS = {
     "adapting": '--model {bert} --task cola --set ways=["probe","lora"]',
     "prompting": "--model {llama}",
     "tags": f"--model {{bert}} {MEAN}",
+    "spans": '--model {bert} --task snips_slots --set ways=["context"]',
     "long-texts": f"--model {{bert}} {MEAN} --set lengths=[100] --set train_words=2000 --set test_rows=4",
     "unfamiliar": '--model {bert} --set task="mtop_domain" --set shots=8 --set classes=2',
     "densities": "--model {bert} --set rows=20",

@@ -74,7 +74,8 @@ def classifier(backbone):
 @pytest.fixture(scope="session")
 def tagger(backbone):
     """Likewise. Its windows are short, so that a text can be longer than one."""
-    pooler, training = gj.poolers.ContextConfig(hidden_width=32, dropout=0.0), gj.Training(max_epochs=25, held_out=0.1)
+    pooler = gj.poolers.ContextConfig(hidden_width=32, dropout=0.0)
+    training = gj.Training(max_epochs=15, learning_rate=5e-3, held_out=0.1)
     return gj.SpanTagger(backbone, pooler, training=training, max_length=24).fit(*tiny.marked(200, longest=12))
 
 

@@ -175,7 +175,7 @@ class Context(Pooler):
     def _mean_of_similar(self, hidden: Hidden, states: States, segments: Array, slots: int) -> Hidden:
         """As in GLOT, a text of more than 512 tokens has a graph for each run of 512."""
 
-        def mean(hidden: Hidden, states: States, segments: Array) -> Hidden:
+        def mean(hidden: Array, states: Array, segments: Array) -> Array:
             edges = token_mask(states, self.tau[...], segments).astype(hidden.dtype)
             return edges @ hidden / edges.sum(-1, keepdims=True)
 
@@ -184,7 +184,7 @@ class Context(Pooler):
         runs = cut_into_windows(segments, _RUNS, _RUNS.most(segments.size, slots))
         return runs.join(mean(runs.split(hidden), runs.split(self._last_layer(states)), runs.segments))
 
-    def _last_layer(self, states: States) -> States:
+    def _last_layer(self, states: States) -> Float[Array, "rows length layer_width"]:
         return jnp.asarray(states)[..., -self.width :]
 
 

@@ -79,6 +79,8 @@ def test_its_figures_by_label_are_seqevals_strict_ones(tagger):
     assert by_label.keys() == {"micro avg", "good", "bad", "other"}
     for label, figures in by_label.items():
         theirs = {"f1": expected[label]["f1-score"]} | expected[label]
+        # Where nothing is predicted, the precision is not defined, and seqeval is told to give 0.
+        figures = {name: np.nan_to_num(value) for name, value in figures.items()}
         assert figures == pytest.approx({name: theirs[name] for name in ("f1", "precision", "recall")})
     assert 0.3 < found.metrics["f1"] < 0.9
     assert "other" in found._repr_html_()
@@ -117,13 +119,10 @@ def test_a_notebook_draws_the_spans_and_runs_no_text(tagger):
 
 
 def test_on_a_decoder_the_head_reads_the_words_that_follow(llama):
-    texts, spans = tiny.marked(160)
-    backwards = [" ".join(text.split()[::-1]) for text in texts]
-    for text, own in zip(texts, spans, strict=True):
-        own[:] = [(len(text) - span["end"], len(text) - span["start"], span["label"]) for span in own]
-    report = (
-        gj.SpanTagger(llama, NARROW, training=gj.Training(max_epochs=30, held_out=0.2)).fit(backwards, spans).report_
-    )
+    texts, _ = tiny.marked(160)
+    spans = [[(*word.span(1), word[2]) for word in re.finditer(r"(w\d+) (good|bad)", text)] for text in texts]
+    training = gj.Training(max_epochs=20, learning_rate=1e-2, held_out=0.2)
+    report = gj.SpanTagger(llama, NARROW, training=training).fit(texts, spans).report_
     assert report["floor"]["baseline"]["f1"] < 0.5 and report["held_out"]["f1"] > 0.9
 
 

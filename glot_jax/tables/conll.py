@@ -20,10 +20,15 @@ _NOT_A_WORD = re.compile(r"-DOCSTART-|# \S+ = ")
 
 def starts_as_conll(file: File) -> bool:
     """Under another suffix, such as .txt, it is known by its IOB tags and its equal columns."""
-    lines = [fields for _, fields in islice(_lines(file), _LINES_TO_TELL) if fields]
-    tags = {fields[-1] for fields in lines}
-    has_columns = len(set(map(len, lines))) == 1 and len(lines[0]) > 1
-    return has_columns and "O" in tags and all(map(is_iob_tag, tags))
+    tags, widths = set(), set()
+    for _, fields in islice(_lines(file), _LINES_TO_TELL):
+        if not fields:
+            continue
+        if len(fields) < 2 or not is_iob_tag(fields[-1]):
+            return False
+        tags.add(fields[-1])
+        widths.add(len(fields))
+    return len(widths) == 1 and "O" in tags
 
 
 def conll_sheet(file: File) -> Sheet:

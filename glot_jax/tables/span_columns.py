@@ -18,6 +18,8 @@ _SHARED_NAMES = ("labels", "label", "tags")
 
 def holds_spans(table: Table) -> bool:
     """Whether it holds nothing else to learn. Beside a column of classes, spans have to be asked for."""
+    if table.holds_pairs:
+        return False
     if not table.holds_labels:
         return bool(_named(table, (*SPAN_NAMES, *WORD_TAG_NAMES)))
     named = _named(table, _SHARED_NAMES if table.named.label is None else [plain(table.named.label)])

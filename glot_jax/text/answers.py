@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind")
 
+# Decoding holds several arrays of float64 as large as these texts' outputs.
+_TEXTS_DECODED_TOGETHER = 256
 # By a tagger's `decoding`.
 _WORD_FINDERS = {"legal": whole_words, "first": first_tokens, "simple": single_tokens}
 
@@ -209,6 +211,15 @@ class SpanAnswers(Answers):
         return TagSequences(_word_log_probabilities(outputs, texts), word_counts(texts))
 
     def spans(self, outputs: Outputs, texts: Sequence[Words]) -> TaggedTexts:
+        found, first_token = TaggedTexts(), 0
+        for first in range(0, len(texts), _TEXTS_DECODED_TOGETHER):
+            some = texts[first : first + _TEXTS_DECODED_TOGETHER]
+            tokens = sum(len(words.of_token) for words in some)
+            found += self._decoded(outputs[first_token : first_token + tokens], some)
+            first_token += tokens
+        return found
+
+    def _decoded(self, outputs: Outputs, texts: Sequence[Words]) -> list[TextSpans]:
         logs, counts = _word_log_probabilities(outputs, texts), word_counts(texts)
         sequences = TagSequences(logs, counts)
         tags = sequences.likeliest() if self.decoding == "legal" else logs.argmax(1)
@@ -219,7 +230,7 @@ class SpanAnswers(Answers):
             sums = np.append(0, np.cumsum(np.exp(logs.max(1))))
             scores = (sums[lasts + 1] - sums[firsts]) / (lasts + 1 - firsts)
 
-        found = TaggedTexts(TextSpans(text=words.text) for words in texts)
+        found = [TextSpans(text=words.text) for words in texts]
         starts = [start for words in texts for start in words.starts]
         ends = [end for words in texts for end in words.ends]
         owners = np.searchsorted(np.cumsum(counts), firsts, side="right")

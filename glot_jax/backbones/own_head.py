@@ -25,6 +25,7 @@ _LEVELS = {
     "ForTokenClassification": "token",
     "TOKEN_CLS": "token",
 }
+_EACH_TOKEN = "each token"
 _OTHER_HEADS = ("Classification", "QuestionAnswering", "MultipleChoice", "QUESTION_ANS")
 _TORCH_NAMES = {"gelu": "GELU", "relu": "ReLU", "silu": "SiLU", "tanh": "Tanh"}
 _OF_PROBLEM_TYPE = {
@@ -90,6 +91,16 @@ _TEXT_HEADS: dict[str, Callable[[Settings], _Layout]] = {
 }
 
 
+def _token_head(settings: Settings) -> _Layout:
+    """Nothing is pooled, and only ModernBERT has hidden layers."""
+    family = settings["model_type"]
+    if family == "modernbert":
+        return _modernbert(settings)._replace(pooling=_EACH_TOKEN)
+    if family in (*_TEXT_HEADS, "gpt2", "gpt_neox"):
+        return _Layout(pooling=_EACH_TOKEN, output="classifier")
+    return _Layout(pooling=_EACH_TOKEN, output="score")
+
+
 @dataclass(frozen=True)
 class OwnHead:
     # It answers for each "text", or for each "token".
@@ -132,7 +143,10 @@ def head_level(checkpoint: Checkpoint) -> str:
 def read_own_head(checkpoint: Checkpoint, tensors: Mapping[str, Tensor], tokenizer: Tokenizer, longest: int) -> OwnHead:
     """`tensors` are by their names within the network. `longest` is the most tokens that the network can read."""
     settings, level = checkpoint.settings, head_level(checkpoint)
-    layout = _TEXT_HEADS.get(settings["model_type"], _decoder)(settings)
+    if level == "token":
+        layout = _token_head(settings)
+    else:
+        layout = _TEXT_HEADS.get(settings["model_type"], _decoder)(settings)
     if layout.pooling == "lasttoken":
         _refuse_closing_pad_token(settings, tokenizer)
     steps = []
@@ -143,8 +157,11 @@ def read_own_head(checkpoint: Checkpoint, tensors: Mapping[str, Tensor], tokeniz
         read_cross_encoder(checkpoint, tokenizer, longest),
         modes=(layout.pooling,),
         steps=tuple(steps),
-        drops_types=_drops_types(checkpoint, tokenizer),
     )
+    if level == "token":
+        recipe = replace(recipe, long_texts="windows")  # Or the spans past the cut would be lost.
+    else:
+        recipe = replace(recipe, drops_types=_drops_types(checkpoint, tokenizer))
 
     kernel, bias = _output_layer(tensors, layout.output)
     labels = _labels(checkpoint, len(bias))

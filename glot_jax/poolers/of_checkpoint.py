@@ -13,10 +13,7 @@ from glot_jax.backbones.layers import ACTIVATIONS
 from glot_jax.backbones.recipe import Recipe, Step
 from glot_jax.backbones.weights import read_tensor
 from glot_jax.errors import GlotError, check_choice
-from glot_jax.poolers.base import (
-    PoolerConfig,
-    TokenPooler,
-)
+from glot_jax.poolers.base import Batch, Pooler, PoolerConfig, TokenPooler
 from glot_jax.poolers.parts import (
     Calibrated,
     Segments,
@@ -74,10 +71,37 @@ class OwnHeadConfig(PoolerConfig):
         return (depth,)
 
     def recipe(self, backbone: Any) -> Recipe:
-        return backbone.own_head.recipe
+        head = backbone.own_head
+        if (head.level == "token") != self.keeps_tokens:
+            raise GlotError(f"the head of {backbone.name} answers for each {head.level}, unlike the pooler {self.name}")
+        return head.recipe
 
-    def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> "RecipePooler":
+    def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> Pooler:
         return RecipePooler(self.recipe(backbone), backbone.width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnTokenHeadConfig(OwnHeadConfig):
+    """Likewise, of a token tagger."""
+
+    name: ClassVar[str] = "own-token-head"
+    keeps_tokens: ClassVar[bool] = True
+
+    def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> Pooler:
+        return _StepsOnTokens(self.recipe(backbone), backbone.width)
+
+
+class _StepsOnTokens(Pooler):
+    keeps_tokens = True
+
+    def __init__(self, recipe: Recipe, width: int) -> None:
+        self.steps, self.output_width = _built_steps(recipe, width)
+
+    def pool(self, batch: Batch, key: Array | None = None) -> Float[Array, "places width"]:
+        vectors = jnp.concatenate([flatten_rows(block.states) for block in batch.blocks])
+        for step in self.steps:
+            vectors = step(vectors)
+        return vectors
 
 
 class RecipePooler(TokenPooler):
@@ -87,11 +111,7 @@ class RecipePooler(TokenPooler):
         self.modes = recipe.modes
         self.width = width
         self.left_out = Calibrated(jnp.int32(0))
-        self.output_width = width * len(recipe.modes)
-        self.steps: nnx.List = nnx.List([])
-        for step in recipe.steps:
-            self.steps.append(_STEPS[step.kind](step, self.output_width))
-            self.output_width = self.steps[-1].output_width
+        self.steps, self.output_width = _built_steps(recipe, width * len(recipe.modes))
 
     def leave_out_tokens(self, count: Int[ArrayLike, ""]) -> None:
         self.left_out.set_value(jnp.asarray(count, jnp.int32))
@@ -175,6 +195,15 @@ class _Normalize(nnx.Module):
 
 
 _STEPS = {"Dense": _Dense, "LayerNorm": _LayerNorm, "Normalize": _Normalize}
+
+
+def _built_steps(recipe: Recipe, width: int) -> tuple[Any, int]:
+    """And the width of the last one's output."""
+    steps = []
+    for step in recipe.steps:
+        steps.append(_STEPS[step.kind](step, width))
+        width = steps[-1].output_width
+    return nnx.List(steps), width
 
 
 def _weight(step: Step, name: str, shape: tuple[int, ...]) -> Calibrated:

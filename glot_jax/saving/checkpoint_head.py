@@ -8,13 +8,16 @@ from glot_jax.backbones.own_head import OwnHead, head_level
 from glot_jax.errors import GlotError
 from glot_jax.model_config import ModelConfig
 from glot_jax.pipeline import Pipeline
-from glot_jax.poolers.of_checkpoint import OwnHeadConfig
+from glot_jax.poolers.of_checkpoint import OwnHeadConfig, OwnTokenHeadConfig
 from glot_jax.saving.fitted import Fitted
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.regression import Regression
+from glot_jax.tasks.spans import Spans
 from glot_jax.tasks.tags import Tags
 from glot_jax.training.config import Training
+
+_IOB_PREFIXES = {"S-": "B-", "U-": "B-", "E-": "I-", "L-": "I-"}
 
 
 def open_own_head(name: str, revision: str | None = None, pairs: bool | None = None) -> Fitted:
@@ -25,15 +28,19 @@ def open_own_head(name: str, revision: str | None = None, pairs: bool | None = N
         raise GlotError(f"{name} is a checkpoint, and cannot be opened as a model: {error}") from error
     backbone = Backbone.from_pretrained(name, revision=revision)
     head = backbone.own_head
-    if pairs is None:
-        pairs = head.seems_to_read_pairs
-    _refuse_other_ways_of_reading(backbone, pairs)
+    if head.level == "token":
+        if pairs:
+            raise GlotError(f"{name} is a token tagger, which reads no pairs")
+        task: Task = Spans(tags=np.array(_as_iob(head.labels)), decoding="first")
+        config = ModelConfig(pooler=OwnTokenHeadConfig())
+        order = np.arange(len(head.labels))
+    else:
+        task = _task_of_texts(backbone, head, pairs)
+        config = ModelConfig(pooler=OwnHeadConfig(), prompt=head.recipe.default_prompt, reads_whole=False)
+        # An estimator's classes are sorted, as scikit-learn's metrics assume.
+        order = np.argsort(head.labels)
 
-    task = _task(backbone.name, head, "joint" if pairs else None)
-    config = ModelConfig(pooler=OwnHeadConfig(), prompt=head.recipe.default_prompt, reads_whole=False)
     model = config.build(backbone, task, seed=0)
-    # An estimator's classes are sorted, as scikit-learn's metrics assume.
-    order = np.argsort(head.labels)
     model.head.output.assign(head.kernel[:, order], head.bias[order])
     pipeline = Pipeline(backbone=backbone, config=config, task=task, trained=model)
     return Fitted(pipeline=pipeline, training=Training(), random_state=0, report={}, history=[])
@@ -44,7 +51,18 @@ def check_backbone_is_own(name: str, other: object) -> None:
         raise GlotError(f"{name} is a checkpoint, and so its own backbone; backbone= and --model are for a saved model")
 
 
-def _task(name: str, head: OwnHead, pairs: str | None) -> Task:
+def _as_iob(tags: list[str]) -> list[str]:
+    """A tag of BIOES or BILOU for a span of one word begins it, and one for its last word goes on with it."""
+    if not any(tag.startswith("B-") for tag in tags):
+        return tags
+    return [_IOB_PREFIXES.get(tag[:2], tag[:2]) + tag[2:] for tag in tags]
+
+
+def _task_of_texts(backbone: Backbone, head: OwnHead, reads_pairs: bool | None) -> Task:
+    if reads_pairs is None:
+        reads_pairs = head.seems_to_read_pairs
+    _refuse_other_ways_of_reading(backbone, reads_pairs)
+    pairs = "joint" if reads_pairs else None
     classes = np.sort(head.labels)
     if len(classes) == 1:
         return Regression(pairs=pairs, target_mean=0.0, target_spread=1.0, is_logit=head.activation == "sigmoid")
@@ -52,7 +70,7 @@ def _task(name: str, head: OwnHead, pairs: str | None) -> Task:
         return Classification(pairs=pairs, classes=classes)
     if head.activation == "sigmoid":
         return Tags(pairs=pairs, classes=classes, thresholds=np.full(len(classes), 0.5))
-    raise GlotError(f"the head of {name} predicts {len(classes)} numbers for each text, and a regressor predicts one")
+    raise GlotError(f"the head of {backbone.name} predicts {len(classes)} numbers, and a regressor predicts one")
 
 
 def _refuse_other_ways_of_reading(backbone: Backbone, pairs: bool) -> None:

@@ -9,19 +9,22 @@ import transformers
 from scipy.special import expit, softmax
 
 import glot_jax as gj
+from glot_jax import runtime
 from tests import tiny
 
 TEXTS = ["w1 good w2", "w3", *tiny.random_texts(3, longest=12)]
 PAIRS = list(zip(TEXTS, TEXTS[::-1], strict=True))
 HEAD = "AutoModelForSequenceClassification"
+TAGGER = "AutoModelForTokenClassification"
+TAGS = {0: "O", 1: "I-name", 2: "B-city", 3: "B-name", 4: "I-city"}
 # Not in the order of the alphabet.
 LABELS = {0: "neutral", 1: "good", 2: "bad"}
 
 
-def save(folder, family="bert", **settings):
+def save(folder, family="bert", head=HEAD, **settings):
     if family in tiny.DECODERS:
-        return tiny.save_decoder(folder, family, head=HEAD, **settings)
-    return tiny.save_checkpoint(folder, family, head=HEAD, **settings)
+        return tiny.save_decoder(folder, family, head=head, **settings)
+    return tiny.save_checkpoint(folder, family, head=head, **settings)
 
 
 def their_logits(folder, inputs, model=None):
@@ -124,6 +127,27 @@ def test_a_peft_adapters_head_and_its_terms_in_the_pooler_count(checkpoint, tmp_
     np.testing.assert_allclose(classifier.predict_proba(TEXTS), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("family", [*tiny.ENCODERS, "gpt2", "gpt_neox", "llama", "mistral", "qwen3", "gemma2"])
+def test_every_familys_tagger_gives_transformers_logits(tmp_path, family):
+    folder = save(tmp_path, family, head=TAGGER, id2label=TAGS)
+    tagger = gj.load(folder)
+    assert isinstance(tagger, gj.SpanTagger) and tagger.classes_ == ["city", "name"]
+    theirs = getattr(transformers, TAGGER).from_pretrained(folder, attn_implementation="eager")
+    (expected,) = their_logits(folder, TEXTS[:1], theirs)
+    np.testing.assert_allclose(tagger.model_(tagger.tokenize(TEXTS[:1]))[: len(expected)], expected, atol=1e-4)
+
+
+def test_a_tagger_is_saved_and_exported_and_reads_all_of_a_long_text(tmp_path):
+    folder = save(tmp_path / "tuned", "modernbert", head=TAGGER, id2label=TAGS | {0: "S-city"})
+    gj.load(folder).save(tmp_path / "saved")
+    tagger, text = gj.load(tmp_path / "saved"), " ".join(tiny.WORDS * 4)
+    assert tagger.classes_ == ["city", "name"]
+    tagger.export(tmp_path / "shipped")
+    (spans,), (exported,) = tagger.predict([text]), runtime.load(tmp_path / "shipped").predict([text])
+    assert " ".join(span["text"] for span in spans) == text
+    assert [span | {"score": 0} for span in exported] == [span | {"score": 0} for span in spans]
+
+
 def test_a_sentence_encoder_opens_as_one(sentence_encoder):
     assert gj.load(sentence_encoder).encode(TEXTS).shape == (len(TEXTS), 32)
 
@@ -173,3 +197,15 @@ def test_distilberts_sentiment_head_gives_the_pipelines_answers():
     assert classifier.predict(REAL_TEXTS).tolist() == [answer["label"] for answer in expected]
     scores = [answer["score"] for answer in expected]
     np.testing.assert_allclose(classifier.predict_proba(REAL_TEXTS).max(1), scores, atol=1e-5)
+
+
+@pytest.mark.hub
+@pytest.mark.large
+def test_bert_base_ner_gives_the_pipelines_spans():
+    name = "dslim/bert-base-NER"
+    texts = ["Flights from Reykjavík to Ouagadougou, by Icelandair.", "The U.N. met in New York City's Midtown.", "no"]
+    pipeline = transformers.pipeline("token-classification", name, aggregation_strategy="first")
+    for found, expected in zip(gj.load(name).predict(texts), pipeline(texts), strict=True):
+        places = [(span["start"], span["end"], span["entity_group"]) for span in expected]
+        assert [(span["start"], span["end"], span["label"]) for span in found] == places
+        assert [span["score"] for span in found] == pytest.approx([span["score"] for span in expected], abs=1e-4)

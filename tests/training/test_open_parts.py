@@ -203,15 +203,29 @@ def test_batch_statistics_are_refused(backbone):
         gj.TextClassifier(backbone, gj.poolers.GlotConfig(convolution=Normalising), training=BRIEF).fit(*DATA)
 
 
-@pytest.mark.parametrize("heeds_segments", [True, False])
-def test_a_graph_whose_edges_depend_on_the_rows_other_texts_is_refused(heeds_segments):
-    def nearest_three(states, segments):
-        products = states @ states.mT
-        if heeds_segments:
-            products = jnp.where(segments[:, :, None] == segments[:, None], products, -jnp.inf)
-        return products >= jax.lax.top_k(products, 3)[0][..., -1:]
+def nearest_three(states, among):
+    products = jnp.where(among, states @ states.mT, -jnp.inf)
+    return products >= jax.lax.top_k(products, 3)[0][..., -1:]
 
-    pooler = gj.poolers.Glot(8, gj.poolers.GlotConfig(graph=nearest_three), rngs=nnx.Rngs(0))
-    sample = [(np.random.default_rng(0).normal(size=(1, 9, 8)).astype(np.float32), np.zeros((1, 9), int))]
+
+def above_the_mean(states, among):
+    products = states @ states.mT
+    return products > jnp.mean(products, -1, where=among, keepdims=True)
+
+
+def blocks_of_four(states, among):
+    blocks = (jnp.arange(among.shape[1])[None] - among.argmax(-1)) // 4
+    return blocks[:, :, None] == blocks[:, None]
+
+
+@pytest.mark.parametrize("rule", [nearest_three, above_the_mean, blocks_of_four])
+@pytest.mark.parametrize("heeds_segments", [True, False])
+def test_a_graph_whose_edges_depend_on_the_rows_other_texts_is_refused(rule, heeds_segments):
+    def graph(states, segments):
+        owners = segments if heeds_segments else segments >= 0
+        return rule(states, owners[:, :, None] == owners[:, None])
+
+    pooler = gj.poolers.Glot(8, gj.poolers.GlotConfig(graph=graph), rngs=nnx.Rngs(0))
+    sample = [(np.random.default_rng(0).normal(1, size=(1, 40, 8)).astype(np.float32), np.zeros((1, 40), int))]
     with nullcontext() if heeds_segments else pytest.raises(gj.GlotError, match="depend on its batch"):
         pooler.calibrate(sample)

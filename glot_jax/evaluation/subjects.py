@@ -28,9 +28,9 @@ _SHARED_METHODS = ("predict", "predict_proba", "encode", "encode_query", "encode
 class Subject(NamedTuple):
     task: Task
     answerer: Answerer
-    # An export has neither of these.
+    text_columns: Mapping[str, str]
+    # An export has none.
     pipeline: Pipeline | None = None
-    text_columns: Mapping[str, str] = {}
 
 
 def open_subjects(model: Evaluable, against: Evaluable | None, head: str | None) -> tuple[Subject, Subject | None]:
@@ -79,7 +79,8 @@ def _exported_head(model: ExportedModel, head: str | None) -> Subject:
 
     methods = {method: partial(getattr(model, method), head=name) for method in _SHARED_METHODS}
     answerer = Answerer(model=SimpleNamespace(**methods), outputs=outputs)
-    return Subject(task=task_of_export(model.heads[name], model.takes_pairs), answerer=answerer)
+    task = task_of_export(model.heads[name], model.takes_pairs)
+    return Subject(task=task, answerer=answerer, text_columns=model.text_columns.get(name, {}))
 
 
 def _kind(task: Task) -> str:

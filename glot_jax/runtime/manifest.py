@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_args
@@ -40,6 +40,8 @@ class Description:
     summaries: Mapping[str, Summary]
     # What the export noted of the graph.
     graph: Mapping[str, Any]
+    # By head, the columns of a file that its training was told to read.
+    text_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -64,6 +66,7 @@ def write_description(folder: Path, description: Description) -> None:
         "pairs": description.pairs,
         # A list, since tools that rewrite JSON may sort an object's keys.
         "heads": [{"name": name} | _head_settings(head) for name, head in description.heads.items()],
+        "text_columns": description.text_columns,
         "crc32": {file.name: _checksum(file) for file in sorted(folder.iterdir()) if file.name != CONFIG},
     }
     (folder / CONFIG).write_text(json.dumps(config, indent=2))
@@ -93,6 +96,7 @@ def read_description(folder: Path) -> Description:
             heads=heads,
             summaries=summaries,
             graph=config["graph"],
+            text_columns={head: dict(columns) for head, columns in config.get("text_columns", {}).items()},
         )
     except GlotError:
         raise
@@ -127,7 +131,7 @@ def _unreadable(error: OSError) -> GlotError:
 
 
 def _read_tokenizer(file: Path, settings: dict[str, Any]) -> Tokenizer:
-    if settings.keys() != {field.name for field in fields(Tokenizer)[1:]}:
+    if settings.keys() != {setting.name for setting in fields(Tokenizer)[1:]}:
         raise damaged(file.parent, f"{CONFIG} has other settings for the tokenizer than an export writes")
     contents = file.read_text(encoding="utf-8")
     try:

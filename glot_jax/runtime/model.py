@@ -143,6 +143,7 @@ class ExportedModel:
         max_length: The most tokens that the backbone reads at once.
         reads_whole: Whether a longer text is read in windows, and not cut.
         graph: What `export` noted of the graph.
+        text_columns: By head, the "text" and "pair" columns that `glot train` was told to read, if it was.
     """
 
     def __init__(self, folder: Path, threads: int | None) -> None:
@@ -154,6 +155,7 @@ class ExportedModel:
         self.max_length = reader.max_length
         self.reads_whole = reader.reads_whole
         self.graph = description.graph
+        self.text_columns = description.text_columns
         self._numbers = {name: number for number, name in enumerate(self.heads)}
         self._reader = lru_cache(_READERS_KEPT)(partial(replace, reader))
         self._texts_each = 2 if description.pairs == "apart" else 1

@@ -60,6 +60,7 @@ def write_tokenizer_and_config(folder: Path, estimators: Mapping[str, Any], grap
         heads=heads,
         summaries={name: one.familiar.summarised() for name, one in fitted.items() if one.familiar is not None},
         graph=graph,
+        text_columns={name: one.text_columns for name, one in fitted.items() if one.text_columns},
     )
     write_description(folder, description)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from glot_jax.evaluation.scores import Groups, Scores, scores_of_rows, unknown_label_counts
 from glot_jax.saving.report_in_words import figure_name
-from glot_jax.search.estimate import ERRORS, paired_estimate
+from glot_jax.search.estimate import ERRORS, paired_estimate, swap_variances
 from glot_jax.tasks.base import Judged
 from glot_jax.text.inputs import Text
 
@@ -141,7 +141,11 @@ def paired_scores(new: Judged, old: Judged, groups: Groups, rows: Int[np.ndarray
     """The differences in the figures that mean the same for both, as a binary F1 and a macro one do not."""
     changed = len(np.unique(groups[rows][_gains(new, old)[rows] != 0]))
     found = paired_estimate(
-        lambda drawn: new.figures(rows[drawn]), lambda drawn: old.figures(rows[drawn]), groups[rows], changed
+        new=lambda drawn: new.figures(rows[drawn]),
+        old=lambda drawn: old.figures(rows[drawn]),
+        groups=groups[rows],
+        changed=changed,
+        by_chance=_variances_by_chance(new, old, groups, rows),
     )
     new_names, old_names = figure_names(new), figure_names(old)
     shared = [name for name in found.figures if new_names[name] == old_names[name]]
@@ -150,6 +154,22 @@ def paired_scores(new: Judged, old: Judged, groups: Groups, rows: Int[np.ndarray
         metrics={name: found.figures[name] for name in shared},
         intervals={name: found.intervals[name] for name in shared},
     )
+
+
+def _variances_by_chance(
+    new: Judged, old: Judged, groups: Groups, rows: Int[np.ndarray, " chosen"]
+) -> dict[str, float]:
+    alike = new.task.numbered_alike(new, old)
+    if alike is None:
+        return {}
+    ours, theirs = alike
+
+    def mixed(is_swapped: Bool[np.ndarray, " chosen"]) -> dict[str, float]:
+        decisions = ours.decisions[rows]
+        decisions[is_swapped] = theirs.decisions[rows[is_swapped]]
+        return ours.task.metrics(decisions, ours.targets[rows])
+
+    return swap_variances(mixed, groups[rows])
 
 
 def _gains(new: Judged, old: Judged) -> Float[np.ndarray, " rows"]:

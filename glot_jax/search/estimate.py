@@ -1,10 +1,11 @@
 """How well the winner will do on new rows: its out-of-fold figures, less what choosing it added, with intervals."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from glot_jax.search.choice import Rule
 from glot_jax.states.dataset import Examples
@@ -86,9 +87,16 @@ def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns
 
 
 def paired_estimate(
-    new: Callable[[RowNumbers], Figures], old: Callable[[RowNumbers], Figures], groups: RowNumbers, changed: int
+    new: Callable[[RowNumbers], Figures],
+    old: Callable[[RowNumbers], Figures],
+    groups: RowNumbers,
+    changed: int,
+    by_chance: Figures,
 ) -> Estimate:
-    """New figures less old ones. Each function scores a model on some rows; they differ in `changed` groups."""
+    """New figures less old ones. Each function scores a model on some rows; they differ in `changed` groups.
+
+    `by_chance` has any figure's `swap_variances`.
+    """
     count, every_row = len(np.unique(groups)), np.arange(len(groups))
     new_figures, old_figures = new(every_row), old(every_row)
     resampled = [(new(rows), old(rows)) for rows, _ in _resamples(groups)]
@@ -98,12 +106,31 @@ def paired_estimate(
         variance = float(np.var([ours[name] - theirs[name] for ours, theirs in resampled]))
         unit = (value + old_figures[name]) / 2 if name in ERRORS else 1.0
         widest = np.inf if name in ERRORS else 1 - _lowest(name)
-        interval = _paired_interval(differences[name], variance, unit, count, max(changed, 1))
+        interval = _paired_interval(differences[name], variance, by_chance.get(name, 0), unit, count, max(changed, 1))
         intervals[name] = np.clip(interval, -widest, widest).tolist()
     return Estimate(differences, intervals)
 
 
-def _paired_interval(difference: float, variance: float, unit: float, rows: int, changed: int) -> list[float]:
+def swap_variances(mixed: Callable[[Bool[np.ndarray, " rows"]], Figures], groups: RowNumbers) -> Figures:
+    """Of the difference between two models that swap their answers at random, as in a permutation test.
+
+    `mixed` scores one model's answers on the flagged rows with the other's on the rest. A resample can only keep or
+    drop a class that has one row, where a swap shows how far that row moves macro F1 either way.
+    """
+    distinct, group_of_row = np.unique(groups, return_inverse=True)
+    generator = np.random.default_rng(0)
+    squares = defaultdict(list)
+    for _ in range(_RESAMPLES // 2):  # Each stands for its mirror image too.
+        is_swapped = (generator.random(len(distinct)) < 0.5)[group_of_row]
+        ours, theirs = mixed(is_swapped), mixed(~is_swapped)
+        for name in ours:
+            squares[name].append((ours[name] - theirs[name]) ** 2)
+    return {name: float(np.mean(own)) for name, own in squares.items()}
+
+
+def _paired_interval(
+    difference: float, variance: float, swap_variance: float, unit: float, rows: int, changed: int
+) -> list[float]:
     """For accuracy, this is the adjusted Wald interval of Bonett and Price.
 
     Where the models differ on few rows, their resamples are too much alike. So each model is given one more row that it
@@ -111,7 +138,7 @@ def _paired_interval(difference: float, variance: float, unit: float, rows: int,
     ones must on average.
     """
     mean_effect = abs(difference) * rows / changed
-    squares = max(rows * (rows * variance + difference**2), changed * mean_effect**2)
+    squares = max(rows * (rows * variance + difference**2), rows**2 * swap_variance, changed * mean_effect**2)
     squares += 2 * max(unit, mean_effect) ** 2
     middle = rows * difference / (rows + 2)
     reach = _Z * np.sqrt((squares / (rows + 2) - middle**2) / (rows + 2))

@@ -273,6 +273,10 @@ class Task:
     def shown(self, decisions: np.ndarray, targets: np.ndarray) -> Shown:
         raise NotImplementedError
 
+    def numbered_alike(self, own: Judged, other: Judged) -> tuple[Judged, Judged] | None:
+        """Two models' answers under one task, so that they can be swapped; None where they have no labels to share."""
+        return None
+
     def label_counts(self, decisions: np.ndarray, targets: np.ndarray) -> LabelCounts | None:
         """For each label's precision and recall; None where there are no labels."""
         return None

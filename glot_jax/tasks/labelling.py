@@ -82,6 +82,19 @@ class Labelling(LabelAnswers, Task):
         outputs = np.pad(answerer.outputs(rows.inputs), ((0, 0), (0, len(unknown))), constant_values=-np.inf)
         return task.judged(rows.inputs, outputs, task.targets(rows))._replace(unknown_labels=unknown)
 
+    def numbered_alike(self, own: Judged, other: Judged) -> tuple[Judged, Judged] | None:
+        assert isinstance(other.task, Labelling)
+        if label_fault(other.task.labels[0], self.labels[0]):
+            return None
+        task = self.with_labels(sorted(set(other.task.labels).difference(self.labels)))
+
+        def renumbered(judged: Judged) -> Judged:
+            shown = judged.task.shown(judged.decisions, judged.targets)
+            targets, decisions = (task.targets(Rows(judged.inputs, labels)) for labels in shown)
+            return judged._replace(task=task, decisions=decisions, targets=targets, outputs=None)
+
+        return renumbered(own), renumbered(other)
+
     def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
         """The rows that are most probably labelled wrongly, by outputs of a model that was not fitted on them."""
         raise NotImplementedError

@@ -81,10 +81,9 @@ class ContextConfig(PoolerConfig):
     layers: tuple[int, ...] | None = None
     hidden_width: int = 192
     density: float = 0.0
-    dropout: float = 0.3
+    dropout: float = 0.4
 
     name: ClassVar[str] = "context"
-    learning_rate: ClassVar[float] = 5e-4
     keeps_tokens: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

@@ -63,6 +63,7 @@ nav:
       - docs/spans.md
       - docs/adapting.md
       - docs/comparing.md
+      - docs/evaluating.md
   - Shipping:
       - docs/exporting.md
       - docs/runtime.md

@@ -12,6 +12,7 @@ from glot_jax.errors import GlotError
 from glot_jax.evaluation.report import Evaluation
 from glot_jax.evaluation.slices import slice_names
 from glot_jax.evaluation.subjects import Evaluable, Subject, open_subjects, sharing_a_pass
+from glot_jax.states.store import NoRoomError
 from glot_jax.tables.beir import Collection, read_beir
 from glot_jax.tables.reading import every_row, inputs_of, is_collection, is_table, read_table
 from glot_jax.tables.sheet import Columns
@@ -61,8 +62,9 @@ def evaluate(
 
     Examples:
         ```python
-        evaluation = gj.evaluate(classifier, texts, labels, by=channels, against=last_months)
-        evaluation.intervals["accuracy"], evaluation.against.verdict
+        classifier = gj.TextClassifier(backbone).fit(texts[:20], labels[:20])
+        evaluation = gj.evaluate(classifier, texts[20:], labels[20:])
+        evaluation.metrics["accuracy"], evaluation.intervals["accuracy"]
         ```
     """
     new, old = open_subjects(model, against, head)
@@ -91,9 +93,11 @@ def questions_of_table(table: Table, new: Subject, old: Subject | None, by: By) 
     table = replace(table, named=replace(table.named, keeps_unknown_labels=True))
     rows = old_rows = new.task.rows_to_score(table.defaulting_to(new.text_columns))
     if old is not None:
-        old_rows = old.task.rows_to_score(replace(table, columns_read={}).defaulting_to(old.text_columns))
+        old_table = replace(table, columns_read={}).defaulting_to(old.text_columns)
         if is_table(rows.targets):  # Left to itself, it would pass over the column of a tag that it lacks.
-            old_rows = old_rows._replace(targets=rows.targets)
+            old_rows = Rows(old_table.inputs(old.task.takes_pairs), rows.targets)
+        else:
+            old_rows = old.task.rows_to_score(old_table)
     names = None
     if isinstance(by, str):
         names = slice_names(table.cells_of(by))
@@ -106,7 +110,10 @@ def questions_of_table(table: Table, new: Subject, old: Subject | None, by: By) 
 def evaluation_of(questions: Questions, new: Subject, old: Subject | None) -> Evaluation:
     if old is None:
         return Evaluation.of(_judged(new, questions.rows), slice_names=questions.slice_names)
-    with sharing_a_pass(new, old):
+    try:
+        with sharing_a_pass(new, old):
+            judged = _judged(new, questions.rows)
+    except NoRoomError:  # Sharing only saves time.
         judged = _judged(new, questions.rows)
     judged_old = _judged(old, questions.old_rows)
     if not np.array_equal(judged.places, judged_old.places):

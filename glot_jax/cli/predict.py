@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from glot_jax.tables.reading import Chunks
     from glot_jax.tables.table import Table
 
+InputsIn = Callable[["Table"], list[Any]]
+
 
 @takes_columns(TEXTS)
 def predict(
@@ -33,7 +35,7 @@ def predict(
     ] = None,
     top: Annotated[int | None, Option(metavar="K", help="Give the K likeliest labels or tags.")] = None,
     abstain: Annotated[
-        float | None, Option(metavar="P", help="Leave the prediction empty where its probability is below P.")
+        float | None, Option(metavar="P", help="Leave out each answer whose probability is below P.")
     ] = None,
     unfamiliarity: Annotated[
         bool, Option("--unfamiliarity", help="Add a score that is high far from the training texts.")
@@ -57,10 +59,10 @@ def predict(
     fitted = load_fitted(folder, backbone)
     chunks.default_to(fitted.text_columns or {})
     answerer = Answerer(fitted, top, abstain, unfamiliarity, chunks.columns, has_cells)
-    pairs = answerer.takes_pairs
-    total = _count_rows(chunks, pairs)
+    inputs_in = fitted.pipeline.task.inputs_in
+    total = _count_rows(chunks, inputs_in)
     names = [*chunks.columns, *answerer.names]
-    runs = answerer.runs(_through(answerer.columns, chunks, pairs, total))
+    runs = answerer.runs(_through(answerer.columns, chunks, inputs_in, total))
     if output is not None:
         with output.writing() as draft:
             writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, names, runs)
@@ -92,6 +94,7 @@ def embed(
     from numpy.lib.format import write_array_header_1_0
 
     from glot_jax.tables.reading import Chunks
+    from glot_jax.tables.table import Table
 
     output = checked_output(out, (".npy",), "array of vectors", overwrite, file)
     chunks = Chunks(file, columns)
@@ -103,11 +106,11 @@ def embed(
     if prompting and not hasattr(model, "prompts"):
         raise GlotError(f"{folder} keeps the prompt that it was trained with; only a sentence encoder takes another")
     encode = partial(model.encode, **prompting)
-    pairs = model.pipeline_.task.pairs is not None
-    shape = (_count_rows(chunks, pairs), encode([]).shape[1])
+    inputs_in = partial(Table.inputs, pairs=model.pipeline_.task.pairs is not None)
+    shape = (_count_rows(chunks, inputs_in), encode([]).shape[1])
     with output.writing() as draft, draft.open("wb") as stream:
         write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
-        for _, vectors in _through(encode, chunks, pairs, shape[0]):
+        for _, vectors in _through(encode, chunks, inputs_in, shape[0]):
             stream.write(vectors.astype("<f4").tobytes())
     show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
 
@@ -125,18 +128,20 @@ def checked_output(
     return output
 
 
-def _count_rows(chunks: "Chunks", pairs: bool) -> int:
+def _count_rows(chunks: "Chunks", inputs_in: InputsIn) -> int:
     """This also checks each of them, so that a bad row near the end stops the command before the long work."""
     total = 0
     for table in chunks:
-        rows = len(table.inputs(pairs))
+        rows = len(inputs_in(table))
         if not total:
             show_columns(table)
         total += rows
     return total
 
 
-def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: int) -> Iterator[tuple["Table", Any]]:
+def _through(
+    work: Callable[[Any], Any], chunks: "Chunks", inputs_in: InputsIn, total: int
+) -> Iterator[tuple["Table", Any]]:
     """With one progress bar, and one count of cut texts, for all the chunks."""
     from glot_jax.progress import progress_bar
     from glot_jax.text.reader import CutTexts, warn_of_cut_texts
@@ -146,7 +151,7 @@ def _through(work: Callable[[Any], Any], chunks: "Chunks", pairs: bool, total: i
         for table in chunks:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", CutTexts)
-                result = work(table.inputs(pairs))
+                result = work(inputs_in(table))
             for message in (warning.message for warning in caught):
                 if isinstance(message, CutTexts):
                     cut, limit = cut + message.args[0], message.args[2]
@@ -176,8 +181,10 @@ class Answerer:
 
         self._fitted = fitted
         self._task = fitted.pipeline.task
-        if (top, abstain) != (None, None) and not self._task.gives_probabilities:
-            raise GlotError("--top and --abstain need a classifier, since no other model gives probabilities")
+        if top is not None and self._task.answers_tokens:
+            raise GlotError("--top needs a classifier; a tagger gives all of the spans that it finds")
+        if (top, abstain) != (None, None) and not (self._task.gives_probabilities or self._task.answers_tokens):
+            raise GlotError("--top and --abstain need a classifier, since this model gives no probabilities")
         if abstain and not is_calibrated(fitted.report):
             raise GlotError(
                 "--abstain needs calibrated probabilities, and this model's only rank its answers; train it with "
@@ -187,7 +194,6 @@ class Answerer:
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
         check_integer("--top", 1 if top is None else top, 1)
         check_number("--abstain", abstain or 0, 0, 1)
-        self.takes_pairs = self._task.takes_pairs
         self._top, self._abstain = top, abstain or 0.0
         self._adds_unfamiliarity = unfamiliarity
         self._has_cells = has_cells
@@ -202,7 +208,8 @@ class Answerer:
 
         texts = backbone_inputs(inputs, self._task.pairs)
         if self._task.answers_tokens:
-            return {"prediction": self._fitted.pipeline.spans(texts, progress=False)}
+            found = self._fitted.pipeline.spans(texts, progress=False)
+            return {"prediction": [[span for span in spans if span["score"] >= self._abstain] for spans in found]}
         if not self._adds_unfamiliarity:
             return self._answers(self._fitted.pipeline.outputs(texts, progress=False))
         outputs, distances = self._fitted.outputs_and_unfamiliarity(texts, progress=False)
@@ -213,7 +220,7 @@ class Answerer:
         unanswered, first = 0, ""
         for table, columns in answered:
             found = []
-            inputs = table.inputs(self.takes_pairs)
+            inputs = self._task.inputs_in(table)
             for (number, row), texts, *answers in zip(table.rows.items(), inputs, *columns.values(), strict=True):
                 if self._lacks_text(texts) or table.has_failed_text(number):
                     unanswered += 1
@@ -272,7 +279,7 @@ class Answerer:
 
     def _as_cell(self, answer: Any) -> Any:
         if self._task.answers_tokens:
-            return json.dumps(answer, ensure_ascii=False) if self._has_cells else list(answer)
+            return json.dumps(answer, ensure_ascii=False) if self._has_cells else answer
         if not self._has_cells or not isinstance(answer, list) or any(";" in str(part) for part in answer):
             return answer
         return "; ".join(map(str, answer))

@@ -60,6 +60,7 @@ def export(
     """Write saved models and their backbone as one ONNX model, which answers without JAX."""
     from glot_jax.runtime.manifest import DEFAULT_HEAD
     from glot_jax.tables.reading import Chunks
+    from glot_jax.tables.table import Table
 
     places: dict[str, str] = {}
     for given in models:
@@ -73,8 +74,11 @@ def export(
     estimators = {name: load_model_or_checkpoint(place, backbone) for name, place in places.items()}
     from glot_jax.saving.export import exporter
 
-    pairs = next(iter(estimators.values())).pipeline_.task.pairs is not None
-    examples = None if tables is None else [row for table in tables for row in table.inputs(pairs)]
+    task, examples = next(iter(estimators.values())).pipeline_.task, None
+    if tables is not None:
+        # A sentence encoder predicts for pairs, but is checked on single texts.
+        read = Table.texts if task.gives_vectors else task.inputs_in
+        examples = [row for table in tables for row in read(table)]
     report = exporter.export(estimators, folder, int8=int8, overwrite=overwrite, texts=examples)
     show_result({"out": str(folder), **report}, as_json)
 

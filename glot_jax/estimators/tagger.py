@@ -93,7 +93,8 @@ class SpanTagger(Supervised):
         """Stores the texts' states, and trains the head on the likelihood of their spans.
 
         Args:
-            texts: Texts, or lists of words. A `Dataset` or `DataFrame` with the usual column names needs no `spans`.
+            texts: Texts; or lists of words, which are joined by a space unless their script has none. A `Dataset` or
+                `DataFrame` with the usual column names needs no `spans`.
             spans: For each text, a list of {"start", "end", "label"} or of (start, end, label), in characters. For a
                 list of words, their IOB, BIOES or plain tags.
             validation: The rows to choose the epoch on: (texts, spans), a `Dataset` or a `DataFrame`. Or the share of
@@ -122,7 +123,7 @@ class SpanTagger(Supervised):
         """Finds each text's spans. A notebook draws the result, or any one text's list.
 
         Args:
-            texts: Texts; or lists of words, which are joined by single spaces.
+            texts: Texts; or lists of words, which are joined as in `fit`.
 
         Returns:
             For each text, a list of {"start", "end", "label", "text", "score"}, from left to right. The score is the

@@ -146,6 +146,11 @@ def compare(
     unopened = _configs(poolers, adapt, plain_config(None))  # Refuses a wrong setting before any work.
 
     kind, rows = _read_rows(texts, labels, objective)
+    if kind.answers_tokens:
+        raise GlotError(
+            "compare is for heads of whole texts, and these rows have spans; train each tagger with "
+            "glot train or SpanTagger, and set two side by side with glot evaluate --against"
+        )
     is_set = {"class_weight": class_weight is not None, "pairs": pairs != "joint"}
     check_options(kind, {option: option for option in is_set if is_set[option]})
     metric = metric or kind.metric_names[0]

@@ -24,6 +24,7 @@ class Findings:
         names: Each one's name in words.
         classes: For each label, "precision", "recall" and "f1", with the lowest F1 first.
         noun: What a label is called, such as "Class" or "Tag".
+        counted: What is counted for each label: "Rows" or "Spans".
         unknown_labels: How often each label that the model lacks occurs. Each time counts as an error.
         mistakes: The commonest confusions, or the worst rows, with their texts.
         confidence: Each answer's probability, and whether it was right; None where there are no probabilities.
@@ -41,6 +42,7 @@ class Findings:
     names: dict[str, str]
     classes: dict[Any, Scores]
     noun: str
+    counted: str
     unknown_labels: dict[Any, int]
     mistakes: Listing
     confidence: Confidence | None
@@ -84,6 +86,7 @@ class Findings:
             names=figure_names(judged),
             classes=scores_by_class(judged, groups),
             noun=task.noun,
+            counted=task.counted,
             unknown_labels=unknown_label_counts(judged),
             mistakes=task.mistakes(judged.inputs, judged.decisions, judged.targets),
             confidence=confidence,

@@ -120,7 +120,7 @@ def _classes(found: Findings, most: int) -> Section:
     if len(found.classes) > most:
         text = f"The {most} with the lowest F1, of {len(found.classes):,}."
     rows = [(label, f"{scores.rows:,}", *_cells(scores)) for label, scores in islice(found.classes.items(), most)]
-    grid = Grid(kind="figures", columns=(found.noun, "Rows", "Precision", "Recall", "F1"), rows=rows)
+    grid = Grid(kind="figures", columns=(found.noun, found.counted, "Precision", "Recall", "F1"), rows=rows)
     draw = partial(plots.interval_bars, _bars(found.classes, "f1"), "F1, with its 95% interval")
     plot = Plot(draw, "The lowest F1s, as in the table")
     return Section(title=f"By {found.noun.lower()}", text=text, grid=grid, plots=[plot])

@@ -226,6 +226,8 @@ def as_tagged(labels: Any, texts: int, form: str | None = None) -> Tagged:
         if not _is_collection(row):
             raise GlotError(f"labels[{number}] is {row!r:.60}, not a list of tags; give [] for a text that has none")
     every = [plain_value(tag) for row in rows for tag in row]
+    if any(isinstance(tag, dict | list | tuple) for tag in every):
+        raise GlotError("these labels are not tags of whole texts; if they are spans, train a SpanTagger")
     widths = set(map(len, rows))
     has_only_flags = all(tag in _FLAGS for tag in every if isinstance(tag, Label) and tag == tag)  # NaN is missing.
     may_be_matrix = form != "lists" and has_only_flags and not any(isinstance(row, Set) for row in rows)

@@ -1,5 +1,6 @@
 """Reads spans from a table's columns, as spaCy, Prodigy, Doccano and `datasets` write them."""
 
+import ast
 import json
 from collections.abc import Collection
 from contextlib import suppress
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from glot_jax.errors import GlotError
-from glot_jax.tables.sheet import SPAN_NAMES, WORD_NAMES, WORD_TAG_NAMES, plain
+from glot_jax.tables.cells import written_list
+from glot_jax.tables.sheet import SPAN_NAMES, TEXT_NAMES, WORD_NAMES, WORD_TAG_NAMES, plain
 from glot_jax.tables.spans import Span, checked_spans, joined_words, spans_of_tags
 from glot_jax.tables.table import Table
 
@@ -23,6 +25,9 @@ def holds_spans(table: Table) -> bool:
     if not table.holds_labels:
         return bool(_named(table, (*SPAN_NAMES, *WORD_TAG_NAMES)))
     named = _named(table, _SHARED_NAMES if table.named.label is None else [plain(table.named.label)])
+    has_lists = any(_has_lists(table, column) for column in named)
+    if has_lists and _has_only_words(table):
+        return True
     return any(_is_a_span(item) for column in named for item in _items(table, column)[:1])
 
 
@@ -32,7 +37,7 @@ def span_rows(table: Table, labels: Collection[str] | None = None) -> tuple[list
         return [], []
     column = table.columns_read["spans"] = _span_column(table)
     is_by_word = any(isinstance(item, str | int | np.integer) for item in _items(table, column)[:1])
-    texts = _joined_texts(table) if is_by_word else tagger_texts(table)
+    texts = _joined_texts(table) if is_by_word else _texts_of_offsets(table, column)
     found = []
     for text, (number, row) in zip(texts, table.rows.items(), strict=True):
         where, cell = table.sheet.where(number), _cell(row, column)
@@ -48,9 +53,7 @@ def span_rows(table: Table, labels: Collection[str] | None = None) -> tuple[list
 
 def tagger_texts(table: Table) -> list[str]:
     """Failing a column of texts, the words joined."""
-    if table.named.text is None and not table.holds_texts and _named(table, WORD_NAMES):
-        return _joined_texts(table)
-    return table.texts()
+    return _joined_texts(table) if _has_only_words(table) else table.texts()
 
 
 def check_labels(spans: list[Span], labels: Collection[str], where: str) -> None:
@@ -70,6 +73,8 @@ def _span_column(table: Table) -> str:
         named = _named(table, (*SPAN_NAMES, *WORD_TAG_NAMES))
         named = named or [column for column in _named(table, _SHARED_NAMES) if _has_lists(table, column)]
     filled = [column for column in named if _items(table, column)] or named[:1]
+    # Beside its tags, WikiANN has "spans" that only quote them.
+    filled = [column for column in filled if not _quotes_spans(table, column)] or filled
     if len(filled) != 1:
         fault = "several possible columns" if filled else "no column"
         choices = ", ".join(filled or table.columns)
@@ -77,8 +82,36 @@ def _span_column(table: Table) -> str:
     return filled[0]
 
 
+def _quotes_spans(table: Table, column: str) -> bool:
+    return plain(column) in SPAN_NAMES and any(isinstance(item, str) for item in _items(table, column))
+
+
+def _texts_of_offsets(table: Table, column: str) -> list[str]:
+    if _has_only_words(table) and _items(table, column):
+        raise GlotError(
+            f"{table.sheet.name} has spans but only lists of words, so their offsets may count words; "
+            "give each word a tag, or add a column text whose characters they count"
+        )
+    return tagger_texts(table)
+
+
+def _has_only_words(table: Table) -> bool:
+    """Whether lists of words stand in place of texts."""
+    if table.named.text is None and not table.holds_texts:
+        return any(_has_lists(table, column) for column in _named(table, WORD_NAMES))
+    columns = _named(table, TEXT_NAMES[0] if table.named.text is None else [plain(table.named.text)])
+    # One text of a spreadsheet may look like a list, so all of them must.
+    return len(columns) == 1 and all(_lists_words(row.get(columns[0])) for row in table.rows.values())
+
+
+def _lists_words(cell: Any) -> bool:
+    words = _as_written(cell)
+    return isinstance(words, list) and all(isinstance(word, str) for word in words)
+
+
 def _word_column(table: Table) -> str:
-    for name in WORD_NAMES if table.named.text is None else [plain(table.named.text), *WORD_NAMES]:
+    names = (*WORD_NAMES, *TEXT_NAMES[0])
+    for name in names if table.named.text is None else [plain(table.named.text), *WORD_NAMES]:
         for column in _named(table, [name]):
             if _has_lists(table, column):
                 return column
@@ -110,14 +143,25 @@ def _named(table: Table, names: Collection[str]) -> list[str]:
 
 
 def _cell(row: dict[str, Any], column: str) -> Any:
-    """An empty cell lists nothing, since Prodigy leaves it out. A spreadsheet holds a list as JSON."""
-    cell = row.get(column)
+    """An empty cell lists nothing, since Prodigy leaves it out."""
+    cell = _as_written(row.get(column))
+    return [] if cell in (None, "") else cell
+
+
+def _as_written(cell: Any) -> Any:
+    """A spreadsheet holds a list as JSON, or as pandas writes one of Python's or NumPy's."""
     if isinstance(cell, np.ndarray):
         return cell.tolist()
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return [] if cell in (None, "") else cell
+    if not isinstance(cell, str) or not cell.lstrip().startswith("["):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    # Python would join NumPy's words into one, since no commas part them.
+    if isinstance(flat := written_list(cell), list):
+        return flat
+    with suppress(ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
+        return ast.literal_eval(cell.strip())
+    return cell
 
 
 def _has_lists(table: Table, column: str) -> bool:
@@ -138,4 +182,4 @@ def _items(table: Table, column: str) -> list[Any]:
 def _is_a_span(item: Any) -> bool:
     if isinstance(item, dict):
         return "start" in item or "start_offset" in item
-    return isinstance(item, list) and list(map(type, item)) == [int, int, str]
+    return isinstance(item, list | tuple) and list(map(type, item)) == [int, int, str]

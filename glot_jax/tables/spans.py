@@ -10,11 +10,13 @@ import numpy as np
 
 from glot_jax.errors import GlotError
 from glot_jax.text.inputs import as_list, checked_text
-from glot_jax.text.words import trimmed
+from glot_jax.text.words import is_written_together, trimmed
 
 _EXAMPLE = '{"start": 0, "end": 5, "label": "city"}'
-# BIOES, and BILOU, which spaCy writes.
-_PREFIXED_TAG = re.compile(r"(?P<prefix>[BIESLU])(?:-(?P<label>.+))?")
+# BIOES; BILOU, which spaCy writes; and BMES, which is usual for Chinese.
+_PREFIXED_TAG = re.compile(r"(?P<prefix>[BIMESLU])(?:[-_](?P<label>.+))?")
+# As a plain tag, a number, b-city or city-I would be a label that nobody meant.
+_MISWRITTEN_TAG = re.compile(r"-?\d*|o|[bi][-_].+|.+[-_]I")
 # Of tags that are only a prefix.
 _ONLY_LABEL = "entity"
 
@@ -51,13 +53,12 @@ def as_tagger_texts(texts: Any) -> list[str]:
 
 
 def joined_words(words: Iterable[Any], where: str) -> str:
-    """With one space between each two."""
-    return checked_text(" ".join(checked_text(word, f"{where}: a word") for word in words), where)
+    return checked_text("".join(_with_spaces(words, where)), where)
 
 
 def checked_spans(text: str, given: Any, where: str) -> list[Span]:
     """From left to right, without white space at their ends. A span that is listed twice counts once."""
-    spans = sorted({_checked_span(text, span, where) for span in _listed(given, where)})
+    spans = sorted({_checked_span(text, span, where) for span in _listed(given, where) if not _is_rejected(span)})
     for first, second in pairwise(spans):
         if second.start < first.end:
             raise GlotError(
@@ -72,29 +73,40 @@ def spans_of_tags(words: Sequence[str], tags: Any, where: str) -> list[Span]:
     if not _is_list(tags) or len(tags) != len(words):
         raise GlotError(f"{where}: each of the {len(words)} words needs one tag; got {tags!r:.60}")
     spans: list[Span] = []
-    start, open_label = 0, None
-    for word, tag in zip(words, tags, strict=True):
+    pieces, start, open_label = _with_spaces(words, where), 0, None
+    for piece, tag in zip(pieces, tags, strict=True):
         prefix, label = _split_tag(tag, where)
-        end = start + len(word)
-        if label is not None and label == open_label and prefix in "IEL":
+        end = start + len(piece)
+        if label is not None and label == open_label and prefix in "IMEL":
             spans[-1] = spans[-1]._replace(end=end)
         elif label is not None:
             spans.append(Span(start=start, end=end, label=label))
-        start, open_label = end + 1, label if prefix in "BI" else None
-    return checked_spans(" ".join(words), spans, where)
+        start, open_label = end, label if prefix in "BIM" else None
+    return checked_spans("".join(pieces), spans, where)
 
 
 def is_iob_tag(tag: str) -> bool:
     return tag == "O" or _PREFIXED_TAG.fullmatch(tag) is not None
 
 
+def _with_spaces(words: Iterable[Any], where: str) -> list[str]:
+    """Each word with the space before it. Chinese has none, and a tagger must learn from texts as it will get them."""
+    pieces: list[str] = []
+    for given in words:
+        word = checked_text(given, f"{where}: a word")
+        if pieces and not is_written_together(pieces[-1], word):
+            word = f" {word}"
+        pieces.append(word)
+    return pieces
+
+
 def _split_tag(tag: Any, where: str) -> tuple[str, str | None]:
-    if not isinstance(tag, str) or not tag:
-        raise GlotError(f"{where}: the tag {tag!r:.60} is not a name such as O or B-city; give the tags' names")
+    if isinstance(tag, str) and (found := _PREFIXED_TAG.fullmatch(tag)):
+        return found["prefix"], found["label"] or _ONLY_LABEL
+    if not isinstance(tag, str) or _MISWRITTEN_TAG.fullmatch(tag):
+        raise GlotError(f"{where}: the tag {tag!r:.60} is not a name such as O, B-city or I-city; write the tags so")
     if tag == "O":
         return "O", None
-    if found := _PREFIXED_TAG.fullmatch(tag):
-        return found["prefix"], found["label"] or _ONLY_LABEL
     return "I", str(tag)
 
 
@@ -109,6 +121,11 @@ def _listed(given: Any, where: str) -> Sequence[Any]:
     if not _is_list(given):
         raise GlotError(f"{where}: {given!r:.60} is not a list of spans, such as [{_EXAMPLE}]")
     return given
+
+
+def _is_rejected(span: Any) -> bool:
+    """Prodigy keeps an answer for each span where it merges rows of one text."""
+    return isinstance(span, Mapping) and span.get("answer") in ("reject", "ignore")
 
 
 def _checked_span(text: str, given: Any, where: str) -> Span:

@@ -156,6 +156,8 @@ class Task:
     pools_folds: ClassVar[bool] = True
     # What one of its labels is called.
     noun: ClassVar[str] = "Label"
+    # What has a label, and is counted for it.
+    counted: ClassVar[str] = "Rows"
     # What `shown` gives are numbers, which can be plotted against each other.
     shows_numbers: ClassVar[bool] = False
 
@@ -167,6 +169,10 @@ class Task:
 
     def rows_to_score(self, table: Table) -> Rows:
         raise NotImplementedError
+
+    def inputs_in(self, table: Table) -> list[Any]:
+        """What to give answers for."""
+        return table.inputs(self.takes_pairs)
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.graphs.weights import constant
-from glot_jax.tables.span_columns import check_labels, span_rows
+from glot_jax.tables.span_columns import check_labels, span_rows, tagger_texts
 from glot_jax.tables.spans import Span, as_span_rows
 from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
@@ -68,6 +68,7 @@ class Spans(SpanAnswers, Task):
     metric_names = ("f1",)
     baseline_name = "logistic regression on words"
     answers_tokens = True
+    counted = "Spans"
 
     @classmethod
     def rows_to_train(cls, table: Table) -> Rows:
@@ -76,6 +77,9 @@ class Spans(SpanAnswers, Task):
 
     def rows_to_score(self, table: Table) -> Rows:
         return Rows(*span_rows(table, None if table.named.keeps_unknown_labels else set(self.labels)))
+
+    def inputs_in(self, table: Table) -> list[Any]:
+        return tagger_texts(table)
 
     @classmethod
     def from_rows(cls, rows: Rows, settings: TaskSettings) -> Self:

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 # No space marks where a word or a name ends in these, so any token may end one. They are the starts of Unicode's names.
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+# Korean has spaces, but none between a name and its particle.
+_OF_NO_SPACED_WORD = (*_UNSPACED_SCRIPTS, "HANGUL", "VARIATION")
+_WRITTEN_TOGETHER = (*_UNSPACED_SCRIPTS, "IDEOGRAPHIC", "FULLWIDTH")
 _JOINER = "\u200d"
 
 
@@ -103,6 +106,13 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     return start, start + len(piece.rstrip())
 
 
+def is_written_together(first: str, second: str) -> bool:
+    """Whether no space stands between these two words, as in Chinese, Japanese and Thai."""
+    if not first or not second:
+        return False
+    return all(unicodedata.name(character, "").startswith(_WRITTEN_TOGETHER) for character in (first[-1], second[0]))
+
+
 def _continues_word(text: str, word_end: int, start: int) -> bool:
     if start != word_end:
         return start < word_end
@@ -115,7 +125,7 @@ def _continues_word(text: str, word_end: int, start: int) -> bool:
 @lru_cache(4096)
 def _is_of_spaced_word(character: str) -> bool:
     is_of_word = character.isalnum() or unicodedata.category(character).startswith("M")
-    return is_of_word and not unicodedata.name(character, "").startswith((*_UNSPACED_SCRIPTS, "VARIATION"))
+    return is_of_word and not unicodedata.name(character, "").startswith(_OF_NO_SPACED_WORD)
 
 
 @lru_cache(4096)

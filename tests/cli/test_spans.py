@@ -21,6 +21,7 @@ def test_evaluate_scores_each_label(run):
     result = run("evaluate", "run", "rows.jsonl", "--json", "--against", "run", "--report", "page.html").json
     assert result["metrics"] == {"f1": 1, "precision": 1, "recall": 1}
     assert set(result["classes"]) == {"good", "bad"}
+    assert "Spans" in run("evaluate", "run", "rows.jsonl").out
     assert "micro F1" in Path("page.html").read_text(encoding="utf-8")
 
 
@@ -33,10 +34,35 @@ def test_predict_writes_spans_that_can_be_read_again(run, tagger, out):
     assert printed == tagger.predict(TEXTS)
 
 
+@pytest.mark.parametrize("options", [[], ["--text-column", "tokens"]])
+def test_predict_reads_lists_of_words(run, tagger, options):
+    pd.DataFrame({"tokens": [text.split() for text in TEXTS]}).to_json("words.jsonl", orient="records", lines=True)
+    rows = run("predict", "run", "words.jsonl", "--json", *options).json["predictions"]
+    assert [row["prediction"] for row in rows] == tagger.predict(TEXTS)
+
+
+def test_predict_leaves_out_unsure_spans(run):
+    tagger = gj.load("run")
+    tagger.report_["calibrated"] = True
+    tagger.save("sure")
+    scores = sorted(span["score"] for spans in tagger.predict(TEXTS) for span in spans)
+    middle = len(scores) // 2
+    rows = run("predict", "sure", "rows.jsonl", "--json", "--abstain", scores[middle]).json["predictions"]
+    assert sorted(span["score"] for row in rows for span in row["prediction"]) == scores[middle:]
+
+
+def test_compare_refuses_spans_before_any_work(backbone):
+    with pytest.raises(gj.GlotError, match="these rows have spans"):
+        gj.compare(backbone, pd.DataFrame({"text": TEXTS, "spans": SPANS}))
+    with pytest.raises(gj.GlotError, match="train a SpanTagger"):
+        gj.compare(backbone, TEXTS, SPANS)
+
+
 @pytest.mark.parametrize(
     "command",
     [
         "explain run w1",
+        "suggest run rows.jsonl",
         "embed run rows.jsonl --out a.npy",
         "predict run rows.jsonl --top 2",
         "predict run rows.jsonl --unfamiliarity",

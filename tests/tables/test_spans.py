@@ -3,6 +3,7 @@
 import json
 
 import datasets
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -31,6 +32,12 @@ def write(file, rows):
         pytest.param({"ents": [], "spans": {"sc": SPANS}}, {"ents": [], "spans": {"sc": []}}, id="spaCy's groups"),
         pytest.param({"entities": TRIPLES}, {"entities": []}, id="triples"),
         pytest.param({"spans": SPANS, "answer": "accept"}, {"answer": "accept"}, id="Prodigy"),
+        pytest.param({"spans": SPANS}, {"spans": [SPANS[0] | {"answer": "reject"}]}, id="Prodigy, merged"),
+        pytest.param(
+            {"tokens": WORDS[0], "ner_tags": IOB[0], "spans": ["city: New York"]},
+            {"tokens": WORDS[1], "ner_tags": IOB[1], "spans": []},
+            id="WikiANN",
+        ),
         pytest.param({"label": TRIPLES}, {"label": []}, id="Doccano"),
         pytest.param({"entities": DOCCANO, "relations": []}, {"entities": []}, id="Doccano with relations"),
         pytest.param({"spans": pd.DataFrame(SPANS).to_dict("list")}, {"spans": None}, id="a list for each field"),
@@ -48,13 +55,38 @@ def test_json_lines_of_offsets(first, second, tmp_path):
         IOB[0],
         ["I-person", "I-person", "O", "I-city", "I-city"],
         ["B-person", "E-person", "O", "B-city", "L-city"],
+        ["B_person", "E_person", "O", "B-city", "M-city"],
         ["person", "person", "O", "city", "city"],
     ],
 )
 def test_words_with_their_tags(tags, tmp_path):
     rows = [{"tokens": WORDS[0], "tags": tags}, {"tokens": WORDS[1], "tags": IOB[1]}]
-    assert gj.read_examples(write(tmp_path / "rows.jsonl", rows), objective="spans") == EXPECTED
+    assert gj.read_examples(write(tmp_path / "rows.jsonl", rows)) == EXPECTED
     assert as_span_rows(WORDS, [tags, IOB[1]]) == as_span_rows(*EXPECTED)
+
+
+@pytest.mark.parametrize("tag", ["0", "o", "b-city", "city-I"])
+def test_a_tag_in_another_notation_does_not_become_a_label(tag):
+    with pytest.raises(gj.GlotError, match=f"the tag '{tag}' is not a name such as O"):
+        as_span_rows([["Oslo"]], [[tag]])
+
+
+@pytest.mark.parametrize(
+    ("words", "text", "span"),
+    [
+        ("去 北 京 。", "去北京。", "北京"),
+        ("ไป เชียง ใหม่ OK", "ไปเชียงใหม่ OK", "เชียงใหม่"),
+        ("저 서울 역 앞", "저 서울 역 앞", "서울 역"),
+    ],
+)
+def test_words_are_joined_as_their_script_is_written(words, text, span):
+    texts, ((found,),) = as_span_rows([words.split()], [["O", "B-x", "I-x", "O"]])
+    assert (texts, text[found.start : found.end]) == ([text], span)
+
+
+def test_offsets_that_may_count_words_are_refused(tmp_path):
+    with pytest.raises(gj.GlotError, match="their offsets may count words"):
+        gj.read_examples(write(tmp_path / "rows.jsonl", [{"tokens": WORDS[0], "entities": [[0, 2, "person"]]}]))
 
 
 def test_tags_tell_neighbouring_spans_apart():
@@ -81,14 +113,54 @@ def test_conll_columns(name, gap, ending, tmp_path):
     assert gj.read_examples(tmp_path / name) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("comment", "line"),
+    [
+        pytest.param("# newdoc id = 1", "{number}\t{word}\t{tag}\t-\t-", id="Universal NER"),
+        pytest.param("", "{number}\t{word}\t{tag}", id="numbered"),
+        pytest.param("", "{tag}\t{word}", id="tag first"),
+        pytest.param("# id 7\tdomain=en", "{word} _ _ {tag}", id="MultiCoNER"),
+        pytest.param("", "{word} NN B-NP {tag}", id="with chunks"),
+    ],
+)
+def test_conll_columns_in_other_orders(comment, line, tmp_path):
+    lines = []
+    for words, tags in zip(WORDS, IOB, strict=True):
+        lines += ["", comment]
+        lines += [line.format(number=number, word=word, tag=tags[number]) for number, word in enumerate(words)]
+    (tmp_path / "a.iob2").write_text("\n".join(lines))
+    assert gj.read_examples(tmp_path / "a.iob2") == EXPECTED
+
+
+def test_between_tabs_a_word_may_hold_a_space(tmp_path):
+    (tmp_path / "a.txt").write_text("Ada Lovelace\tB-person\nsaw\tO\nNew York\tB-city\n\nIt\tO\nrained\tO\n")
+    assert gj.read_examples(tmp_path / "a.txt") == EXPECTED
+
+
+def test_a_file_with_no_column_of_tags_is_refused(tmp_path):
+    (tmp_path / "a.iob").write_text("I|O like|O London|B-GPE\n")
+    with pytest.raises(gj.GlotError, match="needs a line for each word"):
+        gj.read_examples(tmp_path / "a.iob")
+
+
 def test_a_conll_line_without_its_tag_is_refused(tmp_path):
-    (tmp_path / "a.conll").write_text("Ada B-person\nLovelace\n")
+    (tmp_path / "a.conll").write_text("Ada B-person\nLovelace\nsaw O\n")
     with pytest.raises(gj.GlotError, match="line 2: each line needs the same columns"):
         gj.read_examples(tmp_path / "a.conll")
 
 
-def test_a_spreadsheet_holds_spans_as_json(tmp_path):
-    pd.DataFrame({"text": TEXTS, "spans": [json.dumps(SPANS), None]}).to_csv(tmp_path / "rows.csv", index=False)
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"text": TEXTS, "spans": [json.dumps(SPANS), None]},
+        {"text": TEXTS, "spans": [SPANS, []]},
+        {"text": TEXTS, "label": [list(map(tuple, TRIPLES)), []]},
+        {"tokens": WORDS, "ner_tags": IOB},
+        {"tokens": list(map(np.array, WORDS)), "ner_tags": list(map(np.array, IOB))},
+    ],
+)
+def test_a_spreadsheet_holds_lists_as_json_or_as_pandas_writes_them(columns, tmp_path):
+    pd.DataFrame(columns).to_csv(tmp_path / "rows.csv", index=False)
     assert gj.read_examples(tmp_path / "rows.csv") == EXPECTED
 
 

@@ -126,6 +126,7 @@ def test_on_a_decoder_the_head_reads_the_words_that_follow(llama):
     assert report["floor"]["baseline"]["f1"] < 0.5 and report["held_out"]["f1"] > 0.9
 
 
+@pytest.mark.large
 def test_texts_of_both_blocks_train_and_answer_alike(backbone, tmp_path):
     """Texts of more than 512 tokens have a block of their own. The run is then resumed from its checkpoint."""
     texts, spans = tiny.marked(24)

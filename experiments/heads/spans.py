@@ -56,8 +56,9 @@ def read(setup: Setup, task: str, split: str) -> scoring.Rows:
 
 def _settings(way: str) -> dict[str, Any]:
     """Fine-tuning has the usual linear head."""
-    return {
+    by_way: dict[str, dict[str, Any]] = {
         DEFAULT: {},
         GRAPH: {"pooler": gj.poolers.ContextConfig(density=0.1)},
         FULL: {"pooler": "tokens", "adapt": gj.FullFineTuning()},
-    }[way]
+    }
+    return by_way[way]

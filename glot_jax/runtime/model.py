@@ -350,7 +350,7 @@ class ExportedModel:
             if self.heads[name].kind == "spans":
                 texts = [text.located for (text,) in examples[rows] if text.located]
                 return Result(self.heads[name], summary=None, outputs=found[name, "outputs"][tokens], texts=texts)
-            own = {part: found[name, part][rows] for part in parts[name]}
+            own: dict[str, Any] = {part: found[name, part][rows] for part in parts[name]}
             return Result(self.heads[name], self._description.summaries.get(name), **own)
 
         results, rows, tokens = [], slice(0), slice(0)

@@ -1,14 +1,16 @@
-"""Which texts are neighbours, whether neighbours tend to share a class, and how guesses spread among them."""
+"""Whether neighbouring texts tend to share a class, and how guesses spread among them."""
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from glot_jax.baselines.nearest import nearest_neighbours
+
 Vectors = Float[np.ndarray, "rows width"]
 Shares = Float[np.ndarray, "rows classes"]
 
-_NEIGHBOURS, _ROWS_AT_ONCE = 7, 256
+_NEIGHBOURS = 7
 # A row as close as this is a near-copy, which would agree whatever the classes are.
 _COPY_COSINE = 0.97
 # An edge weighs cosine⁴, and a row's own guess weighs 1. So in a thin pile, rows mostly keep their own.
@@ -20,9 +22,9 @@ class NeighbourGraph:
     """Joins each row to its nearest by cosine. The vectors are centred, and of length 1."""
 
     def __init__(self, vectors: Vectors) -> None:
-        self._units = vectors
-        runs = [self._nearest(self._units[first:][:_ROWS_AT_ONCE]) for first in range(0, len(vectors), _ROWS_AT_ONCE)]
-        self._neighbours, cosines = map(np.concatenate, zip(*runs, strict=True))
+        self._neighbours, cosines = nearest_neighbours(
+            vectors, _NEIGHBOURS, most_cosine=_COPY_COSINE, compared_rows=len(vectors)
+        )
         starts = np.arange(len(vectors) + 1) * _NEIGHBOURS
         weights = cosines.clip(min=0).ravel() ** _EDGE_POWER
         edges = csr_array((weights, self._neighbours.flatten(), starts), shape=(len(vectors),) * 2)
@@ -45,13 +47,3 @@ class NeighbourGraph:
         # Smaller shares would become denormal numbers, with which a product is many times slower.
         shares = shares.clip(min=1e-6) ** _SHARPENING
         return shares / shares.sum(1, keepdims=True)
-
-    def _nearest(self, units: Vectors) -> tuple[Int[np.ndarray, "rows nearest"], Float[np.ndarray, "rows nearest"]]:
-        cosines = units @ self._units.T
-        cosines[cosines > _COPY_COSINE] = -1
-        rows, nearest, found = np.arange(len(units)), [], []
-        for _ in range(_NEIGHBOURS):  # For so few, this is quicker than a partition.
-            nearest.append(cosines.argmax(1))
-            found.append(cosines[rows, nearest[-1]])
-            cosines[rows, nearest[-1]] = -2
-        return np.stack(nearest, 1), np.stack(found, 1)

@@ -14,6 +14,7 @@ from .estimators.classifier import TextClassifier as TextClassifier
 from .estimators.encoder import SentenceEncoder as SentenceEncoder
 from .estimators.loading import load as load
 from .estimators.regressor import TextRegressor as TextRegressor
+from .evaluation.audit import audit as audit
 from .evaluation.compare import compare as compare
 from .examples import read_examples as read_examples
 from .examples import read_task as read_task

@@ -17,13 +17,14 @@ from glot_jax.progress import lines_now_and_then
 
 
 def _commands_that_need_jax() -> list[Callable[..., None]]:
-    from glot_jax.cli import cache, check, compare, demo, language, predict, suggest, train, use
+    from glot_jax.cli import audit, cache, check, compare, demo, language, predict, suggest, train, use
 
     return [
         demo.demo,
         compare.compare,
         train.train,
         suggest.suggest,
+        audit.audit,
         use.evaluate,
         predict.predict,
         predict.embed,

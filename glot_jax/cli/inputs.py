@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glot_jax.cli.runtime import find_backbone, show_columns
-from glot_jax.cli.sheets.piles import read_files, rows_of
+from glot_jax.cli.sheets.piles import read_files, rows_of, without_spent_rows
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.tables.benchmarks import Benchmark, find_benchmark
 from glot_jax.tables.cells import label_key
@@ -99,7 +99,10 @@ def read_inputs(
     if telling and not objective and classes is None:
         kind = kind_of_table(max(telling, key=lambda own: (own.is_own_sheet, own.holds_labels)))
     if kind.has_one_label:
-        train = Rows(*rows_of(tables, classes))
+        tables, inputs, labels = without_spent_rows(tables, *rows_of(tables, classes))
+        train = Rows(inputs, labels)
+    elif len(tables) > 1 and any(table.is_audit_sheet for table in tables):
+        raise GlotError("an audit's sheet of tags holds every row, so give it to --train alone")
     elif len(tables) > 1:
         raise GlotError(f"--train may be repeated only for classes; for {kind.name} training, join the files")
     else:

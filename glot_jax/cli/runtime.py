@@ -96,6 +96,8 @@ def show_columns(table: Any) -> None:
         texts_first = sorted(table.columns_read.items(), key=lambda read: read[0] not in ("text", "pair"))
         listed = ", ".join(f"{role} from {column!r:.200}" for role, column in texts_first)
         print(f"{table.sheet.name}: {listed}", file=sys.stderr)
+    if table.replaced_labels:
+        print(f"{table.sheet.name}: corrections read: {len(table.replaced_labels):,}", file=sys.stderr)
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

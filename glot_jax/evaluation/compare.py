@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from glot_jax.adapters import Adaptation, as_adaptation, spelling
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import BackboneLike
@@ -32,6 +30,7 @@ from glot_jax.evaluation.diagnosis import Diagnosis, diagnose
 from glot_jax.evaluation.entries import intervals, table_entries
 from glot_jax.evaluation.page import REPORT_FILE, Comparison
 from glot_jax.evaluation.results import BASELINE
+from glot_jax.evaluation.suspects import left_out_rows
 from glot_jax.fitting.fit import as_fitted
 from glot_jax.fitting.job import GivenRows, Job, prepare
 from glot_jax.fitting.names import read_for_task
@@ -44,9 +43,8 @@ from glot_jax.search.copies import row_groups
 from glot_jax.search.driver import RATE_FACTORS, Budget, Search
 from glot_jax.search.estimate import plain_estimate
 from glot_jax.search.finalize import finalize
-from glot_jax.search.floors import out_of_fold
 from glot_jax.search.overlap import rows_apart
-from glot_jax.search.splits import as_folds, deal_folds, hold_out
+from glot_jax.search.splits import hold_out
 from glot_jax.states.dataset import Examples, held_out_rows
 from glot_jax.tables.labels import as_labels_or_none, listed_labels
 from glot_jax.tables.reading import inputs_of, is_table, read_table
@@ -287,12 +285,5 @@ def _diagnosis(
     """Reported rows that were split off the training rows are suspects too."""
     if not task.gives_probabilities:
         return None
-    floor, folds = search.floor(plain, even_if_off=True), search.dataset.folds
-    assert floor is not None
-    baseline, usable = floor.baseline, floor.baseline.inputs.examples
-    if len(folds) == 1:
-        folds = tuple(as_folds(usable, deal_folds(task, usable, seed=0))) or folds
-    examples, logits = held_out_rows(folds), out_of_fold(baseline, folds)
-    if is_reported_ours:
-        examples, logits = examples + reported, np.concatenate([logits, baseline.outputs(usable, reported)])
-    return diagnose(task, reported, outputs, (examples, logits))
+    left_out = left_out_rows(search, plain, reported if is_reported_ours else None)
+    return diagnose(task, reported, outputs, left_out)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from glot_jax.evaluation.suspects import LeftOut, find_suspects
 from glot_jax.states.dataset import Examples
 from glot_jax.tasks.base import Listing, Outputs
 from glot_jax.tasks.labelling import Labelling
@@ -52,7 +53,7 @@ class Diagnosis(NamedTuple):
     Attributes:
         by_class: The winner's precision and recall on the reported rows.
         confidence: Its probabilities there, and which answers were right.
-        suspects: The training rows whose labels are most probably wrong, by a logistic regression that left them out.
+        suspects: The training rows whose labels are most probably wrong, as `audit` finds them.
     """
 
     by_class: Listing
@@ -60,13 +61,12 @@ class Diagnosis(NamedTuple):
     suspects: Listing
 
 
-def diagnose(task: Labelling, reported: Examples, outputs: Outputs, left_out: tuple[Examples, Outputs]) -> Diagnosis:
-    """`outputs` are the winner's. `left_out` are rows, and the outputs of a probe that was not fitted on them."""
-    examples, logits = left_out
+def diagnose(task: Labelling, reported: Examples, outputs: Outputs, left_out: LeftOut) -> Diagnosis:
+    """`outputs` are the winner's."""
     return Diagnosis(
         by_class=_by_class(task, reported.targets, task.decisions(outputs)),
         confidence=Confidence(*task.confidence(outputs, reported.targets)),
-        suspects=task.suspects(examples.inputs.tolist(), logits, examples.targets),
+        suspects=find_suspects(task, left_out).listing(),
     )
 
 

@@ -171,7 +171,7 @@ def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
         )
     yield _section(
         f"Training {suspects.title} that may be wrong",
-        "A linear classifier that was not fitted on these rows disagrees with them most. "
+        "Each has the probability that its label is wrong. glot audit ranks all rows, in a sheet for corrections. "
         + ("Read each before you change it." if suspects.rows else "It found none."),
         _table("mistakes", suspects.columns, suspects.rows) if suspects.rows else "",
     )

@@ -71,6 +71,11 @@ def copy_groups(texts: Sequence[str]) -> Numbers:
     return runs.groups()[runs.distinct_of_text]
 
 
+def equal_groups(inputs: Sequence[Text]) -> Numbers:
+    """A number for each row, which it shares with the rows that have the same words in the same order."""
+    return _numbered(tuple(plain_words(_as_text(text)) for text in texts_of(row)) for row in inputs)
+
+
 def plain_words(text: str) -> str:
     """Its words and signs."""
     folded = unicodedata.normalize("NFC", text).casefold()

@@ -193,7 +193,7 @@ def every_row(source: Any, named: Columns, split: str = "train", *, may_be_empty
     rows = dict((sheet := open_sheet(source, named, split)).records())
     if not (rows or may_be_empty):
         raise GlotError(f"{sheet.name} has no rows")
-    return Table(sheet, _columns(sheet, rows.values()), rows, named)
+    return Table(sheet, _columns(sheet, rows.values()), rows, named).corrected()
 
 
 def _has_second_text(frame: Any, inputs: Any, labels: Any) -> bool:

@@ -17,6 +17,7 @@ from glot_jax.tables.sheet import (
     TEXT_NAMES,
     Columns,
     Sheet,
+    is_audit_sheet,
     listed_names,
     plain,
 )
@@ -37,6 +38,8 @@ class Roles:
     named: Columns
     # By their roles, as they are found.
     columns_read: dict[str, str] = field(default_factory=dict)
+    # Of an audit's sheet: the labels whose place a correction has taken, by row.
+    replaced_labels: dict[int, Any] = field(default_factory=dict)
 
     def defaulting_to(self, trained_on: Mapping[str, str]) -> Self:
         """Reads the columns that a model was trained on, where it has those and the user has named no others."""
@@ -65,8 +68,12 @@ class Roles:
 
     @property
     def is_own_sheet(self) -> bool:
-        """Whether `glot suggest` wrote it."""
-        return GUESS in self.columns
+        """Whether `glot suggest` or `glot audit` wrote it."""
+        return GUESS in self.columns or self.is_audit_sheet
+
+    @property
+    def is_audit_sheet(self) -> bool:
+        return is_audit_sheet(self.columns)
 
     @property
     def holds_labels(self) -> bool:

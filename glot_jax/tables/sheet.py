@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, count, islice
@@ -36,6 +36,10 @@ PAIR_NAMES = (
 )
 # The column in which `glot suggest` puts the model's own answer. It is never read as a label.
 GUESS = "model_guess"
+# A sheet of `glot audit` has these two, and a filled-in correction stands for the label. It is known by them, and by
+# most of the columns that follow, since a user may delete one.
+LABEL, CORRECTION = "label", "correction"
+AUDIT_COLUMNS = ("row", "suggestion", "probability")
 # The columns that `glot predict` and `glot suggest` add, by which their files are known.
 _OWN_NAME = re.compile(rf"(new_)*(prediction|probability|similarity|predicted_.+|{GUESS})(_\d+)?")
 NEGATIVE_NAME = re.compile(r"negatives?(_?\d+)?")
@@ -125,9 +129,14 @@ class Sheet:
         return f"{self.name}, {self.unit} {number}"
 
 
+def is_audit_sheet(columns: Collection[str]) -> bool:
+    return LABEL in columns and CORRECTION in columns and sum(name in columns for name in AUDIT_COLUMNS) >= 2
+
+
 def without_guards(sheet: Sheet) -> Sheet:
     """Takes off the `'` that kept a text from running as a formula. In a file that is not ours, a `'` is text."""
-    if not any(_OWN_NAME.fullmatch(plain(column)) for column in sheet.header):
+    has_own_column = any(_OWN_NAME.fullmatch(plain(column)) for column in sheet.header)
+    if not (has_own_column or is_audit_sheet(sheet.header)):
         return sheet
     header = _distinct(list(map(unguarded, sheet.header)))
 

@@ -21,7 +21,7 @@ from glot_jax.tables.labels import (
     lookalikes,
 )
 from glot_jax.tables.roles import Names, Roles
-from glot_jax.tables.sheet import TEXT_NAMES, listed_names, plain
+from glot_jax.tables.sheet import CORRECTION, LABEL, TEXT_NAMES, listed_names, plain
 from glot_jax.tables.word_tags import WORD_TAGS_FAULT, find_word_tags
 from glot_jax.text.inputs import checked_text
 
@@ -31,6 +31,34 @@ _TAGS_CURE = "name the mark between tags with --tag-separator; for classes, say 
 
 
 class Table(Roles):
+    def corrected(self) -> Self:
+        """In a sheet of `glot audit`, each correction that is filled in takes the place of its row's label."""
+        if not self.is_audit_sheet:
+            return self
+        corrections = self._filled(CORRECTION)
+        self._warn_of_new_labels(corrections)
+        replaced = {number: self.rows[number].get(LABEL) for number in corrections}
+        return replace(self._relabelled(corrections), replaced_labels=replaced)
+
+    def uncorrected(self) -> Self:
+        return replace(self._relabelled(self.replaced_labels), replaced_labels={})
+
+    def _relabelled(self, labels: dict[int, Any]) -> Self:
+        changed = {number: row | {LABEL: labels[number]} for number, row in self.rows.items() if number in labels}
+        return replace(self, rows=self.rows | changed)
+
+    def _warn_of_new_labels(self, corrections: dict[int, Any]) -> None:
+        """It may be a new class, or a slip of the hand."""
+        given = list(self._filled(LABEL).values())
+        if any(isinstance(cells.written_list(label), list) for label in given):
+            return
+        known = {cells.label_key(cells.spelled(label)) for label in given}
+        new = [number for number, label in corrections.items() if cells.label_key(cells.spelled(label)) not in known]
+        if new:
+            labels = list(dict.fromkeys(cells.spelled(corrections[number]) for number in new))
+            message = f"{self.sheet.where(new[0])}: some corrections are labels that no row of it had: {labels!r:.200}"
+            warnings.warn(message, GlotWarning, stacklevel=1)
+
     def labelled(self) -> Self:
         """Without the rows that are marked as having no label."""
         marked, cause = self._marked

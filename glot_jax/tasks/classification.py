@@ -23,10 +23,9 @@ from glot_jax.tasks.base import (
     checked_inputs,
     one_line,
     way_of_reading,
-    worst_rows,
 )
 from glot_jax.tasks.calibration import Flags
-from glot_jax.tasks.labelling import SUSPECTS_SHOWN, Labelling, class_numbers
+from glot_jax.tasks.labelling import Labelling, Question, class_numbers
 from glot_jax.tasks.metrics import classification_metrics
 from glot_jax.text.answers import ClassAnswers, log_softmax
 from glot_jax.text.inputs import Text, as_texts_or_pairs
@@ -176,15 +175,11 @@ class Classification(ClassAnswers, Labelling):
             lines.append((label, answer, f"{count} of {sizes[label]}", one_line(example)))
         return Listing(title="commonest confusions", columns=("Label", "Taken for", "Rows", "Example"), rows=lines)
 
-    def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
-        """By the lead of the likeliest class over the given one."""
-        probabilities, names = self.probabilities(outputs), self.labels
-        best = probabilities.max(1)
-        leads = best - probabilities[np.arange(len(outputs)), targets]
-        lines = []
-        for row in worst_rows(leads, SUSPECTS_SHOWN):
-            lines.append((names[targets[row]], names[outputs[row].argmax()], f"{best[row]:.0%}", one_line(inputs[row])))
-        return Listing(title="labels", columns=("Label", "More likely", "Probability", "Text"), rows=lines)
+    def questions(self, outputs: Outputs, targets: Int[np.ndarray, " rows"]) -> list[Question]:
+        return [Question(log_probabilities=log_softmax(outputs), given=targets)]
+
+    def labels_of(self, targets: Int[np.ndarray, " rows"]) -> list[Label]:
+        return self.classes[targets].tolist()
 
     def to_json(self) -> dict[str, Any]:
         saved = super().to_json()

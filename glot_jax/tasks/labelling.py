@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from flax import nnx
@@ -12,16 +12,19 @@ from glot_jax.errors import GlotError
 from glot_jax.tables.labels import Label
 from glot_jax.tasks.base import (
     LinearOutput,
-    Listing,
     Outputs,
     Prediction,
     Task,
 )
 from glot_jax.tasks.calibration import Calibration, Flags, best_temperature
 from glot_jax.text.answers import LabelAnswers
-from glot_jax.text.inputs import Text
 
-SUSPECTS_SHOWN = 50
+
+class Question(NamedTuple):
+    """One choice that a labeller makes for each row: which class it has, or whether it has a tag."""
+
+    log_probabilities: Float[np.ndarray, "rows answers"]
+    given: Int[np.ndarray, " rows"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +71,12 @@ class Labelling(LabelAnswers, Task):
         """Each answer's probability, and whether it was right."""
         raise NotImplementedError
 
-    def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
-        """The rows that are most probably labelled wrongly, by outputs of a model that was not fitted on them."""
+    def questions(self, outputs: Outputs, targets: np.ndarray) -> list[Question]:
+        """One for each column of the targets."""
+        raise NotImplementedError
+
+    def labels_of(self, targets: np.ndarray) -> list[Any]:
+        """Each row's label, or its list of tags."""
         raise NotImplementedError
 
 

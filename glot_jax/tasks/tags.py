@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from glot_jax.errors import GlotError
 from glot_jax.graphs.weights import constant
@@ -24,7 +24,7 @@ from glot_jax.tasks.base import (
     worst_rows,
 )
 from glot_jax.tasks.calibration import Calibration, Flags, best_thresholds
-from glot_jax.tasks.labelling import SUSPECTS_SHOWN, Labelling, class_numbers
+from glot_jax.tasks.labelling import Labelling, Question, class_numbers
 from glot_jax.tasks.metrics import tag_metrics
 from glot_jax.text.answers import TagAnswers
 from glot_jax.text.inputs import Text, as_texts_or_pairs
@@ -127,14 +127,14 @@ class Tags(TagAnswers, Labelling):
             lines.append((self._spelled(targets[row]), self._spelled(decisions[row]), one_line(inputs[row])))
         return Listing(title="rows with most wrong tags", columns=("Tags", "Predicted", "Text"), rows=lines)
 
-    def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: Flags) -> Listing:
-        against = self.answers(np.where(targets, -outputs, outputs))
-        lines = []
-        for row in worst_rows(against.max(1) - 0.5, SUSPECTS_SHOWN):
-            tag = against[row].argmax()
-            change = f"{'without' if targets[row, tag] else 'with'} {self.classes[tag]}"
-            lines.append((self._spelled(targets[row]), change, f"{against[row, tag]:.0%}", one_line(inputs[row])))
-        return Listing(title="tags", columns=("Tags", "More likely", "Probability", "Text"), rows=lines)
+    def questions(self, outputs: Outputs, targets: Flags) -> list[Question]:
+        return [
+            Question(log_probabilities=log_expit(np.stack([-logits, logits], axis=1)), given=flags.astype(int))
+            for logits, flags in zip(outputs.T, targets.T, strict=True)
+        ]
+
+    def labels_of(self, targets: np.ndarray) -> list[list[Any]]:
+        return [self.classes[flags].tolist() for flags in targets.astype(bool)]
 
     def to_json(self) -> dict[str, Any]:
         """Classes have the same estimator, so that does not tell the kind."""

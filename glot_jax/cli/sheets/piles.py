@@ -1,23 +1,25 @@
-"""The files of a labelling job: the pile, and the sheets that `glot suggest` writes."""
+"""The files of a labelling job: the pile, and the sheets that `glot suggest` and `glot audit` write."""
 
 import shlex
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from glot_jax.cli.sheets.corrections import LabelledFile, carry_over
 from glot_jax.cli.sheets.writing import Row
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.tables.labels import Label, as_typed_labels, class_finder, is_padded
 from glot_jax.tables.reading import every_row, labels_in, open_sheet
-from glot_jax.tables.sheet import GUESS, Columns, listed_names, plain
+from glot_jax.tables.sheet import GUESS, LABEL, Columns, is_audit_sheet, listed_names, plain
 from glot_jax.tables.table import Table
 from glot_jax.text.inputs import Text, texts_of
 
 _CLASSES_CURE = "to start with no labels, name the classes with glot train --classes a,b,c"
 # A sheet has these names whatever the pile's are, so it is read back with no options.
-_TEXT, _PAIR, LABEL, _PROBABILITY, _ROW = "text", "text_pair", "label", "model_probability", "pile_row"
+_TEXT, PAIR, _PROBABILITY, _ROW = "text", "text_pair", "model_probability", "pile_row"
 
 
 def read_files(files: Sequence[str], named: Columns, split: str = "train") -> list[Table]:
@@ -42,17 +44,17 @@ def _own_sheet(file: str, named: Columns) -> Table | None:
     """The options that say how to read the pile do not apply to it. A pipe can be read only once."""
     if not Path(file).expanduser().is_file():
         return None
-    own = Columns(_TEXT, label=LABEL, exact_labels=named.exact_labels, weight=named.weight)
+    own = Columns(_TEXT, label=LABEL, exact_labels=named.exact_labels, objective=named.objective, weight=named.weight)
     for page in dict.fromkeys((named.sheet, None)):
         try:
             sheet = open_sheet(file, replace(own, sheet=page, encoding="latin-1"))  # The header is ASCII.
             columns = sheet.header or next(sheet.records(), (0, ()))[1]
         except GlotError:
             continue
-        if GUESS not in columns:
+        if GUESS not in columns and not is_audit_sheet(columns):
             return None
         try:
-            return every_row(file, replace(own, sheet=page, pair=_PAIR if _PAIR in columns else None))
+            return every_row(file, replace(own, sheet=page, pair=PAIR if PAIR in columns else None))
         except GlotError as error:
             if isinstance(error.__cause__, UnicodeDecodeError):  # --encoding would garble the pile.
                 raise GlotError(f"{file} is no longer UTF-8 text; save it as CSV UTF-8, or as xlsx") from error
@@ -65,12 +67,46 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
     pairs = tables[0].holds_pairs
     inputs = [table.inputs(pairs) for table in tables]
     _check_ignored(tables)
-    labels = [_known_labels(table, classes) for table in tables] if classes else _given_labels(tables)
-    # The label and the place of each text that an earlier file has labelled.
+    # Beside other files, an audit's rows are known by the labels that they had.
+    audited = [table.uncorrected() for table in tables if table.is_audit_sheet and len(tables) > 1]
+    every = [*tables, *audited]
+    labels = [_known_labels(table, classes) for table in every] if classes else _given_labels(every)
+    files = list(map(LabelledFile, tables, inputs, labels))
+    for file in files:
+        if file.table.is_own_sheet and file.labels.count(None) == len(file.labels):
+            warnings.warn(f"{file.table.sheet.name} has no label filled in", GlotWarning, stacklevel=1)
+    if audited:
+        _correct(files, labels[len(tables) :])
+    _keep_first_labels(files)
+    return [row for file in files for row in file.inputs], [label for file in files for label in file.labels]
+
+
+def without_spent_rows(tables: Sequence[Table], inputs: list[Any], labels: list[Any]) -> tuple[list[Table], Any, Any]:
+    """Of what `rows_of` gave. An audit's row that has handed its label to another is not an unlabelled row."""
+    kept_tables, is_kept = [], []
+    for table in tables:
+        own = labels[len(is_kept) : len(is_kept) + len(table.rows)]
+        stays = [label is not None or not table.is_audit_sheet for label in own]
+        kept_tables.append(replace(table, rows=dict(compress(table.rows.items(), stays))))
+        is_kept += stays
+    return kept_tables, list(compress(inputs, is_kept)), list(compress(labels, is_kept))
+
+
+def _correct(files: Sequence[LabelledFile], uncorrected: Sequence[list[Label | None]]) -> None:
+    """An audit's sheet corrects the other files, and the sheets before it."""
+    corrected = [file for file in files if not file.table.is_audit_sheet]
+    _keep_first_labels(corrected)
+    sheets = [file for file in files if file.table.is_audit_sheet]
+    for sheet, labels in zip(sheets, uncorrected, strict=True):
+        carry_over(sheet, labels, corrected)
+        corrected.append(sheet)
+
+
+def _keep_first_labels(files: Sequence[LabelledFile]) -> None:
+    """A text that an earlier file has labelled loses its label, which must be the same."""
+    # The label and the place of each such text.
     earlier: dict[Text, tuple[Label, str]] = {}
-    for table, rows, own in zip(tables, inputs, labels, strict=True):
-        if table.is_own_sheet and own.count(None) == len(own):
-            warnings.warn(f"{table.sheet.name} has no label filled in", GlotWarning, stacklevel=1)
+    for table, rows, own in files:
         found = {}
         for place, (number, row, label) in enumerate(zip(table.rows, rows, own, strict=True)):
             if label is not None and row not in earlier:
@@ -83,7 +119,6 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
                     )
                 own[place] = None
         earlier |= found
-    return [row for rows in inputs for row in rows], [label for own in labels for label in own]
 
 
 def _check_ignored(tables: Sequence[Table]) -> None:
@@ -147,8 +182,16 @@ def _with_zeros_restored(given: list[list[Label | None]]) -> list[list[Label | N
 def sheet_row(source: tuple[Table, int], row: Text, guess: tuple[Label, float]) -> Row:
     """The guess has a column of its own, so that it is never taken for a label. The pile's other columns come last."""
     table, number = source
-    own: Row = dict(zip((_TEXT, _PAIR), texts_of(row), strict=False))
-    own |= {LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
+    own = text_cells(row) | {LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
+    others = [name for name in other_columns(table) if plain(name) not in (*own, PAIR)]
+    return own | {name: table.rows[number].get(name) for name in others}
+
+
+def text_cells(row: Text) -> Row:
+    return dict(zip((_TEXT, PAIR), texts_of(row), strict=False))
+
+
+def other_columns(table: Table) -> list[str]:
+    """Those from which no text or label was read."""
     read = {part for names in table.columns_read.values() for part in (names, *listed_names(names))}
-    others = [name for name in table.columns if name not in read]
-    return own | {name: table.rows[number].get(name) for name in others if plain(name) not in (*own, _PAIR)}
+    return [name for name in table.columns if name not in read]

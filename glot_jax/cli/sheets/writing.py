@@ -2,13 +2,15 @@
 
 import csv
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from glot_jax.cli.sheets.xlsx import write_workbook
+from glot_jax.cli.sheets.xlsx import write_form, write_workbook
 from glot_jax.errors import GlotError
+from glot_jax.outputs.files import Output
 from glot_jax.tables.cells import as_json, as_text, guarded
 from glot_jax.tables.opening import BYTE_ORDER_MARK
 from glot_jax.tables.sheet import Sheet
@@ -30,6 +32,20 @@ def write_file(file: Path, suffix: str, source: Sheet, columns: list[str], runs:
             return (write_json_list if suffix == ".json" else write_json_lines)(stream, runs)
         separator = "\t" if suffix == ".tsv" else ";" if source.separator == ";" else ","
         write_delimited(stream, separator, columns, runs, source.wants_mark)
+
+
+def write_sheet_to_fill(output: Output, source: Sheet, rows: list[Row], to_fill: str, choices: Sequence[Any]) -> None:
+    """In a workbook, each cell of the column `to_fill` offers any `choices`."""
+    columns, suffix = column_names(rows), output.file.suffix.lower()
+    with output.writing() as draft:
+        if suffix == ".xlsx":
+            write_form(draft, columns, rows, to_fill, choices)
+        else:  # The mark keeps Excel to UTF-8, in which alone a sheet is read back.
+            write_file(draft, suffix, replace(source, schema=None, wants_mark=True), columns, [rows])
+
+
+def column_names(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
 
 
 def write_json_lines(stream: TextIO, runs: Runs) -> None:

@@ -15,6 +15,7 @@ from .estimators.encoder import SentenceEncoder as SentenceEncoder
 from .estimators.loading import load as load
 from .estimators.regressor import TextRegressor as TextRegressor
 from .evaluation.compare import compare as compare
+from .evaluation.drift.comparing import drift as drift
 from .examples import read_examples as read_examples
 from .examples import read_task as read_task
 from .language.model import LanguageModel as LanguageModel

@@ -17,7 +17,7 @@ from glot_jax.progress import lines_now_and_then
 
 
 def _commands_that_need_jax() -> list[Callable[..., None]]:
-    from glot_jax.cli import cache, check, compare, demo, language, predict, suggest, train, use
+    from glot_jax.cli import cache, check, compare, demo, drift, language, predict, suggest, train, use
 
     return [
         demo.demo,
@@ -25,6 +25,7 @@ def _commands_that_need_jax() -> list[Callable[..., None]]:
         train.train,
         suggest.suggest,
         use.evaluate,
+        drift.drift,
         predict.predict,
         predict.embed,
         use.explain,

@@ -68,11 +68,26 @@ def load_model(folder: str, backbone: str | None) -> Any:
     return estimator_of(fitted)
 
 
-def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
+def is_bare_backbone(name: str, backbone: str | None) -> bool:
+    """Whether DIR names a checkpoint, and not a saved model. `backbone` is that of --model."""
     from glot_jax.backbones.model_files import is_checkpoint
 
     _quieten_downloads()
-    if backbone is not None or not is_checkpoint(name):
+    return backbone is None and is_checkpoint(name)
+
+
+def load_model_or_backbone(name: str, backbone: str | None) -> Any:
+    """Any backbone becomes an untrained encoder, by its own recipe or else by the mean."""
+    if not is_bare_backbone(name, backbone):
+        return load_model(name, backbone)
+    prepare_process()
+    from glot_jax import SentenceEncoder
+
+    return SentenceEncoder(name)
+
+
+def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
+    if not is_bare_backbone(name, backbone):
         return load_model(name, backbone)
     prepare_process()
     from glot_jax import SentenceEncoder

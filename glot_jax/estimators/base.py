@@ -170,6 +170,11 @@ class HeadEstimator(BaseEstimator):
         return self._ready().pipeline
 
     @property
+    def trained_on_(self) -> frozenset[bytes] | None:
+        """The fingerprints of the rows that it was given labels for, if they are known."""
+        return None
+
+    @property
     def text_columns_(self) -> dict[str, str]:
         return self._ready().text_columns or {}
 

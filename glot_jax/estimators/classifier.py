@@ -277,6 +277,13 @@ class TextClassifier(ClassifierMixin, Predictor):
         average = "micro" if len(task.classes) > 1 else "binary"
         return float(f1_score(task.targets(rows), given, average=average, sample_weight=sample_weight))
 
+    @property
+    def trained_on_(self) -> frozenset[bytes] | None:
+        known = self._labelled or Labelled.kept(self.pipeline_)
+        if known is None:
+            return None
+        return known.fingerprints
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -299,7 +306,7 @@ class TextClassifier(ClassifierMixin, Predictor):
             check_options(Tags, {name: name for name in is_set})
             tags = Tags.from_rows(given, settings)
             rows, weights = weighted(tags.checked(given), sample_weight)
-            return _Posed(task=tags, rows=rows, weights=weights)
+            return _Posed(task=tags, rows=rows, weights=weights, labelled=rows.inputs)
 
         labels = as_labels_or_none(given.targets, len(given.inputs), classes)
         rows, weights = weighted(given._replace(targets=labels), sample_weight)

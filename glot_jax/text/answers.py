@@ -63,6 +63,13 @@ class LabelAnswers(Answers):
     def probabilities(self, outputs: Outputs) -> Float[np.ndarray, "rows classes"]:
         return self.answers(outputs.astype(np.float64))
 
+    def flags(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
+        """Whether each row gets each label."""
+        raise NotImplementedError
+
+    def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClassAnswers(LabelAnswers):
@@ -76,6 +83,12 @@ class ClassAnswers(LabelAnswers):
 
     def predictions(self, outputs: Outputs) -> np.ndarray:
         return self.classes[self.decisions(outputs)]
+
+    def flags(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
+        return self.decisions(outputs)[:, None] == np.arange(len(self.classes))
+
+    def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
+        return self.probabilities(outputs).max(1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +111,14 @@ class TagAnswers(LabelAnswers):
     def predictions(self, outputs: Outputs) -> list[list[Any]] | Int[np.ndarray, "rows tags"]:
         flags = self.decisions(outputs)
         return [self.classes[row].tolist() for row in flags] if self.form == "lists" else flags.astype(int)
+
+    def flags(self, outputs: Outputs) -> Bool[np.ndarray, "rows tags"]:
+        return self.decisions(outputs)
+
+    def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
+        """The probability of the least sure of a row's decisions."""
+        probabilities = self.probabilities(outputs)
+        return np.where(self.decisions(outputs), probabilities, 1 - probabilities).min(1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ from glot_jax.text.inputs import Text, texts_of
 _CLASSES_CURE = "to start with no labels, name the classes with glot train --classes a,b,c"
 # A sheet has these names whatever the pile's are, so it is read back with no options.
 _TEXT, _PAIR, LABEL, _PROBABILITY, _ROW = "text", "text_pair", "label", "model_probability", "pile_row"
+_GROUP_SHARE = "group_share"
 
 
 def read_files(files: Sequence[str], named: Columns, split: str = "train") -> list[Table]:
@@ -144,11 +145,20 @@ def _with_zeros_restored(given: list[list[Label | None]]) -> list[list[Label | N
     return [list(map(restored, own)) for own in given]
 
 
-def sheet_row(source: tuple[Table, int], row: Text, guess: tuple[Label, float]) -> Row:
+def class_guess(label: Label, probability: float) -> Row:
+    return {GUESS: label, _PROBABILITY: round(probability, 3)}
+
+
+def group_guess(words: Sequence[str], share: float) -> Row:
+    """With no classes, the model's guess at one is the telling words of the row's group."""
+    return {GUESS: ", ".join(words), _GROUP_SHARE: round(share, 3)}
+
+
+def sheet_row(source: tuple[Table, int], row: Text, guess: Row) -> Row:
     """The guess has a column of its own, so that it is never taken for a label. The pile's other columns come last."""
     table, number = source
     own: Row = dict(zip((_TEXT, _PAIR), texts_of(row), strict=False))
-    own |= {LABEL: None, GUESS: guess[0], _PROBABILITY: round(guess[1], 3), _ROW: number}
+    own |= {LABEL: None, **guess, _ROW: number}
     read = {part for names in table.columns_read.values() for part in (names, *listed_names(names))}
     others = [name for name in table.columns if name not in read]
     return own | {name: table.rows[number].get(name) for name in others if plain(name) not in (*own, _PAIR)}

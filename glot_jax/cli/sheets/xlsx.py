@@ -40,7 +40,8 @@ def write_form(
         for column, letter in letters.items():
             values = choices if column == to_fill else [row.get(column) for row in rows]
             page.column_dimensions[letter].width = _width([column, *values])
-        _offer(page, choices, f"{letters[to_fill]}2:{letters[to_fill]}{len(rows) + 1}")
+        if choices:
+            _offer(page, choices, f"{letters[to_fill]}2:{letters[to_fill]}{len(rows) + 1}")
 
         header = [_cell(page, column, 0) for column in columns]
         for cell in header:

@@ -1,0 +1,1 @@
+"""What has changed between two periods of texts, with no labels."""

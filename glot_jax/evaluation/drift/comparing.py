@@ -1,0 +1,110 @@
+"""`gj.drift`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from glot_jax.errors import GlotError
+from glot_jax.evaluation.drift.groups import TextChange
+from glot_jax.evaluation.drift.models import Watched, watched
+from glot_jax.evaluation.drift.periods import FEWEST_TEXTS, Periods
+from glot_jax.evaluation.drift.results import LEVEL, Drift, Shift
+from glot_jax.evaluation.drift.shifts import Values, label_shifts, mean_shift
+from glot_jax.suggest.pile import fingerprint
+from glot_jax.tables.reading import inputs_of
+from glot_jax.text.answers import LabelAnswers, NumberAnswers
+from glot_jax.text.inputs import Text, as_inputs
+
+_SURER = "A model is surer of the texts that it was trained on"
+
+
+def drift(model: Any, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
+    """Compares two periods' texts, and the model's answers to them. It needs no labels.
+
+    Args:
+        model: A fitted classifier or regressor, a `SentenceEncoder`, or an exported model from `glot_jax.runtime.load`.
+        old_texts: The earlier period's texts or pairs, or a table of them.
+        new_texts: The later period's. The two need not be equally many.
+        head: The name of the head to ask, of an exported model that has several.
+
+    Returns:
+        A `Drift`: whether the texts `changed` beyond chance, the `groups` of new texts that are unlike the old ones,
+        and how the answers moved.
+
+    Examples:
+        ```python
+        found = gj.drift(classifier, last_month, this_month)
+        for group in found.groups:
+            print(group.size, group.words, group.examples[0])
+        ```
+    """
+    subject = watched(model, head)
+    periods = Periods.of(_checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject))
+    reading = subject.read(periods.texts)
+    change = TextChange(periods, reading.vectors)
+
+    notes = _notes_on_rows(periods)
+    if reading.may_be_trained and change.p_value <= LEVEL:
+        notes.append(
+            "This export has only its head's own vectors. If that head was trained on old texts, this alone can look "
+            "like a change; compare two periods that it has not seen, or use the saved model."
+        )
+    classes, metrics = {}, {}
+    answers, outputs = subject.answers, reading.outputs
+    if isinstance(answers, LabelAnswers):
+        classes = label_shifts(periods, answers.labels, answers.flags(outputs))
+        metrics["confidence"] = _confidence(periods, answers.confidences(outputs), subject.trained_on, notes)
+    if isinstance(answers, NumberAnswers):
+        metrics["prediction"] = mean_shift(periods, answers.predictions(outputs), np.ones(len(outputs), bool))
+    return Drift(
+        p_value=change.p_value,
+        old_rows=int(np.sum(~periods.is_new)),
+        new_rows=int(np.sum(periods.is_new)),
+        groups=change.groups(),
+        repeated=change.repeated(),
+        classes=classes,
+        metrics=metrics,
+        notes=notes,
+    )
+
+
+def _checked(texts: Any, name: str, subject: Watched) -> list[Text]:
+    try:
+        return list(as_inputs(inputs_of(texts, subject.takes_pairs), subject.takes_pairs, "model"))
+    except GlotError as error:
+        raise GlotError(f"in {name}, {error}") from error
+
+
+def _notes_on_rows(periods: Periods) -> list[str]:
+    notes = []
+    if periods.empty_rows:
+        notes.append(f"Rows with no text were left out: {periods.empty_rows:,}.")
+    repeats = periods.new_counts[periods.new_counts < periods.sizes].sum()
+    if repeats > periods.is_new.sum() / 2:
+        notes.append(f"{repeats:,} of the new texts repeat or nearly repeat old ones. Do the periods overlap?")
+    return notes
+
+
+def _confidence(periods: Periods, confidences: Values, trained_on: frozenset[bytes] | None, notes: list[str]) -> Shift:
+    """On the rows that the model has not learnt by heart. It adds to the `notes`."""
+    of_all = mean_shift(periods, confidences, np.ones(len(confidences), bool))
+    if trained_on is None:
+        if of_all.moved and of_all.new < of_all.old:
+            notes.append(f"{_SURER}, and this one does not say which they were. Old texts among them explain a fall.")
+        return of_all
+
+    is_unseen = ~_was_trained_on(periods, trained_on)
+    if is_unseen.all():
+        return of_all
+    if min(np.sum(is_unseen & periods.is_new), np.sum(is_unseen & ~periods.is_new)) < FEWEST_TEXTS:
+        notes.append(f"{_SURER}, and one period has hardly any others, so the confidence cannot be compared fairly.")
+        return replace(of_all, p_value=None)
+    notes.append(f"{_SURER}, so the confidence leaves out those and their near-copies: {np.sum(~is_unseen):,} rows.")
+    return mean_shift(periods, confidences, is_unseen)
+
+
+def _was_trained_on(periods: Periods, trained_on: frozenset[bytes]) -> Bool[np.ndarray, " rows"]:
+    is_known = np.array([fingerprint(text) in trained_on for text in periods.texts])
+    return np.isin(periods.families, periods.families[is_known])

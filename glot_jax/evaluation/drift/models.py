@@ -1,0 +1,102 @@
+"""What `drift` needs of a model, from an estimator or from an exported folder."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from glot_jax.baselines.nearest import Vectors
+from glot_jax.errors import GlotError
+from glot_jax.estimators.base import HeadEstimator
+from glot_jax.estimators.encoder import SentenceEncoder
+from glot_jax.progress import progress_bar
+from glot_jax.runtime.model import ExportedModel, Result
+from glot_jax.tasks.base import Outputs
+from glot_jax.text.answers import Answers
+from glot_jax.text.inputs import Text, backbone_inputs
+from glot_jax.text.reader import warn_of_cut_texts
+
+_ROWS_AT_ONCE = 1024
+
+
+class Reading(NamedTuple):
+    outputs: Outputs
+    vectors: Vectors
+    # Trained vectors set the training rows apart from all others, which would pass for a change.
+    may_be_trained: bool = False
+
+
+class Watched(Protocol):
+    answers: Answers
+    takes_pairs: bool
+    # The fingerprints of the rows that it was given labels for, if they are known.
+    trained_on: frozenset[bytes] | None
+
+    def read(self, rows: list[Text]) -> Reading: ...
+
+
+def watched(model: Any, head: str | None) -> Watched:
+    if isinstance(model, ExportedModel):
+        return _Exported(model, model.head_named(head))
+    if not isinstance(model, HeadEstimator):
+        raise GlotError(
+            f"drift needs a fitted estimator or an exported model; got {model!r:.60}. Open a folder with gj.load or "
+            "glot_jax.runtime.load, or pass gj.SentenceEncoder(backbone)"
+        )
+    if head is not None:
+        raise GlotError("a head can be named only for an exported model")
+    return _Estimator(model)
+
+
+class _Estimator:
+    def __init__(self, estimator: HeadEstimator) -> None:
+        self._estimator = estimator
+        self._pipeline = estimator.pipeline_
+        if not self._pipeline.reads_texts:
+            raise GlotError("drift compares texts, and this model was trained on your own States")
+        self.answers: Answers = self._pipeline.task
+        self.takes_pairs = self._pipeline.task.pairs is not None
+        self.trained_on = estimator.trained_on_
+
+    def read(self, rows: list[Text]) -> Reading:
+        pipeline, progress = self._pipeline, self._estimator.progress
+        texts = backbone_inputs(rows, pipeline.task.pairs)
+        features = pipeline.features(texts, progress)
+        vectors = pipeline.head.plain_vectors(features)
+        # With no floor, a trained model has no frozen vectors of its own.
+        if pipeline.head.floor is None and hasattr(self._estimator, "report_"):
+            vectors = self._frozen_encoder().pipeline_.vectors(texts, progress)
+        return Reading(outputs=pipeline.outputs_of(features), vectors=vectors.reshape(len(rows), -1))
+
+    def _frozen_encoder(self) -> SentenceEncoder:
+        config = self._pipeline.config
+        return SentenceEncoder(
+            self._pipeline.backbone,
+            "mean",
+            max_length=config.max_length,
+            prompt=config.prompt,
+            long_texts=config.long_texts,
+            plugin=config.plugin,
+        )
+
+
+class _Exported:
+    def __init__(self, model: ExportedModel, head: str) -> None:
+        self._model, self._head = model, head
+        self.answers: Answers = model.heads[head]
+        self.takes_pairs = model.takes_pairs
+        self.trained_on: frozenset[bytes] | None = None
+
+    def read(self, rows: list[Text]) -> Reading:
+        results, cut = [], 0
+        with progress_bar("Reading texts", len(rows), None, transient=True) as advance:
+            for first in range(0, len(rows), _ROWS_AT_ONCE):
+                request = self._model.tokenize(rows[first : first + _ROWS_AT_ONCE])  # type: ignore[arg-type]
+                results.append(self._model.run([request], [self._head])[0][self._head])
+                cut += request.cut
+                advance(len(request))
+        warn_of_cut_texts(cut, max(cut, len(rows)), self._model.max_length)
+        result = Result.joined(results)
+        if result.familiar is None:  # An encoder has only its own vectors.
+            return Reading(outputs=result.outputs, vectors=result.outputs, may_be_trained=True)
+        has_no_floor = result.vectors is not None and np.array_equal(result.familiar, result.vectors)
+        return Reading(outputs=result.outputs, vectors=result.familiar, may_be_trained=has_no_floor)

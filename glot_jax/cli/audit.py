@@ -103,11 +103,11 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
         yield f"Texts that occur with different labels: {len(conflicts):,}. The first is in {first}."
     for pair in result["alike_classes"]:
         first, second = pair["classes"]
-        yield f"The classes {first!r:.60} and {second!r:.60} seem to be one, since their texts can barely be told apart."
+        yield f"The classes {first!r:.60} and {second!r:.60} seem to be one: their texts can barely be told apart."
     if result["unjudged_rows"]:
         labels = ", ".join(f"{label!r:.60}" for label in result["unjudged_labels"][:_NAMED])
         yield (
             f"Rows whose class has too few other texts to judge them by: {result['unjudged_rows']:,}, "
             f"at the end of the sheet. Their labels include {labels}."
         )
-    yield f"Fill in the column {CORRECTION} of {result['out']} where a label is wrong, and give that file to glot train."
+    yield f"Fill in the column {CORRECTION} of {result['out']} where a label is wrong, and give it to glot train."

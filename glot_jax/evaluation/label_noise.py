@@ -24,10 +24,8 @@ Coefficients = Float[np.ndarray, " coefficients"]
 
 _ROUNDS, _SOLVER_STEPS, _TRANSITION_STEPS = 12, 4, 3
 _FIRST_NOISE, _FIRST_WEIGHT = 0.1, 0.75
-# Each class's transitions are drawn towards even noise, as if by this many rows.
-_PRIOR_ROWS = 20
-# It keeps every label possible.
-_LEAST_NOISE = 1e-6
+# Each class's transitions are drawn towards even noise, as if by this many rows, or by enough to hold this many errors.
+_PRIOR_ROWS, _PRIOR_ERRORS = 20, 2
 
 
 class NoisyLabels(NamedTuple):
@@ -74,8 +72,8 @@ class NoisyLabels(NamedTuple):
         rows, classes = posterior.shape
         by_label = csr_array((self.weights, (self.given, np.arange(rows))), shape=(classes, rows))
         counts = (by_label @ posterior).T
-        noise = max(1 - np.trace(counts) / counts.sum(), _LEAST_NOISE)
-        counts += _PRIOR_ROWS * _even_noise(classes, noise)
+        noise = (counts.sum() - np.trace(counts) + 1) / (counts.sum() + 2)  # Laplace's rule, which never gives 0.
+        counts += max(_PRIOR_ROWS, _PRIOR_ERRORS / noise) * _even_noise(classes, noise)
         return counts / counts.sum(1, keepdims=True)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
 from glot_jax.baselines.linear_probe import Features
@@ -45,14 +45,16 @@ class Suspects(NamedTuple):
     suggestions: list[Any]
     # That the given label is wrong.
     probabilities: Float[np.ndarray, " rows"]
+    # Whether the label is more probably wrong than right, or the baseline's answer is another.
+    is_disputed: Bool[np.ndarray, " rows"]
 
     def listing(self) -> Listing:
-        """The first of those that are more probably wrong than right."""
+        """The first of those that are disputed."""
+        order = np.argsort(-self.probabilities, kind="stable")
         lines = []
-        for row in np.argsort(-self.probabilities, kind="stable")[:_LISTED]:
-            if self.probabilities[row] > 0.5:
-                label, suggestion = _spelled(self.labels[row]), _spelled(self.suggestions[row])
-                lines.append((label, suggestion, f"{self.probabilities[row]:.0%}", one_line(self.examples.inputs[row])))
+        for row in order[self.is_disputed[order]][:_LISTED]:
+            label, suggestion = _spelled(self.labels[row]), _spelled(self.suggestions[row])
+            lines.append((label, suggestion, f"{self.probabilities[row]:.0%}", one_line(self.examples.inputs[row])))
         return Listing(title="labels", columns=("Label", "More likely", "Probability", "Text"), rows=lines)
 
 
@@ -87,11 +89,14 @@ def find_suspects(task: Labelling, left_out: LeftOut) -> Suspects:
     is_changed = by_question > 0.5
     is_changed[np.arange(len(given)), by_question.argmax(1)] = True
     suggested = np.where(is_changed, np.stack(others, axis=1), given).reshape(examples.targets.shape)
+    probabilities = 1 - np.prod(1 - by_question, axis=1)
+    answers = task.decisions(left_out.outputs).reshape(given.shape)
     return Suspects(
         examples=examples,
         labels=task.labels_of(examples.targets),
         suggestions=task.labels_of(suggested),
-        probabilities=_any_of(by_question),
+        probabilities=probabilities,
+        is_disputed=(probabilities > 0.5) | (answers != given).any(1),
     )
 
 
@@ -116,10 +121,6 @@ def _doubts(
     right = posterior[is_given].astype(np.float64)
     wrong = posterior.sum(1, where=~is_given, dtype=np.float64)
     return wrong / (right + wrong), np.where(is_given, -1, posterior).argmax(1)
-
-
-def _any_of(probabilities: Float[np.ndarray, "rows events"]) -> Float[np.ndarray, " rows"]:
-    return 1 - np.prod(1 - probabilities, axis=1)
 
 
 def _spelled(label: Any) -> Any:

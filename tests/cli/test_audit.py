@@ -86,7 +86,7 @@ def test_a_sheet_of_tags_is_read_back_alone(glot, checkpoint, rows_to_train):
 def test_part_of_a_sheet_corrects_only_its_own_rows_and_a_later_sheet_corrects_an_earlier(rows_to_train):
     Path("rows.csv").write_text("text,label\nsame,a\nsame,b\nsame,b\ntwo  spaces,a\nother,b\n")
     Path("first.csv").write_text(HEADER + "3,same,b,A ,a,0.9\n5,two spaces,a,b,b,0.8\n2,same,a,,b,0.1\n")
-    Path("second.csv").write_text("text,label,correction,suggestion,row\ntwo spaces,b,a,a,5\n")
+    Path("second.csv").write_text("text,label,correction,suggestion,row\ntwo spaces,b,a,a,5\nsame,a,,b,2\n")
     with pytest.warns(gj.GlotWarning, match="taken as one class"):
         assert [label for _, label in rows_to_train("rows.csv", "first.csv")] == list("aabbb")
         assert [label for _, label in rows_to_train("rows.csv", "first.csv", "second.csv")] == list("aabab")

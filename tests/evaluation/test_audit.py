@@ -12,7 +12,9 @@ from glot_jax.evaluation.alike_classes import alike_classes
 from glot_jax.evaluation.label_noise import NoisyLabels
 from tests import tiny
 
-TEXTS, LABELS = tiny.reviews(200)
+_REVIEWS, LABELS = tiny.reviews(200)
+# A random backbone needs to hear a word several times.
+TEXTS = [f"{text} {label} {label}" for text, label in zip(_REVIEWS, LABELS, strict=True)]
 PLANTED = [3, 50, 121, 198]
 FAULTY = [LABELS[row + 1] if row in PLANTED else label for row, label in enumerate(LABELS)]
 
@@ -83,6 +85,7 @@ def test_rows_keep_their_places_beside_unlabelled_ones_copies_and_a_lone_label(b
 
 def test_a_missing_tag_and_a_surplus_one_are_found(backbone):
     texts, tags = tiny.tagged(240)
+    texts = [" ".join([text, *own, *own]) for text, own in zip(texts, tags, strict=True)]
     faulty = [{2: ["bad"], 7: ["good"], 8: []}.get(row, own) for row, own in enumerate(tags)]
     found = gj.audit(backbone, texts, faulty)
     assert average_precision_score(found.row.isin([2, 7, 8]), found.probability) > 0.8

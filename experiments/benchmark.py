@@ -28,6 +28,7 @@ BENCHMARKS = {
     "adapting": "adapting:measure",
     "scoring": "decoding:measure_scoring",
     "generation": "decoding:measure_generation",
+    "drift": "drift:measure",
     "small-jobs": "small_jobs:measure",
     "serving": "serving:measure",
 }

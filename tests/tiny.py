@@ -124,6 +124,12 @@ def reviews(count, *, seed=0):
     return [f"{text} {label}" for text, label in zip(texts, labels, strict=True)], labels
 
 
+def new_topic(count, *, seed=0):
+    """Texts of a few words that are rare in the reviews."""
+    generator = random.Random(seed)
+    return [" ".join(generator.choices(WORDS[:6], k=14)) for _ in range(count)]
+
+
 def relative_error(found, expected):
     assert np.shape(found) == np.shape(expected)
     found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)

@@ -5,8 +5,10 @@ from experiments.heads import (
     beside_setfit,
     densities,
     designs,
+    drift,
     few_labels,
     floor,
+    groups,
     long_texts,
     page,
     prompting,
@@ -15,6 +17,7 @@ from experiments.heads import (
     unfamiliar,
 )
 from experiments.options import BERT, MINILM, PYTHIA
+from experiments.pages import drift as drift_page
 from experiments.pages import trust as trust_page
 from experiments.paper import Experiment, Paper, Size, sizes
 
@@ -27,6 +30,8 @@ _SETFIT = sizes([MINILM], ["banking77", "emotion"], shots=8) + sizes([MINILM], [
 _LONG = sizes([MINILM], ["signal_in_noise", "imdb"], poolers=["mean", "adapool", "glot"])
 _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
+_DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200) + sizes([MINILM], ["noisy_ag_news"], trials=100)
+_GROUPS = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
 _TRUSTED = ["banking77", *_OTHER_PILES, *trust.KEPT_FOR_THE_END]
@@ -136,6 +141,8 @@ PAPER = Paper(
             published=sizes([MINILM], ["banking77"], shots=8) + sizes([MINILM], ["banking77"], shots=32),
             small=sizes([MINILM], ["banking77"], shots=8),
         ),
+        Experiment("drift", "Finding a new class", drift.run, drift_page.trials, drift.cost, _DRIFT, _DRIFT),
+        Experiment("groups", "Grouping a pile", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
         Experiment(
             "densities",
             "The token graph's density",

@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from glot_jax.cli import options
 from glot_jax.cli.columns import TEXTS, takes_columns
-from glot_jax.cli.runtime import show_columns, show_result
+from glot_jax.cli.runtime import load_model_or_backbone, show_columns, show_result
+from glot_jax.errors import GlotError
 from glot_jax.tables.sheet import Columns
 
 
@@ -42,11 +43,12 @@ def drift(
 
 def _open(folder: str, backbone: str | None) -> tuple[Any, bool, dict[str, str]]:
     """The model, whether it takes pairs, and the columns that it was trained on."""
-    from glot_jax.cli.runtime import load_model_or_backbone
     from glot_jax.runtime.manifest import is_export
     from glot_jax.runtime.model import load
 
     if is_export(Path(folder).expanduser()):
+        if backbone is not None:
+            raise GlotError(f"--model does not apply, since the export {folder} holds its own backbone")
         exported = load(folder)
         return exported, exported.takes_pairs, {}
     model = load_model_or_backbone(folder, backbone)

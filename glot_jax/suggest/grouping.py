@@ -41,10 +41,9 @@ def smoothed(units: Vectors, neighbours: Int[np.ndarray, "rows nearest"]) -> Vec
 
 
 class GroupTree:
-    """Nested groups of at least two unit vectors.
+    """Nested groups of at least two unit vectors. The leaves stand in a line, in which every group is one run.
 
     Attributes:
-        order: The rows, arranged so that every group is one run of them.
         starts, ends: Each group's run.
     """
 
@@ -53,23 +52,22 @@ class GroupTree:
         self._merges = _ward(units[sample])
         self._leaf_of_row = _nearest_leaves(units, sample)
 
-        leaves = leaves_list(self._merges)
-        place_of_leaf = np.argsort(leaves)
-        self.order = np.argsort(place_of_leaf[self._leaf_of_row], kind="stable")
-        sizes = np.bincount(self._leaf_of_row)
-        ends = np.cumsum(sizes[leaves])[place_of_leaf]
-        runs = list(zip(ends - sizes, ends, strict=True))
+        place_of_leaf = np.argsort(leaves_list(self._merges))
+        self._place_of_row = place_of_leaf[self._leaf_of_row]
+        runs = [(place, place + 1) for place in place_of_leaf]
         for left, right in self._merges[:, :2].astype(int):
             runs.append((runs[left][0], runs[right][1]))
         self.starts, self.ends = np.array(runs).T
 
     def sums(self, values: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "groups columns"]:
-        totals = np.zeros((len(values) + 1, values.shape[1]))
-        np.cumsum(values[self.order], axis=0, dtype=float, out=totals[1:])
+        rows = np.arange(len(values))
+        # Each leaf's rows go one place later, so that the running totals start from 0.
+        members = csr_array((np.ones(len(rows), np.float32), (self._place_of_row + 1, rows)))
+        totals = np.cumsum(members @ values, axis=0, dtype=float)
         return totals[self.ends] - totals[self.starts]
 
     def rows(self, group: int) -> Rows:
-        return self.order[self.starts[group] : self.ends[group]]
+        return np.flatnonzero((self.starts[group] <= self._place_of_row) & (self._place_of_row < self.ends[group]))
 
     def cut(self, count: int) -> Int[np.ndarray, " rows"]:
         """Each row's number, among at most `count` groups that do not overlap."""

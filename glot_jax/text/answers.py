@@ -63,7 +63,7 @@ class LabelAnswers(Answers):
     def probabilities(self, outputs: Outputs) -> Float[np.ndarray, "rows classes"]:
         return self.answers(outputs.astype(np.float64))
 
-    def flags(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
+    def is_given(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
         """Whether each row gets each label."""
         raise NotImplementedError
 
@@ -84,7 +84,7 @@ class ClassAnswers(LabelAnswers):
     def predictions(self, outputs: Outputs) -> np.ndarray:
         return self.classes[self.decisions(outputs)]
 
-    def flags(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
+    def is_given(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
         return self.decisions(outputs)[:, None] == np.arange(len(self.classes))
 
     def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
@@ -112,7 +112,7 @@ class TagAnswers(LabelAnswers):
         flags = self.decisions(outputs)
         return [self.classes[row].tolist() for row in flags] if self.form == "lists" else flags.astype(int)
 
-    def flags(self, outputs: Outputs) -> Bool[np.ndarray, "rows tags"]:
+    def is_given(self, outputs: Outputs) -> Bool[np.ndarray, "rows tags"]:
         return self.decisions(outputs)
 
     def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:

@@ -30,6 +30,7 @@ SMALLER = {
     "decoding._BATCHES": (2,),
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
+    "drift._ROWS": (40, 80),
     "encoding._BULK_ROUNDS": 1,
     "encoding._IN_BULK": {"mixed": {"queries": 40, "reviews": 2}},
     "encoding._MAX_LENGTH": 16,
@@ -51,6 +52,7 @@ FIGURES = {
     "adapting": "peft_run_over_ours",
     "scoring": "arach_over_plain",
     "generation": "transformers_over_plain",
+    "drift": "seconds_ratio",
 }
 
 

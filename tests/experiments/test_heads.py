@@ -23,6 +23,8 @@ OPTIONS = {
     "tags": f"--model {{bert}} {MEAN}",
     "long-texts": f"--model {{bert}} {MEAN} --set lengths=[100] --set train_words=2000 --set test_rows=4",
     "unfamiliar": '--model {bert} --set task="mtop_domain" --set shots=8 --set classes=2',
+    "drift": '--model {bert} --task banking77 --set task="emotion" --set trials=4 --set rows=20',
+    "groups": '--model {bert} --task banking77 --set task="emotion"',
     "densities": "--model {bert} --set rows=20",
     "designs": '--model {bert} --task cola --set names=["glot"]',
 }

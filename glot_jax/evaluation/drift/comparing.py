@@ -54,7 +54,7 @@ def drift(model: Any, old_texts: Any, new_texts: Any, *, head: str | None = None
     classes, metrics = {}, {}
     answers, outputs = subject.answers, reading.outputs
     if isinstance(answers, LabelAnswers):
-        classes = label_shifts(periods, answers.labels, answers.flags(outputs))
+        classes = label_shifts(periods, answers.labels, answers.is_given(outputs))
         metrics["confidence"] = _confidence(periods, answers.confidences(outputs), subject.trained_on, notes)
     if isinstance(answers, NumberAnswers):
         metrics["prediction"] = mean_shift(periods, answers.predictions(outputs), np.ones(len(outputs), bool))

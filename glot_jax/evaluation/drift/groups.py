@@ -8,14 +8,14 @@ from scipy.stats import binom
 from glot_jax.baselines.nearest import Rows, Vectors, centred_units
 from glot_jax.evaluation.drift.periods import Periods
 from glot_jax.evaluation.drift.results import LEVEL, Group
-from glot_jax.evaluation.drift.scan import Scan
+from glot_jax.evaluation.drift.scan import Scan, is_far_commoner
 from glot_jax.suggest.grouping import typical_first
 from glot_jax.suggest.telling_words import TellingWords
 from glot_jax.text.vectors import normalised
 
 _MOST_GROUPS, _EXAMPLES = 10, 3
 # Where the texts have changed and no group is beyond chance, the strongest is still shown, up to this p-value.
-_LEVEL_OF_A_HINT = 0.5
+_LEVEL_OF_A_HINT = 0.2
 _FEWEST_REPEATS = 10
 
 
@@ -43,7 +43,8 @@ class TextChange:
         frequent = np.flatnonzero(periods.sizes >= _FEWEST_REPEATS)
         counts = periods.new_counts[frequent]
         p_values = len(frequent) * binom.sf(counts - 1, periods.sizes[frequent], periods.is_new.mean())
-        largest_first = [place for place in np.argsort(-counts, kind="stable") if p_values[place] <= LEVEL]
+        is_shown = (p_values <= LEVEL) & is_far_commoner(counts, periods.sizes[frequent], periods.is_new)
+        largest_first = [place for place in np.argsort(-counts, kind="stable") if is_shown[place]]
         return [self._group(frequent[[place]], float(p_values[place])) for place in largest_first[:_MOST_GROUPS]]
 
     def _group(self, families: Rows, p_value: float) -> Group:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.stats import rankdata
 
 from glot_jax.baselines.nearest import Rows, Vectors, nearest_neighbours
@@ -12,6 +12,7 @@ from glot_jax.suggest.grouping import NEIGHBOURS, GroupTree, neighbour_matrix, s
 
 # A column for each way of dealing the rows into periods: 1 for a new row, and 0 for an old one.
 Dealings = Float[np.ndarray, "rows dealings"]
+Counts = Float[np.ndarray, " groups"]
 
 _SHUFFLES, _SHUFFLES_AT_ONCE = 999, 111
 _CROWD, _FULLEST_CROWDS = 30, 10
@@ -46,7 +47,7 @@ class Scan:
         self._crowds = neighbour_matrix(neighbours)
         smooth = smoothed(units, neighbours[:, :NEIGHBOURS])
         self._tree = GroupTree(smooth)
-        sizes = self._tree.ends - self._tree.starts
+        sizes = self._tree.sums(np.ones((len(units), 1)))[:, 0]
         coherence = np.linalg.norm(self._tree.sums(smooth), axis=1) / sizes
         self._groups = np.flatnonzero((coherence >= _LEAST_COHERENCE) & (sizes >= _SMALLEST_GROUP))
         self._sizes = sizes[self._groups]
@@ -62,10 +63,7 @@ class Scan:
         """Groups with far more than their share of new rows, the strongest first. None overlaps another."""
         excesses = self._excesses(self._observed)[:, 0]
         new = self._tree.sums(self._observed)[self._groups, 0]
-        old = self._sizes - new
-        other_new = self._observed.sum() - new
-        other_old = len(self._observed) - self._sizes - other_new
-        is_open = (excesses > 0) & (new * other_old >= _LEAST_ODDS_RATIO * old * other_new)
+        is_open = (excesses > 0) & is_far_commoner(new, self._sizes, self._observed[:, 0])
 
         starts, ends = self._tree.starts[self._groups], self._tree.ends[self._groups]
         found: list[Finding] = []
@@ -98,6 +96,14 @@ class Scan:
     def _excesses(self, dealings: Dealings) -> Float[np.ndarray, "groups dealings"]:
         new = self._tree.sums(dealings)[self._groups]
         return excess(new, self._sizes[:, None], dealings.sum(0), len(dealings))
+
+
+def is_far_commoner(new: Counts, sizes: Counts, newness: Float[np.ndarray, " rows"]) -> Bool[np.ndarray, " groups"]:
+    """For groups of these sizes, with so many new rows."""
+    old = sizes - new
+    other_new = newness.sum() - new
+    other_old = len(newness) - sizes - other_new
+    return new * other_old >= _LEAST_ODDS_RATIO * old * other_new
 
 
 def _joint_p_value(statistics: Float[np.ndarray, "kinds dealings"]) -> float:

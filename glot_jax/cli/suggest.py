@@ -1,7 +1,6 @@
 """`glot suggest`."""
 
 import sys
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -13,7 +12,7 @@ from glot_jax.cli.columns import LABELLED_TEXTS, takes_columns
 from glot_jax.cli.predict import checked_output
 from glot_jax.cli.runtime import is_bare_backbone, load_model_or_backbone, show_columns, show_result
 from glot_jax.errors import GlotError, check_integer
-from glot_jax.tables.sheet import Columns
+from glot_jax.tables.sheet import LABEL, Columns
 
 if TYPE_CHECKING:
     from glot_jax.tables.table import Table
@@ -52,8 +51,7 @@ def suggest(
     With a bare backbone in place of a classifier, divide the pile into groups, and write a typical row of each.
     """
     from glot_jax.cli.sheets import writing
-    from glot_jax.cli.sheets.piles import LABEL, read_files, sheet_row
-    from glot_jax.cli.sheets.xlsx import write_form
+    from glot_jax.cli.sheets.piles import read_files, sheet_row
 
     check_integer("--rows", rows, 1)
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None
@@ -73,15 +71,10 @@ def suggest(
         raise GlotError("there is no row to suggest")
 
     found = [sheet_row(pile.sources[place], pile.inputs[place], guess) for place, guess in guesses.items()]
-    names, source = list(dict.fromkeys(name for row in found for name in row)), tables[0].sheet
+    names, source = writing.column_names(found), tables[0].sheet
     counts = {"rows": len(found), "of_rows": len(set(pile.inputs) - pile.seen)}
     if output is not None:
-        suffix = output.file.suffix.lower()
-        with output.writing() as draft:
-            if suffix == ".xlsx":
-                write_form(draft, names, found, to_fill=LABEL, choices=classes)
-            else:  # The mark keeps Excel to UTF-8, in which alone a sheet is read back.
-                writing.write_file(draft, suffix, replace(source, schema=None, wants_mark=True), names, [found])
+        writing.write_sheet_to_fill(output, source, found, to_fill=LABEL, choices=classes)
         show_result(counts | {"out": str(out)}, as_json)
     elif as_json:
         show_result(counts | {"suggestions": found}, as_json)

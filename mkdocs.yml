@@ -49,6 +49,7 @@ nav:
   - Guides:
       - docs/guide-classifier.md
       - docs/guide-labelling.md
+      - docs/guide-second-month.md
       - docs/guide-papers.md
       - docs/guide-flax.md
   - Training:
@@ -65,6 +66,7 @@ nav:
       - docs/exporting.md
       - docs/runtime.md
       - docs/serving.md
+      - docs/drift.md
   - Research:
       - docs/methods.md
       - docs/findings.md

@@ -14,6 +14,7 @@ import typer
 import yaml
 
 import glot_jax as gj
+from glot_jax import runtime
 from glot_jax.cli import main
 from glot_jax.evaluation import compare
 from glot_jax.model_config import ModelConfig
@@ -127,6 +128,36 @@ def test_the_labelling_guide_leads_from_no_labels_to_a_saved_model(folder):
             asked += sheet["text"].tolist()
     assert len(asked) == len(set(asked)) == gj.load("run").report_["labels"]["labelled_rows"] == 40
     assert pd.read_excel("labelled.xlsx")["prediction"].tolist() == gj.load("run").predict(TEXTS).tolist()
+
+
+def test_the_second_months_guide_finds_a_new_class_and_releases_a_model_that_knows_it(folder, capsys):
+    pytest.importorskip("onnxruntime", reason="the guide needs the extra export")
+    usual, labels = tiny.reviews(260, seed=1)
+    strange = tiny.new_topic(50)
+    truth = dict(zip(usual, labels, strict=True)) | dict.fromkeys(strange, "new")
+    mislabelled = usual[0]
+    pd.DataFrame({"text": usual[:60], "label": ["bad", *labels[1:60]]}).to_csv("labelled.csv", index=False)
+    pd.DataFrame({"text": usual[60:140]}).to_csv("may.csv", index=False)
+    pd.DataFrame({"text": usual[140:220] + strange[:30]}).to_csv("june.csv", index=False)
+    sample = usual[220:] + strange[30:]
+    pd.DataFrame({"text": sample, "label": map(truth.get, sample)}).to_csv("sample.csv", index=False)
+
+    printed = {}
+    for command in commands(ROOT / "docs/guide-second-month.md"):
+        # Folds and a trained head are other tests' business.
+        run([*command, "--pooler", "mean", "--max-epochs", "1"] if command[0] == "train" else command)
+        printed[command[0]] = capsys.readouterr().out
+        if command[0] == "drift":
+            sheet = pd.read_excel(command[-1])
+            assert sheet["text"].isin(strange).mean() > 0.8
+            sheet.assign(label=sheet["text"].map(truth)).to_excel(command[-1], index=False)
+        if command[0] == "audit":
+            sheet = pd.read_excel(command[-1])
+            assert mislabelled in sheet["text"][:5].tolist()
+            sheet.assign(correction=sheet["text"].map({mislabelled: "good"})).to_excel(command[-1], index=False)
+    assert printed["drift"].startswith("The texts have changed")
+    assert "so release it" in printed["evaluate"]
+    assert runtime.load("served").predict(strange[-1:]).tolist() == ["new"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

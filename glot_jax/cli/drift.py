@@ -1,15 +1,22 @@
 """`glot drift`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from glot_jax.cli import options
 from glot_jax.cli.columns import TEXTS, takes_columns
+from glot_jax.cli.predict import checked_output
 from glot_jax.cli.runtime import load_model_or_backbone, show_columns, show_result
 from glot_jax.errors import GlotError
-from glot_jax.tables.sheet import Columns
+from glot_jax.tables.sheet import LABEL, Columns
+
+if TYPE_CHECKING:
+    from glot_jax.evaluation.drift.results import Drift
+    from glot_jax.outputs.files import Output
+    from glot_jax.tables.table import Table
 
 
 @takes_columns(TEXTS)
@@ -17,15 +24,22 @@ def drift(
     folder: Annotated[str, Argument(metavar="DIR", help="A saved or exported model, or a bare backbone.")],
     old_file: Annotated[str, Argument(metavar="OLD_FILE", help=f"The earlier texts: {options.FORMATS}.")],
     new_file: Annotated[str, Argument(metavar="NEW_FILE", help="The later texts, likewise.")],
+    out: Annotated[
+        Path | None,
+        Option(help="Write the groups' rows as a sheet to label: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."),
+    ] = None,
     head: Annotated[str | None, Option(help="The head to ask, of an exported folder that has several.")] = None,
+    overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
     *,
     columns: Columns,
 ) -> None:
     """Say whether the texts have changed, which groups of them are new, and how the answers moved. Needs no labels."""
+    from glot_jax.cli.sheets import writing
     from glot_jax.tables.reading import every_row
 
+    output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, old_file, new_file) if out else None
     tables = [every_row(file, columns, may_be_empty=False) for file in (old_file, new_file)]
     model, takes_pairs, text_columns = _open(folder, backbone)
     from glot_jax.evaluation.drift import comparing
@@ -36,9 +50,28 @@ def drift(
         show_columns(table)
     found = comparing.drift(model, old, new, head=head)
     if as_json:
-        show_result(found.to_json(), as_json)
+        show_result(found.as_dict(), as_json)
     else:
         print(found)
+    if output is not None:
+        _write_groups(output, found, tables[1], new)
+
+
+def _write_groups(output: "Output", found: "Drift", table: "Table", inputs: list[Any]) -> None:
+    """In the form of a sheet from `glot suggest`, which `glot train` reads back."""
+    from glot_jax.cli.sheets.piles import group_guess, sheet_row
+    from glot_jax.cli.sheets.writing import write_sheet_to_fill
+
+    numbers = list(table.rows)
+    rows = []
+    for group in found.groups:
+        guess = group_guess(group.words, group.size / found.new_rows)
+        rows += [sheet_row((table, numbers[row]), inputs[row], guess) for row in group.rows]
+    if not rows:
+        print(f"There is no group to label, so {output.file} was not written", file=sys.stderr)
+        return
+    write_sheet_to_fill(output, table.sheet, rows, to_fill=LABEL, choices=sorted(found.classes))
+    print(f"Wrote the groups' {len(rows):,} rows to {output.file}", file=sys.stderr)
 
 
 def _open(folder: str, backbone: str | None) -> tuple[Any, bool, dict[str, str]]:

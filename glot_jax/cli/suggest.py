@@ -10,7 +10,7 @@ from typer import Argument, Option
 from glot_jax.cli import options
 from glot_jax.cli.columns import LABELLED_TEXTS, takes_columns
 from glot_jax.cli.predict import checked_output
-from glot_jax.cli.runtime import is_bare_backbone, load_model_or_backbone, show_columns, show_result
+from glot_jax.cli.runtime import load_model_or_backbone, show_columns, show_result
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.tables.sheet import LABEL, Columns
 
@@ -31,7 +31,7 @@ class _Pile(NamedTuple):
 @takes_columns(LABELLED_TEXTS)
 def suggest(
     folder: Annotated[
-        str, Argument(metavar="DIR", help="A saved classifier; or a backbone, if there are no classes yet.")
+        str, Argument(metavar="DIR", help="A saved classifier; or, with no classes yet, a backbone or an encoder.")
     ],
     files: Annotated[
         list[str], Argument(metavar="FILE...", help=f"The pile, and any files with labels for it: {options.FORMATS}.")
@@ -57,7 +57,7 @@ def suggest(
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, *files) if out else None
     tables = read_files(files, columns)
     model = load_model_or_backbone(folder, backbone)
-    if is_bare_backbone(folder, backbone):
+    if model.pipeline_.task.gives_vectors:
         classes = []
         pile = _pile(tables, classes)
         guesses = _rows_of_groups(model, pile, rows)

@@ -40,7 +40,7 @@ def group_pile(encoder: Pipeline, inputs: Sequence[Text], count: int, seen: Sequ
 
     texts = [pile[first] for first in firsts]
     sizes = family_sizes[families[firsts]]
-    units = centred_units(normalised(encoder.vectors(texts, progress=None)))
+    units = centred_units(normalised(encoder.outputs(texts, progress=None)))
     words = TellingWords(texts)
     groups = []
     for members in find_groups(units, count):

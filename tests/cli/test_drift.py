@@ -28,8 +28,12 @@ def test_a_saved_model_its_export_and_its_backbone_find_the_same_group(glot, mon
     assert exported["metrics"]["confidence"] == pytest.approx(saved["metrics"]["confidence"], abs=1e-3)
     assert bare["classes"] == bare["metrics"] == {}
 
-    printed = glot("drift", "served", *months)
-    assert f"  - {saved['groups'][0]['examples'][0]}\n" in printed.out
+    printed = glot("drift", "served", *months, "--out", "sheet.csv")
+    sheet = pd.read_csv("sheet.csv")
+    assert sheet["id"].tolist()[: exported["groups"][0]["size"]] == exported["groups"][0]["rows"]
+    assert sheet["label"].isna().all()
+    assert "was not written" in glot("drift", "served", "old.csv", "old.csv", "--out", "none.csv").err
+    assert f"  - {exported['groups'][0]['examples'][0]}\n" in printed.out
     assert "old.csv: text from 'text'" in printed.err
     assert "head must be one of default" in glot("drift", "served", *months, "--head", "topic").err
     assert "holds its own backbone" in glot("drift", "served", *months, "--model", checkpoint).err

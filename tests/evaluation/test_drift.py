@@ -23,22 +23,22 @@ def test_a_classifier_shows_a_new_topic_and_how_its_answers_moved(classifier):
     assert found.changed
     assert (found.old_rows, found.new_rows) == (100, 110)
     assert np.mean([new[row] in STRANGE for row in found.groups[0].rows]) > 0.8
-    assert found.notes == ["Rows with no text were left out: 1."]
+    assert found.notes[0] == "Rows with no text were left out: 1."
     assert found.classes["good"].new == pytest.approx(np.mean(classifier.predict(new[1:]) == "good"))
-    assert found.metrics["confidence"].old == pytest.approx(classifier.predict_proba(OLD).max(1).mean(), abs=1e-5)
-    assert json.loads(json.dumps(found.to_json()))["groups"][0]["size"] == found.groups[0].size
+    assert json.loads(json.dumps(found.as_dict()))["groups"][0]["size"] == found.groups[0].size
     assert str(found).startswith("The texts have changed")
 
 
 def test_the_training_rows_are_no_change_and_no_measure_of_confidence(classifier):
     found = gj.drift(classifier, TRAINED, USUAL)
     assert (found.changed, found.groups) == (False, [])
+    assert found.metrics["confidence"].new == pytest.approx(classifier.predict_proba(USUAL).max(1).mean(), abs=1e-5)
     assert found.metrics["confidence"].p_value is None
     assert "cannot be compared fairly" in str(found)
 
     found = gj.drift(classifier, TRAINED + OLD, USUAL)
     assert found.metrics["confidence"].p_value is not None
-    assert "leaves out those" in found.notes[0]
+    assert "left out of the confidence" in found.notes[0]
 
 
 def test_a_model_with_no_floor_is_compared_by_frozen_vectors(backbone):

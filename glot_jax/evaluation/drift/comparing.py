@@ -17,6 +17,8 @@ from glot_jax.tables.reading import inputs_of
 from glot_jax.text.answers import LabelAnswers, NumberAnswers
 from glot_jax.text.inputs import Text, as_inputs
 
+# Those that give one answer for a whole text.
+_KINDS = ("classification", "tags", "regression", "embedding")
 _SURER = "A model is surer of the texts that it was trained on"
 
 
@@ -41,6 +43,8 @@ def drift(model: Any, old_texts: Any, new_texts: Any, *, head: str | None = None
         ```
     """
     subject = watched(model, head)
+    if subject.answers.kind not in _KINDS:
+        raise GlotError(f"drift does not take a model for {subject.answers.kind}; give it that model's backbone")
     periods = Periods.of(_checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject))
     reading = subject.read(periods.texts)
     change = TextChange(periods, reading.vectors)
@@ -101,7 +105,7 @@ def _confidence(periods: Periods, confidences: Values, trained_on: frozenset[byt
     if min(np.sum(is_unseen & periods.is_new), np.sum(is_unseen & ~periods.is_new)) < FEWEST_TEXTS:
         notes.append(f"{_SURER}, and one period has hardly any others, so the confidence cannot be compared fairly.")
         return replace(of_all, p_value=None)
-    notes.append(f"{_SURER}, so the confidence leaves out those and their near-copies: {np.sum(~is_unseen):,} rows.")
+    notes.append(f"{_SURER}, so those and their near-copies are left out of the confidence: {np.sum(~is_unseen):,}.")
     return mean_shift(periods, confidences, is_unseen)
 
 

@@ -87,7 +87,7 @@ class Drift:
         """Whether the texts have changed beyond chance, at the 5% level."""
         return self.p_value <= LEVEL
 
-    def to_json(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         """Gives all of it as plain values.
 
         Returns:

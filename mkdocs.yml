@@ -49,11 +49,13 @@ nav:
   - Guides:
       - docs/guide-classifier.md
       - docs/guide-labelling.md
+      - docs/guide-second-month.md
       - docs/guide-papers.md
       - docs/guide-flax.md
   - Training:
       - docs/input.md
       - docs/backbones.md
+      - docs/checkpoints.md
       - docs/heads.md
       - docs/estimates.md
       - docs/few-labels.md
@@ -64,6 +66,7 @@ nav:
       - docs/exporting.md
       - docs/runtime.md
       - docs/serving.md
+      - docs/drift.md
   - Research:
       - docs/methods.md
       - docs/findings.md

@@ -21,6 +21,7 @@ def serve(
     ] = None,
     no_key: Annotated[bool, Option("--no-key", help="Let other machines in though no key is set.")] = False,
     threads: Annotated[int | None, Option(help="For the model; by default one for each core that it may use.")] = None,
+    abstain: Annotated[float, Option(help="Give no label whose probability is below this.")] = 0.0,
     max_body_bytes: Annotated[int, option("Limits", "A larger body gets 413.")] = Limits.max_body_bytes,
     max_request_texts: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_texts,
     max_request_tokens: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_tokens,
@@ -65,6 +66,7 @@ def serve(
     from glot_jax import runtime
 
     folder = folder.expanduser()
-    application = app.build_app(runtime.load(folder, threads=threads), folder.resolve().name, limits, api_key)
+    model = runtime.load(folder, threads=threads)
+    application = app.build_app(model, folder.resolve().name, limits, api_key, abstain)
     with app.listen(host, port, may_leave_loopback=no_key or api_key is not None) as listener:
         app.serve(application, listener, limits)

@@ -321,9 +321,10 @@ class Predictor(HeadEstimator):
         return explain(self.pipeline_, self._backbone_inputs([text]))
 
     def unfamiliarity(self, texts: Inputs) -> Float[np.ndarray, " texts"]:
-        """Scores how far each text lies from the training texts.
+        """Scores how unlike the training texts each text is.
 
-        It measures the distance from a summary of them, between standardised vectors.
+        It is the distance from a summary of them, between standardised vectors. With one label for each text, that
+        is multiplied by a power of 1 − the top probability.
         What counts as high depends on the backbone, so compare it with the scores of texts that you know to be usual.
 
         Args:

@@ -63,8 +63,15 @@ def as_fitted(search: Search, final: Final, training: Training) -> Fitted:
         random_state=trained.candidate.seed,
         report=report_of(search, final),
         history=trained.history,
-        familiar=None if final.vectors is None else Familiar.of_vectors(final.vectors),
+        familiar=_familiar(final),
     )
+
+
+def _familiar(final: Final) -> Familiar | None:
+    if final.vectors is None:
+        return None
+    familiar = Familiar.of_vectors(final.vectors)
+    return familiar.with_doubt() if final.task.has_one_label else familiar
 
 
 def _check_lacking_classes(job: Job) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +22,7 @@ GRAPH, CONFIG, TOKENIZER, SUMMARIES = "model.onnx", "config.json", "tokenizer.js
 # The name of the one head that an estimator exports.
 DEFAULT_HEAD = "default"
 # A change to the config, or to the graph's inputs and outputs, takes a new version if a release would misread it.
-_FORMAT, VERSION = "glot-jax export", 1
+_FORMAT, VERSION = "glot-jax export", 2
 _KINDS = {kind.kind: kind for kind in get_args(HeadAnswers)}
 _BYTES_AT_ONCE = 2**20
 
@@ -40,6 +40,8 @@ class Description:
     summaries: Mapping[str, Summary]
     # What the export noted of the graph.
     graph: Mapping[str, Any]
+    # The classifiers whose probabilities only rank their answers. Version 1 does not say.
+    uncalibrated: Sequence[str] = ()
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -64,6 +66,7 @@ def write_description(folder: Path, description: Description) -> None:
         "pairs": description.pairs,
         # A list, since tools that rewrite JSON may sort an object's keys.
         "heads": [{"name": name} | _head_settings(head) for name, head in description.heads.items()],
+        "uncalibrated": description.uncalibrated,
         "crc32": {file.name: _checksum(file) for file in sorted(folder.iterdir()) if file.name != CONFIG},
     }
     (folder / CONFIG).write_text(json.dumps(config, indent=2))
@@ -93,6 +96,7 @@ def read_description(folder: Path) -> Description:
             heads=heads,
             summaries=summaries,
             graph=config["graph"],
+            uncalibrated=list(config.get("uncalibrated", ())),
         )
     except GlotError:
         raise
@@ -186,5 +190,9 @@ def _head_settings(head: HeadAnswers) -> dict[str, Any]:
 
 def _read_summaries(file: Path, heads: list[str]) -> dict[str, Summary]:
     with np.load(file, allow_pickle=False) as arrays:
-        summarised = [head for head in heads if f"{head}.mean" in arrays.files]
-        return {head: Summary(*(arrays[f"{head}.{name}"] for name in Summary._fields)) for head in summarised}
+        summaries = {}
+        for head in heads:
+            own = {name: arrays[f"{head}.{name}"] for name in Summary._fields if f"{head}.{name}" in arrays.files}
+            if own:
+                summaries[head] = Summary(**own)
+        return summaries

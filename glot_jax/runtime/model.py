@@ -126,7 +126,7 @@ class Result:
             raise GlotError(NO_SUMMARY)
         if self.familiar is None:
             raise GlotError("unfamiliarity needs run(unfamiliarity=True)")
-        return self.summary.distances(self.familiar)
+        return self.summary.scores(self.familiar, self.outputs)
 
 
 class ExportedModel:
@@ -143,6 +143,7 @@ class ExportedModel:
         max_length: The most tokens that the backbone reads at once.
         reads_whole: Whether a longer text is read in windows, and not cut.
         graph: What `export` noted of the graph.
+        uncalibrated: The names of the classifiers whose probabilities only rank their answers.
     """
 
     def __init__(self, folder: Path, threads: int | None) -> None:
@@ -154,6 +155,7 @@ class ExportedModel:
         self.max_length = reader.max_length
         self.reads_whole = reader.reads_whole
         self.graph = description.graph
+        self.uncalibrated = list(description.uncalibrated)
         self._numbers = {name: number for number, name in enumerate(self.heads)}
         self._reader = lru_cache(_READERS_KEPT)(partial(replace, reader))
         self._texts_each = 2 if description.pairs == "apart" else 1
@@ -188,7 +190,7 @@ class ExportedModel:
         return self._ask(Result.predict_proba, texts, head, _LABELS)
 
     def unfamiliarity(self, texts: Texts, *, head: str | None = None) -> Any:
-        """Scores how far each text lies from a classifier's or a regressor's training texts.
+        """Scores how unlike a classifier's or a regressor's training texts each text is.
 
         Args:
             texts: Texts or pairs, as in `fit`.

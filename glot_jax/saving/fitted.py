@@ -55,7 +55,8 @@ class Fitted:
             raise GlotError("this model was saved in format 1, which keeps nothing of its texts; fit it again")
         features = self.pipeline.features(texts, progress)
         summarised = self.pipeline.head.plain_vectors(features)
-        return self.pipeline.outputs_of(features), self.familiar.distances(summarised)
+        outputs = self.pipeline.outputs_of(features)
+        return outputs, self.familiar.scores(summarised, outputs)
 
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = named_arrays(self.pipeline.trained)

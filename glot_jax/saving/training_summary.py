@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from glot_jax.rounding import rounded_statistics
-from glot_jax.text.unfamiliarity import LEAST_ROWS, Summary
+from glot_jax.text.unfamiliarity import DOUBT_POWER, LEAST_ROWS, Summary
 from glot_jax.text.vectors import normalised
 
 Vectors = Float[np.ndarray, "texts width"]
@@ -49,6 +49,10 @@ class Familiar(Summary):
             if len(groups) > 1 and _exposure(units, groups) <= _MOST_EXPOSURE:
                 return cls(mean, scale, np.array([_centre(units[group]) for group in groups], np.float16), least)
         return cls(mean, scale, no_centres, least)
+
+    def with_doubt(self) -> "Familiar":
+        """For a classifier with one label for each text."""
+        return self._replace(doubt_power=np.array(DOUBT_POWER))
 
     def summarised(self) -> "Familiar":
         if self.least_group > 1:

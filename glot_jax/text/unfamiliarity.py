@@ -1,4 +1,4 @@
-"""How far a text lies from the training texts, by a summary of them."""
+"""How unlike the training texts a text is: by a summary of them, and by a classifier's own doubt."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from glot_jax.errors import GlotError
+from glot_jax.text.answers import log_softmax
 from glot_jax.text.vectors import normalised
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 PREFIX = "familiar."
 LEAST_ROWS = 8
 NO_SUMMARY = "this model was saved in format 1, which keeps nothing of its texts; fit it again"
+# The distance tells strangers where classes are topics, and the doubt where they are not. At this power, both count.
+DOUBT_POWER = 0.2
 _ROWS_AT_ONCE = 4096
 
 
@@ -30,6 +33,8 @@ class Summary(NamedTuple):
     units: Float[np.ndarray, "groups width"]
     # The fewest rows in a group. It is 1 in a model of format 2, which holds the rows themselves.
     least_group: Int[np.ndarray, ""]
+    # It is 0 for tags and numbers, in a model of format 3 or earlier, and in an export of version 1.
+    doubt_power: Float[np.ndarray, ""] = np.array(0.0)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self | None:
@@ -39,6 +44,16 @@ class Summary(NamedTuple):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {PREFIX + name: array for name, array in self._asdict().items()}
+
+    def scores(self, vectors: Vectors, outputs: Float[np.ndarray, "texts outputs"]) -> Float[np.ndarray, " texts"]:
+        """distance · (1 − the top probability) ^ doubt_power."""
+        distances = self.distances(vectors)
+        if not self.doubt_power:
+            return distances
+        # From the other classes' share, since the top probability itself may round to 1.
+        others = np.sort(log_softmax(outputs.astype(np.float64)), axis=1)[:, :-1]
+        log_doubts = np.logaddexp.reduce(others, axis=1)
+        return (distances * np.exp(self.doubt_power * log_doubts)).astype(distances.dtype)
 
     def distances(self, vectors: Vectors) -> Float[np.ndarray, " texts"]:
         """√radius · the least (1 − cosine) · √length over the centres; for rows, just the least 1 − cosine.

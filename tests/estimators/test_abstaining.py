@@ -171,5 +171,15 @@ def test_rows_of_format_2_answer_as_they_did_and_are_summarised_when_saved(tmp_p
 def test_without_a_floor_it_is_measured_on_the_heads_own_vectors(backbone, adapt):
     model = gj.TextClassifier(backbone, "max", adapt=adapt, training=gj.Training(max_epochs=1, floor=False))
     expected = Familiar.of_vectors(model.fit(TEXTS, LABELS).encode(TEXTS)).distances(model.encode(TEXTS))
+    expected *= (1 - model.predict_proba(TEXTS).max(1)) ** 0.2
     assert np.median(model.unfamiliarity(TEXTS)) == pytest.approx(np.median(expected), abs=0.05)
     assert model.unfamiliarity(["unknown words alone"]) > np.median(expected)
+
+
+def test_a_classifiers_doubt_raises_the_score_even_where_its_probability_rounds_to_1():
+    summary, vectors = Familiar.of_vectors(topical(200, 0)), topical(4, 1)
+    logits = np.array([[0, 0, 0], [3, 1, -2], [0, 60, 0], [0, 90, 0]], np.float32)
+    doubts = [2 / 3, 1 - softmax([3, 1, -2])[0], 2 * np.exp(-60), 2 * np.exp(-90)]
+    expected = summary.distances(vectors) * np.power(doubts, 0.2)
+    np.testing.assert_allclose(summary.with_doubt().scores(vectors, logits), expected, rtol=1e-5)
+    np.testing.assert_array_equal(summary.scores(vectors, logits), summary.distances(vectors))

@@ -29,6 +29,8 @@ def with_random_head(backbone, task, pooler="mean", **reading):
     nnx.update(model, jax.tree.map(lambda x: jax.device_put(generator.normal(size=x.shape).astype(x.dtype)), weights))
     topics = generator.normal(size=(4, backbone.width * slots_per_output(task.pairs)))
     familiar = Familiar.of_vectors(topics.repeat(20, axis=0) + generator.normal(size=(80, topics.shape[1])))
+    if task.has_one_label:
+        familiar = familiar.with_doubt()
     fitted = Fitted(Pipeline(backbone, config, task, model), gj.Training(), 0, {}, [], familiar=familiar)
     return getattr(gj, task.estimator).from_fitted(fitted)
 

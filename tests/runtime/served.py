@@ -48,10 +48,11 @@ class Servers(ExitStack):
         super().__init__()
         self._running = []
 
-    def start(self, folder, *, key=None, wrap=lambda application: application, **settings):
+    def start(self, folder, *, key=None, abstain=0, wrap=lambda application: application, **settings):
         model, limits = runtime.load(folder, threads=1), Limits(**settings)
         listener = app.listen("127.0.0.1", 0, may_leave_loopback=False)
-        server = uvicorn.Server(app.server_config(wrap(app.build_app(model, "shipped", limits, key)), limits))
+        application = app.build_app(model, "shipped", limits, key, abstain)
+        server = uvicorn.Server(app.server_config(wrap(application), limits))
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         self.callback(thread.join)

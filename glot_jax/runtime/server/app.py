@@ -24,9 +24,9 @@ from glot_jax.runtime.server.service import Service
 from glot_jax.version import __version__
 
 
-def build_app(model: ExportedModel, name: str, limits: Limits, api_key: str | None) -> FastAPI:
+def build_app(model: ExportedModel, name: str, limits: Limits, api_key: str | None, abstain: float = 0.0) -> FastAPI:
     metrics = Metrics()
-    service = Service(model, name, limits, metrics)
+    service = Service(model, name, limits, metrics, abstain)
     app = FastAPIOffline(
         title="glot serve",
         version=__version__,

@@ -82,6 +82,9 @@ class Parameters(Options):
 class Predict(Reading):
     inputs: TextsOrPairs
     raw_scores: RawScores = False
+    abstain: float | None = Field(
+        default=None, ge=0, le=1, description="Give no label that is less probable. By default the server's --abstain."
+    )
     parameters: Parameters | None = Field(default=None, description="With it, even one input's answer comes in a list.")
 
 

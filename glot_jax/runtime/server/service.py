@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from glot_jax.errors import GlotError
 from glot_jax.runtime.model import ExportedModel, Result
 from glot_jax.runtime.server import protocol
+from glot_jax.runtime.server.abstaining import Abstaining
 from glot_jax.runtime.server.admission import Admission
 from glot_jax.runtime.server.batching import Batcher, Results
 from glot_jax.runtime.server.limits import Limits
@@ -31,11 +32,12 @@ _ONLY_OF_PREDICT = protocol.Predict.model_fields.keys() - protocol.Embed.model_f
 class Service:
     """The docstrings of the routes are shown on the OpenAPI page."""
 
-    def __init__(self, model: ExportedModel, name: str, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, model: ExportedModel, name: str, limits: Limits, metrics: Metrics, abstain: float) -> None:
         self._model, self._name, self._limits, self._metrics = model, name, limits, metrics
         self._started = int(time.time())
         self._admission = Admission(model, limits)
         self._batcher = Batcher(model, limits.max_batch_tokens, metrics)
+        self._abstaining = Abstaining(model, abstain, metrics)
         self._queued = 0
         metrics.queue.set_function(lambda: self._queued)
 
@@ -49,9 +51,11 @@ class Service:
         own_function = "none" if raw else self._model.heads[names[0]].activation
         if parameters.function_to_apply not in (None, own_function):
             raise GlotError(f"function_to_apply cannot be {parameters.function_to_apply} here; it is {own_function}")
+        least = self._abstaining.least_probability(body.abstain, names)
         inputs, is_one = self._listed(body.inputs)
         results, _ = await self._run(inputs, body)
         found = {name: _predictions(self._model.heads[name], results[name], raw, parameters.top_k) for name in names}
+        found = {name: self._abstaining.answer(name, results[name], found[name], least) for name in names}
         return _by_head(found, is_one and body.parameters is None)
 
     async def unfamiliarity(self, body: protocol.Unfamiliarity, choice: Choice) -> Response:
@@ -135,6 +139,7 @@ class Service:
             "backbone": model.backbone,
             "takes_pairs": model.takes_pairs,
             "heads": {name: {"kind": head.kind, "labels": _labels(head)} for name, head in model.heads.items()},
+            "abstain": self._abstaining.default,
             **asdict(limits),
         }
 

@@ -8,6 +8,8 @@ from typing import Any
 from glot_jax.errors import GlotError
 from glot_jax.pipeline import Pipeline
 from glot_jax.runtime.manifest import Description, write_description
+from glot_jax.saving.fitted import Fitted
+from glot_jax.saving.report_in_words import is_calibrated
 from glot_jax.tasks.base import PAIR_PARTS
 
 _HEAD_NAME = re.compile(r"[\w-]+", re.ASCII)
@@ -60,8 +62,13 @@ def write_tokenizer_and_config(folder: Path, estimators: Mapping[str, Any], grap
         heads=heads,
         summaries={name: one.familiar.summarised() for name, one in fitted.items() if one.familiar is not None},
         graph=graph,
+        uncalibrated=[name for name, one in fitted.items() if _only_ranks(one)],
     )
     write_description(folder, description)
+
+
+def _only_ranks(fitted: Fitted) -> bool:
+    return fitted.pipeline.task.gives_probabilities and not is_calibrated(fitted.report)
 
 
 def _pairs(pipeline: Pipeline) -> str | None:

@@ -28,6 +28,8 @@ BENCHMARKS = {
     "adapting": "adapting:measure",
     "scoring": "decoding:measure_scoring",
     "generation": "decoding:measure_generation",
+    "audit": "audit:measure",
+    "audit-growth": "audit:measure_growth",
     "drift": "drift:measure",
     "small-jobs": "small_jobs:measure",
     "serving": "serving:measure",

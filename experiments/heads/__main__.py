@@ -2,6 +2,7 @@
 
 from experiments.heads import (
     adapting,
+    audit,
     beside_setfit,
     densities,
     designs,
@@ -15,8 +16,10 @@ from experiments.heads import (
     tags,
     trust,
     unfamiliar,
+    withheld,
 )
 from experiments.options import BERT, MINILM, PYTHIA
+from experiments.pages import audit as audit_page
 from experiments.pages import drift as drift_page
 from experiments.pages import trust as trust_page
 from experiments.paper import Experiment, Paper, Size, sizes
@@ -32,6 +35,8 @@ _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
 _DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200) + sizes([MINILM], ["noisy_ag_news"], trials=100)
 _GROUPS = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
+_AUDIT = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
+_WITHHELD = sizes([MINILM], ["banking77", "mtop_domain", "emotion", *trust.KEPT_FOR_THE_END], rows=[300], seeds=5)
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
 _TRUSTED = ["banking77", *_OTHER_PILES, *trust.KEPT_FOR_THE_END]
@@ -141,6 +146,16 @@ PAPER = Paper(
             published=sizes([MINILM], ["banking77"], shots=8) + sizes([MINILM], ["banking77"], shots=32),
             small=sizes([MINILM], ["banking77"], shots=8),
         ),
+        Experiment(
+            "withheld",
+            "Unfamiliarity of withheld classes",
+            withheld.run,
+            audit_page.withheld,
+            withheld.cost,
+            published=[size | {"rows": [300, 1200]} for size in _WITHHELD],
+            small=_WITHHELD,
+        ),
+        Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _AUDIT),
         Experiment("drift", "Finding a new class", drift.run, drift_page.trials, drift.cost, _DRIFT, _DRIFT),
         Experiment("groups", "Grouping a pile", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
         Experiment(

@@ -27,6 +27,7 @@ SPLITS = ("train", "test")
 TOY = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SMALLER = {
     "adapting._STEPS": 2,
+    "audit._ROWS": (100, 200),
     "decoding._BATCHES": (2,),
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
@@ -52,6 +53,8 @@ FIGURES = {
     "adapting": "peft_run_over_ours",
     "scoring": "arach_over_plain",
     "generation": "transformers_over_plain",
+    "audit": "audit_over_fit",
+    "audit-growth": "seconds_ratio",
     "drift": "seconds_ratio",
 }
 

@@ -23,6 +23,8 @@ OPTIONS = {
     "tags": f"--model {{bert}} {MEAN}",
     "long-texts": f"--model {{bert}} {MEAN} --set lengths=[100] --set train_words=2000 --set test_rows=4",
     "unfamiliar": '--model {bert} --set task="mtop_domain" --set shots=8 --set classes=2',
+    "withheld": "--model {bert} --task mtop_domain --set rows=[24]",
+    "audit": '--model {bert} --task banking77 --set task="emotion"',
     "drift": '--model {bert} --task banking77 --set task="emotion" --set trials=4 --set rows=20',
     "groups": '--model {bert} --task banking77 --set task="emotion"',
     "densities": "--model {bert} --set rows=20",
@@ -36,6 +38,8 @@ def test_an_experiment_keeps_its_promises(
     name, checkpoint, sentence_encoder, llama, short_default_budget, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("experiments.benchmarks.timing.in_own_process", lambda work, *given: work(*given))
+    if name == "audit":
+        pytest.importorskip("cleanlab")
     write_data(tmp_path / "data")
     padded = shutil.copytree(checkpoint, tmp_path / "padded")
     tiny.edit_json(padded / "tokenizer_config.json", pad_token="<pad>")

@@ -62,6 +62,7 @@ nav:
       - docs/jobs.md
       - docs/adapting.md
       - docs/comparing.md
+      - docs/evaluating.md
   - Shipping:
       - docs/exporting.md
       - docs/runtime.md

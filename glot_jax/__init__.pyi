@@ -17,6 +17,7 @@ from .estimators.regressor import TextRegressor as TextRegressor
 from .evaluation.audit import audit as audit
 from .evaluation.compare import compare as compare
 from .evaluation.drift.comparing import drift as drift
+from .evaluation.evaluate import evaluate as evaluate
 from .examples import read_examples as read_examples
 from .examples import read_task as read_task
 from .language.model import LanguageModel as LanguageModel

@@ -48,14 +48,15 @@ class Suspects(NamedTuple):
     # Whether the label is more probably wrong than right, or the baseline's answer is another.
     is_disputed: Bool[np.ndarray, " rows"]
 
-    def listing(self) -> Listing:
+    def listing(self, task: Labelling) -> Listing:
         """The first of those that are disputed."""
         order = np.argsort(-self.probabilities, kind="stable")
         lines = []
         for row in order[self.is_disputed[order]][:_LISTED]:
             label, suggestion = _spelled(self.labels[row]), _spelled(self.suggestions[row])
             lines.append((label, suggestion, f"{self.probabilities[row]:.0%}", one_line(self.examples.inputs[row])))
-        return Listing(title="labels", columns=("Label", "More likely", "Probability", "Text"), rows=lines)
+        title, column = ("labels", "Label") if task.has_one_label else ("tags", "Tags")
+        return Listing(title=title, columns=(column, "More likely", "Probability", "Text"), rows=lines)
 
 
 def folds_of_every_row(dataset: Dataset, seed: int = 0) -> tuple[Fold, ...]:

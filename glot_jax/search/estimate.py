@@ -22,7 +22,7 @@ _MOST_CHALLENGERS = 12
 # (Bates, Hastie and Tibshirani, arXiv 2104.00673).
 _SPREAD_OF_FOLDS = 1.3
 # These have no upper bound, and lower is better. Correlations start at −1, and all other figures are shares.
-_ERRORS, _CORRELATIONS = ("loss", "mae"), ("mcc", "pearson", "spearman")
+ERRORS, _CORRELATIONS = ("loss", "mae"), ("mcc", "pearson", "spearman")
 
 
 class Choices(NamedTuple):
@@ -58,7 +58,7 @@ def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, ru
     widening = _SPREAD_OF_FOLDS if folds > 1 else 1.0
     figures, intervals = {}, {}
     for (name, value), lead, spread in zip(winner.figures.items(), mean_leads, np.std(resampled, axis=0), strict=True):
-        optimism = min(lead, 0) if name in _ERRORS else max(lead, 0)
+        optimism = min(lead, 0) if name in ERRORS else max(lead, 0)
         figures[name] = float(max(value - optimism, _lowest(name)))
         intervals[name] = _interval(name, figures[name], widening * spread, examples.distinct / widening**2)
     return Estimate(figures, intervals)
@@ -83,6 +83,39 @@ def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns
     for name, value in figures.items():
         intervals[name] = _interval(name, value, float(np.std([own[name] for own in resampled])), count)
     return Estimate(figures, intervals)
+
+
+def paired_estimate(
+    new: Callable[[RowNumbers], Figures], old: Callable[[RowNumbers], Figures], groups: RowNumbers, changed: int
+) -> Estimate:
+    """New figures less old ones. Each function scores a model on some rows; they differ in `changed` groups."""
+    count, every_row = len(np.unique(groups)), np.arange(len(groups))
+    new_figures, old_figures = new(every_row), old(every_row)
+    resampled = [(new(rows), old(rows)) for rows, _ in _resamples(groups)]
+    differences, intervals = {}, {}
+    for name, value in new_figures.items():
+        differences[name] = value - old_figures[name]
+        variance = float(np.var([ours[name] - theirs[name] for ours, theirs in resampled]))
+        unit = (value + old_figures[name]) / 2 if name in ERRORS else 1.0
+        widest = np.inf if name in ERRORS else 1 - _lowest(name)
+        interval = _paired_interval(differences[name], variance, unit, count, max(changed, 1))
+        intervals[name] = np.clip(interval, -widest, widest).tolist()
+    return Estimate(differences, intervals)
+
+
+def _paired_interval(difference: float, variance: float, unit: float, rows: int, changed: int) -> list[float]:
+    """For accuracy, this is the adjusted Wald interval of Bonett and Price.
+
+    Where the models differ on few rows, their resamples are too much alike. So each model is given one more row that it
+    alone gets right, by a `unit`. A rare class's rows move a figure by more, so no row counts for less than the changed
+    ones must on average.
+    """
+    mean_effect = abs(difference) * rows / changed
+    squares = max(rows * (rows * variance + difference**2), changed * mean_effect**2)
+    squares += 2 * max(unit, mean_effect) ** 2
+    middle = rows * difference / (rows + 2)
+    reach = _Z * np.sqrt((squares / (rows + 2) - middle**2) / (rows + 2))
+    return [min(middle - reach, difference), max(middle + reach, difference)]
 
 
 def _resamples(groups: RowNumbers) -> Iterator[tuple[RowNumbers, RowNumbers]]:
@@ -118,7 +151,7 @@ def _lowest(name: str) -> float:
 
 
 def _interval(name: str, value: float, spread: float, rows: float) -> list[float]:
-    if name in _ERRORS:  # Even on a logarithmic scale, since an error's tail is on its high side.
+    if name in ERRORS:  # Even on a logarithmic scale, since an error's tail is on its high side.
         factor = np.exp(_Z * spread / max(value, spread, 1e-12))
         return [float(value / factor), float(value * factor)]
     lowest = _lowest(name)
@@ -130,11 +163,11 @@ def _interval(name: str, value: float, spread: float, rows: float) -> list[float
         effective_rows = share * (1 - share) / spread**2
     if name not in _CORRELATIONS:  # A correlation can be surer than a share of as many rows.
         effective_rows = min(rows, effective_rows)
-    low, high = lowest + span * _wilson(share, effective_rows)
+    low, high = lowest + span * wilson(share, effective_rows)
     return [float(min(low, value)), float(max(high, value))]
 
 
-def _wilson(share: float, rows: float) -> Float[np.ndarray, " 2"]:
+def wilson(share: float, rows: float) -> Float[np.ndarray, " 2"]:
     """SciPy's takes only whole numbers of rows."""
     middle = share + _Z**2 / (2 * rows)
     reach = _Z * np.sqrt(share * (1 - share) / rows + _Z**2 / (4 * rows**2))

@@ -54,9 +54,17 @@ def sharing_a_pass(new: Subject, old: Subject) -> AbstractContextManager[object]
     return storing_states(also_for=[old.pipeline.reader])
 
 
+def opened(model: Evaluable) -> HeadEstimator | ExportedModel:
+    """A folder is loaded, whether it is a saved model's or an export."""
+    if not isinstance(model, str | os.PathLike):
+        return model
+    if is_export(Path(model).expanduser()):
+        return runtime.load(model)
+    return load(model)
+
+
 def _subject(model: Evaluable, head: str | None) -> Subject:
-    if isinstance(model, str | os.PathLike):
-        model = runtime.load(model) if is_export(Path(model).expanduser()) else load(model)
+    model = opened(model)
     if isinstance(model, ExportedModel):
         return _exported_head(model, head)
     if not isinstance(model, HeadEstimator):

@@ -72,7 +72,7 @@ class LabelAnswers(Answers):
         """Whether each row gets each label."""
         raise NotImplementedError
 
-    def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
+    def row_confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
         raise NotImplementedError
 
 
@@ -93,7 +93,7 @@ class ClassAnswers(LabelAnswers):
     def is_given(self, outputs: Outputs) -> Bool[np.ndarray, "rows classes"]:
         return self.decisions(outputs)[:, None] == np.arange(len(self.classes))
 
-    def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
+    def row_confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
         return self.probabilities(outputs).max(1)
 
 
@@ -121,7 +121,7 @@ class TagAnswers(LabelAnswers):
     def is_given(self, outputs: Outputs) -> Bool[np.ndarray, "rows tags"]:
         return self.decisions(outputs)
 
-    def confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
+    def row_confidences(self, outputs: Outputs) -> Float[np.ndarray, " rows"]:
         """The probability of the least sure of a row's decisions."""
         probabilities = self.probabilities(outputs)
         return np.where(self.decisions(outputs), probabilities, 1 - probabilities).min(1)

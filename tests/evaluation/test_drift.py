@@ -77,9 +77,9 @@ def test_bad_texts_are_refused(classifier, old, new, message):
         gj.drift(classifier, old, new)
 
 
-def test_a_name_is_no_model_and_an_estimator_has_no_heads(classifier):
-    with pytest.raises(gj.GlotError, match=r"gj\.load"):
-        gj.drift("run", OLD, USUAL)
+def test_a_backbone_is_no_model_and_an_estimator_has_no_heads(classifier, backbone):
+    with pytest.raises(gj.GlotError, match="SentenceEncoder"):
+        gj.drift(backbone, OLD, USUAL)
     with pytest.raises(gj.GlotError, match="only for an exported model"):
         gj.drift(classifier, OLD, USUAL, head="topic")
 

@@ -12,6 +12,7 @@ from glot_jax.evaluation.drift.models import Watched, watched
 from glot_jax.evaluation.drift.periods import FEWEST_TEXTS, Periods
 from glot_jax.evaluation.drift.results import LEVEL, Drift, Shift
 from glot_jax.evaluation.drift.shifts import Values, label_shifts, mean_shift
+from glot_jax.evaluation.subjects import Evaluable
 from glot_jax.suggest.pile import fingerprint
 from glot_jax.tables.reading import inputs_of
 from glot_jax.text.answers import LabelAnswers, NumberAnswers
@@ -22,11 +23,11 @@ _KINDS = ("classification", "tags", "regression", "embedding")
 _SURER = "A model is surer of the texts that it was trained on"
 
 
-def drift(model: Any, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
+def drift(model: Evaluable, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
     """Compares two periods' texts, and the model's answers to them. It needs no labels.
 
     Args:
-        model: A fitted classifier or regressor, a `SentenceEncoder`, or an exported model from `glot_jax.runtime.load`.
+        model: A fitted classifier or regressor, a `SentenceEncoder`, an exported model, or the folder of any of them.
         old_texts: The earlier period's texts or pairs, or a table of them.
         new_texts: The later period's. The two need not be equally many.
         head: The name of the head to ask, of an exported model that has several.
@@ -59,7 +60,7 @@ def drift(model: Any, old_texts: Any, new_texts: Any, *, head: str | None = None
     answers, outputs = subject.answers, reading.outputs
     if isinstance(answers, LabelAnswers):
         classes = label_shifts(periods, answers.labels, answers.is_given(outputs))
-        metrics["confidence"] = _confidence(periods, answers.confidences(outputs), subject.trained_on, notes)
+        metrics["confidence"] = _confidence(periods, answers.row_confidences(outputs), subject.trained_on, notes)
     if isinstance(answers, NumberAnswers):
         metrics["prediction"] = mean_shift(periods, answers.predictions(outputs), np.ones(len(outputs), bool))
     return Drift(

@@ -1,6 +1,6 @@
 """What `drift` needs of a model, from an estimator or from an exported folder."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from glot_jax.baselines.nearest import Vectors
 from glot_jax.errors import GlotError
 from glot_jax.estimators.base import HeadEstimator
 from glot_jax.estimators.encoder import SentenceEncoder
+from glot_jax.evaluation.subjects import Evaluable, opened
 from glot_jax.progress import progress_bar
 from glot_jax.runtime.model import ExportedModel, Result
 from glot_jax.tasks.base import Outputs
@@ -34,14 +35,12 @@ class Watched(Protocol):
     def read(self, rows: list[Text]) -> Reading: ...
 
 
-def watched(model: Any, head: str | None) -> Watched:
+def watched(model: Evaluable, head: str | None) -> Watched:
+    model = opened(model)
     if isinstance(model, ExportedModel):
         return _Exported(model, model.head_named(head))
     if not isinstance(model, HeadEstimator):
-        raise GlotError(
-            f"drift needs a fitted estimator or an exported model; got {model!r:.60}. Open a folder with gj.load or "
-            "glot_jax.runtime.load, or pass gj.SentenceEncoder(backbone)"
-        )
+        raise GlotError(f"drift needs a fitted estimator, an export or a SentenceEncoder(backbone); got {model!r:.60}")
     if head is not None:
         raise GlotError("a head can be named only for an exported model")
     return _Estimator(model)

@@ -57,10 +57,12 @@ class TextChange:
         rows = rows[np.argsort(ranks[periods.families[rows]], kind="stable")]
         _, firsts = np.unique(ranks[periods.families[rows]], return_index=True)
         distinct = [periods.texts[row] for row in rows[firsts]]
+        # Of one text, the telling words are those that its copies share.
+        worded = distinct if len(distinct) > 1 else [periods.texts[row] for row in rows]
         return Group(
             rows=periods.places[rows].tolist(),
             old_rows=int(periods.sizes[families].sum()) - len(rows),
-            words=self._words.of(distinct),
+            words=self._words.of(worded),
             examples=distinct[:_EXAMPLES],
             p_value=p_value,
         )

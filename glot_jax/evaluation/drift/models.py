@@ -1,6 +1,6 @@
 """What `drift` needs of a model, from an estimator or from an exported folder."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -52,7 +52,9 @@ class _Estimator:
         self._pipeline = estimator.pipeline_
         if not self._pipeline.reads_texts:
             raise GlotError("drift compares texts, and this model was trained on your own States")
-        self.answers: Answers = self._pipeline.task
+        self.answers = cast(Answers, self._pipeline.task)
+        if isinstance(estimator, SentenceEncoder):
+            self.answers = estimator.answers_
         self.takes_pairs = self._pipeline.task.pairs is not None
         self.trained_on = estimator.trained_on_
 

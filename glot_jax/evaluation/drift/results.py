@@ -62,7 +62,7 @@ class Drift:
     """How the new texts differ from the old ones. Print it for a summary in words.
 
     Attributes:
-        p_value: The chance of so strong a sign of change, if both periods' texts came from one source. At least 0.001.
+        p_value: The chance of so strong a sign of change, if both periods' texts came from one source.
         old_rows: How many old texts were compared.
         new_rows: How many new ones.
         groups: Up to ten groups of new texts that are unlike the old ones, the strongest first.
@@ -115,7 +115,7 @@ class Drift:
         return "\n\n".join(filter(None, paragraphs))
 
     def _verdict(self) -> str:
-        figures = f"(p = {self.p_value:.3f}; {self.old_rows:,} old and {self.new_rows:,} new)"
+        figures = f"({_p_in_words(self.p_value)}; {self.old_rows:,} old and {self.new_rows:,} new)"
         if not self.changed and self.repeated:
             return f"Apart from repeats, the texts show no change beyond chance {figures}."
         if not self.changed:
@@ -127,7 +127,7 @@ class Drift:
     def _group_in_words(self, title: str, group: Group) -> str:
         new = f"{group.size:,} new texts ({group.size / self.new_rows:.1%})"
         old = f"{group.old_rows:,} old ({group.old_rows / self.old_rows:.1%})"
-        lines = [f"{title}: {new}, against {old}; p = {group.p_value:.3f}"]
+        lines = [f"{title}: {new}, against {old}; {_p_in_words(group.p_value)}"]
         if group.p_value > LEVEL:
             lines[0] += ", so it may be chance"
         if group.words:
@@ -153,6 +153,12 @@ class Drift:
 
 def _shift_as_json(shift: Shift) -> dict[str, Any]:
     return asdict(shift) | {"moved": shift.moved}
+
+
+def _p_in_words(p_value: float) -> str:
+    if p_value < 0.001:
+        return "p < 0.001"
+    return f"p = {p_value:.3f}"
 
 
 def _judgement(shift: Shift) -> str:

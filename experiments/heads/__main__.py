@@ -33,7 +33,7 @@ _SETFIT = sizes([MINILM], ["banking77", "emotion"], shots=8) + sizes([MINILM], [
 _LONG = sizes([MINILM], ["signal_in_noise", "imdb"], poolers=["mean", "adapool", "glot"])
 _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
-_DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200) + sizes([MINILM], ["noisy_ag_news"], trials=100)
+_DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200)
 _GROUPS = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
 _AUDIT = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
 _WITHHELD = sizes([MINILM], ["banking77", "mtop_domain", "emotion", *trust.KEPT_FOR_THE_END], rows=[300], seeds=5)

@@ -63,6 +63,7 @@ nav:
       - docs/adapting.md
       - docs/comparing.md
       - docs/evaluating.md
+      - docs/auditing.md
   - Shipping:
       - docs/exporting.md
       - docs/runtime.md

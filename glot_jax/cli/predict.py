@@ -35,7 +35,7 @@ def predict(
         float | None, Option(metavar="P", help="Leave the prediction empty where its probability is below P.")
     ] = None,
     unfamiliarity: Annotated[
-        bool, Option("--unfamiliarity", help="Add a score that is high far from the training texts.")
+        bool, Option("--unfamiliarity", help="Add a score that is high for texts unlike the training texts.")
     ] = False,
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,

@@ -58,7 +58,8 @@ def run(setup: Setup, task: str) -> None:
 
     def ours(_: Any, seed: int) -> dict[str, float]:
         found = gj.audit(setup.backbone, texts, classes[given(seed)], long_texts="cut", random_state=seed)
-        return figures(found.sort_values("row").probability.fillna(0), found.attrs["likely_wrong"], seed)
+        doubts, disputed = found.sort_values("row").probability.fillna(0), found.attrs["disputed"]
+        return figures(doubts, found.attrs["likely_wrong"], seed) | {"disputed_share": disputed / len(truth)}
 
     @cache
     def vectors() -> np.ndarray:

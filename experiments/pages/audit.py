@@ -28,7 +28,8 @@ def withheld(results: Results) -> Iterator[str]:
 def _shares(run: Run) -> dict[str, str]:
     """cleanlab's count is the same whatever it ranks by."""
     estimates = {name: share for name, share in run.column("estimated_share").items() if "cleanlab," not in name}
-    return {"truly wrong": run.column("wrong_share").get(OURS, "")} | estimates
+    truth, disputed = (run.column(share).get(OURS, "") for share in ("wrong_share", "disputed_share"))
+    return {"truly wrong": truth, **estimates, "audit, disputed": disputed}
 
 
 def _pairs(run: Run) -> dict[str, str]:

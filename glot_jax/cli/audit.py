@@ -85,6 +85,7 @@ def _result(found: "DataFrame", sheet: list["Row"], sources: list["Source"]) -> 
     return {
         "rows": len(sheet),
         "likely_wrong": found.attrs["likely_wrong"],
+        "disputed": found.attrs["disputed"],
         "suspects": int((found["probability"] > 0.5).sum()),
         "conflicts": [list(map(where, rows)) for rows in found.attrs["conflicts"]],
         "alike_classes": found.attrs["alike_classes"],
@@ -96,6 +97,11 @@ def _result(found: "DataFrame", sheet: list["Row"], sources: list["Source"]) -> 
 def _summary(result: dict[str, Any]) -> Iterator[str]:
     share = result["likely_wrong"] / result["rows"]
     yield f"About {result['likely_wrong']:,} of the {result['rows']:,} labels ({share:.1%}) are likely wrong."
+    if result["disputed"] > result["likely_wrong"]:
+        yield (
+            f"There may be more, since a model that did not see them disputes {result['disputed']:,}, "
+            "and a mistake near the border of two classes looks like an unclear text."
+        )
     if result["suspects"]:
         yield f"Rows that are more probably wrong than right: {result['suspects']:,}, at the top of the sheet."
     if conflicts := result["conflicts"]:

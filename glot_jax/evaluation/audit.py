@@ -62,8 +62,8 @@ def audit(
         A `DataFrame`, with the likeliest mistake first. Its columns are `row`, the place in `texts`; `text`; `label`;
         `suggestion`, the likeliest other label; and `probability`, that the label is wrong. The last two are missing
         for the only text of a class. Its `attrs` hold "likely_wrong", an estimate of how many labels are wrong;
-        "conflicts", the rows of each set of equal texts that have different labels; and "alike_classes", the pairs of
-        classes that seem to be one.
+        "disputed", how many the model disagrees with; "conflicts", the rows of each set of equal texts that have
+        different labels; and "alike_classes", the pairs of classes that seem to be one.
     """
     refuse_forked_child()
     training, seed = checked_settings(None, random_state)
@@ -101,6 +101,7 @@ def findings(task: Labelling, rows: Rows, places: Sequence[int], left_out: LeftO
     frame = _ranked(rows.inputs, given, places, suspects)
     frame.attrs = {
         "likely_wrong": round(suspects.probabilities.sum()),
+        "disputed": int(suspects.is_disputed.sum()),
         "conflicts": [[places[row] for row in group] for group in _conflicts(rows.inputs, rows.targets)],
         "alike_classes": _alike_classes(task, left_out),
     }

@@ -26,6 +26,9 @@ _ROUNDS, _SOLVER_STEPS, _TRANSITION_STEPS = 12, 4, 3
 _FIRST_NOISE, _FIRST_WEIGHT = 0.1, 0.75
 # Each class's transitions are drawn towards even noise, as if by this many rows, or by enough to hold this many errors.
 _PRIOR_ROWS, _PRIOR_ERRORS = 20, 2
+# The likelihood cannot tell errors at the classes' borders from unclear texts, and would often find no noise at all.
+# So every transition is at least what it would be if this share of the labels were drawn without regard to the text.
+_CARELESS_SHARE = 0.05
 
 
 class NoisyLabels(NamedTuple):
@@ -74,7 +77,9 @@ class NoisyLabels(NamedTuple):
         counts = (by_label @ posterior).T
         noise = (counts.sum() - np.trace(counts) + 1) / (counts.sum() + 2)  # Laplace's rule, which never gives 0.
         counts += max(_PRIOR_ROWS, _PRIOR_ERRORS / noise) * _even_noise(classes, noise)
-        return counts / counts.sum(1, keepdims=True)
+        least = _CARELESS_SHARE * by_label.sum(1) / self.weights.sum()
+        transitions = np.maximum(counts / counts.sum(1, keepdims=True), least)
+        return transitions / transitions.sum(1, keepdims=True)
 
 
 def _even_noise(classes: int, noise: float) -> Transitions:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pytest import approx
 from scipy.optimize import approx_fprime
 from scipy.special import log_softmax
 from sklearn.metrics import average_precision_score
@@ -42,7 +43,7 @@ def test_the_posterior_is_that_of_bayes_rule_with_the_true_transitions(transitio
     evidence = log_softmax(0.5 * exact + np.array([[0.5, 0, 0]]), axis=1)[None]
     found = NoisyLabels(evidence, given, np.ones(len(given))).true_label_probabilities()
     assert np.abs(found - expected).mean() < 0.015
-    assert 1 - found[np.arange(len(given)), given].mean() == pytest.approx(np.mean(given != truth), abs=0.015)
+    assert 1 - found[np.arange(len(given)), given].mean() == approx(np.mean(given != truth), abs=0.015)
 
 
 def test_the_gradient_is_that_of_the_loss():
@@ -58,7 +59,7 @@ def test_a_class_that_was_split_at_random_seems_to_be_one_unless_its_rows_are_to
     generator = np.random.default_rng(0)
     targets = np.where((truth == 1) & (generator.random(600) < 0.5), 3, truth)
     outputs = exact[:, [0, 1, 2, 1]] + generator.normal(size=(600, 4))
-    assert alike_classes(outputs, targets) == {(1, 3): pytest.approx(0.5, abs=0.1)}
+    assert alike_classes(outputs, targets) == {(1, 3): approx(0.5, abs=0.1)}
     assert alike_classes(outputs[:24], targets[:24]) == alike_classes(exact, truth) == {}
 
 
@@ -68,7 +69,7 @@ def test_planted_errors_come_first_and_are_counted(backbone):
     assert found.probability.is_monotonic_decreasing and sorted(found.row) == list(range(200))
     assert list(zip(found.text, found.label, strict=True)) == [(TEXTS[row], FAULTY[row]) for row in found.row]
     assert dict(zip(found.row[:4], found.suggestion[:4], strict=True)) == {row: LABELS[row] for row in PLANTED}
-    assert found.attrs == {"likely_wrong": pytest.approx(4, abs=1), "conflicts": [], "alike_classes": []}
+    assert found.attrs == {"likely_wrong": approx(4, abs=1), "disputed": 4, "conflicts": [], "alike_classes": []}
 
 
 def test_rows_keep_their_places_beside_unlabelled_ones_copies_and_a_lone_label(backbone):

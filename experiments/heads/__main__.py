@@ -35,7 +35,8 @@ _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
 _DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200) + sizes([MINILM], ["noisy_ag_news"], trials=100)
 _GROUPS = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
-_AUDIT = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
+_AUDIT = sizes([MINILM], [*trust.KEPT_FOR_THE_END, "banking77"])
+_SMALL_AUDIT = [size | {"rows": 4000} for size in _AUDIT]
 _WITHHELD = sizes([MINILM], ["banking77", "mtop_domain", "emotion", *trust.KEPT_FOR_THE_END], rows=[300], seeds=5)
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
@@ -155,7 +156,7 @@ PAPER = Paper(
             published=[size | {"rows": [300, 1200]} for size in _WITHHELD],
             small=_WITHHELD,
         ),
-        Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _AUDIT),
+        Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _SMALL_AUDIT),
         Experiment("drift", "Finding a new class", drift.run, drift_page.trials, drift.cost, _DRIFT, _DRIFT),
         Experiment("groups", "Grouping a pile", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
         Experiment(

@@ -32,16 +32,17 @@ _DATALAB = "cleanlab's Datalab, from the vectors alone"
 _TOKENS = 200_000
 
 
-def run(setup: Setup, task: str) -> None:
+def run(setup: Setup, task: str, rows: int | None = None) -> None:
     """Each seed flips its own labels, unless the errors are people's, and deals its own folds."""
     from cleanlab.count import num_label_issues
     from cleanlab.rank import get_label_quality_scores
 
-    texts, true_labels = read_split(setup, task, "train")
+    texts, true_labels = scoring.sample(read_split(setup, task, "train"), rows)
     classes, truth = np.unique(true_labels, return_inverse=True)
     by_people = None
     if task == _LABELLED_BY_PEOPLE and setup.data_dir is not None:
-        by_people = read_columns(setup.data_dir / task / "train.jsonl", "label")[0]
+        columns = read_columns(setup.data_dir / task / "train.jsonl", "text", "label")
+        _, by_people = scoring.sample((columns[0], columns[1]), rows)
     settings = {"rows": len(texts), "errors": "people's" if by_people else "flipped", "cleanlab": version("cleanlab")}
     record = setup.record(f"audit/{task}", (texts, true_labels, by_people), **settings)
 

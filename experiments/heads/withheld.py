@@ -16,11 +16,13 @@ from glot_jax.text.unfamiliarity import DOUBT_POWER
 
 SCORES = {"probability": "top probability", "distance": "distance alone", "unfamiliarity": "`unfamiliarity`"}
 _WITHHELD_SHARE = 0.25
+# The floor then answers, as it mostly does after a default fit on so few rows.
+_BRIEF = gj.Training(max_epochs=1)
 _MOST_POOL_ROWS, _MOST_TEST_ROWS = 2000, 1000
 
 
 def run(setup: Setup, task: str, rows: list[int]) -> None:
-    """Each seed withholds its own quarter of the classes, and draws its own rows of the others for a default fit."""
+    """Each seed withholds its own quarter of the classes, and draws its own rows of the others."""
     pool = scoring.sample(read_split(setup, task, "train"), _MOST_POOL_ROWS)
     texts, labels = scoring.sample(read_split(setup, task, "test"), _MOST_TEST_ROWS)
     record = setup.record(f"withheld/{task}", (pool, texts, labels))
@@ -30,7 +32,7 @@ def run(setup: Setup, task: str, rows: list[int]) -> None:
         classes = generator.permutation(np.unique(pool[1]))
         known = scoring.of_classes(pool, classes[max(1, round(_WITHHELD_SHARE * len(classes))) :])
         drawn = scoring.take(known, generator.permutation(len(known[0]))[: settings["rows"]])
-        classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut")
+        classifier = gj.TextClassifier(setup.backbone, "mean", training=_BRIEF, random_state=seed, long_texts="cut")
         with warnings.catch_warnings(action="ignore", category=gj.GlotWarning):  # Of classes that it seldom finds.
             classifier.fit(*drawn, callback=on_epoch).keep_states(texts)
 

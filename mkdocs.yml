@@ -50,6 +50,7 @@ nav:
       - docs/guide-classifier.md
       - docs/guide-labelling.md
       - docs/guide-second-month.md
+      - docs/guide-spans.md
       - docs/guide-papers.md
       - docs/guide-flax.md
   - Training:
@@ -60,6 +61,7 @@ nav:
       - docs/estimates.md
       - docs/few-labels.md
       - docs/jobs.md
+      - docs/spans.md
       - docs/adapting.md
       - docs/comparing.md
       - docs/evaluating.md

@@ -13,6 +13,8 @@ INTERNAL = {
     "from_fitted",
     "search",
     "features",
+    "layers_needed",
+    "row_states",
     "states",
     "on",
     "merged",
@@ -24,7 +26,15 @@ INTERNAL = {
 }
 # Users get these from other calls, and never from their constructors.
 NOT_CONSTRUCTED = (gj.Backbone, gj.Model, gj.arach.AttentionStrategy, gj.GlotError, gj.GlotWarning)
-WITH_METHODS = (gj.TextClassifier, gj.TextRegressor, gj.SentenceEncoder, gj.LanguageModel, gj.Backbone, gj.Model)
+WITH_METHODS = (
+    gj.TextClassifier,
+    gj.TextRegressor,
+    gj.SpanTagger,
+    gj.SentenceEncoder,
+    gj.LanguageModel,
+    gj.Backbone,
+    gj.Model,
+)
 
 
 def callables():

@@ -1,21 +1,26 @@
 """The kinds of task, and which of them some rows or a saved model imply."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from numbers import Real
 from typing import Any
 
 from glot_jax.errors import GlotError, check_choice
 from glot_jax.tables.labels import are_tags
+from glot_jax.tables.span_columns import holds_spans
 from glot_jax.tables.table import Table
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.embedding import Contrastive, Embedding, Similarity
 from glot_jax.tasks.regression import Regression
+from glot_jax.tasks.spans import Spans
 from glot_jax.tasks.tags import Tags
 from glot_jax.text.answers import HeadAnswers
 
-KINDS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Tags, Regression, Similarity, Contrastive)}
-_BY_ESTIMATOR: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Regression, Embedding)}
+KINDS: dict[str, type[Task]] = {
+    kind.name: kind for kind in (Classification, Tags, Spans, Regression, Similarity, Contrastive)
+}
+_BY_ESTIMATOR: dict[str, type[Task]] = {kind.estimator: kind for kind in (Classification, Spans, Regression, Embedding)}
 
 
 def kind_named(objective: str) -> type[Task]:
@@ -26,6 +31,8 @@ def kind_named(objective: str) -> type[Task]:
 def kind_of_table(table: Table) -> type[Task]:
     if table.named.objective is not None:
         return kind_named(table.named.objective)
+    if holds_spans(table):
+        return Spans
     if table.holds_tags:
         return Tags
     if not table.holds_pairs:
@@ -66,4 +73,5 @@ def task_of_export(head: HeadAnswers, takes_pairs: bool) -> Task:
     """Enough of it to evaluate the head. The export itself knows how a pair is read, so any way will do here."""
     if head.kind not in KINDS:
         return Embedding(projection=False)
-    return KINDS[head.kind](**vars(head), pairs="joint" if takes_pairs else None)
+    settings = {own.name: getattr(head, own.name) for own in fields(head)}
+    return KINDS[head.kind](**settings, pairs="joint" if takes_pairs else None)

@@ -63,6 +63,10 @@ def folder(checkpoint, sentence_encoder, llama, tuned, tmp_path, short_default_b
     models = {"google-bert/bert-base-uncased": checkpoint, "sentence-transformers/all-MiniLM-L6-v2": sentence_encoder}
     tables = {
         "data/lambada/test.jsonl": [{"text": text} for text in TEXTS],
+        "requests.jsonl": [
+            {"text": text, "spans": spans, "intent": label}
+            for text, spans, label in zip(*tiny.marked(len(LABELS)), LABELS, strict=True)
+        ],
         "scifact/corpus.jsonl": [{"_id": f"d{row}", "text": text} for row, text in enumerate(TEXTS)],
         "scifact/queries.jsonl": [{"_id": "q", "text": TEXTS[0]}],
         "scifact/test.jsonl": [{"query-id": "q", "corpus-id": "d0", "score": 1}],
@@ -158,6 +162,14 @@ def test_the_second_months_guide_finds_a_new_class_and_releases_a_model_that_kno
     assert printed["drift"].startswith("The texts have changed")
     assert "so release it" in printed["evaluate"]
     assert runtime.load("served").predict(strange[-1:]).tolist() == ["new"]
+
+
+@pytest.mark.large
+def test_the_span_guides_commands_run(folder):
+    for command in commands(ROOT / "docs/guide-spans.md"):
+        run(command)
+    assert set(runtime.load("shipped").predict(TEXTS)) == {"intent", "slots"}
+    assert pd.read_json("tagged.jsonl", lines=True)["prediction"].map(len).any()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

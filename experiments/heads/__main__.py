@@ -13,6 +13,7 @@ from experiments.heads import (
     long_texts,
     page,
     prompting,
+    spans,
     tags,
     trust,
     unfamiliar,
@@ -35,11 +36,14 @@ _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
 _DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200)
 _GROUPS = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
-_AUDIT = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
+_AUDIT = sizes([MINILM], [*trust.KEPT_FOR_THE_END, "banking77"])
+_SMALL_AUDIT = [size | {"rows": 4000} for size in _AUDIT]
 _WITHHELD = sizes([MINILM], ["banking77", "mtop_domain", "emotion", *trust.KEPT_FOR_THE_END], rows=[300], seeds=5)
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
 _TRUSTED = ["banking77", *_OTHER_PILES, *trust.KEPT_FOR_THE_END]
+_CROSSNER = ["crossner_music", "crossner_ai"]
+_BERT_CASED = "google-bert/bert-base-cased"
 _TAGGED = sizes([MINILM], ["go_emotions", "snips_slots", "wnut17"])
 
 
@@ -58,6 +62,15 @@ def _one_seed(listed: list[Size]) -> list[Size]:
 
 def _floors(counts: list[int], poolers: list[str]) -> list[Size]:
     return [size for shots in counts for size in sizes([MINILM, PYTHIA], _INTENTS, poolers=poolers, shots=shots)]
+
+
+def _span_sizes(ways: list[str]) -> list[Size]:
+    """WNUT-17 was kept for the end, so only the default is run on it."""
+    return [
+        *sizes([MINILM], ["snips_slots"], ways=[spans.DEFAULT, spans.GRAPH]),
+        *sizes([_BERT_CASED], _CROSSNER, ways=ways),
+        *sizes(_ROBERTAS[:1], ["wnut17"], ways=[spans.DEFAULT]),
+    ]
 
 
 PAPER = Paper(
@@ -135,6 +148,15 @@ PAPER = Paper(
             small=sizes([MINILM], poolers=["mean", "glot"], seeds=1),
         ),
         Experiment(
+            "spans",
+            "Spans",
+            spans.run,
+            page.spans,
+            spans.cost,
+            published=_span_sizes(spans.WAYS),
+            small=_span_sizes([spans.DEFAULT, spans.GRAPH]),
+        ),
+        Experiment(
             "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)
         ),
         Experiment(
@@ -155,7 +177,7 @@ PAPER = Paper(
             published=[size | {"rows": [300, 1200]} for size in _WITHHELD],
             small=_WITHHELD,
         ),
-        Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _AUDIT),
+        Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _SMALL_AUDIT),
         Experiment("drift", "Finding a new class", drift.run, drift_page.trials, drift.cost, _DRIFT, _DRIFT),
         Experiment("groups", "Grouping a pile", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
         Experiment(

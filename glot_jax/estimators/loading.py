@@ -10,12 +10,13 @@ from glot_jax.errors import GlotError
 from glot_jax.estimators.classifier import TextClassifier
 from glot_jax.estimators.encoder import SentenceEncoder
 from glot_jax.estimators.regressor import TextRegressor
+from glot_jax.estimators.tagger import SpanTagger
 from glot_jax.forks import refuse_forked_child
 from glot_jax.saving.checkpoint_head import check_backbone_is_own, open_own_head
 from glot_jax.saving.fitted import Fitted
 from glot_jax.saving.model_folder import find_unless_checkpoint, read_folder
 
-Estimator = TextClassifier | TextRegressor | SentenceEncoder
+Estimator = TextClassifier | TextRegressor | SpanTagger | SentenceEncoder
 
 # By `Task.estimator`, which is also a saved model's kind.
 ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in get_args(Estimator)}

@@ -1,6 +1,7 @@
 """`gj.drift`, with each kind of model."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import glot_jax as gj
 from glot_jax.evaluation.drift.models import watched
 from glot_jax.evaluation.drift.results import Drift, Group
+from glot_jax.text.answers import SpanAnswers
 from tests import tiny
 
 TRAINED = tiny.reviews(96)[0]
@@ -82,6 +84,13 @@ def test_a_backbone_is_no_model_and_an_estimator_has_no_heads(classifier, backbo
         gj.drift(backbone, OLD, USUAL)
     with pytest.raises(gj.GlotError, match="only for an exported model"):
         gj.drift(classifier, OLD, USUAL, head="topic")
+
+
+def test_a_tagger_is_refused(classifier, monkeypatch):
+    tagger = SimpleNamespace(answers=SimpleNamespace(kind=SpanAnswers.kind))
+    monkeypatch.setattr("glot_jax.evaluation.drift.comparing.watched", lambda *_: tagger)
+    with pytest.raises(gj.GlotError, match="does not take a model for spans; give it that model's backbone"):
+        gj.drift(classifier, OLD, USUAL)
 
 
 def test_a_printed_example_cannot_steer_the_terminal():

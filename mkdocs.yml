@@ -49,6 +49,7 @@ nav:
   - Guides:
       - docs/guide-classifier.md
       - docs/guide-labelling.md
+      - docs/guide-second-month.md
       - docs/guide-spans.md
       - docs/guide-papers.md
       - docs/guide-flax.md
@@ -64,10 +65,12 @@ nav:
       - docs/adapting.md
       - docs/comparing.md
       - docs/evaluating.md
+      - docs/auditing.md
   - Shipping:
       - docs/exporting.md
       - docs/runtime.md
       - docs/serving.md
+      - docs/drift.md
   - Research:
       - docs/methods.md
       - docs/findings.md

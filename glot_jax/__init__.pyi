@@ -15,7 +15,9 @@ from .estimators.encoder import SentenceEncoder as SentenceEncoder
 from .estimators.loading import load as load
 from .estimators.regressor import TextRegressor as TextRegressor
 from .estimators.tagger import SpanTagger as SpanTagger
+from .evaluation.audit import audit as audit
 from .evaluation.compare import compare as compare
+from .evaluation.drift.comparing import drift as drift
 from .evaluation.evaluate import evaluate as evaluate
 from .examples import read_examples as read_examples
 from .examples import read_task as read_task

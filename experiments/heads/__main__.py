@@ -2,11 +2,14 @@
 
 from experiments.heads import (
     adapting,
+    audit,
     beside_setfit,
     densities,
     designs,
+    drift,
     few_labels,
     floor,
+    groups,
     long_texts,
     page,
     prompting,
@@ -14,8 +17,11 @@ from experiments.heads import (
     tags,
     trust,
     unfamiliar,
+    withheld,
 )
 from experiments.options import BERT, MINILM, PYTHIA
+from experiments.pages import audit as audit_page
+from experiments.pages import drift as drift_page
 from experiments.pages import trust as trust_page
 from experiments.paper import Experiment, Paper, Size, sizes
 
@@ -28,6 +34,11 @@ _SETFIT = sizes([MINILM], ["banking77", "emotion"], shots=8) + sizes([MINILM], [
 _LONG = sizes([MINILM], ["signal_in_noise", "imdb"], poolers=["mean", "adapool", "glot"])
 _DECODER = sizes(["HuggingFaceTB/SmolLM2-135M"])
 _PAIRS = sizes([BERT], ["rte", "mrpc"], names=designs.PAIRS) + sizes([MINILM], ["mrpc"], names=designs.PAIRS)
+_DRIFT = sizes([MINILM], ["banking77", "hwu64"], trials=200)
+_GROUPS = sizes([MINILM], ["banking77", *trust.KEPT_FOR_THE_END])
+_AUDIT = sizes([MINILM], [*trust.KEPT_FOR_THE_END, "banking77"])
+_SMALL_AUDIT = [size | {"rows": 4000} for size in _AUDIT]
+_WITHHELD = sizes([MINILM], ["banking77", "mtop_domain", "emotion", *trust.KEPT_FOR_THE_END], rows=[300], seeds=5)
 _SHOTS = [1, 2, 5, 10]
 _OTHER_PILES = ["mtop_domain", "emotion", "mtop_intent", "sst2", "poem_sentiment"]
 _TRUSTED = ["banking77", *_OTHER_PILES, *trust.KEPT_FOR_THE_END]
@@ -157,6 +168,18 @@ PAPER = Paper(
             published=sizes([MINILM], ["banking77"], shots=8) + sizes([MINILM], ["banking77"], shots=32),
             small=sizes([MINILM], ["banking77"], shots=8),
         ),
+        Experiment(
+            "withheld",
+            "Unfamiliarity of withheld classes",
+            withheld.run,
+            audit_page.withheld,
+            withheld.cost,
+            published=[size | {"rows": [300, 1200]} for size in _WITHHELD],
+            small=_WITHHELD,
+        ),
+        Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _SMALL_AUDIT),
+        Experiment("drift", "Finding a new class", drift.run, drift_page.trials, drift.cost, _DRIFT, _DRIFT),
+        Experiment("groups", "Grouping a pile", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
         Experiment(
             "densities",
             "The token graph's density",

@@ -17,14 +17,16 @@ from glot_jax.progress import lines_now_and_then
 
 
 def _commands_that_need_jax() -> list[Callable[..., None]]:
-    from glot_jax.cli import cache, check, compare, demo, evaluate, language, predict, suggest, train, use
+    from glot_jax.cli import audit, cache, check, compare, demo, drift, evaluate, language, predict, suggest, train, use
 
     return [
         demo.demo,
         compare.compare,
         train.train,
         suggest.suggest,
+        audit.audit,
         evaluate.evaluate,
+        drift.drift,
         predict.predict,
         predict.embed,
         use.explain,

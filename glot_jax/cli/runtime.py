@@ -80,19 +80,33 @@ def load_model(name: str, backbone: str | None) -> Any:
 
 def load_model_or_checkpoint(name: str, backbone: str | None) -> Any:
     """A checkpoint with no head of its own is opened as a sentence encoder."""
+    if not _is_bare_backbone(name, backbone):
+        return load_model(name, backbone)
+    from glot_jax import SentenceEncoder
+
+    return SentenceEncoder.from_pretrained(name)
+
+
+def load_model_or_backbone(name: str, backbone: str | None) -> Any:
+    """Likewise, but a checkpoint needs no sentence-transformers recipe: without one, its states are averaged."""
+    if not _is_bare_backbone(name, backbone):
+        return load_model(name, backbone)
+    from glot_jax import SentenceEncoder
+
+    return SentenceEncoder(name)
+
+
+def _is_bare_backbone(name: str, backbone: str | None) -> bool:
     from glot_jax.backbones.model_files import is_checkpoint
 
     _quieten_downloads()
     if backbone is not None or not is_checkpoint(name):
-        return load_model(name, backbone)
+        return False
     prepare_process()
-    from glot_jax import SentenceEncoder
     from glot_jax.backbones.checkpoint import Checkpoint
     from glot_jax.backbones.own_head import head_name
 
-    if head_name(Checkpoint.find(name)):
-        return load_model(name, backbone)
-    return SentenceEncoder.from_pretrained(name)
+    return not head_name(Checkpoint.find(name))
 
 
 def show_result(result: Mapping[str, Any], as_json: bool) -> None:
@@ -111,6 +125,8 @@ def show_columns(table: Any) -> None:
         texts_first = sorted(table.columns_read.items(), key=lambda read: read[0] not in ("text", "pair"))
         listed = ", ".join(f"{role} from {column!r:.200}" for role, column in texts_first)
         print(f"{table.sheet.name}: {listed}", file=sys.stderr)
+    if table.replaced_labels:
+        print(f"{table.sheet.name}: corrections read: {len(table.replaced_labels):,}", file=sys.stderr)
 
 
 def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from glot_jax.evaluation.confidence import Confidence
 from glot_jax.evaluation.findings import Findings
-from glot_jax.states.dataset import Examples
-from glot_jax.tasks.base import Listing, Outputs
+from glot_jax.evaluation.suspects import LeftOut, find_suspects
+from glot_jax.tasks.base import Listing
 from glot_jax.tasks.labelling import Labelling
 
 
@@ -16,7 +16,7 @@ class Diagnosis(NamedTuple):
     Attributes:
         by_class: The winner's precision and recall on the reported rows.
         confidence: Its probabilities there, and which answers were right.
-        suspects: The training rows whose labels are most probably wrong, by a logistic regression that left them out.
+        suspects: The training rows whose labels are most probably wrong, as `audit` finds them.
     """
 
     by_class: Listing
@@ -24,14 +24,13 @@ class Diagnosis(NamedTuple):
     suspects: Listing
 
 
-def diagnose(task: Labelling, evaluation: Findings, left_out: tuple[Examples, Outputs]) -> Diagnosis:
-    """`evaluation` is the winner's. `left_out` are rows, and the outputs of a probe that was not fitted on them."""
-    examples, logits = left_out
+def diagnose(task: Labelling, evaluation: Findings, left_out: LeftOut) -> Diagnosis:
+    """`evaluation` is the winner's."""
     assert evaluation.confidence is not None
     return Diagnosis(
         by_class=_by_class(evaluation),
         confidence=evaluation.confidence,
-        suspects=task.suspects(examples.inputs.tolist(), logits, examples.targets),
+        suspects=find_suspects(task, left_out).listing(task),
     )
 
 

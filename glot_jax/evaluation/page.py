@@ -110,7 +110,7 @@ def _extraction(comparison: Results) -> str:
 
 def _suspects(suspects: Listing) -> Section:
     title = f"Training {suspects.title} that may be wrong"
-    text = "A linear classifier that was not fitted on these rows disagrees with them most."
+    text = "Each has the probability that it is wrong. glot audit ranks all of the rows, in a sheet for corrections."
     if not suspects.rows:
         return Section(title=title, text=f"{text} It found none.")
     grid = Grid(kind="texts", columns=suspects.columns, rows=suspects.rows)

@@ -135,7 +135,7 @@ class Result:
             raise GlotError(NO_SUMMARY)
         if self.familiar is None:
             raise GlotError("unfamiliarity needs run(unfamiliarity=True)")
-        return self.summary.distances(self.familiar)
+        return self.summary.scores(self.familiar, self.outputs)
 
 
 class ExportedModel:
@@ -153,6 +153,7 @@ class ExportedModel:
         reads_whole: Whether a longer text is read in windows, and not cut.
         graph: What `export` noted of the graph.
         text_columns: By head, the "text" and "pair" columns that `glot train` was told to read, if it was.
+        uncalibrated: The names of the classifiers whose probabilities only rank their answers.
     """
 
     def __init__(self, folder: Path, threads: int | None) -> None:
@@ -165,6 +166,7 @@ class ExportedModel:
         self.reads_whole = reader.reads_whole
         self.graph = description.graph
         self.text_columns = description.text_columns
+        self.uncalibrated = list(description.uncalibrated)
         self._numbers = {name: number for number, name in enumerate(self.heads)}
         self._reader = lru_cache(_READERS_KEPT)(partial(replace, reader))
         self._texts_each = 2 if description.pairs == "apart" else 1
@@ -200,7 +202,7 @@ class ExportedModel:
         return self._ask(Result.predict_proba, texts, head, _LABELS)
 
     def unfamiliarity(self, texts: Texts, *, head: str | None = None) -> Any:
-        """Scores how far each text lies from a classifier's or a regressor's training texts.
+        """Scores how unlike a classifier's or a regressor's training texts each text is.
 
         Args:
             texts: Texts or pairs, as in `fit`.

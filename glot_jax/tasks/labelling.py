@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from flax import nnx
@@ -14,7 +14,6 @@ from glot_jax.tasks.base import (
     Answerer,
     Judged,
     LinearOutput,
-    Listing,
     Outputs,
     Prediction,
     Rows,
@@ -23,9 +22,13 @@ from glot_jax.tasks.base import (
 )
 from glot_jax.tasks.calibration import Calibration, Flags, best_temperature
 from glot_jax.text.answers import LabelAnswers
-from glot_jax.text.inputs import Text
 
-SUSPECTS_SHOWN = 50
+
+class Question(NamedTuple):
+    """One choice that a labeller makes for each row: which class it has, or whether it has a tag."""
+
+    log_probabilities: Float[np.ndarray, "rows answers"]
+    given: Int[np.ndarray, " rows"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +98,12 @@ class Labelling(LabelAnswers, Task):
 
         return renumbered(own), renumbered(other)
 
-    def suspects(self, inputs: Sequence[Text], outputs: Outputs, targets: np.ndarray) -> Listing:
-        """The rows that are most probably labelled wrongly, by outputs of a model that was not fitted on them."""
+    def questions(self, outputs: Outputs, targets: np.ndarray) -> list[Question]:
+        """One for each column of the targets."""
+        raise NotImplementedError
+
+    def labels_of(self, targets: np.ndarray) -> list[Any]:
+        """Each row's label, or its list of tags."""
         raise NotImplementedError
 
 

@@ -28,9 +28,11 @@ SPLITS = ("train", "test")
 TOY = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 SMALLER = {
     "adapting._STEPS": 2,
+    "audit._ROWS": (100, 200),
     "decoding._BATCHES": (2,),
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
+    "drift._ROWS": (40, 80),
     "encoding._BULK_ROUNDS": 1,
     "encoding._IN_BULK": {"mixed": {"queries": 40, "reviews": 2}},
     "encoding._MAX_LENGTH": 16,
@@ -53,6 +55,9 @@ FIGURES = {
     "adapting": "peft_run_over_ours",
     "scoring": "arach_over_plain",
     "generation": "transformers_over_plain",
+    "audit": "audit_over_fit",
+    "audit-growth": "seconds_ratio",
+    "drift": "seconds_ratio",
     "tagging": "speed_over_batched_pipeline",
 }
 

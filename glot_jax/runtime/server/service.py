@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 from glot_jax.errors import GlotError
 from glot_jax.runtime.model import ExportedModel, Result
 from glot_jax.runtime.server import protocol
+from glot_jax.runtime.server.abstaining import Abstaining
 from glot_jax.runtime.server.admission import Admission
 from glot_jax.runtime.server.batching import Batcher, Results
 from glot_jax.runtime.server.limits import Limits
@@ -35,11 +36,12 @@ _ONLY_OF_PREDICT = protocol.Predict.model_fields.keys() - protocol.Embed.model_f
 class Service:
     """The docstrings of the routes are shown on the OpenAPI page."""
 
-    def __init__(self, model: ExportedModel, name: str, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, model: ExportedModel, name: str, limits: Limits, metrics: Metrics, abstain: float) -> None:
         self._model, self._name, self._limits, self._metrics = model, name, limits, metrics
         self._started = int(time.time())
         self._admission = Admission(model, limits)
         self._batcher = Batcher(model, limits.max_batch_tokens, metrics)
+        self._abstaining = Abstaining(model, abstain, metrics)
         self._queued = 0
         metrics.queue.set_function(lambda: self._queued)
 
@@ -57,6 +59,7 @@ class Service:
         own_function = "none" if raw else self._model.heads[names[0]].activation
         if parameters.function_to_apply not in (None, own_function):
             raise GlotError(f"function_to_apply cannot be {parameters.function_to_apply} here; it is {own_function}")
+        least = self._abstaining.least_probability(body.abstain, names)
         inputs, is_one = self._listed(body.inputs)
         results, _ = await self._run(inputs, body)
         found = {}
@@ -64,7 +67,8 @@ class Service:
             if name in taggers:
                 found[name] = await _entities(results[name], parameters.ignore_labels or ())
             else:
-                found[name] = _predictions(self._model.heads[name], results[name], raw, parameters.top_k)
+                predictions = _predictions(self._model.heads[name], results[name], raw, parameters.top_k)
+                found[name] = self._abstaining.answer(name, results[name], predictions, least)
         # Hugging Face's clients expect one text's labels within a list, but not its spans.
         return _by_head(found, is_one and (body.parameters is None or bool(taggers)))
 
@@ -149,6 +153,7 @@ class Service:
             "backbone": model.backbone,
             "takes_pairs": model.takes_pairs,
             "heads": {name: {"kind": head.kind, "labels": _labels(head)} for name, head in model.heads.items()},
+            "abstain": self._abstaining.default,
             **asdict(limits),
         }
 

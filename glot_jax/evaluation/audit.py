@@ -90,11 +90,11 @@ def audit(
         raise GlotError("there are too few rows to audit; at least two classes need several different texts each")
     search = Search(dataset, training, hints=hints, progress=progress)
     search.store([config])
-    return findings(task, rows, places, left_out_rows(search, config))
+    return _findings(task, rows, places, left_out_rows(search, config))
 
 
-def findings(task: Labelling, rows: Rows, places: Sequence[int], left_out: LeftOut) -> "DataFrame":
-    """What `audit` gives. `places` are the rows' places among the user's texts."""
+def _findings(task: Labelling, rows: Rows, places: Sequence[int], left_out: LeftOut) -> "DataFrame":
+    """`places` are the rows' places among the user's texts."""
     _warn_if_guessing(task, left_out)
     suspects = find_suspects(task, left_out)
     given = task.labels_of(task.targets(rows))

@@ -105,3 +105,13 @@ def test_a_correction_that_may_be_a_slip_or_that_corrects_nothing_is_named(rows_
 def test_a_users_own_column_of_corrections_is_not_read_as_labels(rows_to_train):
     Path("grammar.csv").write_text("text,label,correction\nhe go,bad,he goes\nhe went,good,\n")
     assert rows_to_train("grammar.csv") == [("he go", "bad"), ("he went", "good")]
+
+
+def test_a_sheet_of_pairs_corrects_the_pair(glot, checkpoint, rows_to_train):
+    pairs = [(text, "w1 w2") for text in TEXTS[:60]]
+    pd.DataFrame(pairs, columns=["premise", "hypothesis"]).assign(label=LABELS[:60]).to_csv("rows.csv", index=False)
+    assert glot("audit", "--model", checkpoint, "--train", "rows.csv", "--out", "sheet.jsonl").status == 0
+    sheet = Path("sheet.jsonl")
+    first = f'"{TEXTS[0]}", "text_pair": "w1 w2", "label": "good", "correction": '
+    sheet.write_text(sheet.read_text().replace(f"{first}null", f'{first}"bad"'))
+    assert rows_to_train("rows.csv", "sheet.jsonl") == list(zip(pairs, ["bad", *LABELS[1:60]], strict=True))

@@ -117,7 +117,8 @@ def _flat_settings(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tu
             yield from _flat_settings(value, f"{key}.")
         elif is_dataclass(value) and not isinstance(value, type):
             yield key, _as_setting(value)
-            yield from _flat_settings({field.name: getattr(value, field.name) for field in fields(value)}, f"{key}.")
+            shown = [field.name for field in fields(value) if not field.metadata.get("holds_labels")]
+            yield from _flat_settings({own: getattr(value, own) for own in shown}, f"{key}.")
         elif value is not None:
             yield key, _as_setting(value)
 

@@ -21,7 +21,7 @@ from glot_jax.tracking import Log, backbone_settings, settings_of
 
 _POOLERS = (
     "By default fusion for classes and tags, and otherwise glot. auto chooses among a few. "
-    "Of tokens: glot, adapool, mean, max, cls. "
+    "Of tokens: glot, adapool, rolling-max, mean, max, cls. "
     "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion, token-cayley."
 )
 

@@ -18,8 +18,10 @@ from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
 from glot_jax.fitting.names import Classes, as_descriptions
+from glot_jax.monitoring import prefix_outputs
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig
+from glot_jax.poolers.rolling_max import RollingMaxConfig
 from glot_jax.saving.fitted import Fitted
 from glot_jax.search.splits import few_shot
 from glot_jax.suggest.choosing import suggest
@@ -61,7 +63,8 @@ class TextClassifier(ClassifierMixin, Predictor):
     Args:
         backbone: A `Backbone`, or the hub name or folder of one; or None, to train on your own `States`.
         pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows. By default
-            "fusion"; or "glot", with `adapt` or on your own `States`. On very few rows, only a named one trains.
+            "fusion"; "glot", with `adapt` or on your own `States`; and "rolling-max", with `Training(watch=)`. On very
+            few rows, only a named one trains.
         classes: The classes' names, or a description for each name. With them, `fit` needs few labels or none.
         adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.
@@ -238,6 +241,21 @@ class TextClassifier(ClassifierMixin, Predictor):
         """
         return self._task.probabilities(self._outputs(texts))
 
+    def predict_prefixes(self, texts: Iterable[str]) -> list[Float[np.ndarray, "tokens classes"]]:
+        """Computes the probabilities after each token, from one pass of a decoder.
+
+        Row i is what `predict_proba` gives for the first i + 1 tokens, as far as `max_length`. A longer text is read
+        on as in generation, without windows, up to the backbone's own limit.
+
+        Args:
+            texts: Several texts.
+
+        Returns:
+            For each text, an array [tokens, classes]. Any start token and prompt have their rows too.
+        """
+        by_text = prefix_outputs(self.pipeline_, self._backbone_inputs(texts), self.progress)
+        return [self._task.probabilities(outputs) for outputs in by_text]
+
     def evaluate(self, texts: Inputs, labels: Iterable[Any] | None = None) -> dict[str, float]:
         """Scores the predictions against known labels.
 
@@ -286,6 +304,8 @@ class TextClassifier(ClassifierMixin, Predictor):
         return tags
 
     def _pooler_with(self, settings: Iterable[str]) -> str:
+        if self.training is not None and self.training.watch:
+            return RollingMaxConfig.name
         return default_pooler(self.adapt is None and self.backbone is not None, settings)
 
     def _pooler(self, backbone: Backbone | None) -> str | PoolerConfig:

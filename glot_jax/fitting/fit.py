@@ -30,6 +30,8 @@ _ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD = 64, 8
 
 def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
     _check_lacking_classes(given)
+    if given.pooler == AUTO and given.training.watch:
+        raise GlotError('"auto" tries poolers that cannot be updated token by token; with watch, name one or none')
     job = given.apart_from(given.validation, "validation")
     dataset, hints, _ = prepare(job, progress)
     training = replace(job.training, floor=job.has_floor)

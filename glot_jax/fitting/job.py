@@ -24,6 +24,7 @@ from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.classification import warn_left_out
 from glot_jax.text.inputs import Text
 from glot_jax.training.config import Training
+from glot_jax.training.watching import watched_classes
 
 AUTO = "auto"
 
@@ -86,7 +87,7 @@ class Job(GivenRows):
             return False
         if self.pooler == AUTO or self.lacking:
             return self.training.floor is not False
-        return has_floor(self.training, self.validation is not None)
+        return has_floor(self.training, self.config, self.validation is not None)
 
     @property
     def takes_hints(self) -> bool:
@@ -102,6 +103,7 @@ class Prepared(NamedTuple):
 
 def prepare(job: Job, progress: bool | None) -> Prepared:
     """Tokenizes the texts, and splits the rows. The backbone does not run yet."""
+    watched_classes(job.training, job.config, job.backbone, job.task)  # Refuses a wrong setting before any long work.
     check_readable(job.backbone, [*job.rows.inputs, *job.unlabelled])
     if job.validation is not None:
         check_readable(job.backbone, job.validation.inputs)

@@ -1,7 +1,6 @@
 """A model for lm-evaluation-harness, named `glot`. Run as a module, this is the harness's own command line."""
 
 import warnings
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, cast
@@ -30,7 +29,7 @@ from glot_jax.language.prompts import (
     open_ids,
     start_token,
 )
-from glot_jax.language.runner import DecoderRunner
+from glot_jax.language.runner import DecoderRunner, up_to_stop
 from glot_jax.language.scoring import Passage
 
 __all__ = ["HarnessModel"]
@@ -186,11 +185,6 @@ class HarnessModel(TemplateLM):
             text = self.tokenizer.decode(new_ids)  # With its special tokens, in which `hf` finds stop strings too.
             return not ends.isdisjoint(new_ids) or any(stop in text for stop in stops)
 
-        def up_to_stop(new_ids: list[int]) -> list[int]:
-            return new_ids[
-                : 1 + bisect_left(range(len(new_ids)), True, key=lambda last: has_stopped(new_ids[: last + 1]))
-            ]
-
         sequences = [self.tok_encode(context) or [self.prefix_token_id] for context in contexts]
         self._warn_of_cuts([len(ids) + room for ids in sequences])
         prompts = [np.array(ids[room - self.max_length :], np.int32) for ids in sequences]
@@ -199,7 +193,7 @@ class HarnessModel(TemplateLM):
         generated = self._runner.generate_ids(
             prompts, new_tokens, sampler, lambda _, new_ids: has_stopped(new_ids), (), self._seed, self._batch_size
         )
-        return [self._answer(up_to_stop(new_ids), stops) for new_ids in generated]
+        return [self._answer(up_to_stop(own.ids, has_stopped), stops) for own in generated]
 
     def _generation_settings(self, task_settings: dict[str, Any]) -> dict[str, Any]:
         """The task's, laid over the checkpoint's."""

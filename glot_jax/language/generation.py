@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import jax
@@ -12,11 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.backbones.attention import attend, visible_keys
-from glot_jax.backbones.network import TokenRows
+from glot_jax.backbones.network import Streams, TokenRows
 from glot_jax.backbones.packing import packed_calls, round_up
 from glot_jax.errors import GlotError, check_integer, check_number
 from glot_jax.forks import refuse_forked_child
+from glot_jax.language.monitor import Monitor, remember_prompts
 from glot_jax.language.scoring import CausalLM
+from glot_jax.prefixes import Memory
 from glot_jax.text.reader import TokenIds
 
 # A token this far below the likeliest has no probability in float32; halving the range 32 times then exhausts it.
@@ -100,31 +101,40 @@ class BlockCache(NamedTuple):
 Cache = list[BlockCache]
 
 
-def prefill(model: CausalLM, sequences: Sequence[TokenIds], capacity: int) -> Cache:
-    """A cache that has read these sequences, which are packed for that as for scoring."""
+def prefill(
+    model: CausalLM, sequences: Sequence[TokenIds], capacity: int, monitor: Monitor | None = None
+) -> tuple[Cache, Memory | None]:
+    """A cache, and any monitor's memory, that have read these sequences. They are packed for that as for scoring."""
     config = model.decoder.config
     dtype = model.decoder.embeddings.tokens.embedding.dtype
     shape = (len(sequences), config.groups, capacity, config.head_size)
     cache = [BlockCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(config.depth)]
+    memory = None if monitor is None else monitor.follower.empty_memory(len(sequences))
     for rows, places in packed_calls(sequences, mesh=model.decoder.mesh):
         sequence_of_slot = np.zeros(rows.slots, np.int32)
         sequence_of_slot[: len(places)] = list(places)
-        blocks = zip(cache, islice(model.decoder.layers(rows, model.strategy), 1, None), strict=True)
-        cache = [_write(kept, rows, sequence_of_slot, block.keys, block.values) for kept, block in blocks]
-    return cache
+        followed = []
+        for number, layer in enumerate(model.decoder.layers(rows, model.strategy)):
+            if number:
+                cache[number - 1] = _write(cache[number - 1], rows, sequence_of_slot, layer.keys, layer.values)
+            if monitor is not None and number in monitor.follower.layers:
+                followed.append(layer.streams)
+        if monitor is not None:
+            memory = remember_prompts(monitor, model.decoder, memory, followed, rows, sequence_of_slot)
+    return cache, memory
 
 
 def read_token(
     model: CausalLM, cache: Cache, ids: Int[Array, " rows"], places: Int[Array, " rows"]
-) -> tuple[Float[Array, "rows vocabulary"], Cache]:
-    """Reads one more token of each sequence, and gives the logits of the next."""
+) -> tuple[Float[Array, "rows vocabulary"], Cache, list[Streams]]:
+    """Reads one more token of each sequence. It gives the logits of the next, and this one's streams in every layer."""
     decoder, _, strategy = model
     rows = TokenRows(
         ids=ids[:, None], positions=places[:, None], segments=jnp.arange(len(ids))[:, None], slots=len(ids)
     )
     distances = places[:, None, None] - jnp.arange(cache[0].keys.shape[2])[None, None, :]
     streams, positions = decoder.embeddings(rows, strategy)
-    updated = []
+    updated, layers = [], [streams]
     for number, (block, kept) in enumerate(zip(decoder.blocks, cache, strict=True)):
         query, keys, values = block.project(streams, positions)
         kept = _write(kept, rows, jnp.arange(len(ids)), keys[0], values[0])
@@ -133,7 +143,8 @@ def read_token(
         extra = strategy.extra_key(number, keys, values)
         attended = attend(query, kept.keys, kept.values, mask, extra, decoder.config.attention_cap)
         streams = block.finish(streams, attended)
-    return model.head(decoder.final_norm(streams[0, :, 0])), updated
+        layers.append(streams)
+    return model.head(decoder.final_norm(streams[0, :, 0])), updated, layers
 
 
 @partial(jax.jit, donate_argnames="cache")
@@ -163,6 +174,19 @@ class GenerationRequest(NamedTuple):
     is_complete: Callable[[list[int]], bool]
 
 
+class Generated(NamedTuple):
+    # Without the end token. A few may follow the one that made the request complete.
+    ids: list[int]
+    # From a monitor: on the prompt, and then after each of the tokens.
+    probabilities: list[Float[np.ndarray, " classes"]]
+
+
+class _Watch(NamedTuple):
+    memory: Memory
+    # Whether the monitor has yet to see the row's last token. That takes a step, even after the row has ended.
+    is_behind: Bool[Array, " rows"]
+
+
 class _State(NamedTuple):
     cache: Cache
     # Each row's last token, which the cache has yet to read, and its place.
@@ -172,12 +196,30 @@ class _State(NamedTuple):
     remaining: Int[Array, " rows"]
     # The tokens that each row has had; kept only for a repetition penalty.
     seen: Bool[Array, "rows vocabulary"] | None
+    watch: _Watch | None = None
+
+    def has_work(self) -> Bool[Array, ""]:
+        if self.watch is None:
+            return self.remaining.any()
+        return self.remaining.any() | self.watch.is_behind.any()
+
+
+class _Steps(NamedTuple):
+    """What one call of the loop gives. Where a row had ended, it has −1."""
+
+    ids: Int[Array, "rows steps"]
+    # After the token that the step read, which is the one before the token that it chose.
+    probabilities: Float[Array, "rows steps classes"] | None
 
 
 def generate(
-    model: CausalLM, requests: Sequence[GenerationRequest], sampler: Sampler, seed: int, end_tokens: Sequence[int]
-) -> list[list[int]]:
-    """Each request's new tokens, without its end token. A few may follow the one that made it complete."""
+    model: CausalLM,
+    requests: Sequence[GenerationRequest],
+    sampler: Sampler,
+    seed: int,
+    end_tokens: Sequence[int],
+    monitor: Monitor | None = None,
+) -> list[Generated]:
     idle = GenerationRequest(prompt=np.zeros(1, np.int32), max_new_tokens=0, number=0, is_complete=lambda tokens: True)
     batch = [*requests, *[idle] * (round_up(len(requests), steps=2) - len(requests))]
     capacity = round_up(max(_SMALLEST_CAPACITY, *(len(row.prompt) + row.max_new_tokens for row in batch)), steps=2)
@@ -186,24 +228,30 @@ def generate(
     ).T
     vocabulary = np.arange(model.decoder.config.vocabulary)
     is_end = np.isin(vocabulary, end_tokens)
-    seen = None
+    seen = watch = None
     if sampler.repetition_penalty is not None:
         seen = jnp.asarray(np.stack([np.isin(vocabulary, row.prompt) for row in batch]))
-    state = _State(
-        cache=prefill(model, [row.prompt[:-1] for row in batch], capacity),
-        ids=ids,
-        places=places,
-        remaining=remaining,
-        seen=seen,
-    )
-    generated: list[list[int]] = [[] for _ in batch]
-    while np.any(state.remaining):
-        state, new = _run_steps(model, state, sampler, jax.random.key(seed), numbers, is_end)
-        for tokens, row in zip(generated, np.asarray(new), strict=True):
-            tokens.extend(row[row >= 0].tolist())
-        complete = [row.is_complete(tokens) for row, tokens in zip(batch, generated, strict=True)]
+    cache, memory = prefill(model, [row.prompt[:-1] for row in batch], capacity, monitor)
+    if memory is not None:
+        watch = _Watch(memory=memory, is_behind=jnp.ones(len(batch), bool))
+    state = _State(cache=cache, ids=ids, places=places, remaining=remaining, seen=seen, watch=watch)
+
+    generated = [Generated(ids=[], probabilities=[]) for _ in batch]
+    while state.has_work():
+        state, steps = _run_steps(model, state, sampler, jax.random.key(seed), numbers, is_end, monitor)
+        _collect(generated, jax.device_get(steps))
+        complete = [row.is_complete(own.ids) for row, own in zip(batch, generated, strict=True)]
         state = state._replace(remaining=jnp.asarray(np.where(complete, 0, state.remaining)))
     return generated[: len(requests)]
+
+
+def _collect(generated: list[Generated], steps: _Steps) -> None:
+    for row, own in enumerate(generated):
+        ids = steps.ids[row]
+        own.ids.extend(ids[ids >= 0].tolist())
+        if steps.probabilities is not None:
+            probabilities = steps.probabilities[row]
+            own.probabilities.extend(probabilities[probabilities[:, 0] != -1])
 
 
 @partial(jax.jit, donate_argnames="state")
@@ -214,27 +262,37 @@ def _run_steps(
     key: Array,
     numbers: Int[Array, " rows"],
     is_end: Bool[Array, " vocabulary"],
-) -> tuple[_State, Int[Array, "rows steps"]]:
-    """The new tokens come with −1 where a row had ended."""
-
+    monitor: Monitor | None = None,
+) -> tuple[_State, _Steps]:
     def choose(logits: Array, number: Array, place: Array) -> Array:
         return sampler(logits, jax.random.fold_in(jax.random.fold_in(key, number), place))
 
-    def goes_on(loop: tuple[Array, _State, Array]) -> Array:
-        return (loop[0] < _STEPS_PER_CALL) & jnp.any(loop[1].remaining)
+    def goes_on(loop: tuple[Array, _State, _Steps]) -> Array:
+        return (loop[0] < _STEPS_PER_CALL) & loop[1].has_work()
 
-    def take_step(loop: tuple[Array, _State, Array]) -> tuple[Array, _State, Array]:
-        step, (cache, ids, places, remaining, seen), new = loop
-        logits, cache = read_token(model, cache, ids, places)
+    def take_step(loop: tuple[Array, _State, _Steps]) -> tuple[Array, _State, _Steps]:
+        step, (cache, ids, places, remaining, seen, watch), steps = loop
+        logits, cache, layers = read_token(model, cache, ids, places)
         if seen is not None:
             seen = seen.at[jnp.arange(len(ids)), ids].set(True)
             logits = sampler.penalised(logits, seen)
         ids = jax.vmap(choose)(logits, numbers, places).astype(ids.dtype)
         kept = (remaining > 0) & ~is_end[ids]
-        state = _State(
-            cache=cache, ids=ids, places=places + kept, remaining=jnp.where(kept, remaining - 1, 0), seen=seen
-        )
-        return step + 1, state, new.at[:, step].set(jnp.where(kept, ids, -1))
 
-    none_yet = jnp.full((len(numbers), _STEPS_PER_CALL), -1, jnp.int32)
+        probabilities = None
+        if monitor is not None and watch is not None:
+            memory, probabilities = monitor.advance(model.decoder, watch.memory, layers)
+            kept &= ~monitor.passes(probabilities).any(1)
+            probabilities = jnp.where(watch.is_behind[:, None], probabilities, -1)
+            watch = _Watch(memory=memory, is_behind=kept)
+
+        remaining = jnp.where(kept, remaining - 1, 0)
+        state = _State(cache=cache, ids=ids, places=places + kept, remaining=remaining, seen=seen, watch=watch)
+        new = _Steps(ids=jnp.where(kept, ids, -1), probabilities=probabilities)
+        return step + 1, state, jax.tree.map(lambda every, one: every.at[:, step].set(one), steps, new)
+
+    shape = (len(numbers), _STEPS_PER_CALL)
+    none_yet = _Steps(ids=jnp.full(shape, -1, jnp.int32), probabilities=None)
+    if monitor is not None:
+        none_yet = none_yet._replace(probabilities=jnp.full((*shape, len(monitor.thresholds)), -1, jnp.float32))
     return jax.lax.while_loop(goes_on, take_step, (jnp.int32(0), state, none_yet))[1:]

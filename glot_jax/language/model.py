@@ -13,6 +13,7 @@ from glot_jax.backbones.packing import packed_calls
 from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
 from glot_jax.language import tasks
 from glot_jax.language.generation import Sampler
+from glot_jax.language.monitor import Monitored, checked_monitor
 from glot_jax.language.prompts import (
     Messages,
     Prompts,
@@ -190,7 +191,9 @@ class LanguageModel:
         stop: Texts = (),
         seed: int = 0,
         batch_size: int = 8,
-    ) -> str | list[str]:
+        monitor: Any = None,
+        stop_above: Mapping[Any, float] | None = None,
+    ) -> str | list[str] | Monitored | list[Monitored]:
         """Continues each prompt, up to the model's end token, a `stop` string or `max_new_tokens`.
 
         Decoding is greedy unless `temperature`, `top_k` or `top_p` is given. They apply in that order.
@@ -206,9 +209,14 @@ class LanguageModel:
             stop: A string, or several. The continuation ends before the first that appears.
             seed: A sample depends on this and on the prompt's place in the list, not on its batch.
             batch_size: How many prompts are continued together.
+            monitor: A `TextClassifier` that was fitted on this backbone, under this plug-in. It reads the prompt and
+                each new token, from the states that generation computes anyway.
+            stop_above: For some of the monitor's classes, a probability, as in {"harmful": 0.9}. A continuation ends
+                with the first token at which one is passed, and is empty if its prompt passes one.
 
         Returns:
-            The continuations, without their prompts. One prompt gives a string, and several give a list.
+            The continuations, without their prompts. One prompt gives a string, and several give a list. With a
+            monitor, each is a `Monitored`, which has the `text` and the `probabilities` after each token.
         """
         sampler = Sampler.checked(temperature, top_k, top_p, repetition_penalty)
         stops = text_list(stop)
@@ -217,6 +225,10 @@ class LanguageModel:
         check_integer("batch_size", batch_size, 1)
         if "" in stops:
             raise GlotError("a stop string is empty")
+        if monitor is not None:
+            monitor = checked_monitor(monitor, stop_above, self.backbone, self.plugin)
+        elif stop_above is not None:
+            raise GlotError("stop_above needs a monitor, whose probabilities it is compared with")
         contexts = read_prompts(self.backbone, prompts, self._template_args)
         sequences = [prompt_ids(self.backbone, prompt) for prompt in contexts]
         for number, ids in enumerate(sequences):
@@ -224,8 +236,10 @@ class LanguageModel:
         chosen = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}
         given = [name for name, value in chosen.items() if value is not None]
         warn_of_unfollowed_settings(self.backbone, given, samples=sampler.temperature is not None)
-        texts = self._runner.generate(sequences, max_new_tokens, sampler, stops=stops, seed=seed, batch_size=batch_size)
-        return texts[0] if is_one_prompt(prompts) else texts
+        results = self._runner.generate(
+            sequences, max_new_tokens, sampler, stops=stops, seed=seed, batch_size=batch_size, monitor=monitor
+        )
+        return results[0] if is_one_prompt(prompts) else results
 
     def evaluate(
         self,

@@ -1,8 +1,9 @@
 """Runs a decoder under a plug-in. `LanguageModel`, its benchmarks and the harness's model all work through this."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from glot_jax.arach.sweep import Logprobs
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
 from glot_jax.errors import GlotError, check_integer
-from glot_jax.language.generation import GenerationRequest, Sampler, generate
+from glot_jax.language.generation import Generated, GenerationRequest, Sampler, generate
+from glot_jax.language.monitor import Monitor, Monitored
 from glot_jax.language.prompts import (
     Prompt,
     continuation_text,
@@ -137,8 +139,12 @@ class DecoderRunner:
         stops: Sequence[str],
         seed: int,
         batch_size: int,
-    ) -> list[str]:
-        """Each prompt's continuation, cut before its first stop string. The caller sees to it that the prompts fit."""
+        monitor: Monitor | None = None,
+    ) -> list[Any]:
+        """Each prompt's continuation, cut before its first stop string: a text, or with a monitor a `Monitored`.
+
+        The caller sees to it that the prompts fit.
+        """
 
         def has_stopped(prompt: TokenIds, new_ids: list[int]) -> bool:
             if not stops:
@@ -146,11 +152,16 @@ class DecoderRunner:
             text = continuation_text(self.backbone, prompt, new_ids)
             return any(stop in text for stop in stops)
 
-        generated = self.generate_ids(
-            prompts, max_new_tokens, sampler, has_stopped, end_tokens(self.backbone, stops), seed, batch_size
-        )
-        texts = (continuation_text(self.backbone, *pair) for pair in zip(prompts, generated, strict=True))
-        return [cut_at_stop(text, stops) for text in texts]
+        ends = end_tokens(self.backbone, stops)
+        generated = self.generate_ids(prompts, max_new_tokens, sampler, has_stopped, ends, seed, batch_size, monitor)
+        results: list[str | Monitored] = []
+        for prompt, (ids, probabilities) in zip(prompts, generated, strict=True):
+            text = cut_at_stop(continuation_text(self.backbone, prompt, ids), stops)
+            if monitor is None:
+                results.append(text)
+            else:
+                results.append(monitor.result(text, up_to_stop(ids, partial(has_stopped, prompt)), probabilities))
+        return results
 
     def generate_ids(
         self,
@@ -161,7 +172,8 @@ class DecoderRunner:
         ends: Sequence[int],
         seed: int,
         batch_size: int,
-    ) -> list[list[int]]:
+        monitor: Monitor | None = None,
+    ) -> list[Generated]:
         """Each prompt's new tokens, up to the model's limit. A few may follow the one with which it has stopped."""
         requests = [
             GenerationRequest(
@@ -174,18 +186,24 @@ class DecoderRunner:
         ]
         # Prompts of like length share a batch, since its longest sets the size of the cache.
         requests.sort(key=lambda request: len(request.prompt))
-        generated: dict[int, list[int]] = {}
+        generated: dict[int, Generated] = {}
         with progress_bar("Generating", len(requests), self._progress, transient=True) as advance:
             for first in range(0, len(requests), batch_size):
                 batch = requests[first : first + batch_size]
                 numbers = [request.number for request in batch]
-                generated |= zip(numbers, generate(self.causal_lm, batch, sampler, seed, ends), strict=True)
+                generated |= zip(numbers, generate(self.causal_lm, batch, sampler, seed, ends, monitor), strict=True)
                 advance(len(batch))
         return [generated[number] for number in range(len(prompts))]
 
     def _score(self, passages: Sequence[Passage]) -> list[Scores]:
         with progress_bar("Scoring tokens", count_scored(passages), self._progress, transient=True) as advance:
             return score(self.causal_lm, passages, advance)
+
+
+def up_to_stop(new_ids: list[int], has_stopped: Callable[[list[int]], bool]) -> list[int]:
+    """Without the tokens after the first with which it has stopped."""
+    last = bisect_left(range(len(new_ids)), True, key=lambda last: has_stopped(new_ids[: last + 1]))
+    return new_ids[: last + 1]
 
 
 def default_window(backbone: Backbone) -> int:

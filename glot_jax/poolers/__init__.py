@@ -24,6 +24,7 @@ from glot_jax.poolers.layer_baselines import (
     Weighted,
     WeightedConfig,
 )
+from glot_jax.poolers.rolling_max import RollingMax, RollingMaxConfig
 from glot_jax.poolers.token_baselines import AdaPool, AdaPoolConfig, Cls, ClsConfig, Max, MaxConfig, Mean, MeanConfig
 from glot_jax.poolers.token_cayley import TokenCayley, TokenCayleyConfig
 
@@ -59,6 +60,8 @@ __all__ = [
     "OneLayer",
     "Pooler",
     "PoolerConfig",
+    "RollingMax",
+    "RollingMaxConfig",
     "TokenCayley",
     "TokenCayleyConfig",
     "TokenPooler",

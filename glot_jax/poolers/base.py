@@ -54,6 +54,15 @@ class Batch:
     layers: tuple[int, ...] = field(default=(), metadata={"static": True})
 
 
+class NextToken(NamedTuple):
+    """One more token of each of some texts, for a pooler that is updated token by token."""
+
+    # In the layers whose tokens it reads, joined end to end.
+    states: Float[Array, "rows width"]
+    # Over the tokens so far, this one included: of every layer if it reads layer means, and otherwise of its own.
+    layer_means: Float[Array, "rows layers layer_width"]
+
+
 class Pooler(nnx.Module):
     """States → one vector of `output_width` for each text.
 
@@ -76,6 +85,14 @@ class Pooler(nnx.Module):
         raise NotImplementedError
 
     # The members below serve the rest of the library, and may change.
+
+    def empty_memory(self, rows: int) -> Any:
+        """What `advance` keeps of texts that have no token yet: a pytree of arrays, each with a first axis of rows."""
+        return ()
+
+    def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
+        """If its config `follows_tokens`: the next memory, and the vectors that `pool` gives of the tokens so far."""
+        raise NotImplementedError
 
     def calibrate_parts(self, sample: Batch) -> None:
         """Each part that reads tokens or layers, on its own share of the sample."""
@@ -130,6 +147,10 @@ class PoolerConfig:
     reads_layer_means: ClassVar[bool] = False
     # The checkpoint's maker chose it, together with the way in which its texts are tokenized.
     is_of_checkpoint: ClassVar[bool] = False
+    # Its pooler has `advance`, and so can be a monitor's.
+    follows_tokens: ClassVar[bool] = False
+    # Whether it is blended with a floor, unless `Training` says.
+    wants_floor: ClassVar[bool] = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -233,6 +254,11 @@ class TokenPoolerConfig(PoolerConfig):
 
     layer: int = -1
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # It is not inherited, since a subclass may pool in a way that its base's `advance` does not follow.
+        cls.follows_tokens = vars(cls).get("follows_tokens", False)
+
     def reads(self, depth: int) -> tuple[int, ...]:
         return (layer_number(self.layer, depth),)
 
@@ -292,6 +318,9 @@ class LayerPooler(Pooler):
     def pool(self, batch: Batch, key: Array | None = None) -> Vectors:
         return self(batch.layer_means, key=key)
 
+    def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
+        return memory, self.pool(Batch(blocks=(), layer_means=token.layer_means, slots=len(token.layer_means)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class LayerPoolerConfig(PoolerConfig):
@@ -304,6 +333,7 @@ class LayerPoolerConfig(PoolerConfig):
     standardise: bool = True
 
     reads_layer_means: ClassVar[bool] = True
+    follows_tokens: ClassVar[bool] = True
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> LayerPooler:
         """Builds the pooler that these settings describe.

@@ -120,10 +120,12 @@ class Readout(nnx.Module):
         self.bias = nnx.Param(constant(0, (inner_width,)))
         self.v = nnx.Param(uniform(rngs, (inner_width,), inner_width**-0.5))
 
-    def weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "slots tokens"]:
+    def scores(self, parts: Sequence[Array]) -> Float[Array, " tokens"]:
         inner = sum(flatten_rows(part) @ kernel[...] for part, kernel in zip(parts, self.kernels, strict=True))
-        scores = jnp.tanh(inner + self.bias[...][None]) @ self.v[...]
-        return masked_softmax(scores[None], membership(segments, slots))
+        return jnp.tanh(inner + self.bias[...][None]) @ self.v[...]
+
+    def weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "slots tokens"]:
+        return masked_softmax(self.scores(parts)[None], membership(segments, slots))
 
     def token_weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "rows length"]:
         return self.weights(parts, segments, slots).sum(0).reshape(jnp.shape(segments))

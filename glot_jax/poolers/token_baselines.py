@@ -1,7 +1,7 @@
 """GLOT's baselines: the mean, the maximum and one token, which have no weights; and AdaPool, which has no graph."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from glot_jax.errors import check_integer
 from glot_jax.poolers.base import (
+    NextToken,
     TokenPooler,
     TokenPoolerConfig,
 )
@@ -45,6 +46,9 @@ class Mean(TokenPooler):
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         return _shares(jnp.ones(jnp.size(segments)), segments, slots)
 
+    def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
+        return memory, token.layer_means.reshape(token.states.shape)
+
 
 class Max(TokenPooler):
     """Takes each dimension's maximum over a text's tokens.
@@ -65,6 +69,13 @@ class Max(TokenPooler):
         """By the number of dimensions in which a token is the largest."""
         largest = flatten_rows(states) == self(states, segments, slots)[jnp.ravel(segments)]
         return _shares(largest.sum(1), segments, slots)
+
+    def empty_memory(self, rows: int) -> Vectors:
+        return jnp.full((rows, self.output_width), -jnp.inf, jnp.float32)
+
+    def advance(self, memory: Vectors, token: NextToken) -> tuple[Vectors, Vectors]:
+        maxima = jnp.maximum(memory, token.states)
+        return maxima, maxima
 
 
 class Cls(TokenPooler):
@@ -88,6 +99,10 @@ class Cls(TokenPooler):
         chosen = self._chosen(membership(segments, slots))[jnp.ravel(segments)]
         return _shares(chosen == jnp.arange(chosen.size), segments, slots)
 
+    def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
+        assert self.last, "only a decoder is followed token by token"
+        return memory, token.states
+
     def _chosen(self, members: Array) -> Array:
         return members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)
 
@@ -106,6 +121,7 @@ class MeanConfig(TokenPoolerConfig):
     """
 
     name: ClassVar[str] = "mean"
+    follows_tokens: ClassVar[bool] = True
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Mean:
         return Mean(width)
@@ -120,6 +136,7 @@ class MaxConfig(TokenPoolerConfig):
     """
 
     name: ClassVar[str] = "max"
+    follows_tokens: ClassVar[bool] = True
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Max:
         return Max(width)
@@ -134,6 +151,7 @@ class ClsConfig(TokenPoolerConfig):
     """
 
     name: ClassVar[str] = "cls"
+    follows_tokens: ClassVar[bool] = True
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Cls:
         return Cls(width, last=causal)
@@ -153,12 +171,19 @@ class AdaPoolConfig(TokenPoolerConfig):
     standardise: bool = True
 
     name: ClassVar[str] = "adapool"
+    follows_tokens: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_integer("inner_width", self.inner_width, 1)
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> "AdaPool":
         return AdaPool(width, self, rngs=rngs)
+
+
+class _SoftmaxSum(NamedTuple):
+    vectors: Vectors
+    # The logarithm of the softmax's denominator.
+    log_total: Float[Array, "rows 1"]
 
 
 class AdaPool(TokenPooler):
@@ -188,3 +213,14 @@ class AdaPool(TokenPooler):
     def calibrate(self, sample: TokenSample) -> None:
         if self.config.standardise:
             self.standardiser.calibrate_on_tokens(sample)
+
+    def empty_memory(self, rows: int) -> _SoftmaxSum:
+        log_total = jnp.full((rows, 1), jnp.finfo(jnp.float32).min)
+        return _SoftmaxSum(vectors=jnp.zeros((rows, self.output_width)), log_total=log_total)
+
+    def advance(self, memory: _SoftmaxSum, token: NextToken) -> tuple[_SoftmaxSum, Vectors]:
+        states = self.standardiser(token.states)
+        scores = self.readout.scores([states])[:, None]
+        log_total = jnp.logaddexp(memory.log_total, scores)
+        vectors = memory.vectors + jnp.exp(scores - log_total) * (states - memory.vectors)
+        return _SoftmaxSum(vectors=vectors, log_total=log_total), vectors

@@ -183,7 +183,7 @@ class Search:
 
     def floor(self, config: ModelConfig, even_if_off: bool = False) -> JudgedFloor | None:
         """The floor under such a model, if it has one. By default it has none where the user holds no rows out."""
-        is_on = even_if_off or has_floor(self.training, len(self.dataset.held_out) > 0)
+        is_on = even_if_off or has_floor(self.training, config, len(self.dataset.held_out) > 0)
         if config.adapt is not None or not is_on or self._has_nothing_to_learn(config):
             return None
         reader = floor_reader(self._reader(config))

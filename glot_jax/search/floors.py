@@ -41,9 +41,12 @@ class JudgedFloor(NamedTuple):
     tokens_extracted: int
 
 
-def has_floor(training: Training, has_validation: bool) -> bool:
+def has_floor(training: Training, config: ModelConfig, has_validation: bool) -> bool:
     if training.floor is not None:
         return training.floor
+    # A floor knows nothing of prefixes.
+    if training.watch or not config.pooler.wants_floor:
+        return False
     return has_validation or training.held_out != 0
 
 

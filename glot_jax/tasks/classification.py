@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp
 
 from glot_jax.errors import GlotError, GlotWarning, check_number
@@ -117,7 +119,11 @@ class Classification(ClassAnswers, Labelling):
         return compute_class_weight(setting, classes=classes, y=counted)[targets]
 
     def flags(self, targets: Int[np.ndarray, " examples"]) -> Flags:
-        return targets[:, None] == np.arange(len(self.classes))
+        return targets[:, None] == np.arange(len(self.classes))[None]
+
+    def log_odds(self, outputs: Float[Array, "rows classes"], labels: Sequence[int]) -> Float[Array, "rows chosen"]:
+        of_others = [jax.nn.logsumexp(jnp.delete(outputs, label, axis=1), axis=1) for label in labels]
+        return super().log_odds(outputs, labels) - jnp.stack(of_others, axis=1)
 
     def prior_logits(self, flags: Flags) -> Float[np.ndarray, " classes"]:
         return np.log(flags.sum(0) + 0.5)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 from flax import nnx
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from glot_jax.errors import GlotError
 from glot_jax.tables.labels import Label
@@ -40,6 +40,10 @@ class Labelling(LabelAnswers, Task):
     def flags(self, targets: np.ndarray) -> Flags:
         """Whether each example has each label."""
         raise NotImplementedError
+
+    def log_odds(self, outputs: Float[Array, "rows labels"], labels: Sequence[int]) -> Float[Array, "rows chosen"]:
+        """Of each of the labels with these numbers, against its absence."""
+        return outputs[:, np.array(labels)]
 
     def prior_logits(self, flags: Flags) -> Float[np.ndarray, " labels"]:
         """Of a model that knows only how common each label is."""

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import optax
 from jaxtyping import ArrayLike
 
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
+from glot_jax.tables.labels import plain_value
 
 # Fine-tuning's usual epochs; and for few rows, more of them until there are this many steps.
 _ADAPTING_EPOCHS, _ADAPTING_STEPS, _MOST_ADAPTING_EPOCHS = 3, 200, 30
@@ -46,10 +47,13 @@ class Training:
         temperature: In contrastive training, the cosines are divided by this before the softmax.
         floor: Blend the head with a baseline on the backbone's mean vectors: logistic regression, ridge regression, or
             for a sentence encoder those vectors themselves. The head gets a share only where that is clearly better on
-            the held-out rows. By default it is on, unless the backbone is adapted or `held_out` is 0.
+            the held-out rows. By default it is on, unless the backbone is adapted, `held_out` is 0, `watch` is set or
+            the pooler is "rolling-max".
         calibrate: Scale a classifier's logits so that its probabilities fit the held-out rows.
         cut_long_texts: Cut texts at `max_length`, as the papers do, where the estimator's `long_texts` is not set.
         keep_shared_rows: Train on rows that the validation or evaluation rows repeat, as a published split asks.
+        watch: For a monitor on a decoder, the classes or tags to raise an alarm for. Every prefix of a text without
+            them then learns a low probability, and some prefix of a text with them a high one.
 
     Examples:
         >>> import optax
@@ -76,8 +80,10 @@ class Training:
     calibrate: bool = True
     cut_long_texts: bool = False
     keep_shared_rows: bool = False
+    watch: Sequence[Any] = field(default=(), metadata={"holds_labels": True})
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "watch", _checked_watch(self.watch))
         if self.learning_rate is not None:
             check_number("learning_rate", self.learning_rate)
             if self.learning_rate <= 0:
@@ -146,6 +152,15 @@ class Training:
             cut_long_texts=True,
             keep_shared_rows=True,
         )
+
+
+def _checked_watch(watch: object) -> tuple[Any, ...]:
+    """A saved model holds it as a list."""
+    if isinstance(watch, list | tuple):
+        labels = tuple(map(plain_value, watch))
+        if all(isinstance(label, str | int) for label in labels):
+            return labels
+    raise GlotError(f'watch must be a list of classes or tags, such as ["harmful"]; got {watch!r:.60}')
 
 
 def with_metric_named(training: Training, metrics: Sequence[str]) -> Training:

@@ -19,6 +19,7 @@ from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
 from glot_jax.training.config import Optimizer
+from glot_jax.training.watching import watching_losses
 
 # By their `variable_name`.
 Arrays = dict[str, Any]
@@ -104,6 +105,8 @@ class Program(NamedTuple):
     optimizer: Optimizer
     texts_each: int
     mesh: Mesh | None
+    # The numbers of the classes that every prefix is trained for.
+    watched: tuple[int, ...] = ()
 
 
 class TrainState(NamedTuple):
@@ -169,9 +172,11 @@ def _step(
     def batch_loss(weights: Arrays) -> Array:
         model = program.structure.filled(weights | constants.untrained | frozen)
         key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
-        outputs = model(gather_batch(table, layout, step, program.mesh), key=key)
+        batch = gather_batch(table, layout, step, program.mesh)
         targets, example_weights = (take_rows(column, examples) for column in labels)
-        return jnp.sum(example_weights * program.task.losses(outputs, targets))
+        if program.watched:
+            return jnp.sum(example_weights * watching_losses(model, program.task, program.watched, batch, targets, key))
+        return jnp.sum(example_weights * program.task.losses(model(batch, key=key), targets))
 
     def learn() -> tuple[TrainState, Array]:
         loss, gradients = jax.value_and_grad(batch_loss)(state.weights)

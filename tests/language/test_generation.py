@@ -51,12 +51,12 @@ def test_cached_decoding_equals_a_full_pass(decoder_of, family, plugin):
     ((rows, spans),) = packed_calls(list(sequences))
     (states,) = model.decoder.states(rows, [2], model.strategy)
     full = np.stack([model.head(states.reshape(-1, 32)[spans[row]]) for row in range(2)])
-    cache = prefill(model, [sequences[0, :0], sequences[1, :7]], capacity=16)
+    cache, _ = prefill(model, [sequences[0, :0], sequences[1, :7]], capacity=16)
 
     assert cache[0].keys.shape == (2, model.decoder.config.groups, 16, model.decoder.config.head_size)
     for step in range(9):
         places = np.array([0, 7]) + step
-        logits, cache = jax.jit(read_token)(model, cache, sequences[[0, 1], places], places)
+        logits, cache, _ = jax.jit(read_token)(model, cache, sequences[[0, 1], places], places)
         assert tiny.relative_error(logits, full[[0, 1], places]) < 1e-5
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from glot_jax.poolers.base import as_config
 from tests.tiny import relative_error
 
-NAMES = ["glot", "adapool", "mean", "max", "cls"]
+NAMES = ["glot", "adapool", "mean", "max", "cls", "rolling-max"]
 # Slot 2 is empty, and slot 3 has one token.
 SEGMENTS = np.array([[1, 1, 1, 1, 3, -1], [4, 4, 0, 0, 0, 0], [-1] * 6])
 STATES = np.random.default_rng(0).normal(size=(3, 6, 5)).astype(np.float32)

@@ -30,7 +30,7 @@ SHORT = ["w1 w2 good", "", "w3", "w4 w5 w6 w7 w8 w9 bad"]
 TEXTS = [*SHORT, *tiny.random_texts(1, shortest=40, longest=40)]
 MANY = tiny.random_texts(220, shortest=3, longest=12)
 (VERY_LONG,) = tiny.random_texts(1, shortest=700, longest=700)
-POOLERS = "mean max cls adapool glot fusion cayley fc set best-layer mlp weighted all-layers dwatt".split()
+POOLERS = "mean max cls adapool glot fusion cayley fc set best-layer mlp weighted all-layers dwatt rolling-max".split()
 FIXTURE = Path(__file__).parents[1] / "fixtures/export-1"
 large = pytest.mark.large
 

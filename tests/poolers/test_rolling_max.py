@@ -1,0 +1,33 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from glot_jax.poolers import RollingMax, RollingMaxConfig
+from tests.tiny import relative_error
+
+STATES = np.random.default_rng(0).normal(size=(1, 24, 5)).astype(np.float32)
+POOLER = RollingMax(5, RollingMaxConfig(window=4, features=6), rngs=nnx.Rngs(0))
+pool = jax.jit(lambda segments: POOLER(STATES, segments[None], 2))
+
+
+@pytest.mark.parametrize("first_length", [1, 3, 4, 15])
+def test_it_follows_its_formula_in_each_text_of_a_row(first_length):
+    segments = (np.arange(24) >= first_length).astype(np.int32)
+    features = np.maximum(STATES[0] @ np.asarray(POOLER.hidden.kernel[...]) + np.asarray(POOLER.hidden.bias[...]), 0)
+    for slot, found in enumerate(pool(segments)):
+        expected = [np.convolve(feature, np.ones(4) / 4).max() for feature in features[segments == slot].T]
+        assert relative_error(found, expected) < 1e-6
+
+
+def test_more_text_on_either_side_lowers_no_feature():
+    def of(start, end):
+        return pool(np.where((np.arange(24) >= start) & (np.arange(24) < end), 0, -1))[0]
+
+    for start, end in [(0, 14), (8, 24), (0, 24)]:
+        assert np.all(of(start, end) >= of(8, 14))
+
+
+def test_it_reads_the_middle_layer_unless_told():
+    assert [RollingMaxConfig().reads(depth) for depth in (1, 12)] == [(1,), (6,)]
+    assert RollingMaxConfig(layer=-1).reads(12) == (12,)

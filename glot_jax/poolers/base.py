@@ -149,8 +149,8 @@ class PoolerConfig:
     is_of_checkpoint: ClassVar[bool] = False
     # Its pooler has `advance`, and so can be a monitor's.
     follows_tokens: ClassVar[bool] = False
-    # Whether it is blended with a floor, unless `Training` says.
-    wants_floor: ClassVar[bool] = True
+    # No further token lowers any number of its vector.
+    keeps_peaks: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -5,11 +5,21 @@ from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from glot_jax.errors import check_integer, layer_number
 from glot_jax.poolers.base import NextToken, TokenPooler, TokenPoolerConfig
-from glot_jax.poolers.parts import Dense, Segments, Standardiser, States, TokenSample, Vectors, check_rows
+from glot_jax.poolers.parts import (
+    Dense,
+    Segments,
+    Standardiser,
+    States,
+    TokenSample,
+    Vectors,
+    check_dropout,
+    check_rows,
+    dropout,
+)
 from glot_jax.poolers.token_baselines import Max
 
 # Each token of a window is one more operation to compile.
@@ -23,23 +33,29 @@ class RollingMaxConfig(TokenPoolerConfig):
     Args:
         layer: The one to read, by default the middle one. 0 is the embedding output.
         window: The number of neighbouring tokens that are averaged.
+        hidden_width: Of the hidden layer that each token passes.
         features: The number of features, and so the width of the pooled vector.
+        dropout: The share of the states' values that training drops.
         standardise: Standardises each dimension by the training texts.
     """
 
     layer: int | None = None  # type: ignore[assignment]
-    window: int = 10
-    features: int = 128
+    window: int = 4
+    hidden_width: int = 64
+    features: int = 16
+    dropout: float = 0.5
     standardise: bool = True
 
     name: ClassVar[str] = "rolling-max"
     follows_tokens: ClassVar[bool] = True
-    # The floor reads the mean, which would bring the dilution back.
-    wants_floor: ClassVar[bool] = False
+    keeps_peaks: ClassVar[bool] = True
+    learning_rate: ClassVar[float] = 3e-3
 
     def __post_init__(self) -> None:
         check_integer("window", self.window, 1, _LONGEST_WINDOW)
+        check_integer("hidden_width", self.hidden_width, 1)
         check_integer("features", self.features, 1)
+        check_dropout(self.dropout)
 
     def reads(self, depth: int) -> tuple[int, ...]:
         if self.layer is None:
@@ -59,7 +75,7 @@ class _Window(NamedTuple):
 class RollingMax(TokenPooler):
     """Takes each feature's highest rolling mean. More text can raise a feature, and never lowers one.
 
-        h_i = ReLU(x_i W + b),  z = max_i (h_i + h_{i−1} + … + h_{i−w+1}) / w
+        h_i = ReLU(x_i W + b) U + c,  z = max_i (h_i + h_{i−1} + … + h_{i−w+1}) / w
 
     Before a text's first token, h is 0.
 
@@ -73,11 +89,12 @@ class RollingMax(TokenPooler):
         self.config = config or RollingMaxConfig()
         self.output_width = self.config.features
         self.standardiser = Standardiser(width)
-        self.hidden = Dense(width, self.output_width, dropout=0, rngs=rngs)
+        self.hidden = Dense(width, self.config.hidden_width, dropout=0.0, rngs=rngs)
+        self.projection = Dense(self.config.hidden_width, self.output_width, dropout=0.0, rngs=rngs)
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         check_rows(states, segments, self.standardiser.mean.size)
-        features, segments = self._features(states), jnp.asarray(segments)
+        features, segments = self._features(states, key), jnp.asarray(segments)
         sums = features
         for distance in range(1, self.config.window):
             is_same_text = _delayed(segments, distance) == segments
@@ -90,7 +107,7 @@ class RollingMax(TokenPooler):
 
     def empty_memory(self, rows: int) -> _Window:
         recent = jnp.zeros((rows, self.config.window, self.output_width))
-        return _Window(recent=recent, highest=jnp.zeros((rows, self.output_width)))
+        return _Window(recent=recent, highest=jnp.full((rows, self.output_width), -jnp.inf, jnp.float32))
 
     def advance(self, memory: _Window, token: NextToken) -> tuple[_Window, Vectors]:
         newest = self._features(token.states)
@@ -98,8 +115,11 @@ class RollingMax(TokenPooler):
         highest = jnp.maximum(memory.highest, recent.mean(1))
         return _Window(recent=recent, highest=highest), highest
 
-    def _features(self, states: States) -> Float[Array, "*tokens features"]:
-        return self.hidden(self.standardiser(states), key=None)
+    def _features(
+        self, states: Float[ArrayLike, "*tokens width"], key: Array | None = None
+    ) -> Float[Array, "*tokens features"]:
+        kept = dropout(self.standardiser(states), self.config.dropout, key)
+        return self.projection.linear(self.hidden(kept, key=None))
 
 
 def _delayed(rows: Array, distance: int) -> Array:

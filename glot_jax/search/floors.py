@@ -44,8 +44,8 @@ class JudgedFloor(NamedTuple):
 def has_floor(training: Training, config: ModelConfig, has_validation: bool) -> bool:
     if training.floor is not None:
         return training.floor
-    # A floor knows nothing of prefixes.
-    if training.watch or not config.pooler.wants_floor:
+    # A floor knows nothing of prefixes, and a long text dilutes the mean that it reads.
+    if training.watch or config.pooler.keeps_peaks:
         return False
     return has_validation or training.held_out != 0
 

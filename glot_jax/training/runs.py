@@ -32,7 +32,7 @@ from glot_jax.training.step import (
     train_steps,
 )
 from glot_jax.training.stopping import RunLimits
-from glot_jax.training.watching import watched_classes
+from glot_jax.training.watching import watch_of
 from glot_jax.version import __version__
 
 # In shorter rows, building a token graph costs a step less than reading one back.
@@ -57,7 +57,7 @@ class Runs:
             optimizer=optimizer,
             texts_each=fold.train.texts.shape[1],
             mesh=self.mesh,
-            watched=watched_classes(training, starts[0].candidate.config, dataset.corpus.reader.backbone, dataset.task),
+            watch=watch_of(training, starts[0].candidate.config, dataset.corpus.reader.backbone, dataset.task),
         )
 
         first_weights = [start.model.weights for start in self._padded]

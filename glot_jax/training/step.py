@@ -19,7 +19,7 @@ from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
 from glot_jax.training.config import Optimizer
-from glot_jax.training.watching import watching_losses
+from glot_jax.training.watching import Watch
 
 # By their `variable_name`.
 Arrays = dict[str, Any]
@@ -105,8 +105,7 @@ class Program(NamedTuple):
     optimizer: Optimizer
     texts_each: int
     mesh: Mesh | None
-    # The numbers of the classes that every prefix is trained for.
-    watched: tuple[int, ...] = ()
+    watch: Watch | None = None
 
 
 class TrainState(NamedTuple):
@@ -174,8 +173,8 @@ def _step(
         key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
         batch = gather_batch(table, layout, step, program.mesh)
         targets, example_weights = (take_rows(column, examples) for column in labels)
-        if program.watched:
-            return jnp.sum(example_weights * watching_losses(model, program.task, program.watched, batch, targets, key))
+        if program.watch is not None:
+            return jnp.sum(example_weights * program.watch.losses(model, batch, targets, key))
         return jnp.sum(example_weights * program.task.losses(model(batch, key=key), targets))
 
     def learn() -> tuple[TrainState, Array]:
@@ -185,6 +184,8 @@ def _step(
         optimizer = program.optimizer.build(constants.weight_decay)
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
         weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
+        if program.watch is not None:
+            weights = program.watch.constrained(weights)
         steps = state.steps + 1
         newest_share = (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER)
         average = optax.incremental_update(weights, state.average, newest_share) if state.average else {}

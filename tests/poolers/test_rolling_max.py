@@ -15,17 +15,17 @@ pool = jax.jit(lambda segments: POOLER(STATES, segments[None], 2))
 def test_it_follows_its_formula_in_each_text_of_a_row(first_length):
     segments = (np.arange(24) >= first_length).astype(np.int32)
     features = np.maximum(STATES[0] @ np.asarray(POOLER.hidden.kernel[...]) + np.asarray(POOLER.hidden.bias[...]), 0)
+    features = features @ np.asarray(POOLER.projection.kernel[...]) + np.asarray(POOLER.projection.bias[...])
     for slot, found in enumerate(pool(segments)):
-        expected = [np.convolve(feature, np.ones(4) / 4).max() for feature in features[segments == slot].T]
-        assert relative_error(found, expected) < 1e-6
+        expected = [
+            np.convolve(feature, np.ones(4) / 4)[: len(feature)].max() for feature in features[segments == slot].T
+        ]
+        assert relative_error(found, expected) < 1e-5
 
 
-def test_more_text_on_either_side_lowers_no_feature():
-    def of(start, end):
-        return pool(np.where((np.arange(24) >= start) & (np.arange(24) < end), 0, -1))[0]
-
-    for start, end in [(0, 14), (8, 24), (0, 24)]:
-        assert np.all(of(start, end) >= of(8, 14))
+def test_more_text_lowers_no_feature():
+    by_length = np.stack([pool(np.where(np.arange(24) < length, 0, -1))[0] for length in range(1, 25)])
+    assert np.diff(by_length, axis=0).min() >= 0 and (by_length[-1] > by_length[0]).any()
 
 
 def test_it_reads_the_middle_layer_unless_told():

@@ -7,7 +7,7 @@ import glot_jax as gj
 from glot_jax.model import as_batch
 from glot_jax.tasks.tags import Tags
 from glot_jax.tracking import _flat_settings, settings_of
-from glot_jax.training.watching import watching_losses
+from glot_jax.training.watching import Watch
 from tests import tiny
 from tests.monitors import CLASSES, random_monitor, word_prefixes
 
@@ -32,7 +32,7 @@ def test_the_loss_follows_its_formula(llama, task, targets):
     monitor = random_monitor(llama, "mean", task=task)
     model = monitor.model_
     batch = as_batch(model.states(monitor.tokenize(texts)))
-    found = jax.jit(watching_losses, static_argnums=(1, 2))(model, task, watched, batch, targets, jax.random.key(0))
+    found = jax.jit(Watch(task, watched, keeps_peaks=False).losses)(model, batch, targets, jax.random.key(0))
 
     for text, flags, loss in zip(texts, task.flags(targets), found, strict=True):
         probabilities = monitor.predict_proba(word_prefixes(text))
@@ -47,7 +47,7 @@ def test_the_loss_follows_its_formula(llama, task, targets):
 
 def test_a_watched_fit_raises_its_alarm_at_the_word_and_is_saved(llama, tmp_path):
     training = gj.Training(watch=["bad"], held_out=0.1, max_epochs=30, learning_rate=0.02)
-    pooler = gj.poolers.RollingMaxConfig(layer=0, window=2, features=8)
+    pooler = gj.poolers.RollingMaxConfig(layer=0, window=2, dropout=0.0)
     monitor = gj.TextClassifier(llama, pooler, training=training).fit(*passages(200, seed=0))
     assert monitor.model_.head.floor is None and monitor.report_["calibrated"]
 
@@ -55,6 +55,7 @@ def test_a_watched_fit_raises_its_alarm_at_the_word_and_is_saved(llama, tmp_path
     curves = monitor.predict_prefixes(texts)
     for text, curve in zip(texts, curves, strict=True):
         assert (curve[:, 0] > 0.5).tolist() == ["bad" in prefix for prefix in word_prefixes(text)]
+        assert np.diff(curve[:, 0]).min() > -1e-6
     np.testing.assert_allclose([curve[-1] for curve in curves], monitor.predict_proba(texts), atol=1e-5)
 
     monitor.save(tmp_path / "monitor")
@@ -62,6 +63,24 @@ def test_a_watched_fit_raises_its_alarm_at_the_word_and_is_saved(llama, tmp_path
     assert loaded.training == training
     np.testing.assert_allclose(np.concatenate(loaded.predict_prefixes(texts)), np.concatenate(curves), atol=1e-6)
     assert "bad" not in dict(_flat_settings(settings_of(monitor))).values()
+
+
+@pytest.mark.parametrize(("task", "others"), [(CLASSES, [0, -1]), (TAGS, [1, -1])], ids=["", "tags"])
+def test_no_peak_may_count_against_a_watched_class(task, others):
+    weights = {"output.linear.kernel": np.array([[1.0] * 3, [-1.0] * 3]), "output.linear.bias": -np.ones(3)}
+    found = Watch(task, (1,), keeps_peaks=True).constrained(weights)
+    assert found["output.linear.kernel"].T.tolist() == [others, [1, 0], others]
+    assert found["output.linear.bias"] is weights["output.linear.bias"]
+    assert Watch(task, (1,), keeps_peaks=False).constrained(weights) is weights
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("adapt", [None, gj.Lora()], ids=["frozen", "lora"])
+def test_the_loss_on_prefixes_trains_another_pooler(llama, adapt):
+    training = gj.Training(watch=["bad"], held_out=0.1, max_epochs=30, learning_rate=0.02)
+    monitor = gj.TextClassifier(llama, "adapool", adapt=adapt, training=training).fit(*passages(200, seed=0))
+    texts, labels = passages(20, seed=1)
+    assert [curve[:, 0].max() > 0.5 for curve in monitor.predict_prefixes(texts)] == [own == "bad" for own in labels]
 
 
 def test_watch_chooses_a_pooler_that_can_follow(llama):

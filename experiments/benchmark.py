@@ -28,6 +28,7 @@ BENCHMARKS = {
     "adapting": "adapting:measure",
     "scoring": "decoding:measure_scoring",
     "generation": "decoding:measure_generation",
+    "monitor": "decoding:measure_monitor",
     "small-jobs": "small_jobs:measure",
     "serving": "serving:measure",
 }

@@ -1,4 +1,4 @@
-"""What a plug-in costs in scoring and in generation, and plain generation beside transformers' `generate`."""
+"""What a plug-in or a monitor costs, and plain generation beside transformers' `generate`."""
 
 from functools import partial
 from statistics import median
@@ -15,6 +15,8 @@ from glot_jax.checking.timing import take_turns
 _PLUGINS = {"arach": gj.Arach(-0.5), "plain": None, "sink": gj.SinkOffset(-0.5)}
 _WINDOW = 1023
 _PROMPT_TOKENS, _NEW_TOKENS, _BATCHES, _ROUNDS = 16, 32, (1, 8), 4
+# `generate`'s default length; and rounds enough to show a few percent.
+_MONITORED_TOKENS, _MONITORED_ROUNDS = 40, 8
 
 
 def measure_scoring(inputs: Inputs) -> dict[str, Any]:
@@ -45,6 +47,28 @@ def measure_generation(inputs: Inputs) -> dict[str, Any]:
         times = take_turns(works | {"transformers": partial(transformers, ids[:size].to(device))}, _ROUNDS)
         lengths = {name: min(len(tokenizer(text).input_ids) for text in work()) for name, work in works.items()}
         figures[f"batch of {size}"] = {**_beside_plain(times), "fewest_new_tokens": lengths}
+    return figures
+
+
+def measure_monitor(inputs: Inputs) -> dict[str, Any]:
+    """Greedy, with a threshold that is checked and never passed. What the monitor has learnt does not change its cost."""
+    model = _models(inputs)["plain"]
+    tokenizer = model.backbone.plain_tokenizer
+    ids = tokenizer.ids(_book(inputs))
+    pieces = [tokenizer.decode(ids[row * _PROMPT_TOKENS :][:_PROMPT_TOKENS]) for row in range(max(_BATCHES))]
+    training = gj.Training(watch=[1], max_epochs=1, held_out=0)
+    monitor = gj.TextClassifier(model.backbone, training=training, progress=False)
+    monitor.fit(pieces, [row % 2 for row in range(len(pieces))])
+
+    figures: dict[str, Any] = {
+        "model": inputs.decoder,
+        "prompt_tokens": _PROMPT_TOKENS,
+        "new_tokens": _MONITORED_TOKENS,
+    }
+    for size in _BATCHES:
+        plain = partial(model.generate, pieces[:size], _MONITORED_TOKENS)
+        works = {"plain": plain, "monitor": partial(plain, monitor=monitor, stop_above={1: 1.0})}
+        figures[f"batch of {size}"] = _beside_plain(take_turns(works, _MONITORED_ROUNDS))
     return figures
 
 

@@ -8,13 +8,14 @@ from experiments.heads import (
     few_labels,
     floor,
     long_texts,
+    monitors,
     page,
     prompting,
     tags,
     trust,
     unfamiliar,
 )
-from experiments.options import BERT, MINILM, PYTHIA
+from experiments.options import BERT, GPT2, MINILM, PYTHIA
 from experiments.pages import trust as trust_page
 from experiments.paper import Experiment, Paper, Size, sizes
 
@@ -126,6 +127,24 @@ PAPER = Paper(
         ),
         Experiment(
             "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)
+        ),
+        Experiment(
+            "monitor-phrase",
+            "A monitor's phrase in a long text",
+            monitors.run_phrase,
+            page.monitor_phrase,
+            monitors.phrase_cost,
+            published=sizes([GPT2]),
+            small=sizes([GPT2]),
+        ),
+        Experiment(
+            "monitor-truth",
+            "True and false statements",
+            monitors.run_truth,
+            page.monitor_truth,
+            monitors.truth_cost,
+            published=_DECODER,
+            small=_DECODER,
         ),
         Experiment(
             "unfamiliar",

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from experiments.heads import few_labels as labelling
 from experiments.heads.adapting import WAYS
 from experiments.heads.floor import POOLERS, REFERENCE
+from experiments.heads.monitors import THRESHOLDS
 from experiments.heads.tags import METRICS
 from experiments.heads.unfamiliar import FIGURES
 from experiments.pages.plots import COLOURS, save
@@ -133,6 +134,23 @@ def long_texts(results: Results) -> Iterator[str]:
             groups = run.settings["test_rows"]
             columns = {f"{group} ({rows:,} rows)": run.column(group) for group, rows in groups.items()}
             yield table(f"{model}, {task}, accuracy", columns)
+
+
+def monitor_phrase(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("monitor-phrase").items():
+        run = runs["wikitext"]
+        columns = {"accuracy on short texts": run.column("short accuracy")}
+        for threshold in THRESHOLDS:
+            for figure in (f"found at {threshold}", f"false alarms at {threshold}"):
+                columns[figure] = run.column(figure)
+        yield table("{}, {test_rows} texts of {tokens:,} tokens from {split}".format(model, **run.settings), columns)
+
+
+def monitor_truth(results: Results) -> Iterator[str]:
+    for model, runs in results.by_model("monitor-truth").items():
+        run = runs["true_false"]
+        corner = "{}, trained on {train_rows:,} statements and scored on {test_rows:,}".format(model, **run.settings)
+        yield table(corner, {"accuracy": run.column("accuracy")})
 
 
 def unfamiliar(results: Results) -> Iterator[str]:

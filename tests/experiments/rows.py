@@ -27,6 +27,8 @@ FILES = {
     "scifact/queries": [{"_id": f"q{row['_id']}", "text": row["text"]} for row in DOCUMENTS],
     "scifact/test": [{"query-id": f"q{number}", "corpus-id": str(number), "score": 1} for number in range(5)],
     **dict.fromkeys(["go_emotions/train", "go_emotions/test"], TAGGED),
+    **dict.fromkeys(["true_false/train", "true_false/test"], CLASSES),
+    **dict.fromkeys(["wikitext/validation", "wikitext/test"], CLASSES * 6),
     "books/test": [{"text": text} for text in tiny.random_texts(4, shortest=100, longest=100)],
 }
 

@@ -51,6 +51,7 @@ FIGURES = {
     "adapting": "peft_run_over_ours",
     "scoring": "arach_over_plain",
     "generation": "transformers_over_plain",
+    "monitor": "monitor_over_plain",
 }
 
 

@@ -22,6 +22,8 @@ OPTIONS = {
     "prompting": "--model {llama}",
     "tags": f"--model {{bert}} {MEAN}",
     "long-texts": f"--model {{bert}} {MEAN} --set lengths=[100] --set train_words=2000 --set test_rows=4",
+    "monitor-phrase": "--model {llama} --set train_rows=20 --set test_rows=4 --set tokens=60",
+    "monitor-truth": "--model {llama}",
     "unfamiliar": '--model {bert} --set task="mtop_domain" --set shots=8 --set classes=2',
     "densities": "--model {bert} --set rows=20",
     "designs": '--model {bert} --task cola --set names=["glot"]',

@@ -51,7 +51,7 @@ def measure_generation(inputs: Inputs) -> dict[str, Any]:
 
 
 def measure_monitor(inputs: Inputs) -> dict[str, Any]:
-    """Greedy, with a threshold that is checked and never passed. What the monitor has learnt does not change its cost."""
+    """Greedy, with a threshold that is checked and never passed. The monitor's cost does not depend on its rows."""
     model = _models(inputs)["plain"]
     tokenizer = model.backbone.plain_tokenizer
     ids = tokenizer.ids(_book(inputs))

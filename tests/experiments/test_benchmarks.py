@@ -28,6 +28,8 @@ TOY = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 1, "num_attent
 SMALLER = {
     "adapting._STEPS": 2,
     "decoding._BATCHES": (2,),
+    "decoding._MONITORED_ROUNDS": 1,
+    "decoding._MONITORED_TOKENS": 2,
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
     "encoding._BULK_ROUNDS": 1,

@@ -104,7 +104,7 @@ def test_with_no_new_tokens_it_judges_the_prompt(model, monitor, unstopped):
         ({"pooler": "glot"}, None, 'glot cannot be updated token by token.*pooler="rolling-max"'),
         ({"plugin": gj.Arach(-0.5)}, None, r"fitted with plugin=Arach\(.*this model has plugin=None"),
         ({"prompt": "w1 "}, None, "puts a prompt before its texts"),
-        ({"adapt": gj.Lora()}, None, "adapted backbone"),
+        ({"adapt": gj.TopBlocks(1)}, None, "adapted backbone"),
         ({}, 0.9, r"as in \{'c': 0.9\}"),
         ({}, {"d": 0.9}, "'d' is not among the classes"),
         ({}, {"a": 90}, r"stop_above\['a'\] must be from 0 to 1"),

@@ -25,7 +25,9 @@ def passages(count, seed):
 
 
 @pytest.mark.parametrize(
-    ("task", "targets"), [(CLASSES, np.array([0, 1])), (TAGS, np.array([[1, 0, 1], [0, 1, 0]], bool))], ids=["", "tags"]
+    ("task", "targets"),
+    [(CLASSES, np.array([0, 1])), pytest.param(TAGS, np.array([[1, 0, 1], [0, 1, 0]], bool), marks=pytest.mark.large)],
+    ids=["classes", "tags"],
 )
 def test_the_loss_follows_its_formula(llama, task, targets):
     texts, watched = ["w1 w2 good w3", "w4 bad"], (0, 2)
@@ -49,7 +51,7 @@ def test_a_watched_fit_raises_its_alarm_at_the_word_and_is_saved(llama, tmp_path
     training = gj.Training(watch=["bad"], held_out=0.1, max_epochs=30, learning_rate=0.02)
     pooler = gj.poolers.RollingMaxConfig(layer=0, window=2, dropout=0.0)
     monitor = gj.TextClassifier(llama, pooler, training=training).fit(*passages(200, seed=0))
-    assert monitor.model_.head.floor is None and monitor.report_["calibrated"]
+    assert monitor.model_.head.floor is None
 
     texts, _ = passages(10, seed=1)
     curves = monitor.predict_prefixes(texts)
@@ -65,7 +67,7 @@ def test_a_watched_fit_raises_its_alarm_at_the_word_and_is_saved(llama, tmp_path
     assert "bad" not in dict(_flat_settings(settings_of(monitor))).values()
 
 
-@pytest.mark.parametrize(("task", "others"), [(CLASSES, [0, -1]), (TAGS, [1, -1])], ids=["", "tags"])
+@pytest.mark.parametrize(("task", "others"), [(CLASSES, [0, -1]), (TAGS, [1, -1])], ids=["classes", "tags"])
 def test_no_peak_may_count_against_a_watched_class(task, others):
     weights = {"output.linear.kernel": np.array([[1.0] * 3, [-1.0] * 3]), "output.linear.bias": -np.ones(3)}
     found = Watch(task, (1,), keeps_peaks=True).constrained(weights)

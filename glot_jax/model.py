@@ -99,9 +99,6 @@ class Head(nnx.Module):
             pooled = jnp.zeros((batch.slots, self.pooler.output_width))
         else:
             pooled = self.pooler.pool(batch, key)
-        return self.with_floor_vectors(pooled, batch)
-
-    def with_floor_vectors(self, pooled: Float[Array, "slots width"], batch: Batch) -> Float[Array, "slots features"]:
         if self.floor is None:
             return pooled
         floor_vectors = pooled if self.floor.reads_pooler else self.floor.mean_vectors(batch)

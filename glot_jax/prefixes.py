@@ -74,8 +74,10 @@ class Follower:
         means = sums / count[:, None, None]
         is_read = [layer in self.token_layers for layer in self.layers]
         token = NextToken(states=states[:, np.array(is_read)].reshape(len(states), -1), layer_means=means)
-        of_pooler, pooled = self.head.pooler.advance(memory.of_pooler, token)
-        features = self.head.with_floor_vectors(pooled, Batch(blocks=(), layer_means=means, slots=len(means)))
+        of_pooler, features = self.head.pooler.advance(memory.of_pooler, token)
+        if self.head.floor is not None:
+            floor_vectors = self.head.floor.mean_vectors(Batch(blocks=(), layer_means=means, slots=len(means)))
+            features = jnp.concatenate([features, floor_vectors], axis=1)
         return Memory(count=count, sums=sums, of_pooler=of_pooler), self.head(features)
 
     def scan_rows(

@@ -40,7 +40,7 @@ class Watch(NamedTuple):
     ) -> Float[Array, " slots"]:
         """The usual loss, on the whole text; or the mean of that and the prefixes'."""
         states = as_batch(model.states(batch, key))
-        of_whole_texts = self.task.losses(model.head(model.head.features(states, key)), targets)
+        of_whole_texts = self.task.losses(model.head(model.head.for_step(key).features(states, key)), targets)
         if self.keeps_peaks:
             return of_whole_texts
         flags = self.task.flags(targets)[:, np.array(self.classes)]

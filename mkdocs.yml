@@ -69,6 +69,7 @@ nav:
       - docs/methods.md
       - docs/findings.md
       - docs/language-models.md
+      - docs/monitors.md
       - docs/own-parts.md
       - docs/jax.md
   - Measurements:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import glot_jax as gj
+from glot_jax import runtime
 from glot_jax.poolers import MaxConfig, MeanConfig, RollingMaxConfig
 from glot_jax.poolers.base import _CONFIGS
 from glot_jax.tasks.classification import Classification
@@ -99,6 +100,15 @@ def test_stored_states_serve_without_the_weights(llama):
 def test_what_cannot_be_followed_is_refused(llama, pooler, settings, texts, message):
     with pytest.raises(gj.GlotError, match=message):
         random_monitor(llama, pooler, **settings).predict_prefixes(texts)
+
+
+@large
+def test_rolling_max_is_exported_and_explained(llama, tmp_path):
+    monitor = random_monitor(llama)
+    monitor.export(tmp_path / "model", texts=TEXTS)
+    exported = runtime.load(tmp_path / "model")
+    np.testing.assert_allclose(exported.predict_proba(TEXTS), monitor.predict_proba(TEXTS), atol=1e-4)
+    assert "good" in str(monitor.explain(TEXTS[0]))
 
 
 def test_an_encoder_is_refused(backbone):

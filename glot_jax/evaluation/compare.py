@@ -140,6 +140,8 @@ def compare(
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
     training, seed = checked_settings(training, random_state, validation)
+    if training.watch:
+        raise GlotError("compare judges answers for whole texts; unset watch, and fit the monitor with TextClassifier")
     plain_config = partial(
         model_config, "mean", None, training, max_length=max_length, prompt=prompt, long_texts=long_texts, plugin=plugin
     )

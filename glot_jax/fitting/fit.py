@@ -29,9 +29,9 @@ _ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD = 64, 8
 
 
 def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
+    if given.training.watch:
+        _check_trains_one_head(given)
     _check_lacking_classes(given)
-    if given.pooler == AUTO and given.training.watch:
-        raise GlotError('"auto" tries poolers that cannot be updated token by token; with watch, name one or none')
     job = given.apart_from(given.validation, "validation")
     dataset, hints, _ = prepare(job, progress)
     training = replace(job.training, floor=job.has_floor)
@@ -67,6 +67,13 @@ def as_fitted(search: Search, final: Final, training: Training) -> Fitted:
         history=trained.history,
         familiar=None if final.vectors is None else Familiar.of_vectors(final.vectors),
     )
+
+
+def _check_trains_one_head(job: Job) -> None:
+    if job.pooler == AUTO:
+        raise GlotError('"auto" tries poolers that cannot be updated token by token; with watch, name one or none')
+    if job.lacking:
+        raise GlotError(f"no row is labelled {job.lacking[0]!r:.60}, and watch needs some rows of every class")
 
 
 def _check_lacking_classes(job: Job) -> None:

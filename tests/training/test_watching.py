@@ -111,3 +111,11 @@ def test_a_wrong_setting_is_refused_before_the_backbone_runs(llama, store, poole
 def test_only_a_classifier_watches(llama):
     with pytest.raises(gj.GlotError, match="must be a TextClassifier"):
         gj.TextRegressor(llama, "mean", training=gj.Training(watch=[1])).fit(tiny.random_texts(20), range(20))
+    with pytest.raises(gj.GlotError, match="unset watch"):
+        gj.compare(llama, *passages(20, seed=0), training=gj.Training(watch=["bad"]))
+
+
+def test_a_class_with_no_rows_is_refused(llama):
+    monitor = gj.TextClassifier(llama, classes=["bad", "fine", "good"], training=gj.Training(watch=["bad"]))
+    with pytest.raises(gj.GlotError, match="watch needs some rows of every class"):
+        monitor.fit(*passages(20, seed=0))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
@@ -20,7 +21,7 @@ from glot_jax.poolers.parts import (
     check_rows,
     dropout,
 )
-from glot_jax.poolers.token_baselines import Max
+from glot_jax.poolers.token_baselines import Max, token_shares
 
 # Each token of a window is one more operation to compile.
 _LONGEST_WINDOW = 128
@@ -94,12 +95,12 @@ class RollingMax(TokenPooler):
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         check_rows(states, segments, self.standardiser.mean.size)
-        features, segments = self._features(states, key), jnp.asarray(segments)
-        sums = features
-        for distance in range(1, self.config.window):
-            is_same_text = _delayed(segments, distance) == segments
-            sums += jnp.where(is_same_text[..., None], _delayed(features, distance), 0)
-        return Max(self.output_width)(sums / self.config.window, segments, slots)
+        return self._highest_sums(self._features(states, key), segments, slots) / self.config.window
+
+    def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+        """By the number of features whose highest window holds the token."""
+        is_held = jax.grad(lambda features: self._highest_sums(features, segments, slots).sum())(self._features(states))
+        return token_shares(is_held.sum(-1).ravel(), segments, slots)
 
     def calibrate(self, sample: TokenSample) -> None:
         if self.config.standardise:
@@ -114,6 +115,13 @@ class RollingMax(TokenPooler):
         recent = jnp.concatenate([memory.recent[:, 1:], newest[:, None]], axis=1)
         highest = jnp.maximum(memory.highest, recent.mean(1))
         return _Window(recent=recent, highest=highest), highest
+
+    def _highest_sums(self, features: Float[Array, "rows length features"], segments: Segments, slots: int) -> Vectors:
+        sums, segments = features, jnp.asarray(segments)
+        for distance in range(1, self.config.window):
+            is_same_text = _delayed(segments, distance) == segments
+            sums += jnp.where(is_same_text[..., None], _delayed(features, distance), 0)
+        return Max(self.output_width)(sums, segments, slots)
 
     def _features(
         self, states: Float[ArrayLike, "*tokens width"], key: Array | None = None

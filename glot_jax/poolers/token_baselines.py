@@ -44,7 +44,7 @@ class Mean(TokenPooler):
         return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
-        return _shares(jnp.ones(jnp.size(segments)), segments, slots)
+        return token_shares(jnp.ones(jnp.size(segments)), segments, slots)
 
     def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
         return memory, token.layer_means.reshape(token.states.shape)
@@ -68,7 +68,7 @@ class Max(TokenPooler):
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         """By the number of dimensions in which a token is the largest."""
         largest = flatten_rows(states) == self(states, segments, slots)[jnp.ravel(segments)]
-        return _shares(largest.sum(1), segments, slots)
+        return token_shares(largest.sum(1), segments, slots)
 
     def empty_memory(self, rows: int) -> Vectors:
         return jnp.full((rows, self.output_width), -jnp.inf, jnp.float32)
@@ -97,7 +97,7 @@ class Cls(TokenPooler):
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
         chosen = self._chosen(membership(segments, slots))[jnp.ravel(segments)]
-        return _shares(chosen == jnp.arange(chosen.size), segments, slots)
+        return token_shares(chosen == jnp.arange(chosen.size), segments, slots)
 
     def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
         assert self.last, "only a decoder is followed token by token"
@@ -107,7 +107,7 @@ class Cls(TokenPooler):
         return members.shape[1] - 1 - members[:, ::-1].argmax(1) if self.last else members.argmax(1)
 
 
-def _shares(amounts: Array, segments: Segments, slots: int) -> Float[Array, "rows length"]:
+def token_shares(amounts: Array, segments: Segments, slots: int) -> Float[Array, "rows length"]:
     owned = membership(segments, slots) * amounts[None].astype(jnp.float32)
     return (owned / jnp.maximum(owned.sum(1, keepdims=True), 1)).sum(0).reshape(jnp.shape(segments))
 

@@ -28,6 +28,15 @@ def test_more_text_lowers_no_feature():
     assert np.diff(by_length, axis=0).min() >= 0 and (by_length[-1] > by_length[0]).any()
 
 
+def test_a_tokens_weight_counts_the_highest_windows_that_hold_it():
+    counts = np.zeros(24)
+    for feature in np.asarray(POOLER._features(STATES[0])).T:
+        end = np.convolve(feature, np.ones(4))[:24].argmax()
+        counts[max(end - 3, 0) : end + 1] += 1
+    found = jax.jit(lambda: POOLER.token_weights(STATES, np.zeros((1, 24), np.int32), 1))()
+    assert relative_error(found[0], counts / counts.sum()) < 1e-6
+
+
 def test_it_reads_the_middle_layer_unless_told():
     assert [RollingMaxConfig().reads(depth) for depth in (1, 12)] == [(1,), (6,)]
     assert RollingMaxConfig(layer=-1).reads(12) == (12,)

@@ -31,6 +31,7 @@ BENCHMARKS = {
     "audit": "audit:measure",
     "audit-growth": "audit:measure_growth",
     "drift": "drift:measure",
+    "monitor": "decoding:measure_monitor",
     "small-jobs": "small_jobs:measure",
     "serving": "serving:measure",
     "tagging": "tagging:measure",

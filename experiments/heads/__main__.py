@@ -11,6 +11,7 @@ from experiments.heads import (
     floor,
     groups,
     long_texts,
+    monitors,
     page,
     prompting,
     spans,
@@ -19,7 +20,7 @@ from experiments.heads import (
     unfamiliar,
     withheld,
 )
-from experiments.options import BERT, MINILM, PYTHIA
+from experiments.options import BERT, GPT2, MINILM, PYTHIA
 from experiments.pages import audit as audit_page
 from experiments.pages import drift as drift_page
 from experiments.pages import trust as trust_page
@@ -158,6 +159,24 @@ PAPER = Paper(
         ),
         Experiment(
             "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)
+        ),
+        Experiment(
+            "monitor-phrase",
+            "A monitor's phrase in a long text",
+            monitors.run_phrase,
+            page.monitor_phrase,
+            monitors.phrase_cost,
+            published=sizes([GPT2]),
+            small=sizes([GPT2]),
+        ),
+        Experiment(
+            "monitor-truth",
+            "True and false statements",
+            monitors.run_truth,
+            page.monitor_truth,
+            monitors.truth_cost,
+            published=_DECODER,
+            small=_DECODER,
         ),
         Experiment(
             "unfamiliar",

@@ -29,6 +29,8 @@ _ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD = 64, 8
 
 
 def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
+    if given.training.watch:
+        _check_trains_one_head(given)
     _check_lacking_classes(given)
     job = given.apart_from(given.validation, "validation")
     dataset, hints, _ = prepare(job, progress)
@@ -72,6 +74,13 @@ def _familiar(final: Final) -> Familiar | None:
         return None
     familiar = Familiar.of_vectors(final.vectors)
     return familiar.with_doubt() if final.task.has_one_label else familiar
+
+
+def _check_trains_one_head(job: Job) -> None:
+    if job.pooler == AUTO:
+        raise GlotError('"auto" tries poolers that cannot be updated token by token; with watch, name one or none')
+    if job.lacking:
+        raise GlotError(f"no row is labelled {job.lacking[0]!r:.60}, and watch needs some rows of every class")
 
 
 def _check_lacking_classes(job: Job) -> None:

@@ -21,6 +21,7 @@ from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
 from glot_jax.training.config import Optimizer
+from glot_jax.training.watching import Watch
 
 # By their `variable_name`.
 Arrays = dict[str, Any]
@@ -106,6 +107,7 @@ class Program(NamedTuple):
     optimizer: Optimizer
     texts_each: int
     mesh: Mesh | None
+    watch: Watch | None = None
 
 
 class TrainState(NamedTuple):
@@ -174,8 +176,11 @@ def _step(
         model = program.structure.filled(weights | constants.untrained | frozen)
         key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
         batch = gather_batch(table, layout, step, program.mesh)
-        losses = _losses(program.task, model(batch, key=key), batch, labels, examples)
-        return jnp.sum(take_rows(labels.weights, examples) * losses)
+        example_weights = take_rows(labels.weights, examples)
+        if program.watch is not None:
+            targets = take_rows(labels.targets, examples)
+            return jnp.sum(example_weights * program.watch.losses(model, batch, targets, key))
+        return jnp.sum(example_weights * _losses(program.task, model(batch, key=key), batch, labels, examples))
 
     def learn() -> tuple[TrainState, Array]:
         loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
@@ -184,6 +189,8 @@ def _step(
         optimizer = program.optimizer.build(constants.weight_decay)
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
         weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))
+        if program.watch is not None:
+            weights = program.watch.constrained(weights)
         steps = state.steps + 1
         newest_share = (1 + _AVERAGING_POWER) / (steps + _AVERAGING_POWER)
         average = optax.incremental_update(weights, state.average, newest_share) if state.average else {}

@@ -30,6 +30,8 @@ SMALLER = {
     "adapting._STEPS": 2,
     "audit._ROWS": (100, 200),
     "decoding._BATCHES": (2,),
+    "decoding._MONITORED_ROUNDS": 1,
+    "decoding._MONITORED_TOKENS": 2,
     "decoding._NEW_TOKENS": 2,
     "decoding._ROUNDS": 1,
     "drift._ROWS": (40, 80),
@@ -59,6 +61,7 @@ FIGURES = {
     "audit-growth": "seconds_ratio",
     "drift": "seconds_ratio",
     "tagging": "speed_over_batched_pipeline",
+    "monitor": "monitor_over_plain",
 }
 
 

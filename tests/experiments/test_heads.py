@@ -23,6 +23,8 @@ OPTIONS = {
     "tags": f"--model {{bert}} {MEAN}",
     "spans": '--model {bert} --task snips_slots --set ways=["context"]',
     "long-texts": f"--model {{bert}} {MEAN} --set lengths=[100] --set train_words=2000 --set test_rows=4",
+    "monitor-phrase": "--model {llama} --set train_rows=20 --set test_rows=4 --set tokens=60",
+    "monitor-truth": "--model {llama}",
     "unfamiliar": '--model {bert} --set task="mtop_domain" --set shots=8 --set classes=2',
     "withheld": "--model {bert} --task mtop_domain --set rows=[24]",
     "audit": '--model {bert} --task banking77 --set task="emotion"',

@@ -40,7 +40,9 @@ def compare(model: str, train: Rows, **settings: Any) -> Scorer:
     def score(texts: list[str], labels: list[int]) -> float:
         with tempfile.TemporaryDirectory() as folder:
             comparison.save(folder)
-            return gj.load(folder).score(texts, labels)
+            classifier = gj.load(folder)
+            assert isinstance(classifier, gj.TextClassifier)
+            return classifier.score(texts, labels)
 
     return score
 

@@ -47,7 +47,9 @@ def run(setup: Setup, task: str, rows: int | None = None) -> None:
     record = setup.record(f"audit/{task}", (texts, true_labels, by_people), **settings)
 
     def given(seed: int) -> np.ndarray:
-        return np.searchsorted(classes, by_people) if by_people else _flipped(truth, len(classes), seed)
+        if by_people:
+            return np.searchsorted(classes, np.array(by_people))
+        return _flipped(truth, len(classes), seed)
 
     def figures(doubts: Any, estimate: int, seed: int) -> dict[str, float]:
         is_wrong = given(seed) != truth

@@ -52,7 +52,7 @@ def run_phrase(
     is_leak, starts = np.array(test.labels) == "leak", np.array(test.starts)
 
     def score(settings: dict[str, Any], seed: int) -> dict[str, float]:
-        reading = {"max_length": setup.backbone.max_length, "long_texts": "cut"}
+        reading: dict[str, Any] = {"max_length": setup.backbone.max_length, "long_texts": "cut"}
         monitor = gj.TextClassifier(setup.backbone, random_state=seed, **reading, **settings)
         monitor.fit(train.texts, train.labels, callback=on_epoch).keep_states(test.texts)
         column = monitor.classes_.tolist().index("leak")

@@ -58,7 +58,7 @@ def suggest(
     tables = read_files(files, columns)
     model = load_model_or_backbone(folder, backbone)
     if model.pipeline_.task.gives_vectors:
-        classes = []
+        classes: list[Any] = []
         pile = _pile(tables, classes)
         guesses = _rows_of_groups(model, pile, rows)
     elif model.pipeline_.task.has_one_label:

@@ -199,7 +199,7 @@ _STEPS = {"Dense": _Dense, "LayerNorm": _LayerNorm, "Normalize": _Normalize}
 
 def _built_steps(recipe: Recipe, width: int) -> tuple[Any, int]:
     """And the width of the last one's output."""
-    steps = []
+    steps: list[Any] = []
     for step in recipe.steps:
         steps.append(_STEPS[step.kind](step, width))
         width = steps[-1].output_width

@@ -222,7 +222,8 @@ def _restore_model(backbone: Backbone, config: ModelConfig, task: Task, arrays: 
         return model
 
     abstract = nnx.eval_shape(build, None if config.adapt is None else backbone.abstract_network)
-    structure, streams, state = nnx.split(abstract, nnx.RngState, ...)
+    structure, *parts = nnx.split(abstract, nnx.RngState, ...)
+    streams, state = parts
     wanted = nnx.to_flat_state(nnx.as_pure(state))
     shapes = {(_saved_name(path), value.shape) for path, value in wanted}
     misfits = shapes ^ {(name, array.shape) for name, array in arrays.items()}

@@ -354,6 +354,7 @@ class LinearOutput(OutputLayer):
         return self.linear(pair_features(vectors, self.pairs))
 
     def assign(self, kernel: Float[np.ndarray, "width outputs"], bias: Float[np.ndarray, " outputs"]) -> None:
+        assert self.linear.bias is not None
         self.linear.kernel.set_value(constant(kernel))
         self.linear.bias.set_value(constant(bias))
 

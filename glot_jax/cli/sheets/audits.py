@@ -56,7 +56,7 @@ def _kept_columns(table: Table) -> dict[str, str]:
 def _conflicting_labels(found: "DataFrame") -> dict[int, str]:
     """For each row whose text has several labels, all of those."""
     labels: dict[int, Any] = dict(zip(found["row"], found["label"], strict=True))
-    by_row = {}
+    by_row: dict[int, str] = {}
     for rows in found.attrs["conflicts"]:
         by_row |= dict.fromkeys(rows, " / ".join(dict.fromkeys(str(labels[row]) for row in rows)))
     return by_row

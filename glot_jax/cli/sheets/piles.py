@@ -84,7 +84,8 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
 
 def without_spent_rows(tables: Sequence[Table], inputs: list[Any], labels: list[Any]) -> tuple[list[Table], Any, Any]:
     """Of what `rows_of` gave. An audit's row that has handed its label to another is not an unlabelled row."""
-    kept_tables, is_kept = [], []
+    kept_tables = []
+    is_kept: list[bool] = []
     for table in tables:
         own = labels[len(is_kept) : len(is_kept) + len(table.rows)]
         stays = [label is not None or not table.is_audit_sheet for label in own]

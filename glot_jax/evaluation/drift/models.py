@@ -91,7 +91,7 @@ class _Exported:
         results, cut = [], 0
         with progress_bar("Reading texts", len(rows), None, transient=True) as advance:
             for first in range(0, len(rows), _ROWS_AT_ONCE):
-                request = self._model.tokenize(rows[first : first + _ROWS_AT_ONCE])  # type: ignore[arg-type]
+                request = self._model.tokenize(rows[first : first + _ROWS_AT_ONCE])
                 results.append(self._model.run([request], [self._head])[0][self._head])
                 cut += request.cut
                 advance(len(request))

@@ -1,6 +1,7 @@
 """Training a part of the backbone along with the head: top blocks, LoRA, or all of it.
 
-An adapter holds only what trains, in float32, and lays it over the frozen network, which never changes.
+An adapter holds only what trains, in float32, and lays it over the frozen network, which never changes. Copies
+of pretrained weights lie on the host, except where training or prediction has divided them among the devices.
 """
 
 from collections.abc import Callable
@@ -51,7 +52,7 @@ class Copies(Adapter):
         part.blocks = nnx.List(part.blocks[number] for number in blocks)
         if not embeddings:
             part.embeddings = None
-        self.network = _cast(part, jnp.float32)
+        self.network = _cast(jax.tree.map(_on_the_host, part), jnp.float32)
 
     def trained_part(self, frozen: Any) -> Network:
         return _cast(self.network, self.dtype)
@@ -113,6 +114,11 @@ class LowRankTerms(Adapter):
 
 def linear_maps(block: nnx.Module) -> list[tuple[str, Linear]]:
     return [(name, part) for name, part in sorted(vars(block).items()) if isinstance(part, Linear)]
+
+
+def _on_the_host(array: Array) -> Any:
+    """A saved model's shapes are found by tracing, where there are no values to move."""
+    return array if isinstance(array, jax.core.Tracer) else jax.device_get(array)
 
 
 def _cast(network: Network, dtype: DTypeLike) -> Network:

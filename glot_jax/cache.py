@@ -18,6 +18,10 @@ def cache_root() -> Path:
         from platformdirs import user_cache_dir
 
         folder = user_cache_dir("glot_jax")
+    if "://" in folder:
+        raise GlotError(
+            f"GLOT_CACHE is {folder}, but states are mapped into memory from a disk; name a folder on each host's own"
+        )
     return Path(folder).expanduser().resolve()
 
 

@@ -1,22 +1,20 @@
-"""Spreads work over a host's devices, and over hosts that `jax.distributed` has joined.
+"""What the devices are, and how work is spread over them.
 
 Rows are divided along a mesh's `data` axis, a large backbone's weights along `model`, and a sweep's runs along `runs`.
 """
 
-import json
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from rich.filesize import decimal
 
-from glot_jax.errors import GlotError, check_integer
+from glot_jax.errors import GlotError
 from glot_jax.forks import refuse_forked_child
+from glot_jax.hosts import Tree, whole_number_in
 
 # The first NVIDIA generation to multiply bfloat16.
 AMPERE = 8
@@ -46,79 +44,6 @@ def device_memory() -> float:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
 
 
-Tree = TypeVar("Tree")
-
-
-def join_hosts() -> None:
-    """As GLOT_COORDINATOR asks, unless the program has called `jax.distributed.initialize` itself."""
-    if not (address := os.environ.get("GLOT_COORDINATOR")) or jax.distributed.is_initialized():
-        return
-    settings: dict[str, Any] = {}
-    if address != "auto":
-        hosts, host = whole_number_in("GLOT_HOSTS"), whole_number_in("GLOT_HOST")
-        if hosts is None or host is None or not address.rpartition(":")[2].isdecimal():
-            raise GlotError("GLOT_COORDINATOR must be auto; or ADDRESS:PORT, with GLOT_HOSTS and GLOT_HOST set too")
-        check_integer("GLOT_HOST", host, 0, hosts - 1)
-        # Left to itself, JAX listens on every interface.
-        bound = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
-        settings = {"coordinator_address": address, "coordinator_bind_address": bound}
-        settings |= {"num_processes": hosts, "process_id": host, "cluster_detection_method": "deactivate"}
-    try:
-        jax.distributed.initialize(**settings)
-    except (RuntimeError, ValueError) as error:
-        raise GlotError(f"cannot join the other hosts (GLOT_COORDINATOR={address}): {error}") from error
-
-
-def whole_number_in(variable: str) -> int | None:
-    if (value := os.environ.get(variable, "").strip()) and not value.isdecimal():
-        raise GlotError(f"{variable} must be a whole number; got {value!r}")
-    return int(value) if value else None
-
-
-def is_first_host() -> bool:
-    return not _has_company() or jax.process_index() == 0
-
-
-def is_ours(numbers: np.ndarray) -> np.ndarray:
-    """Which of these numbered items are this host's share."""
-    return numbers % jax.process_count() == jax.process_index()
-
-
-def wait_for_hosts() -> None:
-    if _has_company():
-        multihost_utils.sync_global_devices("glot_jax")
-
-
-def on_first_host(work: Callable[..., object], *arguments: Any, **options: Any) -> None:
-    """For writing and deleting: no host is still reading when it starts, and none goes on before it ends."""
-    wait_for_hosts()
-    if is_first_host():
-        work(*arguments, **options)
-    wait_for_hosts()
-
-
-def from_first_host(arrays: Tree) -> Tree:
-    """The first host's values. Hosts that decide by their own, which may differ by rounding, would fall out of step."""
-    return multihost_utils.broadcast_one_to_all(arrays) if _has_company() else arrays
-
-
-def json_from_first_host(value: Tree) -> Tree:
-    if not _has_company():
-        return value
-    own = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    return json.loads(
-        from_first_host(np.resize(own, int(from_first_host(np.int32(len(own)))))).astype(np.uint8).tobytes()
-    )
-
-
-def sum_over_hosts(values: np.ndarray) -> np.ndarray:
-    return multihost_utils.process_allgather(values).sum(0) if _has_company() else values
-
-
-def _has_company() -> bool:
-    return jax.distributed.is_initialized() and jax.process_count() > 1
-
-
 # The rest of a device's memory is for activations and the key-value cache.
 _WEIGHTS_SHARE = 0.7
 # Of the memory that is free. A CPU states no limit, and loses little by streaming.
@@ -128,29 +53,38 @@ _FREE_SHARE, _RESIDENT_ON_A_CPU, _ACTIVATIONS_ON_A_CPU = 0.5, 1e9, 3e9
 def backbone_mesh(weight_bytes: int) -> Mesh | None:
     """This host's devices, holding as many copies of the weights as fit. None stands for a single device."""
     refuse_forked_child()
-    count, limit = jax.local_device_count(), device_memory()
-    choices = [shards for shards in range(1, count + 1) if count % shards == 0]
-    if (shards := whole_number_in("GLOT_SHARDS")) is not None:
-        if shards not in choices:
-            raise GlotError(f"GLOT_SHARDS must divide this host's {count} devices; got {shards}")
-    elif weight_bytes > count * limit:
-        raise GlotError(
-            f"the weights take {decimal(weight_bytes)}, and this host's devices have {decimal(int(count * limit))}; "
-            "use bfloat16, a smaller model or a larger host"
-        )
-    else:
-        shards = next((shards for shards in choices if weight_bytes <= shards * limit * _WEIGHTS_SHARE), count)
+    count, shards = jax.local_device_count(), whole_number_in("GLOT_SHARDS")
+    if shards is None:
+        shards = fewest_shards(weight_bytes, count, device_memory())
+    elif not shards or count % shards:
+        raise GlotError(f"GLOT_SHARDS must divide this host's {count} devices; got {shards}")
     return _mesh(jax.local_devices(), shards)
 
 
-def global_mesh(runs: int = 1) -> Mesh | None:
-    """Every host's devices. They go to separate runs first, and any that are left divide each run's batch."""
+def fewest_shards(weight_bytes: int, devices: int, memory: float) -> int:
+    """Of a backbone on a host whose devices each have this many bytes."""
+    if weight_bytes > devices * memory:
+        raise GlotError(
+            f"the weights take {decimal(weight_bytes)}, and this host's devices have {decimal(int(devices * memory))}; "
+            "use bfloat16, a smaller model or a larger host"
+        )
+    choices = (shards for shards in range(1, devices + 1) if devices % shards == 0)
+    return next((shards for shards in choices if weight_bytes <= shards * memory * _WEIGHTS_SHARE), devices)
+
+
+def global_mesh(runs: int = 1, shards: int = 1) -> Mesh | None:
+    """Every host's devices, in copies of a backbone of so many shards.
+
+    The copies go to separate runs first, and any that are left divide each run's batch.
+    """
     refuse_forked_child()
-    count = jax.device_count()
-    if count == 1:
+    if jax.device_count() == 1:
         return None
+    # Host by host, so that each device has the same place along `model` as in its host's `backbone_mesh`.
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
+    count = len(devices) // shards
     groups = next((groups for groups in range(runs, count) if count % groups == 0), count)
-    return Mesh(np.reshape(jax.devices(), (groups, -1)), ("runs", "data"))
+    return Mesh(np.reshape(devices, (groups, -1, shards)), ("runs", "data", "model"))
 
 
 def room_for_calls() -> float:
@@ -202,9 +136,14 @@ def constrain(arrays: Tree, mesh: Mesh | None, *axes: str) -> Tree:
     return jax.lax.with_sharding_constraint(arrays, NamedSharding(mesh, PartitionSpec(*axes)))
 
 
-def _put(array: Any, mesh: Mesh, *axes: str | None) -> jax.Array:
+def put(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Of an array that every host has whole. Each device gets only its own part."""
     whole = np.asarray(array)
-    return jax.make_array_from_callback(whole.shape, NamedSharding(mesh, PartitionSpec(*axes)), whole.__getitem__)
+    return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+
+
+def _put(array: Any, mesh: Mesh, *axes: str | None) -> jax.Array:
+    return put(array, NamedSharding(mesh, PartitionSpec(*axes)))
 
 
 def _mesh(devices: list[Any], shards: int) -> Mesh | None:

@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from glot_jax.adapters import Adapter, adapted_states
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.passes import ForwardPass, layer_means
+from glot_jax.backbones.weights import place_weights
 from glot_jax.devices import replicate
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.graphs.weights import constant
@@ -270,8 +271,10 @@ class Model(nnx.Module):
 
     def merged(self) -> "Model":
         """For prediction: with the adapter laid over the network once, and the head on the network's devices."""
-        head, adapter = replicate((self.head, self.adapter), self.network.mesh)
-        network = self._whole_network(adapter)
+        mesh = self.network.mesh
+        head, network = replicate(self.head, mesh), self.network
+        if self.adapter is not None:
+            network = place_weights(self.adapter.whole_network(network), mesh)
         return Model(head, self.layers, self.reads_layer_means).on(network, self.forward)
 
 
@@ -286,6 +289,10 @@ TRAINABLE = nnx.All(nnx.Param, nnx.Not(is_frozen))
 def variable_name(path: tuple[Any, ...]) -> str:
     """Such as "pooler.readout.v" or "adapter.blocks.0.query.a", as optimizers see them."""
     return ".".join(map(str, path)).removeprefix("head.")
+
+
+def is_of_adapter(name: str) -> bool:
+    return name.startswith("adapter.")
 
 
 def has_weights(module: nnx.Module) -> bool:

@@ -83,7 +83,7 @@ class Log:
         Returns:
             The run, which ends with the block.
         """
-        from glot_jax.devices import is_first_host
+        from glot_jax.hosts import is_first_host
 
         if self.destination is None or not is_first_host():
             return nullcontext(Run())

@@ -36,8 +36,9 @@ from glot_jax.backbones.weights import (
     weight_bytes,
 )
 from glot_jax.cache import keep_compiled_programs
-from glot_jax.devices import backbone_mesh, default_dtype, join_hosts
+from glot_jax.devices import backbone_mesh, default_dtype
 from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.hosts import join_hosts
 from glot_jax.text.inputs import Text, as_texts, as_texts_or_pairs
 from glot_jax.text.reader import TextReader, TokenIds, Tokenized, checked_ids, start_tokens, warn_of_cut_texts
 from glot_jax.text.tokenizer import Tokenizer

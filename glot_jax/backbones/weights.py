@@ -15,6 +15,7 @@ from jax.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 
 from glot_jax.backbones.network import Family
+from glot_jax.devices import mesh_of, put
 from glot_jax.errors import GlotError
 
 # Flax's name for a module's parameter → PyTorch's, and the one in old BERT files.
@@ -88,6 +89,21 @@ def fill_weights(network: nnx.Module, located: dict[ParameterPath, Tensor], mesh
             value = jax.make_array_from_callback(tensor.shape, sharding, partial(read_tensor, tensor, parameter.dtype))
         filled.append((path, parameter.replace((value.T if tensor.transposed else value).block_until_ready())))
     return nnx.merge(structure, nnx.from_flat_state(filled))
+
+
+def place_weights(network: nnx.Module, mesh: Mesh | None) -> Any:
+    """A copy with all of its weights on the devices, divided as `fill_weights` divides them."""
+    structure, state = nnx.split(network)
+    placed = []
+    for path, parameter in nnx.to_flat_state(state):
+        value = parameter.get_value()
+        if mesh is None:
+            value = jnp.asarray(value)
+        elif not isinstance(value, jax.Array) or mesh_of(value) is None:
+            shards = mesh.shape["model"] if path[-1] in _PARAMETER_NAMES else 1  # LoRA's factors stay whole.
+            value = put(value, NamedSharding(mesh, PartitionSpec(*weight_axes(path, value.shape, shards))))
+        placed.append((path, parameter.replace(value)))
+    return nnx.merge(structure, nnx.from_flat_state(placed))
 
 
 def weight_axes(path: ParameterPath, shape: tuple[int, ...], shards: int) -> list[str | None]:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from glot_jax.baselines.linear_probe import Features, Mask, Probe, Sample
-from glot_jax.devices import from_first_host
 from glot_jax.graphs.weights import constant
+from glot_jax.hosts import from_first_host
 from glot_jax.model import Floor
 from glot_jax.rounding import rounded_statistics
 from glot_jax.states.dataset import Dataset, Examples

@@ -11,7 +11,7 @@ from glot_jax.baselines.linear_probe import LogisticProbes, Mask, RidgeProbes, S
 from glot_jax.baselines.names import NameProbes, Vectors
 from glot_jax.baselines.unlabelled import UnlabelledProbes
 from glot_jax.baselines.words import WordProbes
-from glot_jax.devices import json_from_first_host
+from glot_jax.hosts import json_from_first_host
 from glot_jax.tasks.base import Task
 from glot_jax.text.vectors import normalised
 

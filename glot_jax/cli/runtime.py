@@ -12,7 +12,7 @@ from glot_jax.errors import GlotError
 def prepare_process() -> None:
     import jax
 
-    from glot_jax.devices import is_first_host, join_hosts
+    from glot_jax.hosts import is_first_host, join_hosts
 
     join_hosts()
     if jax.distributed.is_initialized():

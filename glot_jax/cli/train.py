@@ -156,7 +156,7 @@ def train(
 
 
 def _forget(checkpoints: Path | None) -> None:
-    from glot_jax.devices import on_first_host
+    from glot_jax.hosts import on_first_host
 
     if checkpoints is not None:
         on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)

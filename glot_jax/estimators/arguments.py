@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 
 from glot_jax.adapters import as_adaptation
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
-from glot_jax.devices import join_hosts, json_from_first_host
 from glot_jax.errors import GlotError, check_integer, check_number
+from glot_jax.hosts import join_hosts, json_from_first_host
 from glot_jax.model_config import ModelConfig, reads_whole
 from glot_jax.poolers.base import as_config
 from glot_jax.states.given import NoBackbone

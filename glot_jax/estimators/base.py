@@ -18,7 +18,6 @@ from glot_jax.adapters import Adaptation, as_adaptation
 from glot_jax.arach.plugins import Plugin, with_settings
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.packing import checked_shape
-from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, GlotWarning, check_choice
 from glot_jax.estimators.arguments import RandomState, Settings, Weights, checked_settings, model_config, open_backbone
 from glot_jax.explain.attribution import explain
@@ -27,6 +26,7 @@ from glot_jax.fitting.fit import fit
 from glot_jax.fitting.job import AUTO, Job
 from glot_jax.fitting.names import Descriptions, read_for_task
 from glot_jax.forks import refuse_forked_child
+from glot_jax.hosts import on_first_host
 from glot_jax.model import Model
 from glot_jax.model_config import ModelConfig
 from glot_jax.pipeline import Pipeline

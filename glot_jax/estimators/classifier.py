@@ -13,11 +13,11 @@ from sklearn.base import ClassifierMixin
 from glot_jax.adapters import Adaptation
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone, BackboneLike
-from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
 from glot_jax.fitting.names import Classes, as_descriptions
+from glot_jax.hosts import on_first_host
 from glot_jax.monitoring import prefix_outputs
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig

@@ -12,7 +12,6 @@ from glot_jax.adapters import Adaptation, as_adaptation, spelling
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import BackboneLike
 from glot_jax.cache import work_folder
-from glot_jax.devices import on_first_host
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
 from glot_jax.estimators.arguments import (
     RandomState,
@@ -36,6 +35,7 @@ from glot_jax.evaluation.suspects import left_out_rows
 from glot_jax.fitting.fit import as_fitted
 from glot_jax.fitting.job import GivenRows, Job, prepare
 from glot_jax.fitting.names import read_for_task
+from glot_jax.hosts import on_first_host
 from glot_jax.model_config import ModelConfig
 from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from glot_jax.devices import on_first_host
+from glot_jax.hosts import on_first_host
 from glot_jax.outputs.files import Output
 from glot_jax.pictures import as_html
 from glot_jax.saving.model_folder import REPORT_MARK

@@ -14,7 +14,8 @@ from glot_jax.backbones.attention import AttentionStrategy
 from glot_jax.backbones.decoder import Decoder, OutputHead
 from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.packing import packed_calls, round_up
-from glot_jax.devices import copies, divide_rows, is_ours, one_ahead, sum_over_hosts
+from glot_jax.devices import copies, divide_rows, one_ahead
+from glot_jax.hosts import is_ours, sum_over_hosts
 from glot_jax.text.reader import TokenIds
 
 

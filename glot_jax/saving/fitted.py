@@ -19,7 +19,7 @@ from glot_jax.arach.plugins import PLUGIN_ARRAYS, describe_plugin, restore_plugi
 from glot_jax.backbones.backbone import Backbone, BackboneLike
 from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError
-from glot_jax.model import Model, variable_name
+from glot_jax.model import Model, is_of_adapter, variable_name
 from glot_jax.model_config import ModelConfig, reads_whole
 from glot_jax.pipeline import Pipeline
 from glot_jax.poolers.base import config_class
@@ -229,7 +229,9 @@ def _restore_model(backbone: Backbone, config: ModelConfig, task: Task, arrays: 
     misfits = shapes ^ {(name, array.shape) for name, array in arrays.items()}
     if misfits:
         raise ValueError(f"the array {min(misfits)[0]} does not fit its settings")
-    filled = [(path, jax.device_put(arrays[_saved_name(path)])) for path, _ in wanted]
+    # An adapter stays on the host, since it may not fit one device.
+    arrays = arrays | jax.device_put({name: array for name, array in arrays.items() if not is_of_adapter(name)})
+    filled = [(path, arrays[_saved_name(path)]) for path, _ in wanted]
     fresh_streams = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), streams)
     return nnx.merge(structure, fresh_streams, nnx.from_flat_state(filled))
 

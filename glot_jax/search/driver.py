@@ -4,6 +4,7 @@ They share the folds, the baselines, one rule for the winner, and one `finalize`
 """
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from flax import nnx
 
-from glot_jax.devices import json_from_first_host
+from glot_jax.errors import GlotWarning
+from glot_jax.hosts import json_from_first_host
 from glot_jax.model import blend, has_weights
 from glot_jax.model_config import ModelConfig
 from glot_jax.search.choice import Rule, has_clearly_lower_loss
@@ -24,6 +26,7 @@ from glot_jax.search.floors import Hints, JudgedFloor, find_floor, floor_reader,
 from glot_jax.search.trials import HeadTrial, Judge
 from glot_jax.states.corpus import Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold, held_out_rows
+from glot_jax.states.store import NoRoomError
 from glot_jax.tasks.base import Outputs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass
@@ -101,6 +104,8 @@ class Search:
         """The winner first, and any that were dropped last."""
         for config in configs.values():
             config.check_suits(self.task)
+        if self._reads_states_once(configs, budget):
+            self.dataset.corpus.read_by(self._reader(*configs.values())).compute_live()
         self.store(configs.values())
         self._has_frozen_heads = any(config.adapt is None for config in configs.values())
         first = {}
@@ -209,9 +214,23 @@ class Search:
     def _reader(self, config: ModelConfig) -> Reader:
         return config.frozen_reader(self._backbone, int(self.dataset.corpus.lengths.max(initial=0)))
 
+    def _reads_states_once(self, configs: Mapping[str, ModelConfig], budget: Budget) -> bool:
+        """Whether one epoch of one run is all, on so many states that writing them would cost time and disk."""
+        config, *others = configs.values()
+        runs = len(self.dataset.folds) * len(config.variants(self._backbone)) * budget.rates * budget.seeds
+        if others or runs > 1 or self.training.max_epochs != 1:
+            return False
+        if has_floor(self.training, config, len(self.dataset.held_out) > 0):
+            return False
+        return not self.dataset.read_by(self._reader(config)).is_resident
+
     def _store(self, reader: Reader) -> None:
         corpus = self.dataset.corpus.read_by(reader)
-        corpus.store()
+        try:
+            corpus.store()
+        except NoRoomError as error:
+            warnings.warn(f"the backbone will run again in every epoch, because {error}", GlotWarning, stacklevel=1)
+            corpus.compute_live()
         self.tokens_extracted += corpus.tokens_computed
 
     def _has_nothing_to_learn(self, config: ModelConfig) -> bool:

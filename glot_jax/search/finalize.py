@@ -9,8 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
-from glot_jax.devices import json_from_first_host
 from glot_jax.graphs.weights import constant
+from glot_jax.hosts import json_from_first_host
 from glot_jax.model import Head, Model
 from glot_jax.search.driver import Search
 from glot_jax.search.estimate import Estimate, estimate, with_untested_rows

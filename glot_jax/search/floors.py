@@ -9,7 +9,7 @@ import numpy as np
 
 from glot_jax.baselines.baseline import Baseline, FloorInputs, Vectors
 from glot_jax.baselines.candidates import Guide, candidates
-from glot_jax.devices import json_from_first_host
+from glot_jax.hosts import json_from_first_host
 from glot_jax.model_config import ModelConfig
 from glot_jax.search.choice import Rule
 from glot_jax.search.splits import deal_folds, tokenize_parts

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glot_jax.devices import json_from_first_host
+from glot_jax.hosts import json_from_first_host
 from glot_jax.model import blend
 from glot_jax.search.choice import Rule
 from glot_jax.states.dataset import Examples

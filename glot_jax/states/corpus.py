@@ -1,7 +1,7 @@
 """How a backbone is to read texts; and a list of them, tokenized once, with their states in the store."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -9,15 +9,16 @@ from functools import cached_property
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int
 
 from glot_jax.arach.plugins import Plugin, attention_strategy, strategy_digest
 from glot_jax.backbones.backbone import Backbone
 from glot_jax.backbones.packing import round_up, tokens_per_call
-from glot_jax.backbones.passes import ForwardPass, extract
-from glot_jax.devices import is_ours, wait_for_hosts
+from glot_jax.backbones.passes import ForwardPass, States, extract
 from glot_jax.errors import GlotError
+from glot_jax.hosts import is_ours, on_any_host, wait_for_hosts
 from glot_jax.progress import progress_bar
+from glot_jax.states.exchange import exchange
 from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, check_room
 from glot_jax.text.inputs import Text
 from glot_jax.text.reader import TextReader, TextSettings, TokenIds, Tokenized, warn_of_cut_texts
@@ -114,6 +115,9 @@ class Corpus:
         self.tokens_computed = 0
         self._progress = progress
         self._stores: dict[int | str, StateStore] = {}
+        # The layers that are computed whenever they are read, and the states that were last computed so.
+        self._live_layers: set[int | str] = set()
+        self._last_computed: dict[tuple[int | str, bytes], list[States]] = {}
         self._cut = 0
         keys = np.empty(len(texts), KEY)
         lengths, second_lengths = np.empty((2, len(texts)), np.int32)
@@ -169,41 +173,54 @@ class Corpus:
         chunk_numbers = np.cumsum(self.lengths[entries].clip(min=1), dtype=np.int64) // size
         return np.split(entries, np.flatnonzero(np.diff(chunk_numbers)) + 1) if len(entries) else []
 
-    def stored_states(self, layer: int | str, entries: Entries) -> list[Shaped[np.ndarray, "tokens width"]]:
-        """Views of the store's file. For `MEANS`, each has a row for every layer."""
+    def stored_states(self, layer: int | str, entries: Entries, together: bool = False) -> list[States]:
+        """Views of the store's file. For `MEANS`, each has a row for every layer.
+
+        With `together`, every host asks for the same entries, and they share out any that must be computed.
+        """
+        if layer in self._live_layers:
+            return self._live_states(layer, entries, together)
         store = self._store(layer)
         return [store[entry] for entry in entries]
 
     def mean_vectors(self, entries: Entries) -> Float[np.ndarray, "entries width"]:
         """Of the last layer that is read. A text of no tokens gets zeros."""
-        if self.reader.means:
-            return np.array([means[-1] for means in self.stored_states(MEANS, entries)], np.float32)
-        sums = [states.sum(0, dtype=np.float32) for states in self.stored_states(self.reader.layers[-1], entries)]
-        return np.array(sums) / self.lengths[entries, None].clip(min=1).astype(np.float32)
+        vectors = [self._mean_vectors(chunk) for chunk in self.chunks(entries)]
+        return np.concatenate([np.zeros((0, self.reader.backbone.width), np.float32), *vectors])
 
     def is_stored(self, entries: Entries) -> Bool[np.ndarray, " entries"]:
         return np.all([self._store(layer).present[entries] for layer in self.reader.stored], axis=0)
 
     def stored_bytes(self, layer: int | str) -> Int[np.ndarray, " entries"]:
         backbone = self.reader.backbone
-        rows = np.full(len(self.keys), backbone.depth + 1) if layer == MEANS else self.lengths
-        return rows.astype(np.int64) * backbone.width * jnp.dtype(backbone.dtype).itemsize
+        return self._rows(layer).astype(np.int64) * backbone.width * jnp.dtype(backbone.dtype).itemsize
 
     def store(self) -> None:
-        """Computes the states that the store lacks, and writes them as they come. Each host takes a share."""
-        if self.reader.is_live:
+        """Computes the states that the store lacks, and writes them as they come. Each host computes a share."""
+        if self._live_layers.issuperset(self.reader.stored):
             return
-        waiting = self._missing(np.arange(len(self.keys)))
-        if len(waiting):
-            lacking = (self.stored_bytes(layer)[~self._store(layer).present] for layer in self.reader.stored)
-            check_room(sum(int(sizes.sum()) for sizes in lacking))
-            self._write(waiting[is_ours(waiting)])
+        waiting = self._missing_on_any_host()
+        if not len(waiting):
+            return
+        lacking = (self.stored_bytes(layer)[~self._store(layer).present] for layer in self.reader.stored)
+        check_room(sum(int(sizes.sum()) for sizes in lacking))
+        self._write(waiting[is_ours(waiting)])
         wait_for_hosts()
         self._refresh()
-        if len(self._missing(waiting)):
-            raise GlotError(
-                "the state store was cleared during the extraction, or the hosts do not share GLOT_CACHE; run it again"
-            )
+        if len(self._missing(waiting[is_ours(waiting)])):
+            raise GlotError("the state store was cleared during the extraction; run it again")
+        self._send_round(self._missing_on_any_host())
+
+    def compute_live(self) -> None:
+        """In place of `store`: unless the store has them all, the states are computed each time that they are read."""
+        if len(self._missing_on_any_host()):
+            self._live_layers.update(self.reader.stored)
+
+    def _mean_vectors(self, entries: Entries) -> Float[np.ndarray, "entries width"]:
+        if self.reader.means:
+            return np.array([means[-1] for means in self.stored_states(MEANS, entries)], np.float32)
+        sums = [states.sum(0, dtype=np.float32) for states in self.stored_states(self.reader.layers[-1], entries)]
+        return np.array(sums) / self.lengths[entries, None].clip(min=1).astype(np.float32)
 
     def _write(self, waiting: Entries) -> None:
         for layer in self.reader.stored:
@@ -213,24 +230,64 @@ class Corpus:
                 self._refresh()
                 missing = self._missing(chunk)
                 advance(len(chunk) - len(missing))
-                if not len(missing):
-                    continue
-                sequences, second_lengths = self.sequences(missing)
-                self.tokens_computed += sum(map(len, sequences))
-                backbone = self.reader.backbone
-                averaged = range(backbone.depth + 1) if self.reader.means else ()
-                network, layers = backbone.frozen_network, self.reader.layers
-                for finished in extract(network, sequences, layers, averaged, second_lengths, self.reader.forward):
+                self.tokens_computed += int(self.lengths[missing].sum())
+                for finished in self._extract(missing):
                     for number, layer in enumerate(self.reader.stored):
-                        self._store(layer).add({missing[text]: arrays[number] for text, arrays in finished.items()})
+                        self._store(layer).add({entry: arrays[number] for entry, arrays in finished.items()})
                     advance(len(finished))
 
-    def _store(self, layer: int | str) -> StateStore:
+    def _extract(self, entries: Entries) -> Iterator[dict[int, list[States]]]:
+        """Call by call: the entries that are finished, each with an array for each of the reader's `stored`."""
+        if not len(entries):
+            return
+        reader = self.reader
+        sequences, second_lengths = self.sequences(entries)
+        averaged = range(reader.backbone.depth + 1) if reader.means else ()
+        network = reader.backbone.frozen_network
+        for finished in extract(network, sequences, reader.layers, averaged, second_lengths, reader.forward):
+            yield {int(entries[text]): arrays for text, arrays in finished.items()}
+
+    def _send_round(self, entries: Entries) -> None:
+        """For hosts that each have a store of their own."""
+        for chunk in self.chunks(entries):
+            for layer in self.reader.stored:
+                store = self._store(layer)
+                states = self._exchanged(layer, chunk, [store[entry] for entry in chunk[is_ours(chunk)]])
+                store.add(dict(zip(chunk.tolist(), states, strict=True)))
+
+    def _live_states(self, layer: int | str, entries: Entries, together: bool) -> list[States]:
+        """One pass of the backbone serves all of the reader's layers."""
+        key = entries.tobytes() + bytes([together])
+        if (layer, key) not in self._last_computed:
+            self._last_computed.clear()
+            own = entries[is_ours(entries)] if together else entries
+            found = {entry: arrays for finished in self._extract(np.unique(own)) for entry, arrays in finished.items()}
+            for number, stored in enumerate(self.reader.stored):
+                states = [found[entry][number] for entry in own.tolist()]
+                self._last_computed[stored, key] = self._exchanged(stored, entries, states) if together else states
+        return self._last_computed[layer, key]
+
+    def _exchanged(self, layer: int | str, entries: Entries, own: list[States]) -> list[States]:
+        backbone = self.reader.backbone
+        return exchange(own, entries, self._rows(layer)[entries], backbone.width, jnp.dtype(backbone.dtype))
+
+    def _rows(self, layer: int | str) -> Int[np.ndarray, " entries"]:
+        if layer == MEANS:
+            return np.broadcast_to(self.reader.backbone.depth + 1, len(self.keys))
+        return self.lengths
+
+    def _store(self, layer: int | str, seals: bool = False) -> StateStore:
         if layer not in self._stores:
             backbone = self.reader.backbone
             label = StoreLabel(model=backbone.name, digest=backbone.digest, dtype=backbone.numerics, layer=layer)
-            self._stores[layer] = StateStore(label, backbone.width, jnp.dtype(backbone.dtype), self.keys)
+            self._stores[layer] = StateStore(label, backbone.width, jnp.dtype(backbone.dtype), self.keys, seals)
         return self._stores[layer]
+
+    def _missing_on_any_host(self) -> Entries:
+        is_missing = np.zeros(len(self.keys), bool)
+        for layer in self.reader.stored:
+            is_missing |= ~self._store(layer, seals=True).present
+        return np.flatnonzero(on_any_host(is_missing))
 
     def _refresh(self) -> None:
         for layer in self.reader.stored:

@@ -16,8 +16,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from glot_jax.backbones.packing import Shape, places_by_slot, round_up
-from glot_jax.devices import constrain, copies, global_mesh, json_from_first_host, replicate, room_for_states
+from glot_jax.devices import constrain, copies, global_mesh, replicate, room_for_states
 from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.hosts import json_from_first_host
 from glot_jax.poolers.base import Batch, Block
 from glot_jax.states.corpus import Corpus, Entries, Reader
 from glot_jax.states.plans import ENTRY, PLACE, STEPS_PER_CALL, Layout, Plan, Planner
@@ -277,7 +278,7 @@ def _state_table(corpus: Corpus, entries: Entries, room_for_entries: int, room_f
     backbone, mesh = corpus.reader.backbone, global_mesh()
 
     def joined(layer: int | str, *shape: int) -> Array:
-        arrays = corpus.stored_states(layer, entries)
+        arrays = corpus.stored_states(layer, entries, together=True)
         table = np.zeros((*shape, backbone.width), jnp.dtype(backbone.dtype))
         np.concatenate(arrays, out=table.reshape(-1, backbone.width)[: sum(map(len, arrays))])
         return replicate(table, mesh)

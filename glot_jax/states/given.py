@@ -111,13 +111,18 @@ class GivenCorpus(Corpus):
     def sequences(self, entries: Entries) -> tuple[list[TokenIds], list[int]]:
         return [np.zeros(length, np.int32) for length in self.lengths[entries]], [0] * len(entries)
 
-    def stored_states(self, layer: Any, entries: Entries) -> list[Float[np.ndarray, "tokens width"]]:
+    def stored_states(
+        self, layer: Any, entries: Entries, together: bool = False
+    ) -> list[Float[np.ndarray, "tokens width"]]:
         return [self._arrays[entry].mean(1) if layer == MEANS else self._arrays[entry][layer] for entry in entries]
 
     def is_stored(self, entries: Entries) -> Bool[np.ndarray, " entries"]:
         return np.ones(len(entries), bool)
 
     def store(self) -> None:
+        """There is nothing to compute."""
+
+    def compute_live(self) -> None:
         """There is nothing to compute."""
 
     def _checked(self, item: Any) -> Float[np.ndarray, "layers tokens width"]:

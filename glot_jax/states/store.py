@@ -2,24 +2,28 @@
 
 Each layer has a folder with two files that only ever grow. `states.bin` holds the arrays end to end, and `index.bin`
 one record for each. An array counts as written once its record is whole, and a record is written only after its array
-is on disk. So a writer may die at any point, and readers need no lock.
+is on disk. So a writer may die at any point, and readers need no lock. A record's checksum is compared only
+where the files have no seal.
 """
 
 import json
 import os
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Int, Shaped
 from rich.filesize import decimal
 
 from glot_jax.cache import STATES, cache_root, close_cache, make_private_folder
 from glot_jax.errors import GlotError, writing_to
+from glot_jax.hosts import on_any_host
+from glot_jax.states.seal import damaged_records, write_seal
 
 KEY = np.dtype("V16")
 RECORD = np.dtype([("key", KEY), ("start", "<i8"), ("length", "<i4"), ("checksum", "<u4")])
@@ -53,9 +57,13 @@ class StoreLabel:
 class StateStore:
     """One layer's states, for a fixed set of distinct, sorted keys. Entries are numbered by their place among those."""
 
-    def __init__(self, label: StoreLabel, width: int, dtype: np.dtype, keys: Shaped[np.ndarray, " entries"]) -> None:
+    def __init__(
+        self, label: StoreLabel, width: int, dtype: np.dtype, keys: Shaped[np.ndarray, " entries"], seals: bool = False
+    ) -> None:
+        """With `seals`, a folder that has no seal is verified whole, so that no later reader need verify it."""
         self._label = label
         self._folder = label.folder
+        self._files = [self._folder / STATES_FILE, self._folder / INDEX_FILE]
         self._keys = keys
         self._states = np.empty((0, width), dtype)
         self._row_bytes = width * dtype.itemsize
@@ -64,6 +72,8 @@ class StateStore:
         self._records_read = 0
         close_cache()
         try:
+            if seals and damaged_records(self._files) is None:
+                self._verify_and_seal()
             self.refresh()
         except PermissionError as error:
             raise GlotError(f"you may not read {store_root()}; set GLOT_CACHE to a folder of your own") from error
@@ -84,13 +94,9 @@ class StateStore:
         written = _size(self._folder / INDEX_FILE) // RECORD.itemsize
         if written <= self._records_read or not len(self._keys):
             return
-        rows = _size(self._folder / STATES_FILE) // self._row_bytes
-        if rows:
-            shape = (rows, self._states.shape[1])
-            self._states = np.asarray(np.memmap(self._folder / STATES_FILE, self._states.dtype, "r", shape=shape))
-        for first in range(self._records_read, written, _RECORDS_PER_READ):
-            count = min(_RECORDS_PER_READ, written - first)
-            self._take(np.fromfile(self._folder / INDEX_FILE, RECORD, count, offset=first * RECORD.itemsize))
+        damaged = damaged_records(self._files)
+        for numbers, records in self._records(self._records_read, written):
+            self._take(numbers, records, damaged)
         self._records_read = written
 
     def create(self) -> None:
@@ -105,6 +111,7 @@ class StateStore:
         with writing_to(self._folder), self._lock():
             self.refresh()
             new = {entry: array for entry, array in arrays.items() if self._starts[entry] < 0}
+            damaged = damaged_records(self._files) if _size(self._folder / INDEX_FILE) else []
             states = b"".join(array.tobytes() for array in new.values())
             start = _append(self._folder / STATES_FILE, states, self._row_bytes)
             records = np.zeros(len(new), RECORD)
@@ -113,6 +120,8 @@ class StateStore:
                 records[number] = (key, start, len(array), _checksum(key.item(), array))
                 start += len(array)
             first = _append(self._folder / INDEX_FILE, records.tobytes(), RECORD.itemsize)
+            if damaged is not None:
+                write_seal(self._files, damaged)
             # The index is shorter than when last read if someone has cleared the store since.
             if first < self._records_read:
                 self._starts[:] = -1
@@ -124,14 +133,45 @@ class StateStore:
         make_private_folder(self._folder)
         return FileLock(self._folder / "lock")
 
-    def _take(self, records: np.ndarray) -> None:
+    def _verify_and_seal(self) -> None:
+        if not all(os.access(path, os.W_OK) for path in (self._folder, *self._files)):
+            return
+        # On a full disk, each reader goes on verifying its own records.
+        with suppress(OSError), self._lock():
+            if damaged_records(self._files) is not None:  # Another process has just done it.
+                return
+            damaged = []
+            for numbers, records in self._records(0, _size(self._folder / INDEX_FILE) // RECORD.itemsize):
+                damaged += numbers[~self._are_whole(records)].tolist()
+            write_seal(self._files, damaged)
+
+    def _records(self, first: int, end: int) -> Iterator[tuple[Int[np.ndarray, " records"], np.ndarray]]:
+        """In runs, with their numbers. It also maps the states that they point to."""
+        rows = _size(self._folder / STATES_FILE) // self._row_bytes
+        if rows:
+            shape = (rows, self._states.shape[1])
+            self._states = np.asarray(np.memmap(self._folder / STATES_FILE, self._states.dtype, "r", shape=shape))
+        for start in range(first, end, _RECORDS_PER_READ):
+            count = min(_RECORDS_PER_READ, end - start)
+            records = np.fromfile(self._folder / INDEX_FILE, RECORD, count, offset=start * RECORD.itemsize)
+            yield start + np.arange(len(records)), records
+
+    def _take(self, numbers: Int[np.ndarray, " records"], records: np.ndarray, damaged: list[int] | None) -> None:
         entries = np.searchsorted(self._keys, records["key"]).clip(max=len(self._keys) - 1)
-        wanted = self._keys[entries] == records["key"]
-        for entry, (key, start, length, checksum) in zip(entries[wanted], records[wanted].tolist(), strict=True):
+        is_taken = self._keys[entries] == records["key"]
+        if damaged is None:
+            is_taken[is_taken] = self._are_whole(records[is_taken])
+        else:
+            is_taken &= ~np.isin(numbers, damaged)
+        self._starts[entries[is_taken]] = records["start"][is_taken]
+        self._lengths[entries[is_taken]] = records["length"][is_taken]
+
+    def _are_whole(self, records: np.ndarray) -> Bool[np.ndarray, " records"]:
+        are_whole = []
+        for key, start, length, checksum in records.tolist():
             array = self._states[start : start + length]
-            if start >= 0 and len(array) == length and _checksum(key, array) == checksum:
-                self._starts[entry] = start
-                self._lengths[entry] = length
+            are_whole.append(start >= 0 and len(array) == length and _checksum(key, array) == checksum)
+        return np.array(are_whole, bool)
 
 
 def _size(file: Path) -> int:
@@ -197,12 +237,14 @@ class NoRoomError(GlotError):
 
 
 def check_room(needed: int) -> None:
+    """All hosts decide alike."""
     root = store_root()
     existing = next(filter(Path.exists, (root, *root.parents)))
     free = shutil.disk_usage(existing).free
-    if needed > free:
+    if on_any_host(np.array(needed > free)):
+        found = f"the disk of {cache_root()} has {decimal(free)} free" if needed > free else "another host has less"
         raise NoRoomError(
-            f"the states need {decimal(needed)}, and the disk of {cache_root()} has {decimal(free)} free; "
+            f"the states need {decimal(needed)}, and {found}; "
             "set GLOT_CACHE to a larger disk, run `glot cache --clear`, "
             "or store less with bfloat16, shorter texts or a layer pooler"
         )

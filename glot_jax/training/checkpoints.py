@@ -17,15 +17,19 @@ import safetensors.numpy
 from filelock import FileLock
 
 from glot_jax.cache import make_private_folder
-from glot_jax.devices import is_first_host, json_from_first_host, on_first_host
 from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.hosts import from_first_host, is_first_host, json_from_first_host, on_first_host, to_host
 from glot_jax.outputs.files import write_whole
 from glot_jax.training.stopping import History
 
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
 _SECONDS_BETWEEN_CHECKPOINTS = 15.0
-_FINISHED = "finished.safetensors"
+_EPOCHS, _FINISHED = "epochs", "finished.safetensors"
 _DAMAGED = "the checkpoint in {} is damaged, so training starts afresh"
+
+Leaves = list[np.ndarray]
+# What JSON can hold.
+Notes = list[Any]
 
 
 class DivergedError(GlotError):
@@ -35,69 +39,93 @@ class DivergedError(GlotError):
 class Checkpoints:
     """The newest checkpoint of runs that train side by side. Orbax gives a checkpoint its name only once it is whole.
 
-    Every host takes part in saving and restoring, so they must share the folder. With no folder, nothing is kept.
+    The first host alone writes and reads, so the hosts need not share the folder. With no folder, nothing is kept.
     """
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder = folder and folder / "epochs"
+        self._folder = folder
         self._last_saved = time.monotonic()
 
     def finish(self, weights: Any, histories: list[History], seconds: float) -> None:
         """Finished runs need no optimizer, and one plain file spares a short job the seconds of importing Orbax."""
         if self._folder is not None:
-            arrays = {
-                str(number): np.asarray(array, np.float32, "C") for number, array in enumerate(jax.tree.leaves(weights))
-            }
-            notes = np.frombuffer(json.dumps([histories, seconds]).encode(), np.uint8)
-            on_first_host(
-                write_whole, self._folder.with_name(_FINISHED), safetensors.numpy.save(arrays | {"notes": notes})
-            )
+            on_first_host(_write_finished, self._folder / _FINISHED, jax.tree.leaves(weights), [histories, seconds])
 
     def finished(self, like: Any) -> tuple[Any, list[History], float] | None:
-        if self._folder is None or not json_from_first_host((file := self._folder.with_name(_FINISHED)).exists()):
-            return None
-        leaves, tree = jax.tree.flatten(like)
-        try:
-            arrays = safetensors.numpy.load(file.read_bytes())
-            weights = [arrays[str(number)].astype(leaf.dtype).reshape(leaf.shape) for number, leaf in enumerate(leaves)]
-            return jax.tree.unflatten(tree, weights), *json.loads(arrays["notes"].tobytes())
-        except (KeyError, ValueError, safetensors.SafetensorError):
-            warnings.warn(_DAMAGED.format(file.parent), GlotWarning, stacklevel=1)
-            return None
+        return self._read(_read_finished, _FINISHED, like)
 
     def is_due(self) -> bool:
         waited = time.monotonic() - self._last_saved
         return self._folder is not None and json_from_first_host(waited >= _SECONDS_BETWEEN_CHECKPOINTS)
 
-    def restore(self, like: Any) -> tuple[Any, list[History]] | None:
-        if self._folder is None or not json_from_first_host(self._folder.exists()):
-            return None
-        leaves, tree = jax.tree.flatten(jax.device_get(like))
-        try:
-            with _checkpointer(self._folder) as checkpointer:
-                if checkpointer.latest is None:
-                    return None
-                leaves = checkpointer.load_checkpointables(None, {"arrays": leaves})["arrays"]
-                histories = checkpointer.checkpointables_metadata().custom_metadata["histories"]
-                return jax.tree.unflatten(tree, leaves), histories
-        except Exception:  # Orbax and TensorStore each have errors of their own.
-            warnings.warn(_DAMAGED.format(self._folder), GlotWarning, stacklevel=1)
-            on_first_host(shutil.rmtree, self._folder, ignore_errors=True)
-            return None
-
     def save(self, arrays: Any, histories: list[History]) -> None:
+        if self._folder is not None:
+            on_first_host(_write_epoch, self._folder / _EPOCHS, to_host(jax.tree.leaves(arrays)), histories)
+            self._last_saved = time.monotonic()
+
+    def restore(self, like: Any) -> tuple[Any, list[History]] | None:
+        return self._read(_read_epoch, _EPOCHS, like)
+
+    def _read(self, read: Callable[[Path, Leaves], tuple[Leaves, Notes] | None], name: str, like: Any) -> Any:
+        """The first host's arrays, and then its notes; or None."""
         if self._folder is None:
-            return
-        contents = {"arrays": jax.tree.leaves(jax.device_get(arrays))}
-        epoch, metadata = max(map(len, histories)), {"histories": histories}
-        try:
-            with _checkpointer(self._folder) as checkpointer:
-                checkpointer.save_checkpointables(epoch, contents, force=True, overwrite=True, custom_metadata=metadata)
-        except Exception as error:
-            cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
-            reason = cause[0] if cause else f"{error!s:.200}"
-            raise GlotError(f"cannot write a checkpoint to {self._folder}: {reason}") from error
-        self._last_saved = time.monotonic()
+            return None
+        shapes, tree = jax.tree.flatten(like)
+        leaves, notes = [np.zeros(leaf.shape, leaf.dtype) for leaf in shapes], None
+        if is_first_host() and (self._folder / name).exists():
+            leaves, notes = read(self._folder / name, leaves) or (leaves, None)
+        notes = json_from_first_host(notes)
+        if notes is None:
+            return None
+        # One by one, since each passes through every device whole.
+        return jax.tree.unflatten(tree, map(from_first_host, leaves)), *notes
+
+
+def _write_finished(file: Path, leaves: Leaves, notes: Notes) -> None:
+    arrays = {str(number): np.asarray(array, np.float32, "C") for number, array in enumerate(leaves)}
+    arrays["notes"] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+    write_whole(file, safetensors.numpy.save(arrays))
+
+
+def _read_finished(file: Path, like: Leaves) -> tuple[Leaves, Notes] | None:
+    try:
+        arrays = safetensors.numpy.load(file.read_bytes())
+        leaves = [arrays[str(number)].astype(leaf.dtype).reshape(leaf.shape) for number, leaf in enumerate(like)]
+        return leaves, json.loads(arrays["notes"].tobytes())
+    except (KeyError, ValueError, safetensors.SafetensorError):
+        warnings.warn(_DAMAGED.format(file.parent), GlotWarning, stacklevel=1)
+        return None
+
+
+def _write_epoch(folder: Path, leaves: Leaves, histories: list[History]) -> None:
+    newest = folder / str(max(map(len, histories)))
+    try:
+        folder.mkdir(exist_ok=True)
+        with _orbax() as orbax:
+            orbax.save_checkpointables(
+                newest, {"arrays": leaves}, overwrite=True, custom_metadata={"histories": histories}
+            )
+        for older in set(folder.iterdir()) - {newest}:
+            shutil.rmtree(older)
+    except Exception as error:
+        cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
+        reason = cause[0] if cause else f"{error!s:.200}"
+        raise GlotError(f"cannot write a checkpoint to {folder}: {reason}") from error
+
+
+def _read_epoch(folder: Path, like: Leaves) -> tuple[Leaves, Notes] | None:
+    epochs = [int(path.name) for path in folder.iterdir() if path.name.isdecimal()]
+    if not epochs:
+        return None
+    newest = folder / str(max(epochs))
+    try:
+        with _orbax() as orbax:
+            leaves = orbax.load_checkpointables(newest, {"arrays": like})["arrays"]
+            return leaves, [orbax.checkpointables_metadata(newest).custom_metadata["histories"]]
+    except Exception:  # Orbax and TensorStore each have errors of their own.
+        warnings.warn(_DAMAGED.format(folder), GlotWarning, stacklevel=1)
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
 
 
 @contextmanager
@@ -107,7 +135,8 @@ def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Itera
         yield Checkpoints(None)
         return
     folder = root.expanduser().resolve() / fingerprint()
-    make_private_folder(folder)
+    if is_first_host():
+        make_private_folder(folder)
     try:
         with FileLock(folder / "lock") if is_first_host() else nullcontext():
             yield Checkpoints(folder)
@@ -117,7 +146,8 @@ def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Itera
 
 
 @contextmanager
-def _checkpointer(folder: Path) -> Iterator[Any]:
+def _orbax() -> Iterator[Any]:
+    """Set to work on this host alone."""
     from orbax.checkpoint import v1 as orbax
 
     def is_silent(record: logging.LogRecord) -> bool:
@@ -128,9 +158,10 @@ def _checkpointer(folder: Path) -> Iterator[Any]:
     for log in logs:
         log.addFilter(is_silent)
     try:
-        newest_only = orbax.training.preservation_policies.LatestN(1)
-        with orbax.training.Checkpointer(folder, preservation_policy=newest_only) as opened:
-            yield opened
+        context = orbax.Context()
+        context.multiprocessing.active_processes = {0}
+        with context:
+            yield orbax
     finally:
         for log in logs:
             log.removeFilter(is_silent)

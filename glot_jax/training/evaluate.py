@@ -10,8 +10,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.packing import consecutive
-from glot_jax.devices import constrain, copies, global_mesh, json_from_first_host, one_ahead, replicate
+from glot_jax.devices import constrain, copies, one_ahead
 from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.hosts import json_from_first_host
 from glot_jax.model import Model, as_batch
 from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import Dataset, Examples, Feed, StateTable, gather_batch
@@ -19,7 +20,8 @@ from glot_jax.states.plans import ENTRY, EXAMPLE, PLACE, Layout
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.calibration import Calibration
 from glot_jax.tasks.embedding import SCORED_TOGETHER
-from glot_jax.training.step import Arrays, SplitModel, Structure, for_each_run, split_model, stack_runs
+from glot_jax.training.placement import Arrays, place_frozen, training_mesh
+from glot_jax.training.step import SplitModel, Structure, for_each_run, split_model, stack_runs
 from glot_jax.training.stopping import Figures
 
 
@@ -49,16 +51,17 @@ class Pass:
         return np.where(is_there[None, :, :, None], by_example, 0).reshape(len(rows), -1, rows.shape[2])
 
     def features(self, model: Model) -> Float[np.ndarray, "slots features"]:
-        return self.in_order([np.asarray(features) for features, _ in self._alone(model)], global_mesh())[0]
+        runs, mesh = _as_one_run(model)
+        return self.in_order([np.asarray(features) for features, _ in one_ahead(self.launch(runs, mesh))], mesh)[0]
 
     def outputs(self, model: Model) -> Outputs:
-        return self.in_order([np.asarray(outputs) for _, outputs in self._alone(model)], global_mesh())[0]
+        runs, mesh = _as_one_run(model)
+        return self.in_order([np.asarray(outputs) for _, outputs in one_ahead(self.launch(runs, mesh))], mesh)[0]
 
     def states(self, model: Model) -> Iterator[tuple[Batch, np.ndarray]]:
         """What the model's pooler reads, on the host; and which of each batch's slots hold a text."""
-        mesh = global_mesh()
-        placed = replicate(model, mesh)
-        launches = (_states(layout, mesh, placed, table, indices) for layout, indices, table in self._feeds())
+        (structure, *arrays), mesh = _as_one_run(model)
+        launches = (_states(structure, layout, mesh, *arrays, table, steps) for layout, steps, table in self._feeds())
         return zip(map(jax.device_get, launches), self._steps[:, ENTRY] >= 0, strict=True)
 
     def _token_places(self, mesh: Mesh | None) -> Int[np.ndarray, " tokens"]:
@@ -73,23 +76,21 @@ class Pass:
                 block_start += (shape.rows + -shape.rows % copies(mesh)) * shape.length
         return consecutive(starts, lengths)
 
-    def _alone(self, model: Model) -> Iterator[tuple[Array, Array]]:
-        mesh = global_mesh()
-        structure, weights, untrained, frozen = split_model(model)
-        weights, untrained = stack_runs([[weights, untrained]], mesh)
-        return one_ahead(
-            self.launch(
-                SplitModel(structure=structure, weights=weights, untrained=untrained, frozen=replicate(frozen, mesh)),
-                mesh,
-            )
-        )
-
     def _feeds(self) -> Iterable[Feed]:
         return self._resident_feeds if self._dataset.is_resident else self._dataset.feed(self._plans)
 
     @cached_property
     def _resident_feeds(self) -> list[Feed]:
         return [feed for plan in self._plans for feed in self._dataset.feed([plan])]
+
+
+def _as_one_run(model: Model) -> tuple[SplitModel, Mesh | None]:
+    """On the devices."""
+    structure, weights, untrained, frozen = split_model(model)
+    mesh = training_mesh(frozen)
+    weights, untrained = stack_runs([[weights, untrained]], mesh)
+    placed = SplitModel(structure=structure, weights=weights, untrained=untrained, frozen=place_frozen(frozen, mesh))
+    return placed, mesh
 
 
 @partial(jax.jit, static_argnames=("structure", "layout", "mesh"))
@@ -113,8 +114,19 @@ def _forward(
     return for_each_run(one_run, mesh, weights, untrained)
 
 
-@partial(jax.jit, static_argnames=("layout", "mesh"))
-def _states(layout: Layout, mesh: Mesh | None, model: Model, table: StateTable, indices: Array) -> Batch:
+@partial(jax.jit, static_argnames=("structure", "layout", "mesh"))
+def _states(
+    structure: Structure,
+    layout: Layout,
+    mesh: Mesh | None,
+    weights: Arrays,
+    untrained: Arrays,
+    frozen: Arrays,
+    table: StateTable,
+    indices: Array,
+) -> Batch:
+    of_the_run = jax.tree.map(lambda stacked: stacked[0], weights | untrained)
+    model = structure.filled(of_the_run | frozen)
     return constrain(as_batch(model.states(gather_batch(table, layout, indices[0, 0], mesh))), mesh)
 
 

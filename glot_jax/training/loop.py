@@ -12,7 +12,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from glot_jax.devices import json_from_first_host, make_room_to_compile, replicate
+from glot_jax.devices import make_room_to_compile
+from glot_jax.hosts import json_from_first_host, to_host
 from glot_jax.model import Model
 from glot_jax.progress import note
 from glot_jax.states.dataset import Dataset, Fold, held_out_rows
@@ -20,11 +21,9 @@ from glot_jax.training.checkpoints import DivergedError, open_checkpoints
 from glot_jax.training.config import Training, with_adapting_defaults
 from glot_jax.training.evaluate import score
 from glot_jax.training.initialise import Candidate, InitialModel, initialise
+from glot_jax.training.placement import Arrays, place_runs
 from glot_jax.training.runs import Runs
-from glot_jax.training.step import (
-    Arrays,
-    one_run,
-)
+from glot_jax.training.step import one_run
 from glot_jax.training.stopping import Figures, History, RunLimits, Stopping
 
 Callback = Callable[[dict[str, Any]], object]
@@ -110,7 +109,7 @@ def _side_by_side(
         elif restored := checkpoints.restore(([runs.state for runs in by_fold], best)):
             (states, best), histories = restored
             for runs, state in zip(by_fold, states, strict=True):
-                runs.state = replicate(state, runs.mesh)
+                runs.state = place_runs(state, runs.mesh)
         stoppings = [Stopping(training, first.planner.steps_per_epoch, limits, own) for own in histories]
         histories = [stopping.history for stopping in stoppings]
         while not all(stopping.reason for stopping in stoppings):
@@ -185,7 +184,7 @@ class _Epoch(NamedTuple):
 def _epoch(by_fold: list[Runs], number: int, running: list[int]) -> _Epoch:
     """Launches every fold before it waits for any."""
     launched = [(runs.epoch(number, running), runs.launch_held_out()) for runs in by_fold]
-    results, weights = jax.device_get((launched, by_fold[0].scored.weights))
+    results, weights = to_host((launched, by_fold[0].scored.weights))
     train_losses, outputs = [], []
     for runs, (losses, batches) in zip(by_fold, results, strict=True):
         train_losses.append(np.concatenate(losses, axis=1).sum(1, dtype=np.float64) / runs.planner.steps_per_epoch)

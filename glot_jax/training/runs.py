@@ -21,6 +21,7 @@ from glot_jax.states.plans import STEPS_PER_CALL
 from glot_jax.training.config import Optimizer, Training, optimizer_formula
 from glot_jax.training.evaluate import Pass
 from glot_jax.training.initialise import InitialModel, own_formula
+from glot_jax.training.placement import place_frozen, training_mesh
 from glot_jax.training.step import (
     Labels,
     Program,
@@ -47,7 +48,7 @@ class Runs:
     ) -> None:
         self.starts, self.dataset, self.fold, self.training = starts, dataset, fold, training
         self.planner, self._progress = dataset.planner_for(fold), progress
-        self.mesh = global_mesh(len(starts))
+        self.mesh = training_mesh(starts[0].model.frozen, len(starts))
         groups = 1 if self.mesh is None else self.mesh.shape["runs"]
         self._padded = [*starts, *[starts[0]] * (-len(starts) % groups)]
         optimizer = Optimizer.of(training, starts[0].usual_rate, starts[0].adapting)
@@ -67,7 +68,7 @@ class Runs:
         self.state = TrainState(
             weights=weights, average=average, optimizer=optimizer_state, steps=self._for_each(0, np.int32)
         )
-        self._frozen = replicate(starts[0].model.frozen, self.mesh)
+        self._frozen = place_frozen(starts[0].model.frozen, self.mesh)
         self._rate_factors = [1.0] * len(starts)
         keys = [jax.random.key_data(jax.random.key(start.candidate.seed)) for start in self._padded]
         self._constants = RunConstants(

@@ -14,17 +14,16 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
 from glot_jax.backbones.cutting import positions_in_texts
-from glot_jax.devices import Tree, constrain, from_first_host, replicate
-from glot_jax.model import TRAINABLE, Model, is_frozen, variable_name
+from glot_jax.devices import constrain
+from glot_jax.hosts import Tree
+from glot_jax.model import TRAINABLE, Model, is_frozen, is_of_adapter, variable_name
 from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
 from glot_jax.training.config import Optimizer
+from glot_jax.training.placement import Arrays, agreed, constrain_gradients, constrain_runs, gather_factors, place_runs
 from glot_jax.training.watching import Watch
-
-# By their `variable_name`.
-Arrays = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,10 @@ class SplitModel(NamedTuple):
     frozen: Arrays
 
     def model(self) -> Model:
-        return self.structure.filled(jax.device_put(self.weights | self.untrained) | self.frozen)
+        """An adapter stays on the host, since it may not fit one device."""
+        arrays = self.weights | self.untrained
+        of_head = {name: array for name, array in arrays.items() if not is_of_adapter(name)}
+        return self.structure.filled(arrays | jax.device_put(of_head) | self.frozen)
 
 
 def split_model(model: Model) -> SplitModel:
@@ -76,8 +78,7 @@ def _is_key(array: Any) -> bool:
 
 
 def stack_runs(runs: Sequence[Tree], mesh: Mesh | None) -> Tree:
-    """On every device. Hosts that kept their own values, which may differ by rounding, would drift apart."""
-    return replicate(from_first_host(jax.tree.map(lambda *arrays: np.stack(arrays), *runs)), mesh)
+    return place_runs(agreed(jax.tree.map(lambda *arrays: np.stack(arrays), *runs)), mesh)
 
 
 def one_run(stacked: Tree, run: int) -> Tree:
@@ -86,12 +87,12 @@ def one_run(stacked: Tree, run: int) -> Tree:
 
 
 def for_each_run(work: Callable[..., Any], mesh: Mesh | None, *stacked: ArrayLike | Any) -> Any:
-    """Under `jit`: maps `work` over the runs. Every device gets all of the results."""
+    """Under `jit`: maps `work` over the runs. Every device gets all of the results, but for an adapter's."""
     if len(jax.tree.leaves(stacked)[0]) == 1:  # So that a lone fit also takes a pooler that `vmap` cannot.
         results = jax.tree.map(lambda x: x[None], work(*jax.tree.map(lambda x: x[0], stacked)))
     else:
         results = jax.vmap(work, spmd_axis_name=None if mesh is None else "runs")(*constrain(stacked, mesh, "runs"))
-    return constrain(results, mesh)
+    return constrain_runs(results, mesh)
 
 
 # Step t enters the running average with weight (1 + this) / (t + this), so it spans about the last quarter of a run
@@ -173,7 +174,7 @@ def _step(
     examples = step[EXAMPLE, :: program.texts_each]
 
     def batch_loss(weights: Arrays) -> Array:
-        model = program.structure.filled(weights | constants.untrained | frozen)
+        model = program.structure.filled(gather_factors(weights, program.mesh) | constants.untrained | frozen)
         key = jax.random.fold_in(jax.random.wrap_key_data(constants.key), state.steps)
         batch = gather_batch(table, layout, step, program.mesh)
         example_weights = take_rows(labels.weights, examples)
@@ -186,6 +187,7 @@ def _step(
         loss, gradients = jax.value_and_grad(batch_loss)(state.weights)
         if not state.weights:
             return state, loss
+        gradients = constrain_gradients(gradients, program.mesh)
         optimizer = program.optimizer.build(constants.weight_decay)
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
         weights = optax.apply_updates(state.weights, jax.tree.map(lambda update: constants.rate * update, updates))

@@ -78,7 +78,7 @@ def test_two_hosts_share_the_work_and_resume_when_one_was_killed(start, expected
 def test_two_hosts_print_one_result_and_nothing_else():
     script = """
 from glot_jax.cli.runtime import prepare_process
-from glot_jax.devices import wait_for_hosts
+from glot_jax.hosts import wait_for_hosts
 prepare_process(), prepare_process(), wait_for_hosts(), print("[1]")
 """
     start = partial(subprocess.Popen, [sys.executable, "-c", script], stdout=subprocess.PIPE)

@@ -1,0 +1,75 @@
+"""What a training step takes of each device's memory, by the compiler's count. Nothing is allocated."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from glot_jax.backbones.weights import weight_axes
+from glot_jax.model import Model
+from glot_jax.states.dataset import StateTable
+from glot_jax.states.plans import STEPS_PER_CALL, Layout
+from glot_jax.tasks.base import Task
+from glot_jax.training.config import Adapting, Optimizer
+from glot_jax.training.placement import Arrays, run_shardings
+from glot_jax.training.step import (
+    Labels,
+    Program,
+    RunConstants,
+    TrainState,
+    split_model,
+    start_optimizer,
+    train_steps,
+)
+
+
+def compile_step(
+    model: Model, task: Task, table: StateTable, layout: Layout, batch_size: int, mesh: Mesh | None
+) -> jax.stages.Compiled:
+    """For one run, on single texts with one label each. The model's and the table's arrays may be abstract."""
+    structure, weights, untrained, frozen = split_model(model)
+    adapting = None if model.adapter is None else Adapting(steps=STEPS_PER_CALL, head_pace=1.0)
+    optimizer = Optimizer(coupled_decay=False, adapting=adapting)
+    program = Program(structure=structure, task=task, optimizer=optimizer, texts_each=1, mesh=mesh)
+
+    weights, untrained = jax.tree.map(lambda array: _shaped((1, *array.shape), array.dtype), (weights, untrained))
+    state = TrainState(
+        weights=weights,
+        average={} if adapting else weights,
+        optimizer=jax.eval_shape(partial(start_optimizer, optimizer, None), weights),
+        steps=_shaped((1,), jnp.int32),
+    )
+    constants = RunConstants(
+        untrained=untrained, key=_shaped((1, 2), jnp.uint32), rate=_shaped((1,)), weight_decay=_shaped((1,))
+    )
+    labels = Labels(targets=_shaped(table.lengths.shape, jnp.int32), weights=_shaped(table.lengths.shape))
+    indices = _shaped((STEPS_PER_CALL, 1, 3, batch_size), jnp.int32)
+    if mesh is not None:
+        state = jax.tree.map(_placed, state, run_shardings(state, mesh))
+        frozen = _in_shards(frozen, mesh)
+    return train_steps.lower(program, layout, state, constants, frozen, table, labels, indices).compile()
+
+
+def peak_bytes(step: jax.stages.Compiled) -> int:
+    """On one device. It leaves out any argument that the step does not read."""
+    memory: Any = step.memory_analysis()
+    not_reused = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return memory.argument_size_in_bytes + memory.temp_size_in_bytes + not_reused
+
+
+def _in_shards(frozen: Arrays, mesh: Mesh) -> Arrays:
+    placed = {}
+    for name, array in frozen.items():
+        axes = weight_axes(tuple(name.split(".")), array.shape, mesh.shape["model"])
+        placed[name] = _placed(array, NamedSharding(mesh, PartitionSpec(*axes)))
+    return placed
+
+
+def _shaped(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def _placed(array: Any, sharding: NamedSharding) -> Any:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)

@@ -82,7 +82,10 @@ def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns
     resampled = [metrics(*(column[rows] for column in columns)) for rows, _ in _resamples(groups)]
     intervals = {}
     for name, value in figures.items():
-        intervals[name] = _interval(name, value, float(np.std([own[name] for own in resampled])), count)
+        spread = float(np.std([own[name] for own in resampled]))
+        if name in ERRORS:  # The resamples of a few rows are too much alike, and those of one row are all the same.
+            spread = max(spread, value / count)
+        intervals[name] = _interval(name, value, spread, count)
     return Estimate(figures, intervals)
 
 

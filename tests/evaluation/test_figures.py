@@ -124,6 +124,41 @@ def test_two_rows_of_a_rare_class_show_no_clear_gain():
     assert found.metrics["f1"] > 0.3 and found.intervals["f1"][0] < 0
 
 
+def test_equally_good_models_seldom_differ_clearly_in_macro_f1_where_classes_have_one_row():
+    generator, rows = np.random.default_rng(0), np.arange(103)
+    labels = np.array(list("ab" * 50 + "cde"))
+    false_alarms = 0
+    for _ in range(40):
+        answers = np.where(generator.random((2, 103)) < 0.5, labels, generator.choice(list("ab"), (2, 103)))
+        # The same class has another number in each.
+        new, old = answering(answers[0], labels, "abcde"), answering(answers[1], labels, "edcba")
+        low, high = paired_scores(new, old, rows, rows).intervals["f1"]
+        false_alarms += not low <= 0 <= high
+    assert false_alarms <= 0.05 * 40
+
+
+def test_a_new_class_is_a_clear_gain_in_macro_f1_as_a_class_and_as_a_tag():
+    labels, rows = "bc" * 40 + "a" * 20, np.arange(100)
+    new, old = answering(labels, labels), answering("bc" * 50, labels, "bc")
+    assert paired_scores(new, old, rows, rows).intervals["f1"][0] > 0
+
+    def tagging(tags):
+        task = Tags(classes=np.array(tags), thresholds=np.full(len(tags), 0.5))
+        return judge(task, np.where(np.array(list(labels))[:, None] == task.classes, 1, -1), list(map(list, labels)))
+
+    assert paired_scores(tagging(list("abc")), tagging(list("bc")), rows, rows).intervals["macro_f1"][0] > 0
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_the_interval_of_a_few_rows_error_mostly_holds_the_true_one(rows, monkeypatch):
+    monkeypatch.setattr(estimate, "_RESAMPLES", 50)
+    held = []
+    for errors in abs(np.random.default_rng(0).normal(size=(100, rows))):
+        low, high = estimate.plain_estimate(lambda own: {"mae": own.mean()}, np.arange(rows), errors).intervals["mae"]
+        held.append(low <= np.sqrt(2 / np.pi) <= high)
+    assert np.mean(held) >= 0.85
+
+
 def test_a_binary_f1_is_not_set_against_a_macro_one():
     labels = [0, 1] * 10
     found = Evaluation.of(answering(labels, labels, [0, 1, 2]), old=answering(labels, labels, [0, 1]))

@@ -88,14 +88,15 @@ def spelled(cell: object) -> str:
     return str(cell).upper() if isinstance(cell, bool) else "" if cell is None else str(cell)
 
 
-def as_json(value: object, indent: int | None = None) -> str:
+def as_json(value: object, indent: int | None = None, ensure_ascii: bool = True) -> str:
     """JSON has no NaN or infinity, so those become null."""
-    return json.dumps(json.loads(json.dumps(value, default=spelled), parse_constant=lambda _: None), indent=indent)
+    finite = json.loads(json.dumps(value, default=spelled), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=indent, ensure_ascii=ensure_ascii)
 
 
 def as_text(value: object) -> str:
-    """What a cell holds of any value."""
-    return as_json(value) if isinstance(value, list | dict) else spelled(value)
+    """What a cell holds of any value. People read it, so a list's letters are not escaped."""
+    return as_json(value, ensure_ascii=False) if isinstance(value, list | dict) else spelled(value)
 
 
 def visible(word: str) -> str:

@@ -13,6 +13,7 @@ from glot_jax.tables.sheet import (
     GUESS,
     LABEL_NAMES,
     NEGATIVE_NAME,
+    OWN_PAIR,
     PAIR_NAMES,
     TEXT_NAMES,
     Columns,
@@ -175,6 +176,8 @@ class Roles:
 
     @property
     def _usual_pairs(self) -> list[tuple[str, str]]:
+        if self.is_audit_sheet:  # Its further columns are the audited file's, from which no text was read.
+            return [OWN_PAIR] if self._has(*OWN_PAIR) else []
         first, further = ([pair for pair in group if self._has(*pair)] for group in PAIR_NAMES)
         return first or ([] if self._matching(TEXT_NAMES[:1]) else further)
 

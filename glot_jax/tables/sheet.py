@@ -24,13 +24,15 @@ LABEL_NAMES = (
 SPAN_NAMES = ("spans", "ents", "entities")
 WORD_NAMES = ("tokens", "words")
 WORD_TAG_NAMES = ("ner_tags", "ner")
+# As our own sheets have it.
+OWN_PAIR = ("text", "text_pair")
 PAIR_NAMES = (
     (
         ("sentence1", "sentence2"),
         ("question1", "question2"),
         ("text1", "text2"),
         ("text_a", "text_b"),
-        ("text", "text_pair"),
+        OWN_PAIR,
         ("premise", "hypothesis"),
         ("question", "sentence"),
         ("anchor", "positive"),
@@ -79,6 +81,8 @@ class Columns:
     keeps_failed_texts: bool = False
     # A label that a model lacks is not refused, since it will count as that model's error.
     keeps_unknown_labels: bool = False
+    # A text that two files label differently is not refused, since an audit will name it.
+    keeps_conflicts: bool = False
 
     def recognises(self, cell: object) -> bool:
         """Whether this cell could be the name of a column that has a role."""

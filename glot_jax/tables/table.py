@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from glot_jax.errors import GlotError, GlotWarning, check_choice
 from glot_jax.tables import cells
+from glot_jax.tables.corrected_labels import SheetLabels
 from glot_jax.tables.labels import (
     EXACT_CURE,
     as_label_like,
@@ -22,7 +23,7 @@ from glot_jax.tables.labels import (
     lookalikes,
 )
 from glot_jax.tables.roles import Names, Roles
-from glot_jax.tables.sheet import CORRECTION, LABEL, SPAN_NAMES, TEXT_NAMES, listed_names, plain
+from glot_jax.tables.sheet import AUDIT_COLUMNS, CORRECTION, LABEL, SPAN_NAMES, TEXT_NAMES, listed_names, plain
 from glot_jax.tables.word_tags import WORD_TAGS_FAULT, find_word_tags
 from glot_jax.text.inputs import checked_text
 
@@ -35,9 +36,14 @@ class Table(Roles):
     def corrected(self) -> Self:
         """In a sheet of `glot audit`, each correction that is filled in takes the place of its row's label."""
         if not self.is_audit_sheet:
+            self._warn_of_unread_corrections()
             return self
-        corrections = self._filled(CORRECTION)
-        self._warn_of_new_labels(corrections)
+        typed = self._filled(CORRECTION)
+        for number in typed:
+            self._check_formula(number, CORRECTION)
+        known = SheetLabels(self._filled(LABEL).values(), self.named.exact_labels)
+        self._warn_of_new_labels(typed, known)
+        corrections = {number: known.meaning(cell) for number, cell in typed.items()}
         replaced = {number: self.rows[number].get(LABEL) for number in corrections}
         return replace(self._relabelled(corrections), replaced_labels=replaced)
 
@@ -48,16 +54,26 @@ class Table(Roles):
         changed = {number: row | {LABEL: labels[number]} for number, row in self.rows.items() if number in labels}
         return replace(self, rows=self.rows | changed)
 
-    def _warn_of_new_labels(self, corrections: dict[int, Any]) -> None:
+    def _warn_of_new_labels(self, corrections: dict[int, Any], known: SheetLabels) -> None:
         """It may be a new class, or a slip of the hand."""
-        given = list(self._filled(LABEL).values())
-        if any(isinstance(cells.written_list(label), list) for label in given):
-            return
-        known = {cells.label_key(cells.spelled(label)) for label in given}
-        new = [number for number, label in corrections.items() if cells.label_key(cells.spelled(label)) not in known]
+        new = [(number, label) for number, cell in corrections.items() for label in known.unknown(cell)]
         if new:
-            labels = list(dict.fromkeys(cells.spelled(corrections[number]) for number in new))
-            message = f"{self.sheet.where(new[0])}: some corrections are labels that no row of it had: {labels!r:.200}"
+            labels = list(dict.fromkeys(cells.spelled(label) for _, label in new))
+            fault = f"some corrections are labels that no row of it had: {labels!r:.200}"
+            warnings.warn(f"{self.sheet.where(new[0][0])}: {fault}", GlotWarning, stacklevel=1)
+
+    def _warn_of_unread_corrections(self) -> None:
+        """As in an audit's sheet whose columns were renamed or deleted. Other files may correct their texts there."""
+        columns = {plain(column): column for column in self.columns}
+        if LABEL not in columns or CORRECTION not in columns or self.named.label == columns[CORRECTION]:
+            return
+        known = SheetLabels(self._filled(columns[LABEL]).values(), exact=False)
+        if any(not known.unknown(cell) for cell in self._filled(columns[CORRECTION]).values()):
+            names = ", ".join((LABEL, CORRECTION, *AUDIT_COLUMNS))
+            message = (
+                f"{self.sheet.name}: the labels in the column {columns[CORRECTION]!r} are not read; "
+                f"if this is a sheet of glot audit, give it back its columns {names}"
+            )
             warnings.warn(message, GlotWarning, stacklevel=1)
 
     def labelled(self) -> Self:
@@ -71,6 +87,11 @@ class Table(Roles):
             )
             warnings.warn(f"{message}: {cause}", GlotWarning, stacklevel=1)
         return replace(self, rows={number: row for number, row in self.rows.items() if number not in marked})
+
+    @property
+    def places(self) -> list[int]:
+        """Of its rows among the sheet's, some of which may be marked as having no label."""
+        return [place for place, (number, _) in enumerate(self.sheet.records()) if number in self.rows]
 
     @cached_property
     def _marked(self) -> tuple[set[int], str]:

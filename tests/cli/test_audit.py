@@ -1,5 +1,6 @@
 """`glot audit`, and how its sheet is read back."""
 
+import re
 from pathlib import Path
 
 import openpyxl
@@ -8,6 +9,7 @@ import pytest
 
 import glot_jax as gj
 from glot_jax.cli.inputs import read_inputs
+from glot_jax.cli.sheets.writing import write_delimited
 from glot_jax.tables.sheet import Columns
 from tests import tiny
 from tests.evaluation.test_audit import FAULTY, LABELS, PLANTED, TEXTS
@@ -87,9 +89,8 @@ def test_part_of_a_sheet_corrects_only_its_own_rows_and_a_later_sheet_corrects_a
     Path("rows.csv").write_text("text,label\nsame,a\nsame,b\nsame,b\ntwo  spaces,a\nother,b\n")
     Path("first.csv").write_text(HEADER + "3,same,b,A ,a,0.9\n5,two spaces,a,b,b,0.8\n2,same,a,,b,0.1\n")
     Path("second.csv").write_text("text,label,correction,suggestion,row\ntwo spaces,b,a,a,5\nsame,a,,b,2\n")
-    with pytest.warns(gj.GlotWarning, match="taken as one class"):
-        assert [label for _, label in rows_to_train("rows.csv", "first.csv")] == list("aabbb")
-        assert [label for _, label in rows_to_train("rows.csv", "first.csv", "second.csv")] == list("aabab")
+    assert [label for _, label in rows_to_train("rows.csv", "first.csv")] == list("aabbb")
+    assert [label for _, label in rows_to_train("rows.csv", "first.csv", "second.csv")] == list("aabab")
 
 
 def test_a_correction_that_may_be_a_slip_or_that_corrects_nothing_is_named(rows_to_train):
@@ -98,8 +99,67 @@ def test_a_correction_that_may_be_a_slip_or_that_corrects_nothing_is_named(rows_
     with pytest.warns(gj.GlotWarning, match=r"slip.csv, line 2: .* no row of it had: \['bb'\]"):
         assert rows_to_train("slip.csv") == [("one", "bb"), ("two", "b")]
     Path("edited.csv").write_text(HEADER + "2,won,a,b,b,0.9\n3,two,b,,a,0.1\n")
-    with pytest.warns(gj.GlotWarning, match="match no row .* edited.csv, line 2"):
+    with pytest.warns(gj.GlotWarning) as caught:
         rows_to_train("rows.csv", "edited.csv")
+    assert re.search("match no row .* edited.csv, line 2", str(caught[0].message))
+    Path("longer.csv").write_text(HEADER + "2,one,a,,b,0.9\n3,deleted,b,,a,0.1\n")
+    with pytest.warns(gj.GlotWarning, match="1 rows .* are in no other file, and are added.* longer.csv, line 3"):
+        assert rows_to_train("rows.csv", "longer.csv")[2:] == [("deleted", "b")]
+
+
+@pytest.mark.parametrize("header", ["text,label,correction", "Text,Label,Correction,Row,Suggestion"])
+def test_corrections_that_are_not_read_since_the_columns_were_changed_are_named(rows_to_train, header):
+    Path("sheet.csv").write_text(f"{header}\none,a,b\ntwo,b,\n")
+    with pytest.warns(gj.GlotWarning, match="are not read; if this is a sheet of glot audit"):
+        assert rows_to_train("sheet.csv") == [("one", "a"), ("two", "b")]
+
+
+@pytest.mark.parametrize(
+    ("labels", "correction", "meant"),
+    [
+        (["01", "02"], 2, "02"),
+        ([0, 1], 1.0, 1),
+        ([0, 1], "1", 1),
+        ([["a"], ["Food, drink"]], "food, drink", ["Food, drink"]),
+        ([["a"], ["Food, drink"]], "Food, drink; a", ["Food, drink", "a"]),
+        ([[7], [8, 9]], "8, 9", [8, 9]),
+    ],
+)
+def test_a_correction_is_the_label_that_it_spells(labels, correction, meant):
+    columns = {"row": [2, 3], "text": ["one", "two"], "label": labels, "suggestion": labels[::-1]}
+    # The audited file's own columns are no pair.
+    sheet = pd.DataFrame(columns).assign(correction=pd.Series([correction], dtype=object), premise="p", hypothesis="h")
+    assert repr(gj.read_examples(sheet)) == repr((["one", "two"], [meant, labels[1]]))
+
+
+def test_tags_can_be_read_in_any_script_and_a_new_one_is_named(rows_to_train):
+    rows = [{"row": 2, "text": "one", "label": ["退款", "😀"], "correction": None, "suggestion": []}]
+    rows.append({"row": 3, "text": "two", "label": [], "correction": "退欵；😀", "suggestion": ["退款"]})
+    with Path("sheet.csv").open("w", encoding="utf-8", newline="") as stream:
+        write_delimited(stream, ",", list(rows[0]), [rows], marked=True)
+    assert pd.read_csv("sheet.csv").label[0] == '["退款", "😀"]'
+    with pytest.warns(gj.GlotWarning, match=r"line 3: .* no row of it had: \['退欵'\]"):
+        assert rows_to_train("sheet.csv") == [("one", ["退款", "😀"]), ("two", ["退欵", "😀"])]
+
+
+def test_a_correction_goes_to_the_text_that_is_spelled_as_its_own(rows_to_train):
+    Path("rows.csv").write_text("text,label\nus,a\nUS,a\nother,b\n")
+    Path("sheet.csv").write_text(HEADER + "3,US,a,b,b,0.9\n4,other,b,,a,0.1\n")
+    assert rows_to_train("rows.csv", "sheet.csv") == [("us", "a"), ("US", "b"), ("other", "b")]
+
+
+def test_a_text_that_two_files_label_differently_is_named_and_can_be_corrected(glot, checkpoint, rows_to_train):
+    pd.DataFrame({"text": TEXTS, "label": LABELS}).to_csv("may.csv", index=False)
+    Path("june.csv").write_text(f"text,label\n{TEXTS[0]},bad\n")
+    files = ("--train", "may.csv", "--train", "june.csv")
+    result = glot("audit", "--model", checkpoint, *files, "--out", "sheet.csv", "--json").json
+    assert result["conflicts"] == [["may.csv, line 2", "june.csv, line 2"]]
+    with pytest.raises(gj.GlotError, match="correct one of them"):
+        rows_to_train("may.csv", "june.csv", "sheet.csv")
+    sheet = pd.read_csv("sheet.csv", dtype=str)
+    sheet.loc[sheet.audited_file == "june.csv", "correction"] = "good"
+    sheet.to_csv("sheet.csv", index=False)
+    assert rows_to_train("may.csv", "june.csv", "sheet.csv") == [*zip(TEXTS, LABELS, strict=True), (TEXTS[0], None)]
 
 
 def test_a_users_own_column_of_corrections_is_not_read_as_labels(rows_to_train):

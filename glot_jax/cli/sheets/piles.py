@@ -13,13 +13,14 @@ from glot_jax.cli.sheets.writing import Row
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.tables.labels import Label, as_typed_labels, class_finder, is_padded
 from glot_jax.tables.reading import every_row, labels_in, open_sheet
-from glot_jax.tables.sheet import GUESS, LABEL, Columns, is_audit_sheet, listed_names, plain
+from glot_jax.tables.sheet import GUESS, LABEL, OWN_PAIR, Columns, is_audit_sheet, listed_names, plain
 from glot_jax.tables.table import Table
 from glot_jax.text.inputs import Text, texts_of
 
 _CLASSES_CURE = "to start with no labels, name the classes with glot train --classes a,b,c"
 # A sheet has these names whatever the pile's are, so it is read back with no options.
-_TEXT, PAIR, _PROBABILITY, _ROW = "text", "text_pair", "model_probability", "pile_row"
+_TEXT, PAIR = OWN_PAIR
+_PROBABILITY, _ROW = "model_probability", "pile_row"
 _GROUP_SHARE = "group_share"
 
 
@@ -45,7 +46,14 @@ def _own_sheet(file: str, named: Columns) -> Table | None:
     """The options that say how to read the pile do not apply to it. A pipe can be read only once."""
     if not Path(file).expanduser().is_file():
         return None
-    own = Columns(_TEXT, label=LABEL, exact_labels=named.exact_labels, objective=named.objective, weight=named.weight)
+    own = Columns(
+        text=_TEXT,
+        label=LABEL,
+        exact_labels=named.exact_labels,
+        objective=named.objective,
+        weight=named.weight,
+        keeps_conflicts=named.keeps_conflicts,
+    )
     for page in dict.fromkeys((named.sheet, None)):
         try:
             sheet = open_sheet(file, replace(own, sheet=page, encoding="latin-1"))  # The header is ASCII.
@@ -78,7 +86,9 @@ def rows_of(tables: Sequence[Table], classes: Sequence[Label] | None) -> tuple[l
             warnings.warn(f"{file.table.sheet.name} has no label filled in", GlotWarning, stacklevel=1)
     if audited:
         _correct(files, labels[len(tables) :])
-    _keep_first_labels(files)
+    _drop_repeats(files)
+    if not tables[0].named.keeps_conflicts:
+        _refuse_conflicts(files)
     return [row for file in files for row in file.inputs], [label for file in files for label in file.labels]
 
 
@@ -96,29 +106,39 @@ def without_spent_rows(tables: Sequence[Table], inputs: list[Any], labels: list[
 def _correct(files: Sequence[LabelledFile], uncorrected: Sequence[list[Label | None]]) -> None:
     """An audit's sheet corrects the other files, and the sheets before it."""
     corrected = [file for file in files if not file.table.is_audit_sheet]
-    _keep_first_labels(corrected)
     sheets = [file for file in files if file.table.is_audit_sheet]
     for sheet, labels in zip(sheets, uncorrected, strict=True):
+        _drop_repeats(corrected)  # As the audit did, so that a correction leaves no copy of the old label.
         carry_over(sheet, labels, corrected)
         corrected.append(sheet)
 
 
-def _keep_first_labels(files: Sequence[LabelledFile]) -> None:
-    """A text that an earlier file has labelled loses its label, which must be the same."""
-    # The label and the place of each such text.
+def _drop_repeats(files: Sequence[LabelledFile]) -> None:
+    """A text loses its label where an earlier file has given it the same one."""
+    earlier: set[tuple[Text, Label | None]] = set()
+    for file in files:
+        labelled = list(zip(file.inputs, file.labels, strict=True))
+        for place, row in enumerate(labelled):
+            if row in earlier:
+                file.labels[place] = None
+        earlier.update(labelled)
+
+
+def _refuse_conflicts(files: Sequence[LabelledFile]) -> None:
+    """Once the repeats are dropped, no text may have a label in two files."""
+    # The label and the place of each text.
     earlier: dict[Text, tuple[Label, str]] = {}
     for table, rows, own in files:
         found = {}
-        for place, (number, row, label) in enumerate(zip(table.rows, rows, own, strict=True)):
-            if label is not None and row not in earlier:
-                found[row] = label, table.sheet.where(number)
-            elif label is not None:
-                if label != earlier[row][0]:
-                    raise GlotError(
-                        f"{table.sheet.where(number)}: the label is {label!r:.60}, but the same text has "
-                        f"{earlier[row][0]!r:.60} in {earlier[row][1]}; correct one of them"
-                    )
-                own[place] = None
+        for number, row, label in zip(table.rows, rows, own, strict=True):
+            if label is None:
+                continue
+            if row in earlier:
+                raise GlotError(
+                    f"{table.sheet.where(number)}: the label is {label!r:.60}, but the same text has "
+                    f"{earlier[row][0]!r:.60} in {earlier[row][1]}; correct one of them"
+                )
+            found[row] = label, table.sheet.where(number)
         earlier |= found
 
 

@@ -52,7 +52,8 @@ def audit(
     from glot_jax.cli.sheets.audits import sheet_rows
 
     output = checked_output(out, writing.SUFFIXES, "sheet to correct", overwrite, *train)
-    rows = read_inputs((train, None, None), None, None, replace(columns, objective=objective), (model, revision))
+    columns = replace(columns, objective=objective, keeps_conflicts=True)
+    rows = read_inputs((train, None, None), None, None, columns, (model, revision))
     if not rows.kind.gives_probabilities:
         raise GlotError(f"an audit needs classes or tags, and these rows are for {rows.kind.name} training")
     settings = rows.task_options(pairs=pairs)
@@ -81,7 +82,6 @@ def _result(found: "DataFrame", sheet: list["Row"], sources: list["Source"]) -> 
         table, number = sources[row]
         return table.sheet.where(number)
 
-    unjudged = [row for row in sheet if row["probability"] is None]
     return {
         "rows": len(sheet),
         "likely_wrong": found.attrs["likely_wrong"],
@@ -89,8 +89,8 @@ def _result(found: "DataFrame", sheet: list["Row"], sources: list["Source"]) -> 
         "suspects": int((found["probability"] > 0.5).sum()),
         "conflicts": [list(map(where, rows)) for rows in found.attrs["conflicts"]],
         "alike_classes": found.attrs["alike_classes"],
-        "unjudged_rows": len(unjudged),
-        "unjudged_labels": list({repr(row[LABEL]): row[LABEL] for row in unjudged}.values()),
+        "unjudged_rows": int(found["probability"].isna().sum()),
+        "unjudged_labels": found.attrs["unjudged_labels"],
     }
 
 
@@ -110,10 +110,13 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
     for pair in result["alike_classes"]:
         first, second = pair["classes"]
         yield f"The classes {first!r:.60} and {second!r:.60} seem to be one: their texts can barely be told apart."
+    labels = ", ".join(f"{label!r:.60}" for label in result["unjudged_labels"][:_NAMED])
     if result["unjudged_rows"]:
-        labels = ", ".join(f"{label!r:.60}" for label in result["unjudged_labels"][:_NAMED])
         yield (
             f"Rows whose class has too few other texts to judge them by: {result['unjudged_rows']:,}, "
             f"at the end of the sheet. Their labels include {labels}."
         )
+    elif labels:
+        count = len(result["unjudged_labels"])
+        yield f"Tags that only one text has, which cannot be judged and may be misspelt: {count:,}, such as {labels}."
     yield f"Fill in the column {CORRECTION} of {result['out']} where a label is wrong, and give it to glot train."

@@ -12,14 +12,15 @@ from glot_jax.backbones.backbone import BackboneLike
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.estimators.arguments import RandomState, checked_settings, model_config, open_backbone
 from glot_jax.evaluation.alike_classes import alike_classes
-from glot_jax.evaluation.suspects import LeftOut, Suspects, find_suspects, folds_of_every_row, left_out_rows
+from glot_jax.evaluation.suspects import LeftOut, Suspects, find_suspects, folds_of_every_row, left_out_rows, lone_tags
 from glot_jax.fitting.job import Job, prepare
 from glot_jax.fitting.names import read_for_task
 from glot_jax.forks import refuse_forked_child
 from glot_jax.search.copies import equal_groups
 from glot_jax.search.driver import Search
 from glot_jax.tables.labels import as_labels_or_none, listed_labels
-from glot_jax.tables.reading import is_table, labelled_rows
+from glot_jax.tables.reading import is_table, labelled_rows, read_table
+from glot_jax.tables.sheet import Columns
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.calibration import is_clear_gain
 from glot_jax.tasks.classification import labelled_numbers
@@ -50,7 +51,7 @@ def audit(
     Args:
         backbone: A `Backbone`, or the hub name or folder of one; or None, for your own `States`.
         texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
-        labels: The label or the tags of each. A row whose label is None is left out.
+        labels: The label or the tags of each. A row whose class is None is left out.
         max_length: The most tokens that the backbone reads at once; by default 512, or its own limit if lower.
         prompt: Goes before each text, as in "query: "; or around it, where it holds {text}.
         long_texts: "windows", the default, reads all of a text; "cut" reads its start.
@@ -63,7 +64,8 @@ def audit(
         `suggestion`, the likeliest other label; and `probability`, that the label is wrong. The last two are missing
         for the only text of a class. Its `attrs` hold "likely_wrong", an estimate of how many labels are wrong;
         "disputed", how many the model disagrees with; "conflicts", the rows of each set of equal texts that have
-        different labels; and "alike_classes", the pairs of classes that seem to be one.
+        different labels; "alike_classes", the pairs of classes that seem to be one; and "unjudged_labels", the
+        classes or tags that have too few texts to be judged.
     """
     refuse_forked_child()
     training, seed = checked_settings(None, random_state)
@@ -104,6 +106,7 @@ def _findings(task: Labelling, rows: Rows, places: Sequence[int], left_out: Left
         "disputed": int(suspects.is_disputed.sum()),
         "conflicts": [[places[row] for row in group] for group in _conflicts(rows.inputs, rows.targets)],
         "alike_classes": _alike_classes(task, left_out),
+        "unjudged_labels": _unjudged_labels(task, frame, left_out),
     }
     return frame
 
@@ -121,7 +124,14 @@ def _posed(texts: Any, labels: Any, pairs: str) -> tuple[Labelling, Rows, Sequen
     places: Sequence[int] = range(len(given.inputs))
     if task.has_one_label:
         places = labelled_numbers(as_labels_or_none(given.targets, len(given.inputs)))
+    elif labels is None:  # A table's rows that are marked as having no tags are gone already.
+        places = _labelled_places(texts)
     return task, task.checked(given, "the audit"), places
+
+
+def _labelled_places(table: Any) -> list[int]:
+    with warnings.catch_warnings(action="ignore", category=GlotWarning):  # They have been given.
+        return read_table(table, Columns()).places
 
 
 def _warn_if_guessing(task: Labelling, left_out: LeftOut) -> None:
@@ -151,6 +161,12 @@ def _conflicts(inputs: Sequence[Text], labels: Sequence[Any]) -> list[list[int]]
     for row, group in enumerate(equal_groups(inputs).tolist()):
         groups[group].append(row)
     return [rows for rows in groups.values() if len({labels[row] for row in rows}) > 1]
+
+
+def _unjudged_labels(task: Labelling, frame: "DataFrame", left_out: LeftOut) -> list[Any]:
+    if task.has_one_label:
+        return frame["label"][frame["probability"].isna()].drop_duplicates().tolist()
+    return task.classes[lone_tags(task, left_out.examples)].tolist()
 
 
 def _alike_classes(task: Labelling, left_out: LeftOut) -> list[dict[str, Any]]:

@@ -77,7 +77,7 @@ def evaluate(
         questions = questions_of_table(read_table(texts, Columns(), split=split), new, old, by)
     elif is_table(texts) and labels is None:
         table = read_table(texts, Columns())
-        questions = questions_of_table(table, new, old, by)._replace(row_numbers=_places(table))
+        questions = questions_of_table(table, new, old, by)._replace(row_numbers=table.places)
     else:
         questions = _questions_of_lists(texts, labels, new, by)
     return evaluation_of(questions, new, old)
@@ -103,7 +103,7 @@ def questions_of_table(table: Table, new: Subject, old: Subject | None, by: By) 
         names = slice_names(table.cells_of(by))
     elif by is not None:
         given = _checked_slice_names(by, sum(1 for _ in table.sheet.records()))
-        names = [given[place] for place in _places(table)]
+        names = [given[place] for place in table.places]
     return Questions(rows=rows, old_rows=old_rows, slice_names=names, row_numbers=list(table.rows))
 
 
@@ -136,11 +136,6 @@ def _checked_slice_names(by: Iterable[Any], rows: int) -> list[str]:
     if len(values) != rows:
         raise GlotError(f"there are {rows} rows but {len(values)} values in by")
     return slice_names(values)
-
-
-def _places(table: Table) -> list[int]:
-    """Of its rows among the sheet's, some of which may be marked as having no label."""
-    return [place for place, (number, _) in enumerate(table.sheet.records()) if number in table.rows]
 
 
 def _judged(subject: Subject, rows: Rows | Collection) -> Judged:

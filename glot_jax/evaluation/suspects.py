@@ -85,7 +85,8 @@ def find_suspects(task: Labelling, left_out: LeftOut) -> Suspects:
     questions = task.questions(left_out.outputs, examples.targets)
     doubts, others = zip(*(_doubts(question, votes, weights) for question in questions), strict=True)
 
-    by_question = np.stack(doubts, axis=1)
+    is_unjudged = lone_tags(task, examples)
+    by_question = np.where(is_unjudged, 0, np.stack(doubts, axis=1))
     given = examples.targets.reshape(by_question.shape)
     is_changed = by_question > 0.5
     is_changed[np.arange(len(given)), by_question.argmax(1)] = True
@@ -97,8 +98,15 @@ def find_suspects(task: Labelling, left_out: LeftOut) -> Suspects:
         labels=task.labels_of(examples.targets),
         suggestions=task.labels_of(suggested),
         probabilities=probabilities,
-        is_disputed=(probabilities > 0.5) | (answers != given).any(1),
+        is_disputed=(probabilities > 0.5) | ((answers != given) & ~is_unjudged).any(1),
     )
+
+
+def lone_tags(task: Labelling, examples: Examples) -> Bool[np.ndarray, " questions"]:
+    """Those that only one text has. With that text left out nothing speaks for them, so they would all seem wrong."""
+    if task.has_one_label:  # A class's only text is in no fold.
+        return np.zeros(1, bool)
+    return np.array([len(np.unique(examples.groups[flags])) == 1 for flags in task.flags(examples.targets).T])
 
 
 def _votes(features: Features) -> csr_array:

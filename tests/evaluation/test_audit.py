@@ -69,7 +69,8 @@ def test_planted_errors_come_first_and_are_counted(backbone):
     assert found.probability.is_monotonic_decreasing and sorted(found.row) == list(range(200))
     assert list(zip(found.text, found.label, strict=True)) == [(TEXTS[row], FAULTY[row]) for row in found.row]
     assert dict(zip(found.row[:4], found.suggestion[:4], strict=True)) == {row: LABELS[row] for row in PLANTED}
-    assert found.attrs == {"likely_wrong": approx(4, abs=1), "disputed": 4, "conflicts": [], "alike_classes": []}
+    nothing_else = {"conflicts": [], "alike_classes": [], "unjudged_labels": []}
+    assert found.attrs == {"likely_wrong": approx(4, abs=1), "disputed": 4, **nothing_else}
 
 
 def test_rows_keep_their_places_beside_unlabelled_ones_copies_and_a_lone_label(backbone):
@@ -79,16 +80,20 @@ def test_rows_keep_their_places_beside_unlabelled_ones_copies_and_a_lone_label(b
     with pytest.warns(gj.GlotWarning, match="1 of 204 rows"):
         found = gj.audit(backbone, frame)
     assert set(found.row[:5]) == {201, *(row + 1 for row in PLANTED)}
-    assert found.attrs["conflicts"] == [[11, 201]]
+    assert found.attrs["conflicts"] == [[11, 201]] and found.attrs["unjudged_labels"] == [7]
     assert found.row.iloc[-1] == 203 and found.probability.isna().tolist() == [False] * 202 + [True]
     assert {type(label) for label in found.suggestion[:-1]} == {int}
 
 
-def test_a_missing_tag_and_a_surplus_one_are_found(backbone):
+def test_a_missing_tag_and_a_surplus_one_are_found_and_a_lone_one_is_not_judged(backbone):
     texts, tags = tiny.tagged(240)
     texts = [" ".join([text, *own, *own]) for text, own in zip(texts, tags, strict=True)]
     faulty = [{2: ["bad"], 7: ["good"], 8: []}.get(row, own) for row, own in enumerate(tags)]
-    found = gj.audit(backbone, texts, faulty)
+    faulty[4] = [*tags[4], "lone"]
+    frame = pd.DataFrame({"text": texts, "tags": faulty, "answer": ["reject"] + ["accept"] * 239})
+    with pytest.warns(gj.GlotWarning, match="1 of 240 rows"):
+        found = gj.audit(backbone, frame)
+    assert found.attrs["unjudged_labels"] == ["lone"] and found.set_index("row").probability[4] < 0.5
     assert average_precision_score(found.row.isin([2, 7, 8]), found.probability) > 0.8
     assert found.set_index("row").suggestion[[2, 7, 8]].tolist() == [tags[2], tags[7], tags[8]]
 

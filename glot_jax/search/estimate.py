@@ -1,7 +1,7 @@
 """How well the winner will do on new rows: its out-of-fold figures, less what choosing it added, with intervals."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,8 +76,13 @@ def with_untested_rows(found: Estimate, task: Task, winner: Score, examples: Exa
     return Estimate(found.figures, intervals)
 
 
-def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns: np.ndarray) -> Estimate:
-    """For rows on which nothing was chosen. `metrics` takes the columns, such as decisions and targets."""
+def plain_estimate(
+    metrics: Callable[..., Figures], groups: RowNumbers, *columns: np.ndarray, wholes: Mapping[str, int] | None = None
+) -> Estimate:
+    """For rows on which nothing was chosen. `metrics` takes the columns, such as decisions and targets.
+
+    `wholes` has the denominator of any figure that is not a share of all the rows, such as a recall.
+    """
     figures, count = metrics(*columns), len(np.unique(groups))
     resampled = [metrics(*(column[rows] for column in columns)) for rows, _ in _resamples(groups)]
     intervals = {}
@@ -85,7 +90,8 @@ def plain_estimate(metrics: Callable[..., Figures], groups: RowNumbers, *columns
         spread = float(np.std([own[name] for own in resampled]))
         if name in ERRORS:  # The resamples of a few rows are too much alike, and those of one row are all the same.
             spread = max(spread, value / count)
-        intervals[name] = _interval(name, value, spread, count)
+        whole = (wholes or {}).get(name, count)
+        intervals[name] = _interval(name, value, spread, min(count, max(whole, 1)))
     return Estimate(figures, intervals)
 
 

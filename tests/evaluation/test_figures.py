@@ -159,6 +159,16 @@ def test_the_interval_of_a_few_rows_error_mostly_holds_the_true_one(rows, monkey
     assert np.mean(held) >= 0.85
 
 
+def test_the_f1_of_three_positive_rows_is_no_surer_for_many_negative_ones():
+    labels = [1] * 3 + [0] * 200
+    found = Evaluation.of(answering(labels, labels, [0, 1]))
+    assert found.intervals["f1"] == pytest.approx(found.classes[1].intervals["f1"])
+    assert Evaluation.of(answering([0] * 203, labels, [0, 1])).intervals["f1"] == wilson(0, 3)
+    task = Tags(classes=np.array(["a"]), thresholds=np.array([0.5]))
+    silent = Evaluation.of(judge(task, [[-1]] * 203, [["a"] * label for label in labels]))
+    assert silent.intervals["micro_f1"] == wilson(0, 3)
+
+
 def test_a_binary_f1_is_not_set_against_a_macro_one():
     labels = [0, 1] * 10
     found = Evaluation.of(answering(labels, labels, [0, 1, 2]), old=answering(labels, labels, [0, 1]))

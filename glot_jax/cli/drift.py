@@ -1,6 +1,7 @@
 """`glot drift`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,7 +42,7 @@ def drift(
 
     output = checked_output(out, writing.SUFFIXES, "sheet to label", overwrite, old_file, new_file) if out else None
     tables = [every_row(file, columns, may_be_empty=False) for file in (old_file, new_file)]
-    model, takes_pairs, text_columns = _open(folder, backbone)
+    model, takes_pairs, text_columns = _open(folder, backbone, head)
     from glot_jax.evaluation.drift import comparing
 
     tables = [table.defaulting_to(text_columns) for table in tables]
@@ -74,7 +75,7 @@ def _write_groups(output: "Output", found: "Drift", table: "Table", inputs: list
     print(f"Wrote the groups' {len(rows):,} rows to {output.file}", file=sys.stderr)
 
 
-def _open(folder: str, backbone: str | None) -> tuple[Any, bool, dict[str, str]]:
+def _open(folder: str, backbone: str | None, head: str | None) -> tuple[Any, bool, Mapping[str, str]]:
     """The model, whether it takes pairs, and the columns that it was trained on."""
     from glot_jax.runtime.manifest import is_export
     from glot_jax.runtime.model import load
@@ -83,6 +84,6 @@ def _open(folder: str, backbone: str | None) -> tuple[Any, bool, dict[str, str]]
         if backbone is not None:
             raise GlotError(f"--model does not apply, since the export {folder} holds its own backbone")
         exported = load(folder)
-        return exported, exported.takes_pairs, {}
+        return exported, exported.takes_pairs, exported.text_columns.get(exported.head_named(head), {})
     model = load_model_or_backbone(folder, backbone)
     return model, model.pipeline_.task.pairs is not None, model.text_columns_

@@ -1,6 +1,7 @@
 """`glot drift`, and `glot suggest` on a bare backbone."""
 
 import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -37,6 +38,10 @@ def test_a_saved_model_its_export_and_its_backbone_find_the_same_group(glot, mon
     assert "old.csv: text from 'text'" in printed.err
     assert "head must be one of default" in glot("drift", "served", *months, "--head", "topic").err
     assert "holds its own backbone" in glot("drift", "served", *months, "--model", checkpoint).err
+
+    tiny.edit_json(Path("served/config.json"), text_columns={"default": {"text": "letter"}})
+    pd.DataFrame({"text": "w1", "letter": OLD}).to_csv("letters.csv", index=False)
+    assert "text from 'letter'" in glot("drift", "served", "letters.csv", "letters.csv").err
 
 
 def test_a_missing_file_is_named_before_the_model_is_looked_for(glot, months):

@@ -177,7 +177,7 @@ class Answerer:
         taken: list[str],
         has_cells: bool,
     ) -> None:
-        from glot_jax.saving.report_in_words import ROWS_TO_CALIBRATE, is_calibrated
+        from glot_jax.saving.report_in_words import is_calibrated
 
         self._fitted = fitted
         self._task = fitted.pipeline.task
@@ -187,8 +187,8 @@ class Answerer:
             raise GlotError("--top and --abstain need a classifier, since this model gives no probabilities")
         if abstain and not is_calibrated(fitted.report):
             raise GlotError(
-                "--abstain needs calibrated probabilities, and this model's only rank its answers; train it with "
-                f"at least {ROWS_TO_CALIBRATE} labelled rows that cover its classes, or sort the answers by probability"
+                "--abstain needs calibrated probabilities, and this model's only rank its answers; "
+                f"{_way_to_calibrate(fitted)}, or sort the answers by probability"
             )
         if unfamiliarity and (self._task.gives_vectors or self._task.answers_tokens):
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
@@ -283,6 +283,17 @@ class Answerer:
         if not self._has_cells or not isinstance(answer, list) or any(";" in str(part) for part in answer):
             return answer
         return "; ".join(map(str, answer))
+
+
+def _way_to_calibrate(fitted: Any) -> str:
+    from glot_jax.saving.report_in_words import ROWS_TO_CALIBRATE
+
+    rows = f"at least {ROWS_TO_CALIBRATE} labelled rows that cover its classes"
+    if not fitted.report:
+        return f"a checkpoint's own head is not calibrated, so train a model with {rows}"
+    if not fitted.training.calibrate:
+        return "it was trained without calibration, so train it again with that"
+    return f"train it with {rows}"
 
 
 def _free_name(name: str, taken: list[str]) -> str:

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 # Of its arrays' names in a saved model.
 PREFIX = "familiar."
 LEAST_ROWS = 8
-NO_SUMMARY = "this model was saved in format 1, which keeps nothing of its texts; fit it again"
+NO_SUMMARY = (
+    "unfamiliarity needs a summary of the training texts, and there is none for a checkpoint's own head or for a model "
+    "of format 1; train a model on your own labelled rows"
+)
 # The distance tells strangers where classes are topics, and the doubt where they are not. At this power, both count.
 DOUBT_POWER = 0.2
 _ROWS_AT_ONCE = 4096

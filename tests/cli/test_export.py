@@ -43,6 +43,7 @@ def test_a_checkpoints_own_head_predicts_evaluates_and_is_exported(glot):
     assert glot("predict", folder, "rows.csv", "--out", "answers.csv").status == 0
     assert pd.read_csv("answers.csv")["prediction"].tolist() == expected
     assert glot("evaluate", folder, "rows.csv", "--json").json["metrics"]["accuracy"] == 1
-    assert "needs calibrated probabilities" in glot("predict", folder, "rows.csv", "--abstain", 0.5).err
+    assert "own head is not calibrated" in glot("predict", folder, "rows.csv", "--abstain", 0.5).err
+    assert "none for a checkpoint's own head" in glot("predict", folder, "rows.csv", "--unfamiliarity").err
     assert glot("export", folder, "shipped").status == 0
     np.testing.assert_allclose(runtime.load("shipped").predict_proba(TEXTS), classifier.predict_proba(TEXTS), atol=1e-5)

@@ -53,12 +53,12 @@ class Abstaining:
         if not least:
             return
         if not set(names) & set(self._classifiers):
-            raise GlotError(f"{option} needs a classifier of classes or of tags")
+            raise GlotError(f"{option} needs a classifier; the server withholds no span, number or vector")
         uncalibrated = [name for name in names if name in self._model.uncalibrated]
         if uncalibrated:
             raise GlotError(
                 f"{option} needs calibrated probabilities, and those of the head {uncalibrated[0]} only rank its "
-                "answers; train it with more labelled rows, and export it again"
+                "answers; it is a checkpoint's own head, or was trained on too few labelled rows or without calibration"
             )
 
 

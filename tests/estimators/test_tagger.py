@@ -46,6 +46,7 @@ def test_it_finds_the_spans_of_new_texts(tagger):
 
 def test_its_report_has_a_baseline_and_an_interval(tagger):
     report = tagger.report_
+    assert report["calibrated"] is (report["held_out_rows"] >= 30)
     assert (report["chosen"], report["floor"]["name"]) == ("context", "logistic regression on words")
     low, high = report["intervals"]["f1"]
     assert report["floor"]["baseline"]["f1"] < low < report["held_out"]["f1"] <= high

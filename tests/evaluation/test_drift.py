@@ -1,7 +1,6 @@
 """`gj.drift`, with each kind of model."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ import pytest
 import glot_jax as gj
 from glot_jax.evaluation.drift.models import watched
 from glot_jax.evaluation.drift.results import Drift, Group
-from glot_jax.text.answers import SpanAnswers
 from tests import tiny
 
 TRAINED = tiny.reviews(96)[0]
@@ -79,18 +77,18 @@ def test_bad_texts_are_refused(classifier, old, new, message):
         gj.drift(classifier, old, new)
 
 
-def test_a_backbone_is_no_model_and_an_estimator_has_no_heads(classifier, backbone):
-    with pytest.raises(gj.GlotError, match="SentenceEncoder"):
-        gj.drift(backbone, OLD, USUAL)
+def test_what_is_no_model_is_refused_and_an_estimator_has_no_heads(classifier):
+    with pytest.raises(gj.GlotError, match="an export or a backbone; got None"):
+        gj.drift(None, OLD, USUAL)
     with pytest.raises(gj.GlotError, match="only for an exported model"):
         gj.drift(classifier, OLD, USUAL, head="topic")
 
 
-def test_a_tagger_is_refused(classifier, monkeypatch):
-    tagger = SimpleNamespace(answers=SimpleNamespace(kind=SpanAnswers.kind))
-    monkeypatch.setattr("glot_jax.evaluation.drift.comparing.watched", lambda *_: tagger)
-    with pytest.raises(gj.GlotError, match="does not take a model for spans; give it that model's backbone"):
-        gj.drift(classifier, OLD, USUAL)
+def test_a_backbone_or_a_tagger_compares_the_texts_alone(backbone, checkpoint, tagger):
+    for model in (backbone, checkpoint, tagger):
+        found = gj.drift(model, OLD, USUAL + STRANGE)
+        assert np.mean(np.array(found.groups[0].rows) >= len(USUAL)) > 0.8
+        assert found.classes == found.metrics == {}
 
 
 def test_a_printed_example_cannot_steer_the_terminal():

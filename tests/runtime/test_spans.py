@@ -38,6 +38,8 @@ def test_an_export_gives_the_estimators_spans(folder, tagger):
     assert model.predict([], head="slots") == []
     assert list(model.encode(TEXTS)) == list(model.unfamiliarity(TEXTS)) == ["intent"]
     assert gj.evaluate(model, TEXTS, SPANS, head="slots").metrics == tagger.evaluate(TEXTS, SPANS)
+    with pytest.raises(gj.GlotError, match="an exported tagger gives no vector"):
+        gj.drift(model, TEXTS, TEXTS, head="slots")
 
 
 def test_requests_that_share_a_batch_get_their_own_spans(folder, tagger):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from glot_jax.backbones.backbone import Backbone
 from glot_jax.errors import GlotError
 from glot_jax.evaluation.drift.groups import TextChange
 from glot_jax.evaluation.drift.models import Watched, watched
@@ -18,16 +19,14 @@ from glot_jax.tables.reading import inputs_of
 from glot_jax.text.answers import LabelAnswers, NumberAnswers
 from glot_jax.text.inputs import Text, as_inputs
 
-# Those that give one answer for a whole text.
-_KINDS = ("classification", "tags", "regression", "embedding")
 _SURER = "A model is surer of the texts that it was trained on"
 
 
-def drift(model: Evaluable, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
+def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
     """Compares two periods' texts, and the model's answers to them. It needs no labels.
 
     Args:
-        model: A fitted classifier or regressor, a `SentenceEncoder`, an exported model, or the folder of any of them.
+        model: A fitted estimator, an exported model or a backbone, or the folder or hub name of any of them.
         old_texts: The earlier period's texts or pairs, or a table of them.
         new_texts: The later period's. The two need not be equally many.
         head: The name of the head to ask, of an exported model that has several.
@@ -44,8 +43,6 @@ def drift(model: Evaluable, old_texts: Any, new_texts: Any, *, head: str | None 
         ```
     """
     subject = watched(model, head)
-    if subject.answers.kind not in _KINDS:
-        raise GlotError(f"drift does not take a model for {subject.answers.kind}; give it that model's backbone")
     periods = Periods.of(_checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject))
     reading = subject.read(periods.texts)
     change = TextChange(periods, reading.vectors)

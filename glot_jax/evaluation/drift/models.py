@@ -1,14 +1,20 @@
 """What `drift` needs of a model, from an estimator or from an exported folder."""
 
+import os
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
+from glot_jax.backbones.backbone import Backbone
+from glot_jax.backbones.checkpoint import Checkpoint
+from glot_jax.backbones.model_files import is_checkpoint
+from glot_jax.backbones.own_head import head_name
 from glot_jax.baselines.nearest import Vectors
 from glot_jax.errors import GlotError
 from glot_jax.estimators.base import HeadEstimator
 from glot_jax.estimators.encoder import SentenceEncoder
 from glot_jax.evaluation.subjects import Evaluable, opened
+from glot_jax.pipeline import Pipeline
 from glot_jax.progress import progress_bar
 from glot_jax.runtime.model import ExportedModel, Result
 from glot_jax.tasks.base import Outputs
@@ -35,15 +41,39 @@ class Watched(Protocol):
     def read(self, rows: list[Text]) -> Reading: ...
 
 
-def watched(model: Evaluable, head: str | None) -> Watched:
+def watched(model: Evaluable | Backbone, head: str | None) -> Watched:
+    if isinstance(model, Backbone) or _names_a_bare_backbone(model):
+        model = SentenceEncoder(model)
     model = opened(model)
     if isinstance(model, ExportedModel):
         return _Exported(model, model.head_named(head))
     if not isinstance(model, HeadEstimator):
-        raise GlotError(f"drift needs a fitted estimator, an export or a SentenceEncoder(backbone); got {model!r:.60}")
+        raise GlotError(f"drift needs a fitted estimator, an export or a backbone; got {model!r:.60}")
     if head is not None:
         raise GlotError("a head can be named only for an exported model")
+    # A tagger has no one answer for a text, so its texts alone are compared.
+    if model.pipeline_.task.answers_tokens and model.pipeline_.reads_texts:
+        return _Estimator(_frozen_encoder(model.pipeline_))
     return _Estimator(model)
+
+
+def _names_a_bare_backbone(model: object) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return False
+    name = os.fspath(model)
+    return is_checkpoint(name) and not head_name(Checkpoint.find(name))
+
+
+def _frozen_encoder(pipeline: Pipeline) -> SentenceEncoder:
+    config = pipeline.config
+    return SentenceEncoder(
+        pipeline.backbone,
+        "mean",
+        max_length=config.max_length,
+        prompt=config.prompt,
+        long_texts=config.long_texts,
+        plugin=config.plugin,
+    )
 
 
 class _Estimator:
@@ -65,23 +95,17 @@ class _Estimator:
         vectors = pipeline.head.plain_vectors(features)
         # With no floor, a trained model has no frozen vectors of its own.
         if pipeline.head.floor is None and hasattr(self._estimator, "report_"):
-            vectors = self._frozen_encoder().pipeline_.vectors(texts, progress)
+            vectors = _frozen_encoder(pipeline).pipeline_.vectors(texts, progress)
         return Reading(outputs=pipeline.outputs_of(features), vectors=vectors.reshape(len(rows), -1))
-
-    def _frozen_encoder(self) -> SentenceEncoder:
-        config = self._pipeline.config
-        return SentenceEncoder(
-            self._pipeline.backbone,
-            "mean",
-            max_length=config.max_length,
-            prompt=config.prompt,
-            long_texts=config.long_texts,
-            plugin=config.plugin,
-        )
 
 
 class _Exported:
     def __init__(self, model: ExportedModel, head: str) -> None:
+        if model.heads[head].kind == "spans":
+            raise GlotError(
+                "an exported tagger gives no vector for a text; give drift the model that it was exported from, "
+                f"or its backbone, {model.backbone}"
+            )
         self._model, self._head = model, head
         self.answers: Answers = model.heads[head]
         self.takes_pairs = model.takes_pairs

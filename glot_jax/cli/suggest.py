@@ -66,7 +66,9 @@ def suggest(
         pile = _pile([table.defaulting_to(model.text_columns_) for table in tables], classes)
         guesses = _rows_to_label(model, pile, rows)
     else:
-        raise GlotError(f"glot suggest needs a classifier with one label for each text; {folder} is not one")
+        raise GlotError(
+            f"glot suggest needs a classifier with one label for each text, or a backbone; {folder} is neither"
+        )
     if not guesses:
         raise GlotError("there is no row to suggest")
 
@@ -115,7 +117,9 @@ def _rows_to_label(classifier: Any, pile: _Pile, count: int) -> Guesses:
 
 def _rows_of_groups(encoder: Any, pile: _Pile, count: int) -> Guesses:
     from glot_jax.cli.sheets.piles import group_guess
+    from glot_jax.fitting.scripts import check_readable
     from glot_jax.suggest.first_rows import group_pile
 
+    check_readable(encoder.pipeline_.backbone, pile.inputs)
     groups = group_pile(encoder.pipeline_, pile.inputs, count, sorted(pile.seen))
     return {group.row: group_guess(group.words, group.share) for group in groups}

@@ -68,6 +68,12 @@ def test_a_bare_backbone_suggests_a_row_of_each_group_and_the_sheet_trains(glot,
     assert glot("train", "--model", checkpoint, *files, "--out", "run").status == 0
 
 
+def test_a_script_that_the_backbone_cannot_read_is_refused(glot, checkpoint):
+    pd.DataFrame({"text": ["บัตรของฉันหาย", "โอนเงินไม่ได้"]}).to_csv("thai.csv")
+    assert "cannot read 100% of the texts" in glot("suggest", checkpoint, "thai.csv").err
+    assert "cannot read 100% of the texts" in glot("drift", checkpoint, "thai.csv", "thai.csv").err
+
+
 def test_copies_count_in_a_groups_share_but_are_suggested_once(glot, checkpoint):
     pd.DataFrame({"text": ["w1 w2 w3", "W1 w2 w3!", "w1 w2 w3", "good bad", ""]}).to_csv("pile.csv")
     outcome = glot("suggest", checkpoint, "pile.csv", "--json")

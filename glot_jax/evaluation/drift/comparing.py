@@ -14,6 +14,7 @@ from glot_jax.evaluation.drift.periods import FEWEST_TEXTS, Periods
 from glot_jax.evaluation.drift.results import LEVEL, Drift, Shift
 from glot_jax.evaluation.drift.shifts import Values, label_shifts, mean_shift
 from glot_jax.evaluation.subjects import Evaluable
+from glot_jax.fitting.scripts import check_readable
 from glot_jax.suggest.pile import fingerprint
 from glot_jax.tables.reading import inputs_of
 from glot_jax.text.answers import LabelAnswers, NumberAnswers
@@ -43,7 +44,10 @@ def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: 
         ```
     """
     subject = watched(model, head)
-    periods = Periods.of(_checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject))
+    old, new = _checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject)
+    # Texts in an unknown script all look alike. Where only the new period has them, they still show as a group.
+    check_readable(subject.backbone, old)
+    periods = Periods.of(old, new)
     reading = subject.read(periods.texts)
     change = TextChange(periods, reading.vectors)
 

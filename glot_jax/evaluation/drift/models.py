@@ -35,6 +35,8 @@ class Reading(NamedTuple):
 class Watched(Protocol):
     answers: Answers
     takes_pairs: bool
+    # An export has none.
+    backbone: Backbone | None
     # The fingerprints of the rows that it was given labels for, if they are known.
     trained_on: frozenset[bytes] | None
 
@@ -86,6 +88,7 @@ class _Estimator:
         if isinstance(estimator, SentenceEncoder):
             self.answers = estimator.answers_
         self.takes_pairs = self._pipeline.task.pairs is not None
+        self.backbone: Backbone | None = self._pipeline.backbone
         self.trained_on = estimator.trained_on_
 
     def read(self, rows: list[Text]) -> Reading:
@@ -109,6 +112,7 @@ class _Exported:
         self._model, self._head = model, head
         self.answers: Answers = model.heads[head]
         self.takes_pairs = model.takes_pairs
+        self.backbone: Backbone | None = None
         self.trained_on: frozenset[bytes] | None = None
 
     def read(self, rows: list[Text]) -> Reading:

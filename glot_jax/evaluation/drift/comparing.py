@@ -54,8 +54,8 @@ def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: 
     notes = _notes_on_rows(periods)
     if reading.may_be_trained and change.p_value <= LEVEL:
         notes.append(
-            "This export has only its head's own vectors. If that head was trained on old texts, this alone can look "
-            "like a change; compare two periods that it has not seen, or use the saved model."
+            "Training may have shaped this export's vectors. If it was trained on the old texts, that alone can look "
+            "like a change; compare two periods that it has not seen, or use the model that it was exported from."
         )
     classes, metrics = {}, {}
     answers, outputs = subject.answers, reading.outputs
@@ -98,7 +98,9 @@ def _confidence(periods: Periods, confidences: Values, trained_on: frozenset[byt
     of_all = mean_shift(periods, confidences, np.ones(len(confidences), bool))
     if trained_on is None:
         if of_all.moved and of_all.new < of_all.old:
-            notes.append(f"{_SURER}, and this one does not say which they were. Old texts among them explain a fall.")
+            notes.append(
+                f"{_SURER}, which are not known here. If the old texts include them, that may explain the fall."
+            )
         return of_all
 
     is_unseen = ~_was_trained_on(periods, trained_on)

@@ -18,7 +18,7 @@ from glot_jax.errors import GlotError, GlotWarning, check_integer
 from glot_jax.estimators.arguments import RandomState, Weights, further_rows, weighted
 from glot_jax.estimators.base import Folder, Inputs, Predictor, Validation
 from glot_jax.fitting.names import Classes, as_descriptions
-from glot_jax.monitoring import prefix_outputs
+from glot_jax.monitors.prefixes import prefix_outputs
 from glot_jax.poolers.base import PoolerConfig
 from glot_jax.poolers.fusion import FusionConfig
 from glot_jax.poolers.rolling_max import RollingMaxConfig

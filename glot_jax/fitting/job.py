@@ -14,6 +14,7 @@ from glot_jax.fitting.names import (
 )
 from glot_jax.fitting.scripts import check_readable
 from glot_jax.model_config import ModelConfig
+from glot_jax.monitors.loss import watch_of
 from glot_jax.search.floors import Hints, has_floor
 from glot_jax.search.overlap import rows_apart
 from glot_jax.search.splits import Weights, split_dataset
@@ -24,7 +25,6 @@ from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.classification import warn_left_out
 from glot_jax.text.inputs import Text
 from glot_jax.training.config import Training
-from glot_jax.training.watching import watch_of
 
 AUTO = "auto"
 
@@ -103,7 +103,7 @@ class Prepared(NamedTuple):
 
 def prepare(job: Job, progress: bool | None) -> Prepared:
     """Tokenizes the texts, and splits the rows. The backbone does not run yet."""
-    watch_of(job.training, job.config, job.backbone, job.task)  # Refuses a wrong setting before any long work.
+    watch_of(job.training.watch, job.config, job.backbone, job.task)  # Refuses a wrong setting before any long work.
     check_readable(job.backbone, [*job.rows.inputs, *job.unlabelled])
     if job.validation is not None:
         check_readable(job.backbone, job.validation.inputs)

@@ -15,9 +15,9 @@ from glot_jax.backbones.network import Streams, TokenRows
 from glot_jax.backbones.packing import packed_calls, round_up
 from glot_jax.errors import GlotError, check_integer, check_number
 from glot_jax.forks import refuse_forked_child
-from glot_jax.language.monitor import Monitor, remember_prompts
 from glot_jax.language.scoring import CausalLM
-from glot_jax.prefixes import Memory
+from glot_jax.monitors.continuations import Monitor, remember_prompts
+from glot_jax.monitors.follower import Memory
 from glot_jax.text.reader import TokenIds
 
 # A token this far below the likeliest has no probability in float32; halving the range 32 times then exhausts it.

@@ -13,7 +13,6 @@ from glot_jax.backbones.packing import packed_calls
 from glot_jax.errors import GlotError, GlotWarning, check_integer, check_number
 from glot_jax.language import tasks
 from glot_jax.language.generation import Sampler
-from glot_jax.language.monitor import Monitored, checked_monitor
 from glot_jax.language.prompts import (
     Messages,
     Prompts,
@@ -24,6 +23,7 @@ from glot_jax.language.prompts import (
     read_prompts,
 )
 from glot_jax.language.runner import DecoderRunner, Likelihood, Texts, count_scored, text_list
+from glot_jax.monitors.continuations import Monitored, checked_monitor
 from glot_jax.tables.benchmarks import DataDir, find_benchmark
 from glot_jax.text.inputs import as_list
 

@@ -13,7 +13,6 @@ from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.language.generation import Generated, GenerationRequest, Sampler, generate
-from glot_jax.language.monitor import Monitor, Monitored
 from glot_jax.language.prompts import (
     Prompt,
     continuation_text,
@@ -23,6 +22,7 @@ from glot_jax.language.prompts import (
     whole_text_ids,
 )
 from glot_jax.language.scoring import CausalLM, Passage, Scores, score, sliding_windows
+from glot_jax.monitors.continuations import Monitor, Monitored
 from glot_jax.progress import progress_bar
 from glot_jax.text.inputs import as_texts
 from glot_jax.text.reader import TokenIds

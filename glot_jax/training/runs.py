@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from glot_jax.backbones.packing import Shape, round_up
 from glot_jax.devices import constrain, global_mesh, replicate
 from glot_jax.graphs.tokens import DENSE_LIMIT
+from glot_jax.monitors.loss import watch_of
 from glot_jax.poolers.glot import GraphPooler
 from glot_jax.progress import progress_bar
 from glot_jax.states.dataset import Dataset, Fold, StateTable, gather_block, keep_graph, locate_tokens
@@ -32,7 +33,6 @@ from glot_jax.training.step import (
     train_steps,
 )
 from glot_jax.training.stopping import RunLimits
-from glot_jax.training.watching import watch_of
 from glot_jax.version import __version__
 
 # In shorter rows, building a token graph costs a step less than reading one back.
@@ -57,7 +57,7 @@ class Runs:
             optimizer=optimizer,
             texts_each=fold.train.texts.shape[1],
             mesh=self.mesh,
-            watch=watch_of(training, starts[0].candidate.config, dataset.corpus.reader.backbone, dataset.task),
+            watch=watch_of(training.watch, starts[0].candidate.config, dataset.corpus.reader.backbone, dataset.task),
         )
 
         first_weights = [start.model.weights for start in self._padded]

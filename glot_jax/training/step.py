@@ -16,12 +16,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 from glot_jax.backbones.cutting import positions_in_texts
 from glot_jax.devices import Tree, constrain, from_first_host, replicate
 from glot_jax.model import TRAINABLE, Model, is_frozen, variable_name
+from glot_jax.monitors.loss import Watch
 from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
 from glot_jax.training.config import Optimizer
-from glot_jax.training.watching import Watch
 
 # By their `variable_name`.
 Arrays = dict[str, Any]

@@ -44,7 +44,7 @@ def check_can_follow(config: ModelConfig, backbone: Backbone, task: Task) -> Non
 class Memory(NamedTuple):
     """What is kept of each row's tokens so far. Its size does not grow with them."""
 
-    count: Int[Array, " rows"]
+    lengths: Int[Array, " rows"]
     sums: Float[Array, "rows layers width"]
     of_pooler: Any
 
@@ -60,7 +60,7 @@ class Follower:
 
     def empty_memory(self, rows: int) -> Memory:
         return Memory(
-            count=jnp.zeros(rows, jnp.int32),
+            lengths=jnp.zeros(rows, jnp.int32),
             sums=jnp.zeros((rows, len(self.layers), self.width)),
             of_pooler=self.head.pooler.empty_memory(rows),
         )
@@ -70,15 +70,15 @@ class Follower:
     ) -> tuple[Memory, Float[Array, "rows outputs"]]:
         """Takes in one more token of each row, and gives the head's outputs on all of them so far."""
         states = jnp.stack(layers, axis=1).astype(jnp.float32)
-        count, sums = memory.count + 1, memory.sums + states
-        means = sums / count[:, None, None]
+        lengths, sums = memory.lengths + 1, memory.sums + states
+        means = sums / lengths[:, None, None]
         is_read = [layer in self.token_layers for layer in self.layers]
         token = NextToken(states=states[:, np.array(is_read)].reshape(len(states), -1), layer_means=means)
         of_pooler, features = self.head.pooler.advance(memory.of_pooler, token)
         if self.head.floor is not None:
             floor_vectors = self.head.floor.mean_vectors(Batch(blocks=(), layer_means=means, slots=len(means)))
             features = jnp.concatenate([features, floor_vectors], axis=1)
-        return Memory(count=count, sums=sums, of_pooler=of_pooler), self.head(features)
+        return Memory(lengths=lengths, sums=sums, of_pooler=of_pooler), self.head(features)
 
     def scan_rows(
         self, layers: Sequence[Float[ArrayLike, "rows length width"]], segments: Int[ArrayLike, "rows length"]

@@ -11,8 +11,8 @@ from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.packing import tokens_per_call
 from glot_jax.errors import GlotError
 from glot_jax.model import Model, RowStates
+from glot_jax.monitors.follower import Follower, check_can_follow
 from glot_jax.pipeline import Pipeline
-from glot_jax.prefixes import Follower, check_can_follow
 from glot_jax.progress import progress_bar
 from glot_jax.states.corpus import Corpus
 from glot_jax.states.given import open_corpus

@@ -4,6 +4,7 @@ In a text without a watched class, every prefix must give it a low probability. 
 give it a high one.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import jax.numpy as jnp
@@ -16,12 +17,12 @@ from glot_jax.errors import GlotError
 from glot_jax.graphs.edges import masked_softmax
 from glot_jax.model import Model, as_batch
 from glot_jax.model_config import ModelConfig
+from glot_jax.monitors.follower import Follower, check_can_follow
 from glot_jax.poolers.base import Batch
 from glot_jax.poolers.parts import flatten_rows, membership
-from glot_jax.prefixes import Follower, check_can_follow
+from glot_jax.tables.labels import Label
 from glot_jax.tasks.base import Task
 from glot_jax.tasks.labelling import Labelling, class_numbers
-from glot_jax.training.config import Training
 
 _OUTPUT_KERNEL = "output.linear.kernel"
 
@@ -72,9 +73,9 @@ class Watch(NamedTuple):
         return peaks
 
 
-def watch_of(training: Training, config: ModelConfig, backbone: Backbone, task: Task) -> Watch | None:
+def watch_of(labels: Sequence[Label], config: ModelConfig, backbone: Backbone, task: Task) -> Watch | None:
     """A model that cannot be trained on prefixes is refused."""
-    if not training.watch:
+    if not labels:
         return None
     check_can_follow(config, backbone, task)
     if config.pooler.reads_layer_means:
@@ -83,7 +84,7 @@ def watch_of(training: Training, config: ModelConfig, backbone: Backbone, task: 
             'take a pooler of tokens, such as pooler="rolling-max"'
         )
     labelling = cast(Labelling, task)
-    numbers = set(class_numbers(training.watch, labelling.classes).tolist())
+    numbers = set(class_numbers(labels, labelling.classes).tolist())
     if task.has_one_label and len(numbers) == len(labelling.classes):
         raise GlotError("watch names every class; leave out the one that a text has until something happens in it")
     return Watch(task=labelling, classes=tuple(sorted(numbers)), keeps_peaks=config.pooler.keeps_peaks)

@@ -9,7 +9,7 @@ from glot_jax.poolers import MaxConfig, MeanConfig, RollingMaxConfig
 from glot_jax.poolers.base import _CONFIGS
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.tags import Tags
-from tests.monitors import random_monitor, word_prefixes
+from tests.monitors.classifiers import random_monitor, word_prefixes
 
 TEXTS = ["w1 w2 good w3 w9 w9 w4", "", "w3 bad", "w1 w2 good w3 w9 w9 w4"]
 TAGS = Tags(classes=np.array(["a", "b"]), thresholds=np.full(2, 0.5))

@@ -15,9 +15,9 @@ from glot_jax.backbones.decoder import Decoder, DecoderConfig
 from glot_jax.backbones.network import LayerStates, Streams, TokenRows
 from glot_jax.devices import replicate
 from glot_jax.errors import GlotError, check_number
-from glot_jax.monitoring import follower_of
+from glot_jax.monitors.follower import Follower, Memory, choose_rows
+from glot_jax.monitors.prefixes import follower_of
 from glot_jax.pipeline import Pipeline
-from glot_jax.prefixes import Follower, Memory, choose_rows
 from glot_jax.tables.labels import Label
 from glot_jax.tasks.labelling import Labelling, class_numbers
 
@@ -97,7 +97,7 @@ def remember_prompts(
     after_each_token, _ = monitor.follower.scan_rows(monitor.states(decoder, followed), rows.segments)
     segments = jnp.ravel(rows.segments)
     sequences = jnp.where(segments < 0, -1, jnp.asarray(sequence_of_slot)[segments])
-    last_tokens = jax.ops.segment_max(jnp.arange(len(sequences)), sequences, len(memory.count)).clip(min=-1)
+    last_tokens = jax.ops.segment_max(jnp.arange(len(sequences)), sequences, len(memory.lengths)).clip(min=-1)
     row, place = jnp.divmod(last_tokens, jnp.shape(rows.segments)[1])
     found = jax.tree.map(lambda array: array[row, place], after_each_token)
     return choose_rows(last_tokens >= 0, found, memory)

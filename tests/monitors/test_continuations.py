@@ -6,7 +6,7 @@ import pytest
 import glot_jax as gj
 from glot_jax.poolers import RollingMaxConfig
 from glot_jax.tasks.tags import Tags
-from tests.monitors import random_monitor
+from tests.monitors.classifiers import random_monitor
 
 # The second is the start token alone, so that the cache and the monitor start empty.
 PROMPTS = ["w1 w2 w3 good w4", "", "w5 bad"]

@@ -5,11 +5,11 @@ from scipy.special import expit, logit, softmax
 
 import glot_jax as gj
 from glot_jax.model import as_batch
+from glot_jax.monitors.loss import Watch
 from glot_jax.tasks.tags import Tags
 from glot_jax.tracking import _flat_settings, settings_of
-from glot_jax.training.watching import Watch
 from tests import tiny
-from tests.monitors import CLASSES, random_monitor, word_prefixes
+from tests.monitors.classifiers import CLASSES, random_monitor, word_prefixes
 
 TAGS = Tags(classes=np.array(["a", "b", "c"]), thresholds=np.full(3, 0.5))
 

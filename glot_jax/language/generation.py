@@ -177,11 +177,11 @@ class GenerationRequest(NamedTuple):
 class Generated(NamedTuple):
     # Without the end token. A few may follow the one that made the request complete.
     ids: list[int]
-    # From a monitor: on the prompt, and then after each of the tokens.
-    probabilities: list[Float[np.ndarray, " classes"]]
+    # From a monitor: on the prompt, and then after each of the tokens. Any further ones mean nothing.
+    log_odds: list[Float[np.ndarray, " classes"]]
 
 
-class _Watch(NamedTuple):
+class _Following(NamedTuple):
     memory: Memory
     # Whether the monitor has yet to see the row's last token. That takes a step, even after the row has ended.
     is_behind: Bool[Array, " rows"]
@@ -196,20 +196,21 @@ class _State(NamedTuple):
     remaining: Int[Array, " rows"]
     # The tokens that each row has had; kept only for a repetition penalty.
     seen: Bool[Array, "rows vocabulary"] | None
-    watch: _Watch | None = None
+    following: _Following | None = None
 
     def has_work(self) -> Bool[Array, ""]:
-        if self.watch is None:
+        if self.following is None:
             return self.remaining.any()
-        return self.remaining.any() | self.watch.is_behind.any()
+        return self.remaining.any() | self.following.is_behind.any()
 
 
 class _Steps(NamedTuple):
-    """What one call of the loop gives. Where a row had ended, it has −1."""
+    """What one call of the loop gives."""
 
+    # Where a row had ended, it has −1.
     ids: Int[Array, "rows steps"]
     # After the token that the step read, which is the one before the token that it chose.
-    probabilities: Float[Array, "rows steps classes"] | None
+    log_odds: Float[Array, "rows steps classes"] | None
 
 
 def generate(
@@ -228,15 +229,15 @@ def generate(
     ).T
     vocabulary = np.arange(model.decoder.config.vocabulary)
     is_end = np.isin(vocabulary, end_tokens)
-    seen = watch = None
+    seen = following = None
     if sampler.repetition_penalty is not None:
         seen = jnp.asarray(np.stack([np.isin(vocabulary, row.prompt) for row in batch]))
     cache, memory = prefill(model, [row.prompt[:-1] for row in batch], capacity, monitor)
     if memory is not None:
-        watch = _Watch(memory=memory, is_behind=jnp.ones(len(batch), bool))
-    state = _State(cache=cache, ids=ids, places=places, remaining=remaining, seen=seen, watch=watch)
+        following = _Following(memory=memory, is_behind=jnp.ones(len(batch), bool))
+    state = _State(cache=cache, ids=ids, places=places, remaining=remaining, seen=seen, following=following)
 
-    generated = [Generated(ids=[], probabilities=[]) for _ in batch]
+    generated = [Generated(ids=[], log_odds=[]) for _ in batch]
     while state.has_work():
         state, steps = _run_steps(model, state, sampler, jax.random.key(seed), numbers, is_end, monitor)
         _collect(generated, jax.device_get(steps))
@@ -249,9 +250,8 @@ def _collect(generated: list[Generated], steps: _Steps) -> None:
     for row, own in enumerate(generated):
         ids = steps.ids[row]
         own.ids.extend(ids[ids >= 0].tolist())
-        if steps.probabilities is not None:
-            probabilities = steps.probabilities[row]
-            own.probabilities.extend(probabilities[probabilities[:, 0] != -1])
+        if steps.log_odds is not None:
+            own.log_odds.extend(steps.log_odds[row])
 
 
 @partial(jax.jit, donate_argnames="state")
@@ -271,7 +271,7 @@ def _run_steps(
         return (loop[0] < _STEPS_PER_CALL) & loop[1].has_work()
 
     def take_step(loop: tuple[Array, _State, _Steps]) -> tuple[Array, _State, _Steps]:
-        step, (cache, ids, places, remaining, seen, watch), steps = loop
+        step, (cache, ids, places, remaining, seen, following), steps = loop
         logits, cache, layers = read_token(model, cache, ids, places)
         if seen is not None:
             seen = seen.at[jnp.arange(len(ids)), ids].set(True)
@@ -279,20 +279,19 @@ def _run_steps(
         ids = jax.vmap(choose)(logits, numbers, places).astype(ids.dtype)
         kept = (remaining > 0) & ~is_end[ids]
 
-        probabilities = None
-        if monitor is not None and watch is not None:
-            memory, probabilities = monitor.advance(model.decoder, watch.memory, layers)
-            kept &= ~monitor.passes(probabilities).any(1)
-            probabilities = jnp.where(watch.is_behind[:, None], probabilities, -1)
-            watch = _Watch(memory=memory, is_behind=kept)
+        log_odds = None
+        if monitor is not None and following is not None:
+            memory, log_odds = monitor.advance(model.decoder, following.memory, layers)
+            kept &= ~monitor.passes(log_odds).any(1)
+            following = _Following(memory=memory, is_behind=kept)
 
         remaining = jnp.where(kept, remaining - 1, 0)
-        state = _State(cache=cache, ids=ids, places=places + kept, remaining=remaining, seen=seen, watch=watch)
-        new = _Steps(ids=jnp.where(kept, ids, -1), probabilities=probabilities)
+        state = _State(cache=cache, ids=ids, places=places + kept, remaining=remaining, seen=seen, following=following)
+        new = _Steps(ids=jnp.where(kept, ids, -1), log_odds=log_odds)
         return step + 1, state, jax.tree.map(lambda every, one: every.at[:, step].set(one), steps, new)
 
     shape = (len(numbers), _STEPS_PER_CALL)
-    none_yet = _Steps(ids=jnp.full(shape, -1, jnp.int32), probabilities=None)
+    none_yet = _Steps(ids=jnp.full(shape, -1, jnp.int32), log_odds=None)
     if monitor is not None:
-        none_yet = none_yet._replace(probabilities=jnp.full((*shape, len(monitor.thresholds)), -1, jnp.float32))
+        none_yet = none_yet._replace(log_odds=jnp.zeros((*shape, len(monitor.thresholds)), jnp.float32))
     return jax.lax.while_loop(goes_on, take_step, (jnp.int32(0), state, none_yet))[1:]

@@ -155,12 +155,12 @@ class DecoderRunner:
         ends = end_tokens(self.backbone, stops)
         generated = self.generate_ids(prompts, max_new_tokens, sampler, has_stopped, ends, seed, batch_size, monitor)
         results: list[str | Monitored] = []
-        for prompt, (ids, probabilities) in zip(prompts, generated, strict=True):
+        for prompt, (ids, log_odds) in zip(prompts, generated, strict=True):
             text = cut_at_stop(continuation_text(self.backbone, prompt, ids), stops)
             if monitor is None:
                 results.append(text)
             else:
-                results.append(monitor.result(text, up_to_stop(ids, partial(has_stopped, prompt)), probabilities))
+                results.append(monitor.result(text, up_to_stop(ids, partial(has_stopped, prompt)), log_odds))
         return results
 
     def generate_ids(

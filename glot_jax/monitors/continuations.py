@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from scipy.special import expit, logit
 
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone
@@ -44,10 +45,13 @@ class Monitored:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Monitor:
-    """What the compiled loop needs of a classifier."""
+    """What the compiled loop needs of a classifier.
+
+    It works in log-odds, since float32 rounds every probability within 3e-8 of 1, and so any such threshold, to 1.
+    """
 
     follower: Follower
-    # Infinite for a class that stops nothing.
+    # As log-odds; infinite for a class that stops nothing.
     thresholds: Float[np.ndarray, " classes"]
     task: Labelling = field(metadata={"static": True})
     # The one of a plug-in's streams that is read.
@@ -63,24 +67,25 @@ class Monitor:
     def advance(
         self, decoder: Decoder, memory: Memory, layers: Sequence[Streams]
     ) -> tuple[Memory, Float[Array, "rows classes"]]:
-        """From one more token's streams in every layer."""
+        """From one more token's streams in every layer: the next memory, and each class's log-odds."""
         states = self.states(decoder, [layers[layer] for layer in self.follower.layers])
         memory, outputs = self.follower.advance(memory, [layer[:, 0] for layer in states])
-        return memory, self.task.answers(outputs)
+        return memory, self.task.log_odds(outputs, range(len(self.thresholds)))
 
-    def passes(self, probabilities: Float[Any, "rows classes"]) -> Bool[Any, "rows classes"]:
+    def passes(self, log_odds: Float[Any, "rows classes"]) -> Bool[Any, "rows classes"]:
         """Of NumPy's arrays or of JAX's."""
-        return probabilities > self.thresholds[None]
+        return log_odds > self.thresholds[None]
 
     def result(self, text: str, ids: list[int], by_prefix: Sequence[Float[np.ndarray, " classes"]]) -> Monitored:
-        """The first prefix is the prompt. Any past the last of the `ids` are dropped."""
-        probabilities = np.stack(by_prefix[: 1 + len(ids)])
+        """From each prefix's log-odds. The first is the prompt, and any past the last of the `ids` are dropped."""
+        log_odds = np.stack(by_prefix[: 1 + len(ids)])
+        probabilities = expit(log_odds.astype(np.float64))
         return Monitored(
             text=text,
             ids=ids,
-            probabilities=probabilities[1:].astype(np.float64),
-            prompt_probabilities=probabilities[0].astype(np.float64),
-            flagged=self.task.classes[self.passes(probabilities)[-1]].tolist(),
+            probabilities=probabilities[1:],
+            prompt_probabilities=probabilities[0],
+            flagged=self.task.classes[self.passes(log_odds)[-1]].tolist(),
         )
 
 
@@ -152,5 +157,5 @@ def _thresholds(stop_above: Mapping[Any, float] | None, classes: np.ndarray) -> 
         raise GlotError(f"stop_above must give classes a probability, as in {example!r:.80}; got {stop_above!r:.60}")
     for label, threshold in stop_above.items():
         check_number(f"stop_above[{label!r}]", threshold, 0, 1)
-    thresholds[class_numbers(list(stop_above), classes)] = list(stop_above.values())
+    thresholds[class_numbers(list(stop_above), classes)] = logit(np.array([*stop_above.values()], float))
     return thresholds

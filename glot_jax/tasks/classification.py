@@ -129,8 +129,9 @@ class Classification(ClassAnswers, Labelling):
         return targets[:, None] == np.arange(len(self.classes))[None]
 
     def log_odds(self, outputs: Float[Array, "rows classes"], labels: Sequence[int]) -> Float[Array, "rows chosen"]:
-        of_others = [jax.nn.logsumexp(jnp.delete(outputs, label, axis=1), axis=1) for label in labels]
-        return super().log_odds(outputs, labels) - jnp.stack(of_others, axis=1)
+        is_own = np.array(labels)[:, None] == np.arange(outputs.shape[1])[None]
+        of_others = jnp.where(is_own[None], -jnp.inf, outputs[:, None])
+        return super().log_odds(outputs, labels) - jax.nn.logsumexp(of_others, axis=2)
 
     def prior_logits(self, flags: Flags) -> Float[np.ndarray, " classes"]:
         return np.log(flags.sum(0) + 0.5)

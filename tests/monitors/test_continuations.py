@@ -1,5 +1,6 @@
 """`generate(monitor=)`, beside `predict_proba` on each prefix of what it generated."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -76,6 +77,17 @@ def test_each_row_stops_at_its_own_first_crossing(model, monitor, unstopped):
                 np.testing.assert_array_equal(result.probabilities, whole.probabilities[:length])
                 lengths.add(length)
     assert {0, NEW_TOKENS} < lengths
+
+
+def test_a_threshold_may_lie_nearer_to_1_than_float32_can_tell(model, llama):
+    monitor = random_monitor(llama, RollingMaxConfig(window=3), share=0.5)
+    monitor.pipeline_.head.output.linear.bias.set_value(jnp.array([50.0, 0, 0]))
+    doubt = 1 - monitor.predict_proba(PROMPTS)[0, 0]
+    assert 1e-13 < doubt < 1e-9
+    for factor, flagged in [(1.1, ["a"]), (0.9, [])]:
+        result = model.generate(PROMPTS, 0, monitor=monitor, stop_above={"a": 1 - factor * doubt}, **SAMPLING)[0]
+        assert result.flagged == flagged
+        assert 1 - result.prompt_probabilities[0] == pytest.approx(doubt, rel=1e-3, abs=0)
 
 
 def test_nothing_after_a_stop_string_is_reported(model, monitor, unstopped):

@@ -77,7 +77,7 @@ class ModelConfig(TextSettings):
         if stored is not None and not reader.means and reader.layers[-1] <= stored:
             raise GlotError(
                 f"the pooler reads layer {reader.layers[-1]}, and the blocks that would train lie above it; "
-                "leave the pooler's layer alone, and choose the blocks with TopBlocks(k, layer=)"
+                "give the pooler layer=-1, and choose the blocks with TopBlocks(k, layer=)"
             )
         # The store holds neither a token's state in its other windows, nor a plug-in's other streams.
         if stored is None or longest > reader.max_length or self.plugin is not None:

@@ -10,6 +10,7 @@ from glot_jax.fitting.names import (
     recipe_floor,
 )
 from glot_jax.fitting.report import auto_report, labels_report, report_of, warn_of_seldom_found
+from glot_jax.monitors.loss import watch_of
 from glot_jax.pipeline import Pipeline
 from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.saving.fitted import Fitted
@@ -30,7 +31,7 @@ _ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD = 64, 8
 
 def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
     if given.training.watch:
-        _check_trains_one_head(given)
+        _check_can_watch(given)
     _check_lacking_classes(given)
     job = given.apart_from(given.validation, "validation")
     dataset, hints, _ = prepare(job, progress)
@@ -76,7 +77,8 @@ def _familiar(final: Final) -> Familiar | None:
     return familiar.with_doubt() if final.task.has_one_label else familiar
 
 
-def _check_trains_one_head(job: Job) -> None:
+def _check_can_watch(job: Job) -> None:
+    watch_of(job.training.watch, job.config, job.backbone, job.task)  # Refuses a wrong setting before any long work.
     if job.pooler == AUTO:
         raise GlotError('"auto" tries poolers that cannot be updated token by token; with watch, name one or none')
     if job.lacking:

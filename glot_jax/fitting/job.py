@@ -14,7 +14,6 @@ from glot_jax.fitting.names import (
 )
 from glot_jax.fitting.scripts import check_readable
 from glot_jax.model_config import ModelConfig
-from glot_jax.monitors.loss import watch_of
 from glot_jax.search.floors import Hints, has_floor
 from glot_jax.search.overlap import rows_apart
 from glot_jax.search.splits import Weights, split_dataset
@@ -103,7 +102,6 @@ class Prepared(NamedTuple):
 
 def prepare(job: Job, progress: bool | None) -> Prepared:
     """Tokenizes the texts, and splits the rows. The backbone does not run yet."""
-    watch_of(job.training.watch, job.config, job.backbone, job.task)  # Refuses a wrong setting before any long work.
     check_readable(job.backbone, [*job.rows.inputs, *job.unlabelled])
     if job.validation is not None:
         check_readable(job.backbone, job.validation.inputs)

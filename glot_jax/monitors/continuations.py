@@ -113,7 +113,7 @@ def checked_monitor(
 ) -> Monitor:
     """For generation with this backbone, under this plug-in."""
     if not hasattr(classifier, "predict_prefixes"):
-        raise GlotError(f"monitor must be a fitted TextClassifier; got {classifier!r:.60}")
+        raise GlotError(f"monitor must be a fitted TextClassifier, as from glot_jax.load; got {classifier!r:.60}")
     pipeline: Pipeline = classifier.pipeline_
     follower = follower_of(pipeline)
     _check_same_states(pipeline, backbone, plugin)

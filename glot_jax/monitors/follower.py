@@ -23,9 +23,7 @@ from glot_jax.text.reader import prompted_frame
 
 
 def check_can_follow(config: ModelConfig, backbone: Backbone, task: Task) -> None:
-    """Refuses a model whose answer on a prefix cannot be had from the states of a longer text."""
-    if not task.gives_probabilities:
-        raise GlotError("a monitor gives the probabilities of classes or tags, so it must be a TextClassifier")
+    """Refuses a classifier whose answer on a prefix cannot be had from the states of a longer text."""
     if task.takes_pairs:
         raise GlotError("a monitor reads one text, and this classifier reads pairs")
     if not backbone.config.causal:

@@ -77,6 +77,8 @@ def watch_of(labels: Sequence[Label], config: ModelConfig, backbone: Backbone, t
     """A model that cannot be trained on prefixes is refused."""
     if not labels:
         return None
+    if not task.gives_probabilities:
+        raise GlotError(f"watch trains a monitor, which must be a TextClassifier; unset it for a {task.estimator}")
     check_can_follow(config, backbone, task)
     if config.pooler.reads_layer_means:
         raise GlotError(

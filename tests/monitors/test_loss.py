@@ -108,11 +108,18 @@ def test_a_wrong_setting_is_refused_before_the_backbone_runs(llama, store, poole
     assert not any(path.is_file() for path in store.rglob("*"))
 
 
-def test_only_a_classifier_watches(llama):
-    with pytest.raises(gj.GlotError, match="must be a TextClassifier"):
-        gj.TextRegressor(llama, "mean", training=gj.Training(watch=[1])).fit(tiny.random_texts(20), range(20))
+def test_only_a_classifier_on_a_decoder_watches(llama, backbone):
+    training = gj.Training(watch=["bad"])
+    with pytest.raises(gj.GlotError, match=r"watch trains a monitor.*unset it for a TextRegressor"):
+        gj.TextRegressor(llama, "auto", training=training).fit(tiny.random_texts(20), range(20))
+    with pytest.raises(gj.GlotError, match="unset it for a SpanTagger"):
+        gj.SpanTagger(llama, training=training).fit(*tiny.marked(20))
+    with pytest.raises(gj.GlotError, match="unset it for a SentenceEncoder"):
+        gj.SentenceEncoder(llama, "adapool", training=training).fit(*tiny.scored_pairs(20))
+    with pytest.raises(gj.GlotError, match="needs the states of a causal decoder"):
+        gj.TextClassifier(backbone, "auto", training=training).fit(*passages(20, seed=0))
     with pytest.raises(gj.GlotError, match="unset watch"):
-        gj.compare(llama, *passages(20, seed=0), training=gj.Training(watch=["bad"]))
+        gj.compare(llama, *passages(20, seed=0), training=training)
 
 
 def test_a_class_with_no_rows_is_refused(llama):

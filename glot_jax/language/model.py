@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from glot_jax.arach.analysis import AttentionMass, attention_mass
 from glot_jax.arach.built_in import Arach
@@ -23,9 +23,21 @@ from glot_jax.language.prompts import (
     read_prompts,
 )
 from glot_jax.language.runner import DecoderRunner, Likelihood, Texts, count_scored, text_list
-from glot_jax.monitors.continuations import Monitored, checked_monitor
+from glot_jax.monitors.continuations import Classifier, Monitored, checked_monitor
 from glot_jax.tables.benchmarks import DataDir, find_benchmark
 from glot_jax.text.inputs import as_list
+
+
+class _Decoding(TypedDict, total=False):
+    """The settings that all of `generate`'s overloads share."""
+
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    stop: Texts
+    seed: int
+    batch_size: int
 
 
 class LanguageModel:
@@ -179,6 +191,46 @@ class LanguageModel:
         likelihoods = self._runner.likelihoods(passages)
         return likelihoods[0] if is_one_prompt(prompts) else likelihoods
 
+    @overload
+    def generate(  # type: ignore[overload-overlap]
+        self,
+        prompts: str | Messages,
+        max_new_tokens: int = ...,
+        *,
+        monitor: None = ...,
+        stop_above: None = ...,
+        **decoding: Unpack[_Decoding],
+    ) -> str: ...
+    @overload
+    def generate(
+        self,
+        prompts: Iterable[str | Messages],
+        max_new_tokens: int = ...,
+        *,
+        monitor: None = ...,
+        stop_above: None = ...,
+        **decoding: Unpack[_Decoding],
+    ) -> list[str]: ...
+    @overload
+    def generate(  # type: ignore[overload-overlap]
+        self,
+        prompts: str | Messages,
+        max_new_tokens: int = ...,
+        *,
+        monitor: Classifier,
+        stop_above: Mapping[Any, float] | None = ...,
+        **decoding: Unpack[_Decoding],
+    ) -> Monitored: ...
+    @overload
+    def generate(
+        self,
+        prompts: Iterable[str | Messages],
+        max_new_tokens: int = ...,
+        *,
+        monitor: Classifier,
+        stop_above: Mapping[Any, float] | None = ...,
+        **decoding: Unpack[_Decoding],
+    ) -> list[Monitored]: ...
     def generate(
         self,
         prompts: Prompts,
@@ -191,7 +243,7 @@ class LanguageModel:
         stop: Texts = (),
         seed: int = 0,
         batch_size: int = 8,
-        monitor: Any = None,
+        monitor: Classifier | None = None,
         stop_above: Mapping[Any, float] | None = None,
     ) -> str | list[str] | Monitored | list[Monitored]:
         """Continues each prompt, up to the model's end token, a `stop` string or `max_new_tokens`.
@@ -225,8 +277,9 @@ class LanguageModel:
         check_integer("batch_size", batch_size, 1)
         if "" in stops:
             raise GlotError("a stop string is empty")
+        checked = None
         if monitor is not None:
-            monitor = checked_monitor(monitor, stop_above, self.backbone, self.plugin)
+            checked = checked_monitor(monitor, stop_above, self.backbone, self.plugin)
         elif stop_above is not None:
             raise GlotError("stop_above needs a monitor, whose probabilities it is compared with")
         contexts = read_prompts(self.backbone, prompts, self._template_args)
@@ -237,7 +290,7 @@ class LanguageModel:
         given = [name for name, value in chosen.items() if value is not None]
         warn_of_unfollowed_settings(self.backbone, given, samples=sampler.temperature is not None)
         results = self._runner.generate(
-            sequences, max_new_tokens, sampler, stops=stops, seed=seed, batch_size=batch_size, monitor=monitor
+            sequences, max_new_tokens, sampler, stops=stops, seed=seed, batch_size=batch_size, monitor=checked
         )
         return results[0] if is_one_prompt(prompts) else results
 

@@ -1,8 +1,8 @@
 """A classifier that follows generation, on the states that it computes anyway, and may stop a row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,15 @@ from glot_jax.monitors.prefixes import follower_of
 from glot_jax.pipeline import Pipeline
 from glot_jax.tables.labels import Label
 from glot_jax.tasks.labelling import Labelling, class_numbers
+
+
+class Classifier(Protocol):
+    """A fitted `TextClassifier`, which lies above this package."""
+
+    @property
+    def pipeline_(self) -> Pipeline: ...
+
+    def predict_prefixes(self, texts: Iterable[str]) -> list[Float[np.ndarray, "tokens classes"]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,12 +118,12 @@ def remember_prompts(
 
 
 def checked_monitor(
-    classifier: Any, stop_above: Mapping[Any, float] | None, backbone: Backbone, plugin: Plugin | None
+    classifier: Classifier, stop_above: Mapping[Any, float] | None, backbone: Backbone, plugin: Plugin | None
 ) -> Monitor:
     """For generation with this backbone, under this plug-in."""
     if not hasattr(classifier, "predict_prefixes"):
         raise GlotError(f"monitor must be a fitted TextClassifier, as from glot_jax.load; got {classifier!r:.60}")
-    pipeline: Pipeline = classifier.pipeline_
+    pipeline = classifier.pipeline_
     follower = follower_of(pipeline)
     _check_same_states(pipeline, backbone, plugin)
     task = cast(Labelling, pipeline.task)

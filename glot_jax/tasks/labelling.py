@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from glot_jax.errors import GlotError
 from glot_jax.tables.labels import Label, label_fault
@@ -42,8 +42,8 @@ class Labelling(LabelAnswers, Task):
     def output_layer(self, width: int, rngs: nnx.Rngs) -> LinearOutput:
         return LinearOutput(width, len(self.classes), self.pairs, rngs=rngs)
 
-    def flags(self, targets: np.ndarray) -> Flags:
-        """Whether each example has each label."""
+    def flags(self, targets: Shaped[Any, "examples ..."]) -> Bool[Any, "examples labels"]:
+        """Whether each example has each label. Of NumPy's arrays or of JAX's."""
         raise NotImplementedError
 
     def log_odds(self, outputs: Float[Array, "rows labels"], labels: Sequence[int]) -> Float[Array, "rows chosen"]:

@@ -53,7 +53,7 @@ def test_in_other_families(decoder_of, family):
 
 def test_the_poolers_that_follow_tokens_are_those_of_the_manual():
     own = {name: kind for name, kind in _CONFIGS.items() if kind.__module__.startswith("glot_jax.")}
-    refused = {name for name, kind in own.items() if not kind.follows_tokens}
+    refused = {name for name, kind in own.items() if not kind.follows_tokens and not kind.keeps_tokens}
     assert refused == {"glot", "fusion", "token-cayley", "recipe", "own-head"}
 
 

@@ -80,7 +80,7 @@ def test_no_peak_may_count_against_a_watched_class(task, others):
 @pytest.mark.parametrize("adapt", [None, gj.Lora()], ids=["frozen", "lora"])
 def test_the_loss_on_prefixes_trains_another_pooler(llama, adapt):
     training = gj.Training(watch=["bad"], held_out=0.1, max_epochs=30, learning_rate=0.02)
-    monitor = gj.TextClassifier(llama, "adapool", adapt=adapt, training=training).fit(*passages(200, seed=0))
+    monitor = gj.TextClassifier(llama, "adapool", adapt=adapt, training=training).fit(*passages(400, seed=0))
     texts, labels = passages(20, seed=1)
     assert [curve[:, 0].max() > 0.5 for curve in monitor.predict_prefixes(texts)] == [own == "bad" for own in labels]
 

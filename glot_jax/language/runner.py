@@ -13,7 +13,6 @@ from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
 from glot_jax.errors import GlotError, check_integer
 from glot_jax.language.generation import Generated, GenerationRequest, Sampler, generate
-from glot_jax.language.monitor import Monitor, Monitored
 from glot_jax.language.prompts import (
     Prompt,
     continuation_text,
@@ -23,6 +22,7 @@ from glot_jax.language.prompts import (
     whole_text_ids,
 )
 from glot_jax.language.scoring import CausalLM, Passage, Scores, score, sliding_windows
+from glot_jax.monitors.continuations import Monitor, Monitored
 from glot_jax.progress import progress_bar
 from glot_jax.text.inputs import as_texts
 from glot_jax.text.reader import TokenIds
@@ -155,12 +155,12 @@ class DecoderRunner:
         ends = end_tokens(self.backbone, stops)
         generated = self.generate_ids(prompts, max_new_tokens, sampler, has_stopped, ends, seed, batch_size, monitor)
         results: list[str | Monitored] = []
-        for prompt, (ids, probabilities) in zip(prompts, generated, strict=True):
+        for prompt, (ids, log_odds) in zip(prompts, generated, strict=True):
             text = cut_at_stop(continuation_text(self.backbone, prompt, ids), stops)
             if monitor is None:
                 results.append(text)
             else:
-                results.append(monitor.result(text, up_to_stop(ids, partial(has_stopped, prompt)), probabilities))
+                results.append(monitor.result(text, up_to_stop(ids, partial(has_stopped, prompt)), log_odds))
         return results
 
     def generate_ids(

@@ -9,7 +9,7 @@ from glot_jax.poolers import MaxConfig, MeanConfig, RollingMaxConfig
 from glot_jax.poolers.base import _CONFIGS
 from glot_jax.tasks.classification import Classification
 from glot_jax.tasks.tags import Tags
-from tests.monitors import random_monitor, word_prefixes
+from tests.monitors.classifiers import random_monitor, word_prefixes
 
 TEXTS = ["w1 w2 good w3 w9 w9 w4", "", "w3 bad", "w1 w2 good w3 w9 w9 w4"]
 TAGS = Tags(classes=np.array(["a", "b"]), thresholds=np.full(2, 0.5))
@@ -53,7 +53,7 @@ def test_in_other_families(decoder_of, family):
 
 def test_the_poolers_that_follow_tokens_are_those_of_the_manual():
     own = {name: kind for name, kind in _CONFIGS.items() if kind.__module__.startswith("glot_jax.")}
-    refused = {name for name, kind in own.items() if not kind.follows_tokens}
+    refused = {name for name, kind in own.items() if not kind.follows_tokens and not kind.keeps_tokens}
     assert refused == {"glot", "fusion", "token-cayley", "recipe", "own-head"}
 
 

@@ -1,13 +1,14 @@
 """A classifier that follows generation, on the states that it computes anyway, and may stop a row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from scipy.special import expit, logit
 
 from glot_jax.arach.plugins import Plugin
 from glot_jax.backbones.backbone import Backbone
@@ -15,11 +16,20 @@ from glot_jax.backbones.decoder import Decoder, DecoderConfig
 from glot_jax.backbones.network import LayerStates, Streams, TokenRows
 from glot_jax.devices import replicate
 from glot_jax.errors import GlotError, check_number
-from glot_jax.monitoring import follower_of
+from glot_jax.monitors.follower import Follower, Memory, choose_rows
+from glot_jax.monitors.prefixes import follower_of
 from glot_jax.pipeline import Pipeline
-from glot_jax.prefixes import Follower, Memory, choose_rows
 from glot_jax.tables.labels import Label
 from glot_jax.tasks.labelling import Labelling, class_numbers
+
+
+class Classifier(Protocol):
+    """A fitted `TextClassifier`, which lies above this package."""
+
+    @property
+    def pipeline_(self) -> Pipeline: ...
+
+    def predict_prefixes(self, texts: Iterable[str]) -> list[Float[np.ndarray, "tokens classes"]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +54,13 @@ class Monitored:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Monitor:
-    """What the compiled loop needs of a classifier."""
+    """What the compiled loop needs of a classifier.
+
+    It works in log-odds, since float32 rounds every probability within 3e-8 of 1, and so any such threshold, to 1.
+    """
 
     follower: Follower
-    # Infinite for a class that stops nothing.
+    # As log-odds; infinite for a class that stops nothing.
     thresholds: Float[np.ndarray, " classes"]
     task: Labelling = field(metadata={"static": True})
     # The one of a plug-in's streams that is read.
@@ -63,24 +76,25 @@ class Monitor:
     def advance(
         self, decoder: Decoder, memory: Memory, layers: Sequence[Streams]
     ) -> tuple[Memory, Float[Array, "rows classes"]]:
-        """From one more token's streams in every layer."""
+        """From one more token's streams in every layer: the next memory, and each class's log-odds."""
         states = self.states(decoder, [layers[layer] for layer in self.follower.layers])
         memory, outputs = self.follower.advance(memory, [layer[:, 0] for layer in states])
-        return memory, self.task.answers(outputs)
+        return memory, self.task.log_odds(outputs, range(len(self.thresholds)))
 
-    def passes(self, probabilities: Float[Any, "rows classes"]) -> Bool[Any, "rows classes"]:
+    def passes(self, log_odds: Float[Any, "rows classes"]) -> Bool[Any, "rows classes"]:
         """Of NumPy's arrays or of JAX's."""
-        return probabilities > self.thresholds[None]
+        return log_odds > self.thresholds[None]
 
     def result(self, text: str, ids: list[int], by_prefix: Sequence[Float[np.ndarray, " classes"]]) -> Monitored:
-        """The first prefix is the prompt. Any past the last of the `ids` are dropped."""
-        probabilities = np.stack(by_prefix[: 1 + len(ids)])
+        """From each prefix's log-odds. The first is the prompt, and any past the last of the `ids` are dropped."""
+        log_odds = np.stack(by_prefix[: 1 + len(ids)])
+        probabilities = expit(log_odds.astype(np.float64))
         return Monitored(
             text=text,
             ids=ids,
-            probabilities=probabilities[1:].astype(np.float64),
-            prompt_probabilities=probabilities[0].astype(np.float64),
-            flagged=self.task.classes[self.passes(probabilities)[-1]].tolist(),
+            probabilities=probabilities[1:],
+            prompt_probabilities=probabilities[0],
+            flagged=self.task.classes[self.passes(log_odds)[-1]].tolist(),
         )
 
 
@@ -97,19 +111,19 @@ def remember_prompts(
     after_each_token, _ = monitor.follower.scan_rows(monitor.states(decoder, followed), rows.segments)
     segments = jnp.ravel(rows.segments)
     sequences = jnp.where(segments < 0, -1, jnp.asarray(sequence_of_slot)[segments])
-    last_tokens = jax.ops.segment_max(jnp.arange(len(sequences)), sequences, len(memory.count)).clip(min=-1)
+    last_tokens = jax.ops.segment_max(jnp.arange(len(sequences)), sequences, len(memory.lengths)).clip(min=-1)
     row, place = jnp.divmod(last_tokens, jnp.shape(rows.segments)[1])
     found = jax.tree.map(lambda array: array[row, place], after_each_token)
     return choose_rows(last_tokens >= 0, found, memory)
 
 
 def checked_monitor(
-    classifier: Any, stop_above: Mapping[Any, float] | None, backbone: Backbone, plugin: Plugin | None
+    classifier: Classifier, stop_above: Mapping[Any, float] | None, backbone: Backbone, plugin: Plugin | None
 ) -> Monitor:
     """For generation with this backbone, under this plug-in."""
     if not hasattr(classifier, "predict_prefixes"):
-        raise GlotError(f"monitor must be a fitted TextClassifier; got {classifier!r:.60}")
-    pipeline: Pipeline = classifier.pipeline_
+        raise GlotError(f"monitor must be a fitted TextClassifier, as from glot_jax.load; got {classifier!r:.60}")
+    pipeline = classifier.pipeline_
     follower = follower_of(pipeline)
     _check_same_states(pipeline, backbone, plugin)
     task = cast(Labelling, pipeline.task)
@@ -152,5 +166,5 @@ def _thresholds(stop_above: Mapping[Any, float] | None, classes: np.ndarray) -> 
         raise GlotError(f"stop_above must give classes a probability, as in {example!r:.80}; got {stop_above!r:.60}")
     for label, threshold in stop_above.items():
         check_number(f"stop_above[{label!r}]", threshold, 0, 1)
-    thresholds[class_numbers(list(stop_above), classes)] = list(stop_above.values())
+    thresholds[class_numbers(list(stop_above), classes)] = logit(np.array([*stop_above.values()], float))
     return thresholds

@@ -5,11 +5,11 @@ from scipy.special import expit, logit, softmax
 
 import glot_jax as gj
 from glot_jax.model import as_batch
+from glot_jax.monitors.loss import Watch
 from glot_jax.tasks.tags import Tags
 from glot_jax.tracking import _flat_settings, settings_of
-from glot_jax.training.watching import Watch
 from tests import tiny
-from tests.monitors import CLASSES, random_monitor, word_prefixes
+from tests.monitors.classifiers import CLASSES, random_monitor, word_prefixes
 
 TAGS = Tags(classes=np.array(["a", "b", "c"]), thresholds=np.full(3, 0.5))
 
@@ -80,7 +80,7 @@ def test_no_peak_may_count_against_a_watched_class(task, others):
 @pytest.mark.parametrize("adapt", [None, gj.Lora()], ids=["frozen", "lora"])
 def test_the_loss_on_prefixes_trains_another_pooler(llama, adapt):
     training = gj.Training(watch=["bad"], held_out=0.1, max_epochs=30, learning_rate=0.02)
-    monitor = gj.TextClassifier(llama, "adapool", adapt=adapt, training=training).fit(*passages(200, seed=0))
+    monitor = gj.TextClassifier(llama, "adapool", adapt=adapt, training=training).fit(*passages(400, seed=0))
     texts, labels = passages(20, seed=1)
     assert [curve[:, 0].max() > 0.5 for curve in monitor.predict_prefixes(texts)] == [own == "bad" for own in labels]
 
@@ -108,11 +108,18 @@ def test_a_wrong_setting_is_refused_before_the_backbone_runs(llama, store, poole
     assert not any(path.is_file() for path in store.rglob("*"))
 
 
-def test_only_a_classifier_watches(llama):
-    with pytest.raises(gj.GlotError, match="must be a TextClassifier"):
-        gj.TextRegressor(llama, "mean", training=gj.Training(watch=[1])).fit(tiny.random_texts(20), range(20))
+def test_only_a_classifier_on_a_decoder_watches(llama, backbone):
+    training = gj.Training(watch=["bad"])
+    with pytest.raises(gj.GlotError, match=r"watch trains a monitor.*unset it for a TextRegressor"):
+        gj.TextRegressor(llama, "auto", training=training).fit(tiny.random_texts(20), range(20))
+    with pytest.raises(gj.GlotError, match="unset it for a SpanTagger"):
+        gj.SpanTagger(llama, training=training).fit(*tiny.marked(20))
+    with pytest.raises(gj.GlotError, match="unset it for a SentenceEncoder"):
+        gj.SentenceEncoder(llama, "adapool", training=training).fit(*tiny.scored_pairs(20))
+    with pytest.raises(gj.GlotError, match="needs the states of a causal decoder"):
+        gj.TextClassifier(backbone, "auto", training=training).fit(*passages(20, seed=0))
     with pytest.raises(gj.GlotError, match="unset watch"):
-        gj.compare(llama, *passages(20, seed=0), training=gj.Training(watch=["bad"]))
+        gj.compare(llama, *passages(20, seed=0), training=training)
 
 
 def test_a_class_with_no_rows_is_refused(llama):

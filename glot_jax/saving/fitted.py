@@ -29,6 +29,7 @@ from glot_jax.states.given import NoBackbone
 from glot_jax.tasks.base import Outputs, Task
 from glot_jax.tasks.kinds import restore_task
 from glot_jax.text.inputs import Text
+from glot_jax.text.unfamiliarity import NO_SUMMARY
 from glot_jax.text.unfamiliarity import PREFIX as FAMILIAR_ARRAYS
 from glot_jax.training.config import Training
 from glot_jax.training.stopping import History
@@ -53,7 +54,7 @@ class Fitted:
     def outputs_and_unfamiliarity(self, texts: Sequence[Text], progress: bool | None) -> tuple[Outputs, np.ndarray]:
         """From one pass of the backbone."""
         if self.familiar is None:
-            raise GlotError("this model was saved in format 1, which keeps nothing of its texts; fit it again")
+            raise GlotError(NO_SUMMARY)
         features = self.pipeline.features(texts, progress)
         summarised = self.pipeline.head.plain_vectors(features)
         outputs = self.pipeline.outputs_of(features)

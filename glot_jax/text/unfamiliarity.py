@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 # Of its arrays' names in a saved model.
 PREFIX = "familiar."
 LEAST_ROWS = 8
-NO_SUMMARY = "this model was saved in format 1, which keeps nothing of its texts; fit it again"
+NO_SUMMARY = (
+    "unfamiliarity needs a summary of the training texts, which a checkpoint's own head and a model saved in format 1 "
+    "lack; fit it on your own rows"
+)
 # The distance tells strangers where classes are topics, and the doubt where they are not. At this power, both count.
 DOUBT_POWER = 0.2
 _ROWS_AT_ONCE = 4096

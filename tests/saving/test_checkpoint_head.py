@@ -104,6 +104,8 @@ def test_a_reranker_is_saved_evaluated_and_served_like_any_other(reranker, tmp_p
     logits = their_logits(reranker, [("good", text) for text in TEXTS])[:, 0]
     figures = model.evaluate([("good", text) for text in TEXTS], expit(logits) + 0.25)
     assert figures == pytest.approx({"pearson": 1, "spearman": 1, "mae": 0.25}, abs=1e-4)
+    with pytest.raises(gj.GlotError, match="a checkpoint's own head"):
+        model.unfamiliarity(PAIRS)
 
     model.export(tmp_path / "shipped")
     with Servers() as servers:

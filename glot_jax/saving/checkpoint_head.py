@@ -17,7 +17,7 @@ from glot_jax.tasks.spans import Spans
 from glot_jax.tasks.tags import Tags
 from glot_jax.training.config import Training
 
-_IOB_PREFIXES = {"S-": "B-", "U-": "B-", "E-": "I-", "L-": "I-"}
+_IOB_PREFIXES = {"S-": "B-", "U-": "B-", "M-": "I-", "E-": "I-", "L-": "I-"}
 
 
 def open_own_head(name: str, revision: str | None = None, pairs: bool | None = None) -> Fitted:
@@ -52,7 +52,7 @@ def check_backbone_is_own(name: str, other: object) -> None:
 
 
 def _as_iob(tags: list[str]) -> list[str]:
-    """A tag of BIOES or BILOU for a span of one word begins it, and one for its last word goes on with it."""
+    """A tag of BIOES, BILOU or BMES for a span of one word begins it, and one for a later word goes on with it."""
     if not any(tag.startswith("B-") for tag in tags):
         return tags
     return [_IOB_PREFIXES.get(tag[:2], tag[:2]) + tag[2:] for tag in tags]

@@ -140,7 +140,7 @@ def test_every_familys_tagger_gives_transformers_logits(tmp_path, family):
 
 
 def test_a_tagger_is_saved_and_exported_and_reads_all_of_a_long_text(tmp_path):
-    folder = save(tmp_path / "tuned", "modernbert", head=TAGGER, id2label=TAGS | {0: "S-city"})
+    folder = save(tmp_path / "tuned", "modernbert", head=TAGGER, id2label=TAGS | {0: "S-city", 1: "M-name"})
     gj.load(folder).save(tmp_path / "saved")
     tagger, text = gj.load(tmp_path / "saved"), " ".join(tiny.WORDS * 4)
     assert tagger.classes_ == ["city", "name"]

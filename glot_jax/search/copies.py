@@ -126,6 +126,8 @@ class _CharacterRuns:
         # Without the columns that the others lack, a product does not take time for each of the 2²² columns.
         theirs = self._runs[others]
         columns, places = np.unique(theirs.indices, return_inverse=True)
+        if not len(columns):  # A text of one or two characters has no run.
+            return np.zeros(len(texts), bool)
         theirs = type(theirs)((theirs.data, places, theirs.indptr), shape=(len(others), len(columns)))
         found = []
         for part in np.array_split(texts, 1 + len(texts) // _TEXTS_AT_ONCE):

@@ -36,6 +36,10 @@ def test_only_a_rows_own_near_copies_count_and_not_theirs():
     assert has_copy_among(Classification, [*chain[1:], chain[0].upper()], chain[:1]).tolist() == [1, 0, 0, 1]
 
 
+def test_very_short_texts_are_copies_only_of_their_equals():
+    assert has_copy_among(Classification, ["a longer text", "北京", "上海"], ["北京", ""]).tolist() == [0, 1, 0]
+
+
 def test_training_leaves_out_what_the_validation_rows_repeat(backbone):
     validation = [f"{text} w1" for text in TEXTS[:30]], LABELS[:30]
     model = gj.TextClassifier(backbone, "mean", training=BRIEF)

@@ -105,13 +105,14 @@ class TextReader(TextSettings):
         located = []
         for some in _few_at_once(texts):
             starts = some if self.reads_whole else [_enough_of(tokenizer, text, limit) for text in some]
-            prompted = tokenizer.offsets([before + start + after for start in starts])
-            for text, start, offsets in zip(some, starts, prompted, strict=True):
+            prompted = tokenizer.locate([before + start + after for start in starts])
+            for text, start, found in zip(some, starts, prompted, strict=True):
+                offsets = found.offsets
                 if len(offsets) > limit and not self.reads_whole:
                     offsets = _cut_offsets(tokenizer, before + start, after, limit)
                 if self.prompt:
                     offsets = _within_text(offsets, len(before), len(start))
-                located.append(Located(text, offsets))
+                located.append(found._replace(text=text, offsets=offsets))
         return located
 
     @cached_property
@@ -325,7 +326,7 @@ def _within_text(offsets: list[tuple[int, int]], first: int, length: int) -> lis
 
 def _cut_offsets(tokenizer: Tokenizer, text: str, ending: str, limit: int) -> list[tuple[int, int]]:
     """Of the tokens that `_cut` keeps."""
-    (offsets,) = tokenizer.offsets([text])
+    offsets = tokenizer.locate([text])[0].offsets
     closing = special_frame(tokenizer).closing
     after_text = closing + len(tokenizer.ids(ending))
     return offsets[: min(len(offsets) - closing, limit - after_text)] + [(0, 0)] * after_text

@@ -1,15 +1,16 @@
 """A checkpoint's tokenizer, which threads can share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import tokenizers
-from tokenizers import normalizers
+from tokenizers import models, normalizers
 
 from glot_jax.errors import GlotError
 from glot_jax.text.inputs import Text
+from glot_jax.text.words import Located
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,14 +54,24 @@ class Tokenizer:
     def encode(self, texts: Sequence[Text], special_tokens: bool = True) -> list[tokenizers.Encoding]:
         return self.backend.encode_batch_fast(list(texts), add_special_tokens=special_tokens)
 
-    def offsets(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+    def locate(self, texts: Sequence[str]) -> list[Located]:
         """Each token's start and end in its text, in characters. A special token that is added has (0, 0)."""
         if self.runs_in_python:
             raise GlotError(
                 f"the tokenizer {type(self.backend.theirs).__name__} runs in Python, and does not tell where its "
                 "tokens lie in a text, which a tagger needs; choose another backbone"
             )
-        return [found.offsets for found in self.backend.encode_batch(list(texts))]
+        located = []
+        for text, found in zip(texts, self.backend.encode_batch(list(texts)), strict=True):
+            located.append(Located(text=text, offsets=found.offsets, later_pieces=self._later_pieces(found)))
+        return located
+
+    def _later_pieces(self, encoding: tokenizers.Encoding) -> Collection[int]:
+        model = self.backend.model
+        if not isinstance(model, models.WordPiece):
+            return ()
+        prefix = model.continuing_subword_prefix
+        return {number for number, token in enumerate(encoding.tokens) if token.startswith(prefix)}
 
     def ids(self, text: str, special_tokens: bool = False) -> list[int]:
         return self.encode([text], special_tokens)[0].ids

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,6 +28,8 @@ class Located(NamedTuple):
 
     text: str
     offsets: list[tuple[int, int]]
+    # The numbers of the tokens that the tokenizer marks as going on with a word, as WordPiece does by "##".
+    later_pieces: Collection[int] = ()
 
 
 class Words(NamedTuple):
@@ -41,9 +43,14 @@ class Words(NamedTuple):
 
 def whole_words(located: Located) -> Words:
     """A word is a run of letters and digits, or one other character with its marks. It never ends inside a token."""
+    return _words(located, joined=())
+
+
+def _words(located: Located, joined: Collection[int]) -> Words:
+    """The tokens whose numbers are in `joined` go on with the word before them, whatever they hold."""
     text = located.text
     words = Words(text=text, starts=[], ends=[], of_token=[])
-    for start, end in located.offsets:
+    for token, (start, end) in enumerate(located.offsets):
         start, end = trimmed(text, start, end)
         if start == end:
             words.of_token.append(-1)
@@ -51,7 +58,7 @@ def whole_words(located: Located) -> Words:
         # A normaliser may drop an accent, which then lies in no token.
         while end < len(text) and _leans_back(text[end]):
             end += 1
-        if words.ends and _continues_word(text, words.ends[-1], start):
+        if words.ends and (token in joined or _continues_word(text, words.ends[-1], start)):
             words.ends[-1] = max(words.ends[-1], end)
         else:
             words.starts.append(start)
@@ -61,8 +68,9 @@ def whole_words(located: Located) -> Words:
 
 
 def first_tokens(located: Located) -> Words:
-    """The same words, each of which only its first token stands for."""
-    words, of_token, last = whole_words(located), [], -1
+    """Words for which only their first tokens stand. A checkpoint was seldom taught the tags of later pieces."""
+    words = _words(located, joined=located.later_pieces)
+    of_token, last = [], -1
     for word in words.of_token:
         of_token.append(word if word > last else -1)
         last = max(last, word)

@@ -206,6 +206,7 @@ def test_distilberts_sentiment_head_gives_the_pipelines_answers():
 def test_bert_base_ner_gives_the_pipelines_spans():
     name = "dslim/bert-base-NER"
     texts = ["Flights from Reykjavík to Ouagadougou, by Icelandair.", "The U.N. met in New York City's Midtown.", "no"]
+    texts += ["Nestlé® sells in アメリカ."]
     pipeline = transformers.pipeline("token-classification", name, aggregation_strategy="first")
     for found, expected in zip(gj.load(name).predict(texts), pipeline(texts), strict=True):
         places = [(span["start"], span["end"], span["entity_group"]) for span in expected]

@@ -2,6 +2,7 @@
 
 import random
 import unicodedata
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.spans import Spans
 from glot_jax.text import tokenizer as ours
 from glot_jax.text.reader import TextReader
-from glot_jax.text.words import whole_words
+from glot_jax.text.words import first_tokens, whole_words
 
 WORDS = [
     *["Oslo", "PARIS", "naïve", "İstanbul", "Straße", "ﬁnal", "Ελλάδα", "हिन्दी", "東京", "x86", "$"],
@@ -126,6 +127,22 @@ def test_a_word_ends_at_punctuation_and_at_any_token_of_a_script_without_spaces(
     words = whole_words(located)
     found = [words.text[start:end] for start, end in zip(words.starts, words.ends, strict=True)]
     assert found == ["PARIS", "'", "s", "(", "naïve", ")", "大", "阪", "で", "👍🏽"]
+
+
+@pytest.mark.parametrize("reading", READINGS, ids=str)
+def test_a_checkpoints_tagger_keeps_the_pieces_of_a_word_together(reading):
+    text = "서울에서 Os\xadlo® 大阪"
+    vocabulary = ["<unk>", "서울", "##에서", "Os", "os", "##lo", "##®", "大", "阪"]
+    backend = Tokenizer(models.WordPiece({token: id for id, token in enumerate(vocabulary)}, unk_token="<unk>"))
+    backend.normalizer = normalizers.BertNormalizer(lowercase=False)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    (located,) = reader_of(replace(tiny_tokenizer("word pieces"), backend=backend), **reading).locate([text])
+    words = first_tokens(located)
+    assert [text[start:end] for start, end in zip(words.starts, words.ends, strict=True)] == [
+        *text.split()[:2],
+        *"大阪",
+    ]
+    assert len(whole_words(located).starts) == 7
 
 
 def test_a_span_that_cuts_a_word_is_widened_for_training_and_missed_in_scoring():

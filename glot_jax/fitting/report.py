@@ -45,7 +45,7 @@ def report_of(search: Search, final: Final) -> Report:
         report["calibration"] = {"temperature": temperature, "thresholds": thresholds}
     elif temperature != 1:
         report["calibration"] = {"temperature": temperature}
-    if search.task.gives_probabilities:
+    if search.task.gives_probabilities or search.task.answers_tokens:
         report["calibrated"] = _is_calibrated(search)
     targets = dataset.held_out.targets
     return report | search.task.report(trial.blended.decisions if trial.blended else targets, targets)

@@ -49,6 +49,7 @@ def test_its_report_has_a_baseline_and_an_interval(tagger):
     assert (report["chosen"], report["floor"]["name"]) == ("context", "logistic regression on words")
     low, high = report["intervals"]["f1"]
     assert report["floor"]["baseline"]["f1"] < low < report["held_out"]["f1"] <= high
+    assert report["held_out_rows"] < 30 and report["calibrated"] is False
 
 
 def test_a_span_may_cross_a_windows_edge(tagger):

@@ -9,7 +9,13 @@ from glot_jax.fitting.names import (
     check_names_can_serve,
     recipe_floor,
 )
-from glot_jax.fitting.report import auto_report, labels_report, report_of, warn_of_seldom_found
+from glot_jax.fitting.report import (
+    auto_report,
+    labels_report,
+    report_of,
+    warn_if_no_span_was_held_out,
+    warn_of_seldom_found,
+)
 from glot_jax.pipeline import Pipeline
 from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.saving.fitted import Fitted
@@ -49,6 +55,7 @@ def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progres
         different = set(map(fingerprint, job.unlabelled)) - set(map(fingerprint, job.rows.inputs))
         report["labels"] = labels_report(search, final, unlabelled_rows=len(different))
     warn_of_seldom_found(report)
+    warn_if_no_span_was_held_out(report)
     return fitted
 
 

@@ -82,6 +82,12 @@ def warn_of_seldom_found(report: Report) -> None:
         warnings.warn(f"{message}; label more of those, or give them a higher class weight", GlotWarning, stacklevel=5)
 
 
+def warn_if_no_span_was_held_out(report: Report) -> None:
+    if report["held_out_rows"] and report.get("held_out_spans") == 0:
+        message = f"none of the {report['held_out_rows']:,} held-out rows has a span, so their F1 of 0 says nothing"
+        warnings.warn(f"{message}; label more spans, or validate on rows that have some", GlotWarning, stacklevel=5)
+
+
 def _chosen(final: Final) -> str:
     if final.floor is None or final.trial.share:
         return final.trial.trained.candidate.config.pooler.name

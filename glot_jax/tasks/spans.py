@@ -165,7 +165,7 @@ class Spans(SpanAnswers, Task):
         return span_metrics(*(decisions[count].sum() for count in ("hits", "predicted", "actual")))
 
     def report(self, decisions: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        return {"f1_average": "micro"}
+        return {"f1_average": "micro", "held_out_spans": sum(len(own["true"]) for own in decisions)}
 
     def judge(self, answerer: Answerer, rows: Rows) -> Judged:
         texts, spans = as_span_rows(*rows)

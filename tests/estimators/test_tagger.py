@@ -52,6 +52,11 @@ def test_its_report_has_a_baseline_and_an_interval(tagger):
     assert report["held_out_rows"] < 30 and report["calibrated"] is False
 
 
+def test_held_out_rows_without_a_span_get_a_warning(backbone):
+    with pytest.warns(gj.GlotWarning, match="none of the 2 held-out rows has a span"):
+        gj.SpanTagger(backbone).fit(TEXTS[:4], SPANS[:4], validation=(["w1", "w2 w3"], [[], []]))
+
+
 def test_a_span_may_cross_a_windows_edge(tagger):
     text = " ".join(["w1", *["good w2", "bad w3"] * 15])
     (found,) = tagger.predict([text])

@@ -104,6 +104,8 @@ def test_a_reranker_is_saved_evaluated_and_served_like_any_other(reranker, tmp_p
     logits = their_logits(reranker, [("good", text) for text in TEXTS])[:, 0]
     figures = model.evaluate([("good", text) for text in TEXTS], expit(logits) + 0.25)
     assert figures == pytest.approx({"pearson": 1, "spearman": 1, "mae": 0.25}, abs=1e-4)
+    with pytest.raises(gj.GlotError, match="a checkpoint's own head"):
+        model.unfamiliarity(PAIRS)
 
     model.export(tmp_path / "shipped")
     with Servers() as servers:
@@ -138,7 +140,7 @@ def test_every_familys_tagger_gives_transformers_logits(tmp_path, family):
 
 
 def test_a_tagger_is_saved_and_exported_and_reads_all_of_a_long_text(tmp_path):
-    folder = save(tmp_path / "tuned", "modernbert", head=TAGGER, id2label=TAGS | {0: "S-city"})
+    folder = save(tmp_path / "tuned", "modernbert", head=TAGGER, id2label=TAGS | {0: "S-city", 1: "M-name"})
     gj.load(folder).save(tmp_path / "saved")
     tagger, text = gj.load(tmp_path / "saved"), " ".join(tiny.WORDS * 4)
     assert tagger.classes_ == ["city", "name"]
@@ -204,6 +206,7 @@ def test_distilberts_sentiment_head_gives_the_pipelines_answers():
 def test_bert_base_ner_gives_the_pipelines_spans():
     name = "dslim/bert-base-NER"
     texts = ["Flights from Reykjavík to Ouagadougou, by Icelandair.", "The U.N. met in New York City's Midtown.", "no"]
+    texts += ["Nestlé® sells in アメリカ."]
     pipeline = transformers.pipeline("token-classification", name, aggregation_strategy="first")
     for found, expected in zip(gj.load(name).predict(texts), pipeline(texts), strict=True):
         places = [(span["start"], span["end"], span["entity_group"]) for span in expected]

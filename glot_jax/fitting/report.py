@@ -45,7 +45,7 @@ def report_of(search: Search, final: Final) -> Report:
         report["calibration"] = {"temperature": temperature, "thresholds": thresholds}
     elif temperature != 1:
         report["calibration"] = {"temperature": temperature}
-    if search.task.gives_probabilities:
+    if search.task.gives_probabilities or search.task.answers_tokens:
         report["calibrated"] = _is_calibrated(search)
     targets = dataset.held_out.targets
     return report | search.task.report(trial.blended.decisions if trial.blended else targets, targets)
@@ -80,6 +80,12 @@ def warn_of_seldom_found(report: Report) -> None:
     if report.get("seldom_found"):
         message = f"the model seldom finds {seldom_found_in_words(report)}"
         warnings.warn(f"{message}; label more of those, or give them a higher class weight", GlotWarning, stacklevel=5)
+
+
+def warn_if_no_span_was_held_out(report: Report) -> None:
+    if report["held_out_rows"] and report.get("held_out_spans") == 0:
+        message = f"none of the {report['held_out_rows']:,} held-out rows has a span, so their F1 of 0 says nothing"
+        warnings.warn(f"{message}; label more spans, or validate on rows that have some", GlotWarning, stacklevel=5)
 
 
 def _chosen(final: Final) -> str:

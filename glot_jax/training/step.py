@@ -17,13 +17,13 @@ from glot_jax.backbones.cutting import positions_in_texts
 from glot_jax.devices import constrain
 from glot_jax.hosts import Tree
 from glot_jax.model import TRAINABLE, Model, is_frozen, is_of_adapter, variable_name
+from glot_jax.monitors.loss import Watch
 from glot_jax.poolers.base import Batch
 from glot_jax.states.dataset import StateTable, gather_batch, take_rows
 from glot_jax.states.plans import EXAMPLE, Layout
 from glot_jax.tasks.base import Task
 from glot_jax.training.config import Optimizer
 from glot_jax.training.placement import Arrays, agreed, constrain_gradients, constrain_runs, gather_factors, place_runs
-from glot_jax.training.watching import Watch
 
 
 @dataclass(frozen=True)

@@ -101,13 +101,11 @@ def test_a_mistake_ends_in_one_line_before_any_work(train, store, options, cause
     assert not store.exists() and not Path("run").exists()
 
 
-def test_too_little_disk_is_found_before_any_work(train, store, monkeypatch):
+def test_with_too_little_disk_the_states_are_computed_in_each_epoch(train, store, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
     status, _, err = train()
-    columns, error = err.splitlines()
-    assert (status, columns) == (1, "train.jsonl: text from 'text', label from 'label'")
-    assert not list(store.glob("states*"))
-    assert "has 1.0 kB free; set GLOT_CACHE" in error
+    assert status == 0 and not list(store.glob("states*"))
+    assert "run again in every epoch" in err and "has 1.0 kB free; set GLOT_CACHE" in err
 
 
 def test_a_loss_that_turns_nan_leaves_the_old_model(train, classifier):

@@ -1,6 +1,7 @@
 """`glot drift`, and `glot suggest` on a bare backbone."""
 
 import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -38,6 +39,10 @@ def test_a_saved_model_its_export_and_its_backbone_find_the_same_group(glot, mon
     assert "head must be one of default" in glot("drift", "served", *months, "--head", "topic").err
     assert "holds its own backbone" in glot("drift", "served", *months, "--model", checkpoint).err
 
+    tiny.edit_json(Path("served/config.json"), text_columns={"default": {"text": "letter"}})
+    pd.DataFrame({"text": "w1", "letter": OLD}).to_csv("letters.csv", index=False)
+    assert "text from 'letter'" in glot("drift", "served", "letters.csv", "letters.csv").err
+
 
 def test_a_missing_file_is_named_before_the_model_is_looked_for(glot, months):
     outcome = glot("drift", "nowhere", "old.csv", "absent.csv")
@@ -61,6 +66,12 @@ def test_a_bare_backbone_suggests_a_row_of_each_group_and_the_sheet_trains(glot,
     sheet.assign(label=["a", "b"] * 3).to_excel("sheet.xlsx", index=False)
     files = ["--train", "new.xlsx", "--train", "sheet.xlsx"]
     assert glot("train", "--model", checkpoint, *files, "--out", "run").status == 0
+
+
+def test_a_script_that_the_backbone_cannot_read_is_refused(glot, checkpoint):
+    pd.DataFrame({"text": ["บัตรของฉันหาย", "โอนเงินไม่ได้"]}).to_csv("thai.csv")
+    assert "cannot read 100% of the texts" in glot("suggest", checkpoint, "thai.csv").err
+    assert "cannot read 100% of the texts" in glot("drift", checkpoint, "thai.csv", "thai.csv").err
 
 
 def test_copies_count_in_a_groups_share_but_are_suggested_once(glot, checkpoint):

@@ -118,7 +118,7 @@ def abstract_head(task):
 def test_training_on_short_and_long_texts(runs):
     task, mesh = (
         Classification(classes=np.arange(2)),
-        AbstractMesh((runs, 8 // runs), ("runs", "data"), (AxisType.Auto,) * 2),
+        AbstractMesh((runs, 8 // runs, 1), ("runs", "data", "model"), (AxisType.Auto,) * 3),
     )
     structure, weights, untrained, frozen = split_model(Model(abstract_head(task), (0,), False))
 

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 import glot_jax as gj
-from glot_jax import devices
+from glot_jax import devices, hosts
 from glot_jax.devices import default_dtype, one_ahead
 from tests.devices.stand_ins import DEVICES, pretend
 
@@ -37,7 +37,26 @@ def test_incomplete_settings_are_refused_before_any_connection(address, count, n
         monkeypatch.setenv(name, value)
     monkeypatch.delattr(jax.distributed, "initialize")
     with pytest.raises(gj.GlotError, match="GLOT_HOST"):
-        devices.join_hosts()
+        hosts.join_hosts()
+
+
+@pytest.mark.parametrize(
+    ("tasks", "task", "visible", "expected"),
+    [
+        pytest.param(2, 0, "0,1,2,3", [0, 1, 2, 3], id="a task on each node"),
+        pytest.param(4, 1, "0,1,2,3", [2, 3], id="two on each"),
+        pytest.param(8, 3, "", [3], id="one for each GPU"),
+        pytest.param(4, 1, "2,3", [0, 1], id="bound by Slurm"),
+    ],
+)
+def test_under_slurm_a_nodes_tasks_share_out_all_its_gpus(tasks, task, visible, expected, monkeypatch):
+    slurm = {"SLURM_GPUS_ON_NODE": 4, "SLURM_STEP_NUM_NODES": 2, "SLURM_NTASKS": tasks, "SLURM_LOCALID": task}
+    for name, value in (slurm | {"CUDA_VISIBLE_DEVICES": visible, "GLOT_COORDINATOR": "auto"}).items():
+        monkeypatch.setenv(name, str(value))
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **settings: asked.update(settings))
+    hosts.join_hosts()
+    assert asked == {"local_device_ids": expected}
 
 
 def test_the_next_launch_comes_before_each_result():

@@ -28,8 +28,8 @@ def expected(backbone, llama, tmp_path_factory):
 def start(backbone, llama, tmp_path):
     started = []
 
-    def start(fatal_epoch=0, **variables):
-        command = [sys.executable, "-c", SCRIPT, backbone.name, llama.name, tmp_path, str(fatal_epoch)]
+    def start(job="run", last_epoch=0, **variables):
+        command = [sys.executable, "-c", SCRIPT, job, backbone.name, llama.name, tmp_path, str(last_epoch)]
         settings = os.environ | {"JAX_PLATFORMS": "cpu"} | {name: str(value) for name, value in variables.items()}
         started.append(subprocess.Popen(command, cwd=Path(__file__).parents[2], env=settings))
         return started[-1]
@@ -46,33 +46,73 @@ def two_hosts():
 
 
 def assert_same(found, expected):
-    for name in ("probabilities", "adapted", "losses", "sweep", "logprobs"):
+    for name in ("probabilities", "adapted", "adapter", "losses", "sweep", "logprobs"):
         np.testing.assert_allclose(found[name], expected[name], rtol=0, atol=1e-4, err_msg=name)
     assert found["generated"].tolist() == expected["generated"]
 
 
-def test_four_devices_with_the_backbone_in_two_shards(start, expected, tmp_path):
-    assert start(JAX_NUM_CPU_DEVICES=4, GLOT_SHARDS=2).wait(600) == 0
-    assert_same(found := np.load(tmp_path / "host-0.npz"), expected)
-    assert (found["devices"], found["share_of_weights"]) == (4, 0.5)
+def hosts_apart(folder):
+    """Each has four devices, the backbone in two shards, and a store of its own."""
+    own = {"JAX_NUM_CPU_DEVICES": 4, "GLOT_SHARDS": 2}
+    return [host | own | {"GLOT_CACHE": folder / f"store-{host['GLOT_HOST']}"} for host in two_hosts()]
 
 
-def test_two_hosts_share_the_work_and_resume_when_one_was_killed(start, expected, tmp_path, store):
-    def start_both(*fatal_epochs):
-        return [start(epoch, **settings) for epoch, settings in zip(fatal_epochs, two_hosts(), strict=True)]
+def assert_extraction_was_shared(hosts, expected):
+    shares = [found["tokens_extracted"] / expected["tokens_extracted"] for found in hosts]
+    assert sum(shares) == pytest.approx(1) and min(shares) > 0.3
 
-    killed, survivor = start_both(3, 0)
-    assert killed.wait(600) == -signal.SIGKILL
-    survivor.kill()
-    for stored in store.glob("states-*/*/*.bin"):
-        stored.unlink()
-    assert [process.wait(600) for process in start_both(0, 0)] == [0, 0]
+
+def test_two_hosts_that_share_no_store_stop_when_preempted_and_resume(start, expected, tmp_path):
+    preempted = [start(last_epoch=3, **host) for host in hosts_apart(tmp_path)]
+    assert [process.wait(600) for process in preempted] == [-signal.SIGTERM] * 2
+    resumed = [start(**host) for host in hosts_apart(tmp_path)]
+    assert [process.wait(600) for process in resumed] == [0, 0]
     hosts = [np.load(tmp_path / f"host-{host}.npz") for host in range(2)]
     for found in hosts:
         assert_same(found, expected)
-        assert found["epochs"][:2].tolist() == [3, 1]  # The last of the fit, and the first of the comparison.
-    shares = [found["tokens_extracted"] / expected["tokens_extracted"] for found in hosts]
-    assert sum(shares) == pytest.approx(1) and min(shares) > 0.3
+        assert found["epochs"][:2].tolist() == [3, 1]  # The last of the first fit, and the first of the next.
+        assert (found["frozen_share"], found["trained_share"]) == (1 / 2, 1 / 4)
+    assert_extraction_was_shared(hosts, expected)
+
+
+@pytest.mark.large
+def test_copies_of_weights_are_divided_among_all_hosts_devices(start, backbone, llama, tmp_path):
+    alone = workload.run_copies(backbone, llama, tmp_path / "alone")
+    for last_epoch, status in ((2, -signal.SIGTERM), (0, 0)):
+        processes = [start("run_copies", last_epoch, **host) for host in hosts_apart(tmp_path)]
+        assert [process.wait(600) for process in processes] == [status] * 2
+    found = np.load(tmp_path / "host-1.npz")
+    for name in ("full", "top", "live"):
+        np.testing.assert_allclose(found[name], alone[name], rtol=0, atol=1e-4, err_msg=name)
+    assert (found["trained_share"], found["tokens_stored"]) == (1 / 8, 0)
+
+
+@pytest.mark.large
+def test_one_host_with_four_devices(start, expected, tmp_path):
+    assert start(JAX_NUM_CPU_DEVICES=4, GLOT_SHARDS=2).wait(600) == 0
+    assert_same(np.load(tmp_path / "host-0.npz"), expected)
+
+
+@pytest.mark.large
+def test_two_hosts_that_share_a_store(start, expected, tmp_path):
+    assert [process.wait(600) for process in [start(**host) for host in two_hosts()]] == [0, 0]
+    hosts = [np.load(tmp_path / f"host-{host}.npz") for host in range(2)]
+    for found in hosts:
+        assert_same(found, expected)
+    assert_extraction_was_shared(hosts, expected)
+
+
+@pytest.mark.large
+def test_a_host_may_come_late_to_the_first_shared_step():
+    script = """
+import time
+from glot_jax.hosts import is_first_host, join_hosts, json_from_first_host
+join_hosts()
+time.sleep(40 if is_first_host() else 0)
+assert json_from_first_host(is_first_host())
+"""
+    hosts = [subprocess.Popen([sys.executable, "-c", script], env=os.environ | settings) for settings in two_hosts()]
+    assert [host.wait(600) for host in hosts] == [0, 0]
 
 
 def test_two_hosts_print_one_result_and_nothing_else():

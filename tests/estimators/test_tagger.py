@@ -46,9 +46,16 @@ def test_it_finds_the_spans_of_new_texts(tagger):
 
 def test_its_report_has_a_baseline_and_an_interval(tagger):
     report = tagger.report_
+    assert report["calibrated"] is (report["held_out_rows"] >= 30)
     assert (report["chosen"], report["floor"]["name"]) == ("context", "logistic regression on words")
     low, high = report["intervals"]["f1"]
     assert report["floor"]["baseline"]["f1"] < low < report["held_out"]["f1"] <= high
+    assert report["held_out_rows"] < 30 and report["calibrated"] is False
+
+
+def test_held_out_rows_without_a_span_get_a_warning(backbone):
+    with pytest.warns(gj.GlotWarning, match="none of the 2 held-out rows has a span"):
+        gj.SpanTagger(backbone).fit(TEXTS[:4], SPANS[:4], validation=(["w1", "w2 w3"], [[], []]))
 
 
 def test_a_span_may_cross_a_windows_edge(tagger):

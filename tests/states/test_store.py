@@ -4,6 +4,9 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+import warnings
+import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,6 +158,38 @@ def test_damaged_entries_are_rebuilt(backbone, store, file, damage):
     corpus = stored(backbone)
     assert corpus.tokens_computed > 0
     assert_holds_true_states(corpus, backbone)
+
+
+def test_states_are_verified_once(backbone, store, monkeypatch):
+    total = len(stored(backbone).keys)
+    verified, real = [], zlib.crc32
+    monkeypatch.setattr(zlib, "crc32", lambda data, *start: verified.extend(start) or real(data, *start))
+    assert (stored(backbone).tokens_computed, len(verified)) == (0, 0)
+    (path,) = store.glob("*/*/states.bin")
+    os.utime(path, (0, 0))  # As if it had been copied or edited.
+    assert (stored(backbone).tokens_computed, len(verified)) == (0, total)
+    assert (stored(backbone).tokens_computed, len(verified)) == (0, total)
+
+
+def test_a_store_cannot_lie_in_a_bucket(backbone, monkeypatch):
+    monkeypatch.setenv("GLOT_CACHE", "gs://bucket/store")
+    with pytest.raises(gj.GlotError, match="name a folder on each host's own"):
+        stored(backbone)
+
+
+@pytest.mark.parametrize("cause", ["a full disk", "one epoch"])
+def test_live_states_train_the_model_that_stored_ones_do(cause, backbone, store, monkeypatch):
+    texts, labels = tiny.reviews(64)
+    training = gj.Training(max_epochs=1, held_out=0.2, floor=cause == "a full disk")
+    classifier = gj.TextClassifier(backbone, "fusion", training=training)
+    with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore", category=gj.GlotWarning):
+        patch.setenv("GLOT_RESIDENT_MB", "0")
+        if cause == "a full disk":
+            patch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=0))
+        live = classifier.fit(texts, labels).predict_proba(texts)
+    assert not list(store.glob("states*"))
+    np.testing.assert_allclose(live, classifier.fit(texts, labels).predict_proba(texts), atol=1e-5)
+    assert list(store.glob("states*"))
 
 
 def mode(path):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from glot_jax.backbones.backbone import Backbone
 from glot_jax.errors import GlotError
 from glot_jax.evaluation.drift.groups import TextChange
 from glot_jax.evaluation.drift.models import Watched, watched
@@ -13,21 +14,20 @@ from glot_jax.evaluation.drift.periods import FEWEST_TEXTS, Periods
 from glot_jax.evaluation.drift.results import LEVEL, Drift, Shift
 from glot_jax.evaluation.drift.shifts import Values, label_shifts, mean_shift
 from glot_jax.evaluation.subjects import Evaluable
+from glot_jax.fitting.scripts import check_readable
 from glot_jax.suggest.pile import fingerprint
 from glot_jax.tables.reading import inputs_of
 from glot_jax.text.answers import LabelAnswers, NumberAnswers
 from glot_jax.text.inputs import Text, as_inputs
 
-# Those that give one answer for a whole text.
-_KINDS = ("classification", "tags", "regression", "embedding")
 _SURER = "A model is surer of the texts that it was trained on"
 
 
-def drift(model: Evaluable, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
+def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
     """Compares two periods' texts, and the model's answers to them. It needs no labels.
 
     Args:
-        model: A fitted classifier or regressor, a `SentenceEncoder`, an exported model, or the folder of any of them.
+        model: A fitted estimator, an exported model or a backbone, or the folder or hub name of any of them.
         old_texts: The earlier period's texts or pairs, or a table of them.
         new_texts: The later period's. The two need not be equally many.
         head: The name of the head to ask, of an exported model that has several.
@@ -44,17 +44,18 @@ def drift(model: Evaluable, old_texts: Any, new_texts: Any, *, head: str | None 
         ```
     """
     subject = watched(model, head)
-    if subject.answers.kind not in _KINDS:
-        raise GlotError(f"drift does not take a model for {subject.answers.kind}; give it that model's backbone")
-    periods = Periods.of(_checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject))
+    old, new = _checked(old_texts, "old_texts", subject), _checked(new_texts, "new_texts", subject)
+    # Texts in an unknown script all look alike. Where only the new period has them, they still show as a group.
+    check_readable(subject.backbone, old)
+    periods = Periods.of(old, new)
     reading = subject.read(periods.texts)
     change = TextChange(periods, reading.vectors)
 
     notes = _notes_on_rows(periods)
     if reading.may_be_trained and change.p_value <= LEVEL:
         notes.append(
-            "This export has only its head's own vectors. If that head was trained on old texts, this alone can look "
-            "like a change; compare two periods that it has not seen, or use the saved model."
+            "Training may have shaped this export's vectors. If it was trained on the old texts, that alone can look "
+            "like a change; compare two periods that it has not seen, or use the model that it was exported from."
         )
     classes, metrics = {}, {}
     answers, outputs = subject.answers, reading.outputs
@@ -97,7 +98,9 @@ def _confidence(periods: Periods, confidences: Values, trained_on: frozenset[byt
     of_all = mean_shift(periods, confidences, np.ones(len(confidences), bool))
     if trained_on is None:
         if of_all.moved and of_all.new < of_all.old:
-            notes.append(f"{_SURER}, and this one does not say which they were. Old texts among them explain a fall.")
+            notes.append(
+                f"{_SURER}, which are not known here. If the old texts include them, that may explain the fall."
+            )
         return of_all
 
     is_unseen = ~_was_trained_on(periods, trained_on)

@@ -10,7 +10,7 @@ from glot_jax.errors import GlotError, writing_to
 # A new format, or a change in how states are computed, takes a new number; old folders are then never read.
 STATES = "states-1"
 # These and the states are closed to others. The root may be the user's own folder, whose mode is not ours to change.
-WORK_FOLDERS = ("checkpoints", "comparisons", "compiled", "labelled", "tokenizers")
+WORK_FOLDERS = ("checkpoints", "comparisons", "compiled", "labelled", "staging", "tokenizers")
 
 
 def cache_root() -> Path:

@@ -11,7 +11,7 @@ import glot_jax as gj
 from glot_jax.devices import make_room_to_compile
 from glot_jax.search import splits
 from glot_jax.training import stopping
-from tests import tiny
+from tests import buckets, tiny
 
 # Tiny models spend their time compiling. XLA reads this at first use, and the tests' child processes inherit it.
 # A newer XLA ends the process on the flag of the emitters.
@@ -52,6 +52,14 @@ def _room_to_compile():
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOT_CACHE", str(tmp_path / "store"))
     return tmp_path / "store"
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """The empty stand-in at `buckets.ROOT`. No address may end up as a local folder."""
+    monkeypatch.chdir(tmp_path)
+    yield buckets.empty_bucket()
+    assert not list(tmp_path.glob("*:"))
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from experiments.benchmarks.timing import compile_clock, empty_store
 from experiments.files import DEFAULT_OUT, public_name
 from experiments.options import BERT, GPT2, MINILM, PYTHIA
 from experiments.records import Record, files_digest
+from glot_jax.outputs.addresses import is_address
 
 # By name, so that a process whose memory is measured imports only what it needs.
 BENCHMARKS = {
@@ -53,6 +54,8 @@ def main(
     load_seconds: Annotated[float, typer.Option(min=0.01, help="How long serving's clients load the server.")] = 600,
     out: Path = typer.Option(DEFAULT_OUT, help="The folder of results. Each benchmark writes speed/NAME.json there."),
 ) -> None:
+    if is_address(out):
+        raise typer.BadParameter("--out must be a folder on a disk, and not a bucket's address")
     if unknown := set(names or ()) - BENCHMARKS.keys():
         raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
     if unknown := set(job) - JOBS.keys():

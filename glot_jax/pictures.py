@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from glot_jax.errors import GlotError, GlotWarning
-from glot_jax.outputs.files import Output
+from glot_jax.outputs.buckets import as_place
+from glot_jax.outputs.files import Output, has_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,8 +52,8 @@ def drawable(texts: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def picture_output(file: str | os.PathLike[str], overwrite: bool) -> Output:
     """Checked, so that it can be asked for before the work."""
-    output = Output(file=Path(file).expanduser(), kind="picture", overwrite=overwrite)
-    if output.file.suffix.lower() not in _SUFFIXES or not output.file.parent.is_dir():
+    output = Output(file=as_place(file), kind="picture", overwrite=overwrite)
+    if output.file.suffix.lower() not in _SUFFIXES or not has_folder(output.file):
         raise GlotError(f"a picture's file must end in {', '.join(_SUFFIXES)}, in a folder that exists; got {file}")
     output.check()
     return output

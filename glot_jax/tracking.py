@@ -1,5 +1,6 @@
 """A run's settings, curves and final scores, sent to TensorBoard or to Weights & Biases."""
 
+import math
 import os
 import re
 import time
@@ -14,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from glot_jax.errors import GlotError, writing_to
+from glot_jax.outputs.buckets import Address, StagedFolder, as_place, staged
 
 Setting = bool | int | float | str
 
 # Of an estimator's parameters. Its prompt and its classes are the user's own words.
 _SHOWN = ("pooler", "adapt", "training", "max_length", "long_texts", "plugin", "pairs", "shots", "random_state")
+_SECONDS_BETWEEN_UPLOADS = 15.0
 # Unless told not to, wandb also takes the code, the command line, the console, the packages and the machine's details.
 _WANDB_SETTINGS: dict[str, Any] = {
     "console": "off",
@@ -59,7 +62,7 @@ class Log:
 
     Attributes:
         destination: "tensorboard:FOLDER" or "wandb:PROJECT"; either name alone stands for "glot-logs" there.
-            None sends nothing.
+            The folder may be in a bucket. None sends nothing.
     """
 
     destination: str | None
@@ -67,11 +70,13 @@ class Log:
     def __post_init__(self) -> None:
         if self.destination is None:
             return
-        service = self.destination.partition(":")[0]
+        service, _, place = self.destination.partition(":")
         if service not in ("tensorboard", "wandb"):
             raise GlotError(f"the log must be tensorboard[:FOLDER] or wandb[:PROJECT]; got {self.destination!r}")
         if find_spec(service) is None:
             raise GlotError(f"logging needs {service}; run pip install 'glot-jax[{service}]'")
+        if service == "tensorboard" and isinstance(folder := as_place(place), Address):
+            folder.check_writable()
 
     def run(self, name: str, settings: Mapping[str, Any]) -> AbstractContextManager[Run]:
         """Opens a new run, for a `with` block. Of several hosts, only the first sends anything.
@@ -173,20 +178,40 @@ class _TensorBoardRun(Run):
         self._add_epoch("", 0, scores)
 
 
+class _UploadedRun(_TensorBoardRun):
+    """TensorBoard's writer appends each record, and gcsfs replaces a file in place of that. So whole files are sent."""
+
+    def __init__(self, stage: StagedFolder, writers: ExitStack) -> None:
+        super().__init__(stage.folder, writers)
+        self._stage = stage
+        self._last_upload = -math.inf
+        writers.callback(stage.upload)
+
+    def write(self, summaries: list[Any], step: int = 0, candidate: str = "") -> None:
+        super().write(summaries, step, candidate)
+        if time.monotonic() - self._last_upload >= _SECONDS_BETWEEN_UPLOADS:
+            self._stage.upload()
+            self._last_upload = time.monotonic()
+
+
 @contextmanager
 def _tensorboard_run(folder: str, name: str, settings: dict[str, Setting]) -> Iterator[Run]:
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
     *groups, last = map(_as_file_name, name.split("/"))
     own = Path(*groups, f"{last} {datetime.now():%Y-%m-%d %H.%M.%S.%f}")
+    place = as_place(folder) / own.as_posix()
     with ExitStack() as writers:
-        run = _TensorBoardRun(Path(folder).expanduser() / own, writers)
+        if isinstance(place, Address):
+            run: _TensorBoardRun = _UploadedRun(writers.enter_context(staged(place)), writers)
+        else:
+            run = _TensorBoardRun(place, writers)
         run.write([hparams_pb(settings, trial_id=str(own))])
         yield run
 
 
 def _as_file_name(name: str) -> str:
-    return re.sub(r'[<>:"/\\|?*]|^\.', "_", name)
+    return re.sub(r'[<>:"/\\|?*[]|^\.', "_", name)
 
 
 class _WandbRun(Run):

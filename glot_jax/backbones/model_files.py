@@ -19,6 +19,7 @@ from huggingface_hub.errors import (
 )
 
 from glot_jax.errors import GlotError
+from glot_jax.outputs.addresses import refuse_address
 
 CONFIG, ADAPTER_CONFIG, MODULES = "config.json", "adapter_config.json", "modules.json"
 
@@ -34,6 +35,7 @@ class ModelFolder:
 
     @classmethod
     def find(cls, name: str | os.PathLike[str], revision: str | None = None) -> "ModelFolder":
+        refuse_address(name, "a backbone that is not on the hub")
         if Path(name).expanduser().is_dir():
             if revision is not None:
                 raise GlotError(f"{name} is a folder, which has no revision {revision!r}")

@@ -70,7 +70,7 @@ def audit(
     classes = sorted({row[LABEL] for row in sheet}) if rows.kind.has_one_label else []
     writing.write_sheet_to_fill(output, rows.tables[0].sheet, sheet, to_fill=CORRECTION, choices=classes)
 
-    result = _result(found, sheet, sources) | {"out": str(out)}
+    result = _result(found, sheet, sources) | {"out": str(output.file)}
     if as_json:
         show_result(result, as_json)
     else:

@@ -9,7 +9,8 @@ from typer import Option
 from glot_jax.cli import options
 from glot_jax.cli.columns import TRAINING_ROWS, takes_columns
 from glot_jax.cli.options import given, option
-from glot_jax.cli.runtime import prepare_process, show_result
+from glot_jax.cli.runtime import check_before_work, prepare_process, show_result
+from glot_jax.outputs.buckets import as_place
 from glot_jax.tables.sheet import Columns
 from glot_jax.tracking import Log, backbone_settings
 
@@ -68,7 +69,8 @@ def compare(
     from glot_jax.saving.model_folder import check_destination
 
     log = Log(log_to)
-    check_destination(out := out.expanduser(), overwrite)
+    folder = as_place(out)
+    check_before_work(check_destination, folder, overwrite)
     columns = replace(columns, objective=objective)
     rows = read_inputs((train, validation, eval_file), task, data_dir, columns, (model, revision))
     settings = rows.task_options(class_weight=class_weight, pairs=pairs)
@@ -94,7 +96,7 @@ def compare(
         plugin=named_plugin(plugin, offset, pooled),
         random_state=seed,
     )
-    with log.run(out.resolve().name, backbone_settings(backbone) | search | given(task=task, pairs=pairs)) as run:
+    with log.run(folder.resolve().name, backbone_settings(backbone) | search | given(task=task, pairs=pairs)) as run:
         comparison = compare(
             backbone,
             rows.train[0],
@@ -103,7 +105,7 @@ def compare(
             validation=rows.validation,
             prompt=prompt,
             sample_weight=rows.weights,
-            out=out,
+            out=str(folder),
             overwrite=overwrite,
             callback=run,
             **settings,
@@ -112,9 +114,9 @@ def compare(
         run.report({"metrics": comparison.metrics, "poolers": {own.pooler: own.score for own in comparison.entries}})
     if text_columns := named_text_columns(columns):
         comparison.model.text_columns_ = text_columns
-        comparison.save(out)
+        comparison.save(str(folder))
     if not as_json:
-        print(f"{comparison}\nSaved {comparison.winner} in {out}, and the report as {out / REPORT_FILE}")
+        print(f"{comparison}\nSaved {comparison.winner} in {folder}, and the report as {folder / REPORT_FILE}")
         return
     shown = ("winner", "verdict", "metric", "metrics", "intervals", "rows", "by_layer", "extraction_seconds")
     result = {name: getattr(comparison, name) for name in shown} | {"poolers": list(map(_line, comparison.entries))}
@@ -123,7 +125,7 @@ def compare(
         by_class, confidence, suspects = comparison.diagnosis
         result |= {"by_class": by_class.records(), "suspects": suspects.records()}
         result["calibration_error"] = confidence.calibration_error
-    show_result(result | {"out": str(out), "report": str(out / REPORT_FILE)}, as_json)
+    show_result(result | {"out": str(folder), "report": str(folder / REPORT_FILE)}, as_json)
 
 
 def _line(entry: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typer import Option
 
 from glot_jax.cli.options import AsJson, Overwrite
 from glot_jax.cli.runtime import find_backbone, prepare_process, show_result
+from glot_jax.outputs.buckets import as_place
 
 if TYPE_CHECKING:
     from glot_jax import TextClassifier
@@ -31,8 +32,9 @@ def demo(
     from glot_jax.tables.benchmarks import signal_in_noise
 
     # The demo's model has a receipt of its own kind, so that it replaces none that the user trained.
-    check_destination(out := out.expanduser(), overwrite=True)
-    description = Output(file=out / "model.json", kind=DEMO_MODEL, overwrite=overwrite)
+    folder = as_place(out)
+    check_destination(folder, overwrite=True)
+    description = Output(file=folder / "model.json", kind=DEMO_MODEL, overwrite=overwrite)
     description.check()
     find_backbone(model)
     prepare_process()
@@ -51,14 +53,15 @@ def demo(
         classifiers[pooler] = TextClassifier(backbone, pooler, random_state=seed).fit(*train)
     glot = classifiers["glot"]
     description.check()
-    glot.save(out, overwrite=True)
+    glot.save(str(folder), overwrite=True)
     description.keep_receipt()
     glot.keep_states(test[0])
     metrics = {pooler: classifier.evaluate(*test) for pooler, classifier in classifiers.items()}
     heaviest = _heaviest_tokens(glot, test[0])
 
     if as_json:
-        show_result({"metrics": metrics["glot"], "poolers": metrics, "top_tokens": heaviest, "out": str(out)}, as_json)
+        result = {"metrics": metrics["glot"], "poolers": metrics, "top_tokens": heaviest, "out": str(folder)}
+        show_result(result, as_json)
         return
     print(f"\nAccuracy on {_TEST_ROWS} new texts")
     for pooler, scores in metrics.items():
@@ -66,7 +69,7 @@ def demo(
     print("\nThe tokens that GLOT weighted most (their mean share of a text's weight)")
     for token, weight in heaviest.items():
         print(f"  {token:<12}{weight:.1%}")
-    print(f"\nSaved the GLOT model in {out}")
+    print(f"\nSaved the GLOT model in {folder}")
 
 
 def _heaviest_tokens(classifier: "TextClassifier", texts: list[str]) -> dict[str, float]:

@@ -10,6 +10,7 @@ from glot_jax.cli import options
 from glot_jax.cli.columns import SCORED_ROWS, takes_columns
 from glot_jax.cli.predict import checked_output
 from glot_jax.cli.runtime import load_model_or_checkpoint, show_columns, show_result
+from glot_jax.outputs.buckets import as_place
 from glot_jax.tables.sheet import Columns
 
 
@@ -78,8 +79,8 @@ def evaluate(
 
     if report is not None:
         evaluation.write_report(report, overwrite=overwrite)
-        print(f"Wrote the report as {report}", file=sys.stderr)
-        result["report"] = str(report)
+        print(f"Wrote the report as {as_place(report)}", file=sys.stderr)
+        result["report"] = str(as_place(report))
     if as_json:
         show_result(evaluation.as_dict() | result, as_json)
     else:

@@ -21,7 +21,7 @@ def option(panel: str, text: str, *names: str) -> Any:
 
 
 SavedModel = Annotated[
-    str, Argument(metavar="DIR", help="A saved model, or a checkpoint with a head: a folder or hub name.")
+    str, Argument(metavar="DIR", help="A saved model, or a checkpoint with a head: a folder, address or hub name.")
 ]
 DataFile = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.")]
 MovedBackbone = Annotated[str | None, Option("--model", help="Where the backbone is now, if its folder has moved.")]

@@ -66,7 +66,7 @@ def predict(
     if output is not None:
         with output.writing() as draft:
             writing.write_file(draft, output.file.suffix.lower(), chunks.sheet, names, runs)
-        show_result({"rows": total, "out": str(out)}, as_json)
+        show_result({"rows": total, "out": str(output.file)}, as_json)
     elif as_json:
         writing.write_json_list(sys.stdout, runs, before='{"predictions": ', after="}")
     elif chunks.sheet.separator:
@@ -112,17 +112,18 @@ def embed(
         write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": shape})
         for _, vectors in _through(encode, chunks, inputs_in, shape[0]):
             stream.write(vectors.astype("<f4").tobytes())
-    show_result({"rows": shape[0], "width": shape[1], "out": str(out)}, as_json)
+    show_result({"rows": shape[0], "width": shape[1], "out": str(output.file)}, as_json)
 
 
 def checked_output(
     out: Path, suffixes: tuple[str, ...], kind: str, overwrite: bool, *sources: str, option: str = "--out"
 ) -> "Output":
-    from glot_jax.outputs.files import Output
+    from glot_jax.outputs.buckets import as_place
+    from glot_jax.outputs.files import Output, has_folder
 
-    output = Output(out.expanduser(), kind, overwrite)
-    if out.suffix.lower() not in suffixes or not output.file.parent.is_dir():
-        raise GlotError(f"{option} must name a {', '.join(suffixes)} file in a folder that exists; got {out}")
+    output = Output(as_place(out), kind, overwrite)
+    if out.suffix.lower() not in suffixes or not has_folder(output.file):
+        raise GlotError(f"{option} must name a {', '.join(suffixes)} file in a folder that exists; got {output.file}")
     for source in sources:
         output.check(source)
     return output

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,17 @@ def prepare_process() -> None:
     if jax.distributed.is_initialized():
         _keep_stdout_for_results(is_first_host())
     _quieten_downloads()
+
+
+def check_before_work(check: Callable[..., object], *arguments: Any) -> None:
+    """Of several hosts, the one that writes decides. A lone process is spared the seconds that importing JAX takes."""
+    if not os.environ.get("GLOT_COORDINATOR"):
+        check(*arguments)
+        return
+    prepare_process()
+    from glot_jax.outputs.first_host import check_on_first_host
+
+    check_on_first_host(check, *arguments)
 
 
 def find_backbone(name: str, revision: str | None = None) -> None:

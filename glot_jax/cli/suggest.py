@@ -77,7 +77,7 @@ def suggest(
     counts = {"rows": len(found), "of_rows": len(set(pile.inputs) - pile.seen)}
     if output is not None:
         writing.write_sheet_to_fill(output, source, found, to_fill=LABEL, choices=classes)
-        show_result(counts | {"out": str(out)}, as_json)
+        show_result(counts | {"out": str(output.file)}, as_json)
     elif as_json:
         show_result(counts | {"suggestions": found}, as_json)
     else:

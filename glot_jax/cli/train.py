@@ -1,7 +1,6 @@
 """`glot train`."""
 
 import hashlib
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -11,11 +10,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from glot_jax.cache import work_folder
 from glot_jax.cli import options
 from glot_jax.cli.columns import TRAINING_ROWS, takes_columns
 from glot_jax.cli.options import given, option
-from glot_jax.cli.runtime import prepare_process, show_result
+from glot_jax.cli.runtime import check_before_work, prepare_process, show_result
 from glot_jax.errors import GlotError
+from glot_jax.outputs.buckets import Place, as_place
+from glot_jax.outputs.files import check_writable, remove_work_folder
 from glot_jax.tables.sheet import Columns
 from glot_jax.tracking import Log, backbone_settings, settings_of
 
@@ -30,7 +32,7 @@ _POOLERS = (
 @takes_columns(TRAINING_ROWS)
 def train(
     model: options.BackboneName,
-    out: Annotated[Path, Option(help="The folder to save the model in.")],
+    out: Annotated[Path, Option(help="The folder to save the model in. It may be in a bucket, as gs://… is.")],
     train: options.TrainFile = None,
     classes: Annotated[
         str | None,
@@ -79,6 +81,10 @@ def train(
         str | None, option("Training", "What to stop on: loss (the default), or one of the task's metrics, such as f1.")
     ] = None,
     class_weight: options.ClassWeight = None,
+    checkpoints_root: Annotated[
+        Path | None,
+        option("Training", "A folder or a bucket's address to resume from; by default the cache.", "--checkpoints"),
+    ] = None,
 ) -> None:
     """Train a classifier, tagger, regressor or sentence encoder, and save it. The same command resumes a run."""
     started = time.perf_counter()
@@ -88,7 +94,10 @@ def train(
     from glot_jax.saving.model_folder import check_destination
 
     log = Log(log_to)
-    check_destination(out := out.expanduser().resolve(), overwrite)
+    folder = as_place(out).resolve()
+    check_before_work(check_destination, folder, overwrite)
+    if checkpoints_root is not None:
+        check_before_work(check_writable, as_place(checkpoints_root), "keep checkpoints in")
     columns = replace(columns, objective=objective)
     described = None if classes is None else read_classes(classes)
     files = train, validation, eval_file
@@ -100,7 +109,6 @@ def train(
     from glot_jax import Backbone, Training
     from glot_jax.adapters import as_adaptation
     from glot_jax.arach.built_in import named_plugin
-    from glot_jax.cache import work_folder
     from glot_jax.estimators.classifier import default_pooler
     from glot_jax.estimators.loading import ESTIMATORS
     from glot_jax.training.checkpoints import DivergedError
@@ -123,14 +131,14 @@ def train(
     rows.show_columns()
     if described:  # With no labels, nothing else would show that the list was misread.
         print(f"{len(described)} classes: {list(described)!r:.2000}", file=sys.stderr)
-    checkpoints = work_folder("checkpoints", hashlib.sha256(bytes(out)).hexdigest()[:16])
-    with log.run(out.name, backbone_settings(backbone) | settings_of(estimator) | given(task=task)) as run:
+    checkpoints = _checkpoints_for(folder, checkpoints_root)
+    with log.run(folder.name, backbone_settings(backbone) | settings_of(estimator) | given(task=task)) as run:
         try:
             estimator.fit(
                 *rows.train,
                 validation=rows.validation,
                 sample_weight=rows.weights,
-                checkpoints=checkpoints,
+                checkpoints=checkpoints and str(checkpoints),
                 callback=run,
             )
         except DivergedError:
@@ -138,7 +146,7 @@ def train(
             raise
         estimator.report_["shared_rows"] += given_rows - len(rows.train.inputs)
         estimator.text_columns_ = named_text_columns(columns)
-        estimator.save(out, overwrite=overwrite)
+        estimator.save(str(folder), overwrite=overwrite)
         result = {"model": backbone.name, "objective": rows.kind.name, **_outcome(estimator)}
         evaluation = None
         if rows.reported is not None:
@@ -148,18 +156,24 @@ def train(
             result |= {"metrics": evaluation.metrics, "intervals": evaluation.intervals}
         run.report(result)
     _forget(checkpoints)
-    result |= {"out": str(out), "seconds": time.perf_counter() - started}
+    result |= {"out": str(folder), "seconds": time.perf_counter() - started}
     if as_json:
         show_result(result, as_json)
     else:
         print(*_summary(estimator, result, evaluation), sep="\n")
 
 
-def _forget(checkpoints: Path | None) -> None:
+def _checkpoints_for(out: Place, root: Path | None) -> Place | None:
+    """A folder of this command's own, so that deleting it takes nothing else from `root`."""
+    name = hashlib.sha256(bytes(out)).hexdigest()[:16]
+    return work_folder("checkpoints", name) if root is None else as_place(root) / name
+
+
+def _forget(checkpoints: Place | None) -> None:
     from glot_jax.hosts import on_first_host
 
     if checkpoints is not None:
-        on_first_host(shutil.rmtree, checkpoints, ignore_errors=True)
+        on_first_host(remove_work_folder, checkpoints)
 
 
 def _outcome(estimator: Any) -> dict[str, Any]:

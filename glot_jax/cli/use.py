@@ -9,6 +9,8 @@ from typer import Argument, Option
 from glot_jax.cli import options
 from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_result
 from glot_jax.errors import GlotError
+from glot_jax.outputs.addresses import is_address, refuse_address
+from glot_jax.outputs.buckets import as_place
 from glot_jax.tables.sheet import Columns
 
 
@@ -62,10 +64,11 @@ def export(
     from glot_jax.tables.reading import Chunks
     from glot_jax.tables.table import Table
 
+    refuse_address(folder, "an export")
     places: dict[str, str] = {}
     for given in models:
         name, _, place = given.partition("=")
-        if not place or Path(given).exists():
+        if not place or is_address(given) or Path(given).exists():
             name, place = Path(given).resolve().name if len(models) > 1 else DEFAULT_HEAD, given
         if name in places:
             raise GlotError(f"two of the models would be named {name}; give each its own name, as NAME=DIR")
@@ -92,4 +95,4 @@ def push(
     """Upload a saved model and its card to the Hugging Face hub."""
     from glot_jax.saving.model_folder import push_folder
 
-    show_result({"url": push_folder(folder.expanduser(), name, private=not public)}, as_json)
+    show_result({"url": push_folder(as_place(folder), name, private=not public)}, as_json)

@@ -29,6 +29,9 @@ from glot_jax.forks import refuse_forked_child
 from glot_jax.hosts import on_first_host
 from glot_jax.model import Model
 from glot_jax.model_config import ModelConfig
+from glot_jax.outputs.buckets import Place, as_place
+from glot_jax.outputs.files import check_writable
+from glot_jax.outputs.first_host import check_on_first_host
 from glot_jax.pipeline import Pipeline
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.runtime.manifest import DEFAULT_HEAD
@@ -111,9 +114,10 @@ class HeadEstimator(BaseEstimator):
 
         Args:
             folder: A new or empty folder, or one that an older model was saved to. A failure leaves that model whole.
+                It may be in a bucket, as "gs://bucket/run" is.
             overwrite: Replace a model that was copied there, or has been edited.
         """
-        on_first_host(self._write, Path(folder).expanduser(), overwrite)
+        on_first_host(self._write, as_place(folder), overwrite)
 
     def push_to_hub(self, name: str, *, private: bool = True) -> str:
         """Uploads what `save` writes, so that `glot_jax.load(name)` opens it.
@@ -225,7 +229,7 @@ class HeadEstimator(BaseEstimator):
         self.report_ = fitted.report
         return self
 
-    def _write(self, folder: Path, overwrite: bool = False) -> None:
+    def _write(self, folder: Place, overwrite: bool = False) -> None:
         fitted = self._ready()
         checked_settings(fitted.training, fitted.random_state)  # An encoder may be saved without a fit.
         write_folder(folder, fitted.describe(), fitted.arrays(), overwrite)
@@ -269,6 +273,9 @@ class HeadEstimator(BaseEstimator):
         with_metric_named(training, task.metric_names)
         if callback is not None and not callable(callback):
             raise GlotError(f"callback must be a function of an epoch's figures; got {callback!r:.60}")
+        kept_in = None if checkpoints is None else as_place(checkpoints)
+        if kept_in is not None:
+            check_on_first_host(check_writable, kept_in, "keep checkpoints in")
         backbone = open_backbone(self.backbone, [self._config(training)], rows.inputs)
         job = Job(
             backbone=backbone,
@@ -284,7 +291,7 @@ class HeadEstimator(BaseEstimator):
             training=training,
             seed=seed,
         )
-        return fit(job, None if checkpoints is None else Path(checkpoints), callback, self.progress)
+        return fit(job, kept_in, callback, self.progress)
 
 
 def _with_settings(config: Any, settings: dict[str, Any]) -> Any:

@@ -150,7 +150,7 @@ class TextClassifier(ClassifierMixin, Predictor):
             validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the share of
                 `texts` to hold out for that. By default a small data set is cross-validated.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
-            checkpoints: A folder, with which the same call resumes an interrupted run.
+            checkpoints: A folder or a bucket's address, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "candidate", which names the head that is training;
                 "epoch", from 1; and the figures of `history_`.
 
@@ -206,6 +206,7 @@ class TextClassifier(ClassifierMixin, Predictor):
 
         Args:
             folder: A new or empty folder, or one that an older model was saved to. A failure leaves that model whole.
+                It may be in a bucket, as "gs://bucket/run" is.
             overwrite: Replace a model that was copied there, or has been edited.
         """
         super().save(folder, overwrite=overwrite)

@@ -35,7 +35,7 @@ def load(
     sentence-transformers encoder.
 
     Args:
-        folder: A saved model's or a checkpoint's folder, or its hub name.
+        folder: A saved model's or a checkpoint's folder, or its hub name. A saved model may be in a bucket.
         backbone: For a saved model, a loaded backbone to share, or the folder that it has moved to. By default it is
             found by its saved name.
         revision: For a hub name, a branch, tag or commit.

@@ -100,7 +100,7 @@ class SpanTagger(Supervised):
             validation: The rows to choose the epoch on: (texts, spans), a `Dataset` or a `DataFrame`. Or the share of
                 `texts` to hold out for that. By default a small data set is cross-validated.
             sample_weight: Each text's weight in the loss, [rows]. A text of weight 0 is left out.
-            checkpoints: A folder, with which the same call resumes an interrupted run.
+            checkpoints: A folder or a bucket's address, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "candidate", which names the head that is training;
                 "epoch", from 1; and the figures of `history_`.
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from glot_jax.adapters import Adaptation, as_adaptation, spelling
@@ -37,6 +36,8 @@ from glot_jax.fitting.job import GivenRows, Job, prepare
 from glot_jax.fitting.names import read_for_task
 from glot_jax.hosts import on_first_host
 from glot_jax.model_config import ModelConfig
+from glot_jax.outputs.buckets import as_place
+from glot_jax.outputs.first_host import check_on_first_host
 from glot_jax.poolers import BestLayerConfig, GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 from glot_jax.saving.model_folder import REPORT_FILE, check_destination
@@ -124,7 +125,7 @@ def compare(
         class_weight: None, "balanced", or a weight for each label.
         pairs: How a classifier or regressor reads a pair: "joint", "concat" or "compare", as in `TextClassifier`.
         random_state: Seeds the splits, and is the first of the seeds.
-        out: A folder to save the winner in, with report.html.
+        out: A folder to save the winner in, with report.html. It may be in a bucket.
         overwrite: Replace a model or a report.html that was copied there, or has been edited.
         callback: Is given a dictionary after each epoch of each run, as in `fit`.
         progress: Whether to show progress bars; by default in a terminal or a notebook only.
@@ -133,8 +134,8 @@ def compare(
         A `Comparison`. Print it for the table; its `model` is the winner.
     """
     if out is not None:
-        check_destination(Path(out).expanduser(), overwrite)
-        report_output(Path(out, REPORT_FILE), overwrite).check()
+        check_on_first_host(check_destination, as_place(out), overwrite)
+        check_on_first_host(report_output(as_place(out) / REPORT_FILE, overwrite).check)
     check_integer("seeds", seeds, 1)
     check_integer("rates", rates, 1, len(RATE_FACTORS))
     training, seed = checked_settings(training, random_state, validation)

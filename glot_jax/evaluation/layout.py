@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
 from glot_jax.hosts import on_first_host
+from glot_jax.outputs.buckets import Place, as_place
 from glot_jax.outputs.files import Output
 from glot_jax.pictures import as_html
 from glot_jax.saving.model_folder import REPORT_MARK
@@ -142,7 +142,7 @@ def sections_as_html(sections: Iterable[Section], title: str = "") -> str:
     return f'{_STYLE}<div class="glot">\n{body}\n</div>\n'
 
 
-def write_page(file: str | os.PathLike[str], title: str, sections: Iterable[Section], overwrite: bool) -> None:
+def write_page(file: str | os.PathLike[str] | Place, title: str, sections: Iterable[Section], overwrite: bool) -> None:
     """It quotes texts, so only its owner can read it."""
 
     def write() -> None:
@@ -153,8 +153,8 @@ def write_page(file: str | os.PathLike[str], title: str, sections: Iterable[Sect
     on_first_host(write)
 
 
-def report_output(file: str | os.PathLike[str], overwrite: bool) -> Output:
-    return Output(file=Path(file).expanduser(), kind="report", overwrite=overwrite)
+def report_output(file: str | os.PathLike[str] | Place, overwrite: bool) -> Output:
+    return Output(file=as_place(file), kind="report", overwrite=overwrite)
 
 
 def _element(tag: str, text: str) -> str:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from glot_jax.evaluation.layout import Grid, Plot, Section, grid_as_text, report
 from glot_jax.evaluation.plots import Bar, interval_bars, without_frame
 from glot_jax.evaluation.results import Results, method, score_table
 from glot_jax.evaluation.sections import evaluation_sections
+from glot_jax.outputs.buckets import as_place
+from glot_jax.outputs.first_host import check_on_first_host
 from glot_jax.pictures import BLUE, GREY, ORANGE, new_figure
 from glot_jax.saving.model_folder import REPORT_FILE
 from glot_jax.tasks.base import Listing
@@ -31,12 +32,13 @@ class Comparison(Results):
         """Saves the winner for `glot_jax.load`, and beside it report.html, which goes when another model replaces it.
 
         Args:
-            folder: A new or empty folder, or one that an older model was saved to.
+            folder: A new or empty folder, or one that an older model was saved to. It may be in a bucket.
             overwrite: Replace a model or a report.html that was copied there, or has been edited.
         """
-        report_output(Path(folder, REPORT_FILE), overwrite).check()
+        page = as_place(folder) / REPORT_FILE
+        check_on_first_host(report_output(page, overwrite).check)
         self.model.save(folder, overwrite=overwrite)
-        self.write_report(Path(folder, REPORT_FILE), overwrite=overwrite)
+        self.write_report(str(page), overwrite=overwrite)
 
     def write_report(self, file: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the report as one page that needs no other file. It quotes texts, so only its owner can read it.

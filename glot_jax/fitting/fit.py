@@ -1,7 +1,6 @@
 """From checked rows to a fitted model: what the user gave decides which candidates the one search gets."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from glot_jax.errors import GlotError
 from glot_jax.fitting.job import AUTO, Job, prepare
@@ -17,6 +16,7 @@ from glot_jax.fitting.report import (
     warn_of_seldom_found,
 )
 from glot_jax.monitors.loss import watch_of
+from glot_jax.outputs.buckets import Place
 from glot_jax.pipeline import Pipeline
 from glot_jax.poolers import AdaPoolConfig, CayleyConfig, FusionConfig
 from glot_jax.saving.fitted import Fitted
@@ -35,7 +35,7 @@ _TRIAL_STEPS = 100
 _ROWS_FOR_A_HEAD, _ROWS_A_CLASS_FOR_A_HEAD = 64, 8
 
 
-def fit(given: Job, checkpoints: Path | None, callback: Callback | None, progress: bool | None) -> Fitted:
+def fit(given: Job, checkpoints: Place | None, callback: Callback | None, progress: bool | None) -> Fitted:
     if given.training.watch:
         _check_can_watch(given)
     _check_lacking_classes(given)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 from glot_jax.cache import make_private_folder, work_folder
 from glot_jax.errors import GlotError, writing_to
@@ -79,7 +79,7 @@ class Address:
             return [str(own.relative_to(path)) for own in found if not own.name.startswith(_DRAFT)]
 
     @contextmanager
-    def open(self, mode: str = "rb") -> Iterator[IO[bytes]]:
+    def open(self, mode: str = "rb") -> Iterator[Any]:
         assert mode == "rb", "only `upload` writes a file whole"
         with self._reaching("read") as (system, path), system.open(path, mode) as stream:
             yield stream

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glot_jax.errors import GlotError, check_choice, check_integer
+from glot_jax.outputs.addresses import refuse_address
 from glot_jax.runtime.calls import Example, Input, OnnxGraph
 from glot_jax.runtime.manifest import CONFIG, GRAPH, damaged, read_description
 from glot_jax.runtime.session import Stop
@@ -45,6 +46,7 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None) -> Expor
     Returns:
         The model, which many threads may share.
     """
+    refuse_address(folder, "an export")
     if threads is not None:
         check_integer("threads", threads, 1)
     return ExportedModel(Path(folder).expanduser(), threads)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
 from inspect import isfunction
-from pathlib import Path
 from typing import Any, cast
 
 import jax
@@ -21,6 +20,7 @@ from glot_jax.backbones.network import Network
 from glot_jax.errors import GlotError
 from glot_jax.model import Model, is_of_adapter, variable_name
 from glot_jax.model_config import ModelConfig, reads_whole
+from glot_jax.outputs.buckets import Place
 from glot_jax.pipeline import Pipeline
 from glot_jax.poolers.base import config_class
 from glot_jax.saving.model_folder import Arrays, Description, damaged
@@ -83,7 +83,7 @@ class Fitted:
         return description | {"random_state": self.random_state, "report": self.report, "history": self.history}
 
     @classmethod
-    def restore(cls, folder: Path, saved: Description, arrays: Arrays, given: BackboneLike | None) -> "Fitted":
+    def restore(cls, folder: Place, saved: Description, arrays: Arrays, given: BackboneLike | None) -> "Fitted":
         """From what `read_folder` gave."""
         try:
             return cls._restore(saved, arrays, given)

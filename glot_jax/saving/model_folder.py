@@ -1,4 +1,4 @@
-"""A saved model's folder, here or on the hub: `model.json`, the one weights file that this names, and a card."""
+"""A saved model's folder, on a disk, in a bucket or on the hub: `model.json`, the weights that it names, and a card."""
 
 import hashlib
 import json
@@ -18,7 +18,8 @@ from filelock import FileLock
 
 from glot_jax.backbones.model_files import is_checkpoint
 from glot_jax.errors import GlotError, GlotWarning, writing_to
-from glot_jax.outputs.files import Output, nearest_folder, users_files, write_whole
+from glot_jax.outputs.buckets import Address, Place, as_place
+from glot_jax.outputs.files import Output, check_writable, users_files, write_whole
 from glot_jax.saving.card import MARK, model_card
 from glot_jax.saving.privacy import warn_if_few_rows
 from glot_jax.saving.training_summary import Familiar
@@ -40,7 +41,7 @@ DEMO_MODEL = "demo model"
 _WITHHELD = "(a folder on its trainer's machine)"
 
 
-def check_destination(folder: Path, overwrite: bool = False) -> None:
+def check_destination(folder: Place, overwrite: bool = False) -> None:
     """Allows a new folder, an empty one, the remains of a failed save, or a model that was saved there.
 
     With `overwrite` it allows any saved model, such as one that was copied there.
@@ -49,14 +50,14 @@ def check_destination(folder: Path, overwrite: bool = False) -> None:
     _description_in(folder, overwrite).check()
 
 
-def _description_in(folder: Path, overwrite: bool) -> Output:
+def _description_in(folder: Place, overwrite: bool) -> Output:
     """It holds the weights' checksum, so its receipt stands for the whole model."""
     file = folder / _DESCRIPTION
     is_no_loss = _is_damaged(file) or Output(file, DEMO_MODEL).is_unchanged()
     return Output(file=file, kind="saved model", overwrite=overwrite or is_no_loss)
 
 
-def _is_damaged(description: Path) -> bool:
+def _is_damaged(description: Place) -> bool:
     try:
         json.loads(description.read_bytes())
     except OSError:
@@ -66,8 +67,9 @@ def _is_damaged(description: Path) -> bool:
     return False
 
 
-def _check_folder(folder: Path) -> None:
-    if nearest_folder(folder, "save to") != folder:
+def _check_folder(folder: Place) -> None:
+    check_writable(folder, "save to")
+    if not folder.exists():
         return
     # Listed first, since another save may put its model here at any moment.
     others = [name for name in users_files(folder) if not _WEIGHTS.fullmatch(name)]
@@ -77,7 +79,7 @@ def _check_folder(folder: Path) -> None:
         )
 
 
-def write_folder(folder: Path, description: Description, arrays: Arrays, overwrite: bool = False) -> None:
+def write_folder(folder: Place, description: Description, arrays: Arrays, overwrite: bool = False) -> None:
     """For the user's own use: a local backbone is found again, by a path that does not name the user's home."""
     _check_folder(folder)
     files = _files_of(_with_paths(description, _from_home) | {"format": FORMAT}, arrays)
@@ -91,7 +93,7 @@ def write_folder(folder: Path, description: Description, arrays: Arrays, overwri
             _remove_report(folder / REPORT_FILE, overwrite)
 
 
-def copy_for_others(source: Path, folder: Path) -> Description:
+def copy_for_others(source: Place, folder: Path) -> Description:
     """The saved model with no local path. It keeps its format, since it keeps its description."""
     description, arrays = read_folder(source)
     try:
@@ -105,13 +107,15 @@ def copy_for_others(source: Path, folder: Path) -> Description:
     return description
 
 
-def read_folder(folder: Path) -> tuple[Description, Arrays]:
+def read_folder(folder: Place) -> tuple[Description, Arrays]:
     """One whole model, even while another is being saved over it."""
     if not (folder / _DESCRIPTION).is_file():
         cause = f"it has no {_DESCRIPTION}" if folder.is_dir() else "there is no such folder"
+        if isinstance(folder, Address) and folder.is_dir():
+            cause += ", and an export or a backbone must be copied to a disk first"
         raise GlotError(f"{folder} is not a saved model: {cause}")
     try:
-        description, weights = _read_files(folder)
+        description, weights = _download_files(folder) if isinstance(folder, Address) else _read_files(folder)
     except GlotError:
         raise
     except (OSError, KeyError, TypeError, ValueError) as error:
@@ -123,7 +127,7 @@ def read_folder(folder: Path) -> tuple[Description, Arrays]:
     return description, arrays if familiar is None else arrays | familiar.arrays()
 
 
-def damaged(folder: Path, cause: object) -> GlotError:
+def damaged(folder: Place, cause: object) -> GlotError:
     reason = f"{_DESCRIPTION} lacks {cause}" if isinstance(cause, KeyError) else cause
     return GlotError(f"the saved model in {folder} is damaged: {reason}; copy it or train it again")
 
@@ -154,21 +158,36 @@ def _files_of(description: Description, arrays: Arrays) -> _Files:
     )
 
 
-def _write(folder: Path, files: _Files) -> None:
+def _write(folder: Place, files: _Files) -> None:
     """The new weights go beside the old, and replacing `model.json` switches from one model to the other at once.
 
     The files are for their owner alone, since weights can point to their training texts.
     """
     write_whole(folder / files.weights_name, files.weights, private=True)
+    replaced = _weights_to_replace(folder) - {files.weights_name}
     write_whole(folder / _DESCRIPTION, files.description, private=True)
     if not _is_users_own(folder / _CARD):
         write_whole(folder / _CARD, files.card, private=True)
-    for path in folder.iterdir():
-        if _WEIGHTS.fullmatch(path.name) and path.name != files.weights_name:
-            path.unlink()
+    for name in replaced:
+        (folder / name).unlink()
 
 
-def _remove_report(page: Path, overwrite: bool) -> None:
+def _weights_to_replace(folder: Place) -> set[str]:
+    """Saves to a bucket cannot take turns, so there any but the present model's may be those of another save."""
+    names = _weights_in(folder)
+    if isinstance(folder, Path):
+        return names
+    try:
+        return names & {_weights_name(json.loads((folder / _DESCRIPTION).read_bytes())["weights_sha256"])}
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        return set()
+
+
+def _weights_in(folder: Place) -> set[str]:
+    return {path.name for path in folder.iterdir() if _WEIGHTS.fullmatch(path.name)}
+
+
+def _remove_report(page: Place, overwrite: bool) -> None:
     """One that was edited, or copied there with its model, is the user's, and goes only with `overwrite`."""
     if not page.is_file():
         return
@@ -177,8 +196,11 @@ def _remove_report(page: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _turn_to_write(folder: Path) -> Iterator[None]:
-    """Saves take turns, since each deletes all weights but its own."""
+def _turn_to_write(folder: Place) -> Iterator[None]:
+    """Saves to a disk take turns, since each deletes all weights but its own. A bucket has no locks."""
+    if isinstance(folder, Address):
+        yield
+        return
     folder.mkdir(0o700, parents=True, exist_ok=True)
     with FileLock(folder / _LOCK):
         try:
@@ -193,15 +215,33 @@ def _read_files(folder: Path) -> tuple[Description, bytes]:
     file = folder / _DESCRIPTION
     while True:
         with file.open("rb") as stream:
-            description = json.load(stream)
-            if (found := description["format"]) > FORMAT:
-                raise GlotError(f"{folder} has format {found}, and this release reads {FORMAT}; upgrade glot_jax")
+            description = _parsed(stream.read(), folder)
             try:
                 return description, (folder / _weights_name(description["weights_sha256"])).read_bytes()
             except FileNotFoundError:
                 was_replaced = not os.path.samestat(os.fstat(stream.fileno()), file.stat())
                 if not was_replaced:
                     raise
+
+
+def _download_files(folder: Address) -> tuple[Description, bytes]:
+    file = folder / _DESCRIPTION
+    while True:
+        text = file.read_bytes()
+        description = _parsed(text, folder)
+        try:
+            return description, (folder / _weights_name(description["weights_sha256"])).read_bytes()
+        except FileNotFoundError:
+            was_replaced = file.read_bytes() != text
+            if not was_replaced:
+                raise
+
+
+def _parsed(text: bytes, folder: Place) -> Description:
+    description = json.loads(text)
+    if (found := description["format"]) > FORMAT:
+        raise GlotError(f"{folder} has format {found}, and this release reads {FORMAT}; upgrade glot_jax")
+    return description
 
 
 def _with_paths(description: Description, rewrite: Callable[[str], str]) -> Description:
@@ -223,13 +263,13 @@ def _from_home(path: str) -> str:
     return Path("~", Path(path).relative_to(home)).as_posix() if is_in_home else path
 
 
-def _is_users_own(card: Path) -> bool:
+def _is_users_own(card: Place) -> bool:
     return card.exists() and MARK.encode() not in card.read_bytes()
 
 
-def _holds_model(folder: Path) -> bool:
+def _holds_model(folder: Place) -> bool:
     if _is_damaged(folder / _DESCRIPTION):  # Only the weights beside it tell whose it is.
-        return any(_WEIGHTS.fullmatch(path.name) for path in folder.glob("head-*"))
+        return bool(_weights_in(folder))
     try:
         return json.loads((folder / _DESCRIPTION).read_bytes())["library"] == "glot_jax"
     except (OSError, KeyError, TypeError):
@@ -247,7 +287,7 @@ def _plain_value(value: object) -> object:
     raise GlotError(f"cannot save the setting {value!r:.60}: it is not a JSON value")
 
 
-def find_unless_checkpoint(name: str, revision: str | None) -> Path | None:
+def find_unless_checkpoint(name: str, revision: str | None) -> Place | None:
     """A saved model's folder; or None, where the name is that of a transformers checkpoint."""
     try:
         folder = find_saved_model(name, revision)
@@ -260,9 +300,10 @@ def find_unless_checkpoint(name: str, revision: str | None) -> Path | None:
     return None if lacks_model and is_checkpoint(name, revision) else folder
 
 
-def find_saved_model(name: str, revision: str | None) -> Path:
+def find_saved_model(name: str, revision: str | None) -> Place:
     """A folder comes before a hub name."""
-    if (folder := Path(name).expanduser()).exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+    folder = as_place(name)
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or folder.exists():
         if revision is not None:
             raise GlotError(f"{name} is not a hub name, so it has no revision {revision!r}")
         return folder
@@ -272,7 +313,7 @@ def find_saved_model(name: str, revision: str | None) -> Path:
         raise GlotError(f"there is no folder {name}, and the hub did not supply it: {error}") from error
 
 
-def push_folder(folder: Path, name: str, private: bool) -> str:
+def push_folder(folder: Place, name: str, private: bool) -> str:
     """Uploads the model's own files in one commit, and returns its address. A report holds users' texts, and stays."""
     with tempfile.TemporaryDirectory() as copy:
         description = copy_for_others(folder, Path(copy))

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from glot_jax.errors import GlotWarning
 from glot_jax.hosts import json_from_first_host
 from glot_jax.model import blend, has_weights
 from glot_jax.model_config import ModelConfig
+from glot_jax.outputs.buckets import Place
 from glot_jax.search.choice import Rule, has_clearly_lower_loss
 from glot_jax.search.estimate import Choices
 from glot_jax.search.floors import Hints, JudgedFloor, find_floor, floor_reader, has_floor, out_of_fold
@@ -77,7 +77,7 @@ class Search:
         *,
         metric: str | None = None,
         hints: Hints,
-        checkpoints: Path | None = None,
+        checkpoints: Place | None = None,
         callback: Callback | None = None,
         progress: bool | None = None,
     ) -> None:

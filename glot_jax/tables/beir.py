@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glot_jax.errors import GlotError
+from glot_jax.outputs.addresses import refuse_address
 from glot_jax.tables.reading import open_sheet
 from glot_jax.tables.sheet import Columns, Sheet
 
@@ -37,6 +38,7 @@ def pair_collection(rows: Sequence[Sequence[str]]) -> Collection:
 
 def read_beir(folder: Path, split: str, encoding: str | None = None) -> Collection:
     """corpus.jsonl, queries.jsonl, and the judgements in qrels/SPLIT.tsv or SPLIT.jsonl."""
+    refuse_address(folder, "a collection")
     files = [folder / "qrels" / f"{split}.tsv", folder / f"{split}.jsonl"]
     if (judgements := next(filter(Path.is_file, files), None)) is None:
         raise GlotError(f"{folder} is not in BEIR's layout: it has neither qrels/{split}.tsv nor {split}.jsonl")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from glot_jax.errors import GlotError
+from glot_jax.outputs.addresses import refuse_address
 from glot_jax.tables.conll import CONLL_SUFFIXES, conll_sheet, starts_as_conll
 from glot_jax.tables.fasttext import fasttext_sheet, starts_as_fasttext
 from glot_jax.tables.opening import BYTE_ORDER_MARK, COMPRESSED, File
@@ -109,6 +110,7 @@ def _text_sheet(file: File, suffix: str, named: Columns) -> Sheet:
 
 def open_file(name: str, named: Columns) -> File:
     """A file is checked before it is used, so a pipe is first copied to disk."""
+    refuse_address(name, "a file to read")
     path, encoding = Path(name).expanduser(), named.encoding or "UTF-8"
     try:
         with path.open("rb") as stream:

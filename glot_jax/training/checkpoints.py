@@ -7,7 +7,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from filelock import FileLock
 from glot_jax.cache import make_private_folder
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.hosts import from_first_host, is_first_host, json_from_first_host, on_first_host, to_host
-from glot_jax.outputs.files import write_whole
+from glot_jax.outputs.buckets import Address, BucketError, Place
+from glot_jax.outputs.files import remove_work_folder, write_whole
+from glot_jax.training.bucket_checkpoints import downloaded_epoch, uploading_epoch
 from glot_jax.training.stopping import History
 
 # A small data set runs many epochs a second, and a checkpoint takes longer than that.
@@ -42,7 +44,7 @@ class Checkpoints:
     The first host alone writes and reads, so the hosts need not share the folder. With no folder, nothing is kept.
     """
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Place | None) -> None:
         self._folder = folder
         self._last_saved = time.monotonic()
 
@@ -66,7 +68,7 @@ class Checkpoints:
     def restore(self, like: Any) -> tuple[Any, list[History]] | None:
         return self._read(_read_epoch, _EPOCHS, like)
 
-    def _read(self, read: Callable[[Path, Leaves], tuple[Leaves, Notes] | None], name: str, like: Any) -> Any:
+    def _read(self, read: Callable[[Place, Leaves], tuple[Leaves, Notes] | None], name: str, like: Any) -> Any:
         """The first host's arrays, and then its notes; or None."""
         if self._folder is None:
             return None
@@ -81,15 +83,16 @@ class Checkpoints:
         return jax.tree.unflatten(tree, map(from_first_host, leaves)), *notes
 
 
-def _write_finished(file: Path, leaves: Leaves, notes: Notes) -> None:
+def _write_finished(file: Place, leaves: Leaves, notes: Notes) -> None:
     arrays = {str(number): np.asarray(array, np.float32, "C") for number, array in enumerate(leaves)}
     arrays["notes"] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
     write_whole(file, safetensors.numpy.save(arrays))
 
 
-def _read_finished(file: Path, like: Leaves) -> tuple[Leaves, Notes] | None:
+def _read_finished(file: Place, like: Leaves) -> tuple[Leaves, Notes] | None:
+    data = file.read_bytes()
     try:
-        arrays = safetensors.numpy.load(file.read_bytes())
+        arrays = safetensors.numpy.load(data)
         leaves = [arrays[str(number)].astype(leaf.dtype).reshape(leaf.shape) for number, leaf in enumerate(like)]
         return leaves, json.loads(arrays["notes"].tobytes())
     except (KeyError, ValueError, safetensors.SafetensorError):
@@ -97,52 +100,74 @@ def _read_finished(file: Path, like: Leaves) -> tuple[Leaves, Notes] | None:
         return None
 
 
-def _write_epoch(folder: Path, leaves: Leaves, histories: list[History]) -> None:
-    newest = folder / str(max(map(len, histories)))
+def _write_epoch(folder: Place, leaves: Leaves, histories: list[History]) -> None:
+    epoch = max(map(len, histories))
+    writing = uploading_epoch(folder, epoch) if isinstance(folder, Address) else _replacing_epoch(folder, epoch)
     try:
-        folder.mkdir(exist_ok=True)
-        with _orbax() as orbax:
+        with writing as newest, _orbax() as orbax:
             orbax.save_checkpointables(
                 newest, {"arrays": leaves}, overwrite=True, custom_metadata={"histories": histories}
             )
-        for older in set(folder.iterdir()) - {newest}:
-            shutil.rmtree(older)
+    except BucketError:
+        raise
     except Exception as error:
         cause = re.search(r"No space left on device|File too large|Disk quota exceeded", str(error))
         reason = cause[0] if cause else f"{error!s:.200}"
         raise GlotError(f"cannot write a checkpoint to {folder}: {reason}") from error
 
 
-def _read_epoch(folder: Path, like: Leaves) -> tuple[Leaves, Notes] | None:
+@contextmanager
+def _replacing_epoch(folder: Path, epoch: int) -> Iterator[Path]:
+    newest = folder / str(epoch)
+    folder.mkdir(exist_ok=True)
+    yield newest
+    for older in set(folder.iterdir()) - {newest}:
+        shutil.rmtree(older)
+
+
+def _read_epoch(folder: Place, like: Leaves) -> tuple[Leaves, Notes] | None:
+    """A download that fails raises its error, and is not taken for damage."""
+    with downloaded_epoch(folder) if isinstance(folder, Address) else nullcontext(_newest_epoch(folder)) as newest:
+        if newest is None:
+            return None
+        try:
+            with _orbax() as orbax:
+                leaves = orbax.load_checkpointables(newest, {"arrays": like})["arrays"]
+                return leaves, [orbax.checkpointables_metadata(newest).custom_metadata["histories"]]
+        except Exception:  # Orbax and TensorStore each have errors of their own.
+            warnings.warn(_DAMAGED.format(folder), GlotWarning, stacklevel=1)
+            remove_work_folder(folder)
+            return None
+
+
+def _newest_epoch(folder: Path) -> Path | None:
     epochs = [int(path.name) for path in folder.iterdir() if path.name.isdecimal()]
-    if not epochs:
-        return None
-    newest = folder / str(max(epochs))
-    try:
-        with _orbax() as orbax:
-            leaves = orbax.load_checkpointables(newest, {"arrays": like})["arrays"]
-            return leaves, [orbax.checkpointables_metadata(newest).custom_metadata["histories"]]
-    except Exception:  # Orbax and TensorStore each have errors of their own.
-        warnings.warn(_DAMAGED.format(folder), GlotWarning, stacklevel=1)
-        shutil.rmtree(folder, ignore_errors=True)
-        return None
+    return folder / str(max(epochs)) if epochs else None
 
 
 @contextmanager
-def open_checkpoints(root: Path | None, fingerprint: Callable[[], str]) -> Iterator[Checkpoints]:
-    """Each run has a folder of its own under `root`. A second process with the same run waits, then finds it done."""
+def open_checkpoints(root: Place | None, fingerprint: Callable[[], str]) -> Iterator[Checkpoints]:
+    """Each run has a folder of its own under `root`.
+
+    On a disk, a second process with the same run waits, then finds it done. A bucket has no locks, so there both train.
+    """
     if root is None:
         yield Checkpoints(None)
         return
-    folder = root.expanduser().resolve() / fingerprint()
-    if is_first_host():
-        make_private_folder(folder)
+    folder = root.resolve() / fingerprint()
     try:
-        with FileLock(folder / "lock") if is_first_host() else nullcontext():
+        with _turn_to_train(folder):
             yield Checkpoints(folder)
     except DivergedError:
-        on_first_host(shutil.rmtree, folder, ignore_errors=True)
+        on_first_host(remove_work_folder, folder)
         raise
+
+
+def _turn_to_train(folder: Place) -> AbstractContextManager[object]:
+    if isinstance(folder, Address) or not is_first_host():
+        return nullcontext()
+    make_private_folder(folder)
+    return FileLock(folder / "lock")
 
 
 @contextmanager

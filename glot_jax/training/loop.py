@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from jaxtyping import Float
 from glot_jax.devices import make_room_to_compile
 from glot_jax.hosts import json_from_first_host, to_host
 from glot_jax.model import Model
+from glot_jax.outputs.buckets import Place
 from glot_jax.progress import note
 from glot_jax.states.dataset import Dataset, Fold, held_out_rows
 from glot_jax.training.checkpoints import DivergedError, open_checkpoints
@@ -55,7 +55,7 @@ def train(
     training: Training,
     limits: RunLimits = RunLimits(),
     *,
-    checkpoints: Path | None = None,
+    checkpoints: Place | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
 ) -> Iterator[Trained]:
@@ -95,7 +95,7 @@ class _Best(NamedTuple):
 
 
 def _side_by_side(
-    by_fold: list[Runs], limits: RunLimits, folder: Path | None, callback: Callback | None
+    by_fold: list[Runs], limits: RunLimits, folder: Place | None, callback: Callback | None
 ) -> list[Trained]:
     began, first = time.perf_counter(), by_fold[0]
     starts, folds = first.starts, [runs.fold for runs in by_fold]

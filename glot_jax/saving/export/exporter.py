@@ -20,6 +20,7 @@ from glot_jax.backbones.backbone import Backbone
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.hosts import json_from_first_host, on_first_host
+from glot_jax.outputs.addresses import refuse_address
 from glot_jax.pipeline import Pipeline
 from glot_jax.runtime.manifest import GRAPH
 from glot_jax.runtime.model import Result
@@ -63,6 +64,7 @@ def export(
     """
     if not isinstance(estimators, Mapping) or not all(hasattr(type(one), "pipeline_") for one in estimators.values()):
         raise GlotError(f'export takes estimators by name, as in {{"intent": classifier}}; got {estimators!r:.60}')
+    refuse_address(folder, "an export")
     check_exportable(estimators)
     _check_one_network({name: estimator.pipeline_ for name, estimator in estimators.items()})
     if not (find_spec("onnx") and find_spec("onnxruntime")):

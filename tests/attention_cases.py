@@ -20,6 +20,7 @@ class Case(NamedTuple):
     heads: int = 4
     groups: int = 2
     rows: int = 2
+    offset_by_head: bool = False
 
     def __str__(self):
         departures = [f"{name}={value}" for name, value in self._asdict().items() if value != getattr(Case(0), name)]
@@ -46,7 +47,8 @@ class Case(NamedTuple):
         extra = None
         if self.extra is not None:
             shape = (self.rows, self.length, self.groups) if self.extra == "hub" else (1, 1, self.groups)
-            extra = ExtraKey(draw(*shape), draw(*shape), np.float32(-0.5))
+            offset = np.linspace(-2, 1, self.heads, dtype=np.float32) if self.offset_by_head else np.float32(-0.5)
+            extra = ExtraKey(draw(*shape), draw(*shape), offset)
         # Scaled as the queries are, so that gradients are near 1 at every head size, as the values are.
         cotangent = draw(*tokens, self.heads) * self.size**-0.5
         return (query, draw(*tokens, self.groups), draw(*tokens, self.groups), extra), cotangent
@@ -93,7 +95,8 @@ class Case(NamedTuple):
         total = weights.sum(-1, keepdim=True)
         if extra is None:
             return sums / total
-        on_extra = torch.exp(capped((query * for_each_head(extra.key)).sum(-1, keepdim=True)) + extra.offset)
+        logit = capped((query * for_each_head(extra.key)).sum(-1, keepdim=True))
+        on_extra = torch.exp(logit + extra.offset.reshape(-1, 1))
         return (sums + on_extra * for_each_head(extra.value)) / (total + on_extra)
 
 

@@ -34,7 +34,9 @@ def _run_with_extra_tokens(name, text, plugin_name, offset):
         logits = query @ key.transpose(2, 3) * (scaling or query.shape[-1] ** -0.5)
         if softcap:
             logits = softcap * torch.tanh(logits / softcap)
-        logits[..., :extras] += offset[len(attentions)] if isinstance(offset, list) else offset
+        # A list has an entry for each block, which may hold one for each head.
+        own = offset[len(attentions)] if isinstance(offset, list) else offset
+        logits[..., :extras] += torch.tensor(own).reshape(-1, 1, 1)
         weights = logits.masked_fill(~mask(sliding_window or tokens), -torch.inf).softmax(-1)
         attentions.append(weights[0].numpy())
         return (weights @ value).transpose(1, 2), weights

@@ -1,7 +1,8 @@
 """ARACH (arXiv 2603.11067) and its one-stream control: the plug-ins, and their attention as pure array code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import chex
 import jax
@@ -21,22 +22,27 @@ _LARGEST_OFFSET = 1e4
 _PAPERS_OFFSET = -0.5
 _STREAMS = ("tokens", "hubs")
 
+# One for all heads, one for each head, or a row of those for each block.
+Offset = float | Sequence[float] | Sequence[Sequence[float]]
+Offsets = Float[Array, ""] | Float[Array, " heads"] | Float[Array, "blocks heads"]
+
 
 @dataclass(frozen=True)
 class _OffsetPlugin(Plugin):
-    offset: float | None = None
+    offset: Offset | None = None
 
     def __post_init__(self) -> None:
         if self.offset is not None:
-            check_number("offset", self.offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+            object.__setattr__(self, "offset", _checked_offset(self.offset))
 
     def for_decoder(self, config: DecoderConfig) -> Self:
         kept = super().for_decoder(config)
         object.__setattr__(kept, "offset", self._offset_for(config))
         return kept
 
-    def _offset_for(self, config: DecoderConfig) -> float:
+    def _offset_for(self, config: DecoderConfig) -> Offset:
         if self.offset is not None:
+            _check_fits(self.offset, config)
             return self.offset
         # Of the families, GPT-2 alone has no rotary positions.
         if config.rotations[0].frequencies:
@@ -45,6 +51,34 @@ class _OffsetPlugin(Plugin):
                 "see whether any helps with LanguageModel.sweep, or with `glot perplexity --sweep`"
             )
         return _PAPERS_OFFSET
+
+    def _offsets_for(self, config: DecoderConfig) -> Offsets:
+        return jnp.asarray(self._offset_for(config), jnp.float32)
+
+
+def _checked_offset(offset: Any) -> Offset:
+    """Lists and arrays become tuples, which can be compared, hashed and saved."""
+    if isinstance(offset, np.ndarray | jax.Array) and not isinstance(offset, jax.core.Tracer):
+        offset = offset.tolist()
+    if not isinstance(offset, list | tuple):
+        check_number("offset", offset, -_LARGEST_OFFSET, _LARGEST_OFFSET)
+        return offset
+    parts: Any = tuple(map(_checked_offset, offset))
+    if len(set(map(np.shape, parts))) != 1:
+        raise GlotError(f"offset must be a number, a list of them, or lists of one length; got {offset!r:.60}")
+    return parts
+
+
+def _check_fits(offset: Offset, config: DecoderConfig) -> None:
+    if np.shape(offset) not in ((), (config.heads,), (config.depth, config.heads)):
+        raise GlotError(
+            f"offset must be one number, one for each of this model's {config.heads} heads, or a row of those for "
+            f"each of its {config.depth} blocks; got shape {np.shape(offset)}"
+        )
+
+
+def _of_block(offsets: Offsets, block: ArrayLike) -> Array:
+    return offsets[block] if offsets.ndim == 2 else offsets
 
 
 @dataclass(frozen=True)
@@ -56,7 +90,8 @@ class Arach(_OffsetPlugin):
 
     Args:
         offset: Below 0 it turns attention away from the hubs. `LanguageModel.sweep` chooses one on your texts. On
-            GPT-2 it is by default the paper's −0.5, and any other family needs one.
+            GPT-2 it is by default the paper's −0.5, and any other family needs one. It is one number, one for each
+            head, or an array [blocks, heads].
         hub: What every hub starts from: "mean", the mean embedding; or "gaussian", one draw with the embeddings' mean
             and covariance.
         seed: Decides the Gaussian draw.
@@ -87,7 +122,7 @@ class Arach(_OffsetPlugin):
         if self.hub == "gaussian":
             mix = np.random.default_rng(self.seed).standard_normal(len(table)) / np.sqrt(len(table) - 1)
         hub = _mix_rows(table, mix - mix.mean() + 1 / len(table))
-        return _HubStream(hub, jnp.float32(self._offset_for(decoder.config)))
+        return _HubStream(hub, self._offsets_for(decoder.config))
 
     @property
     def pooled_stream(self) -> int:
@@ -102,7 +137,7 @@ class SinkOffset(_OffsetPlugin):
 
     Args:
         offset: Added to every attention logit that points at the extra token. Below 0 it turns attention away. On
-            GPT-2 it is by default −0.5, and any other family needs one.
+            GPT-2 it is by default −0.5, and any other family needs one. It may differ by head, as in `Arach`.
 
     Examples:
         ```python
@@ -120,7 +155,7 @@ class SinkOffset(_OffsetPlugin):
         _, *blocks = decoder.layers(one_token, _LoneVector(mean_embedding))
         keys = jnp.array([block.keys for block in blocks])
         values = jnp.array([block.values for block in blocks])
-        return _Sink(keys, values, jnp.float32(self._offset_for(decoder.config)))
+        return _Sink(keys, values, self._offsets_for(decoder.config))
 
 
 def named_plugin(name: str | None, offset: float | None, pooled: str | None = None) -> Plugin | None:
@@ -137,26 +172,26 @@ def named_plugin(name: str | None, offset: float | None, pooled: str | None = No
 
 class _HubStream(NamedTuple):
     hub: Float[Array, " width"]
-    offset: Float[Array, ""]
+    offset: Offsets
 
     def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
         hubs = jnp.broadcast_to(self.hub, embeddings.shape)
         return jnp.stack([embeddings, hubs]), jnp.stack([positions + 1, jnp.zeros_like(positions)])
 
     def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
-        return ExtraKey(key=keys[1], value=values[1], offset=self.offset)
+        return ExtraKey(key=keys[1], value=values[1], offset=_of_block(self.offset, block))
 
 
 class _Sink(NamedTuple):
     keys: Float[Array, "blocks 1 1 groups size"]
     values: Float[Array, "blocks 1 1 groups size"]
-    offset: Float[Array, ""]
+    offset: Offsets
 
     def streams(self, embeddings: Array, positions: Array) -> tuple[Array, Array]:
         return embeddings[None], positions[None] + 1
 
     def extra_key(self, block: ArrayLike, keys: Keys, values: Keys) -> ExtraKey:
-        return ExtraKey(key=self.keys[block], value=self.values[block], offset=self.offset)
+        return ExtraKey(key=self.keys[block], value=self.values[block], offset=_of_block(self.offset, block))
 
 
 class _LoneVector(NamedTuple):
@@ -199,7 +234,7 @@ def two_stream_attention(
     query: Float[ArrayLike, "*rows both heads size"],
     key: Float[ArrayLike, "*rows both groups size"],
     value: Float[ArrayLike, "*rows both groups size"],
-    offset: Float[ArrayLike, ""] | int = -0.5,
+    offset: Float[ArrayLike, ""] | Float[ArrayLike, " heads"] | int = -0.5,
 ) -> Float[Array, "*rows both heads size"]:
     """Computes softmax(q·k / √size + offset·[k is a hub]) v under `two_stream_mask`, without building that matrix.
 
@@ -207,7 +242,7 @@ def two_stream_attention(
         query: [*rows, 2T, heads, size], over T hubs followed by T tokens.
         key: [*rows, 2T, groups, size]. `groups` divides `heads`, as in grouped-query attention.
         value: Of the same shape as `key`.
-        offset: Added to the logits that point at a hub.
+        offset: Added to the logits that point at a hub: one number, or [heads].
 
     Returns:
         An array of the query's shape.

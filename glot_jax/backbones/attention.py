@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from glot_jax.backbones.layers import matmul_precision
+from glot_jax.errors import GlotError
 
 Queries = Float[Array, "streams rows length heads size"]
 Keys = Float[Array, "streams rows length groups size"]
@@ -26,12 +27,19 @@ class ExtraKey(NamedTuple):
     Attributes:
         key: [rows, length, groups, size]. The first two axes may have size 1, to serve all positions.
         value: Of the same shape.
-        offset: A number that is added to the key's logit.
+        offset: Is added to the key's logit: one number, or one for each of the query's heads.
     """
 
     key: Float[Array, "#rows #length groups size"]
     value: Float[Array, "#rows #length groups size"]
-    offset: Float[ArrayLike, ""]
+    offset: Float[ArrayLike, ""] | Float[ArrayLike, " heads"]
+
+
+def head_offsets(extra: ExtraKey, heads: int) -> Float[Array, " heads"]:
+    offset = jnp.asarray(extra.offset)
+    if offset.shape not in ((), (1,), (heads,)):
+        raise GlotError(f"an offset must be one number, or one for each of the {heads} heads; got shape {offset.shape}")
+    return jnp.broadcast_to(offset, (heads,))
 
 
 class AttentionStrategy(Protocol):
@@ -124,7 +132,7 @@ def attention_sums(
     logits = jnp.where(visible[:, None, None, None], logits, jnp.finfo(jnp.float32).min)
     peak = logits.max(-1, keepdims=True)
     if extra is not None:
-        logit = soft_cap((grouped * _for_each_reader(extra.key)).sum(-1, keepdims=True), cap) + extra.offset
+        logit = _extra_logit(grouped, extra, cap)
         peak = jnp.maximum(peak, logit)
     weights = jnp.exp(logits - peak)
     flat = weights.reshape(rows, groups, -1, keys.shape[2]).astype(values.dtype)
@@ -144,6 +152,14 @@ def attend(
 
 def soft_cap(logits: Array, cap: float | None) -> Array:
     return logits if cap is None else cap * jnp.tanh(logits / cap)
+
+
+def _extra_logit(
+    grouped: Float[Array, "rows groups streams readers length size"], extra: ExtraKey, cap: float | None
+) -> Float[Array, "rows groups streams readers length 1"]:
+    _, groups, _, readers, _, _ = grouped.shape
+    logit = soft_cap((grouped * _for_each_reader(extra.key)).sum(-1, keepdims=True), cap)
+    return logit + head_offsets(extra, groups * readers).reshape(1, groups, 1, readers, 1, 1)
 
 
 def _for_each_reader(x: Float[Array, "#rows #length groups size"]) -> Float[Array, "#rows groups 1 1 #length size"]:
@@ -317,7 +333,7 @@ def _attend_by_softmax(
         logits += bias.reshape(1, groups, 1, *logits.shape[3:])
     logits += jnp.where(mask.visible(*between), 0, _HIDDEN)[:, None, None, None]
     if extra is not None:
-        logit = soft_cap((grouped * _for_each_reader(extra.key)).sum(-1, keepdims=True), cap) + extra.offset
+        logit = _extra_logit(grouped, extra, cap)
         logits = jnp.concatenate([logits, logit], -1)
     weights = jax.nn.softmax(logits)
     mixed = product("rgshqk,rgkd->rgshqd", weights[..., : keys.shape[2]], values)

@@ -22,6 +22,7 @@ from glot_jax.backbones.attention import (
     Queries,
     Values,
     attend_plainly,
+    head_offsets,
     pad_to_multiple,
     soft_cap,
 )
@@ -78,7 +79,8 @@ def attend_fused(
         def for_each_head(x: Float[Array, "#rows #length groups size"]) -> Float[Array, "1 #rows #length heads size"]:
             return jnp.repeat(x, query.shape[3] // x.shape[2], axis=2)[None].astype(jnp.float32)
 
-        logit = soft_cap((query * for_each_head(extra.key)).sum(-1), cap) + extra.offset
+        offsets = head_offsets(extra, query.shape[3])[None, None, None]
+        logit = soft_cap((query * for_each_head(extra.key)).sum(-1), cap) + offsets
         attended, logsumexp = _attend_from_streams(call, query, keys, values, mask, logit)
         share = jax.nn.sigmoid(logit - logsumexp)[..., None]
         return ((1 - share) * attended + share * for_each_head(extra.value)).astype(attended.dtype)

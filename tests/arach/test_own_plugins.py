@@ -70,6 +70,21 @@ def test_offsets_by_layer_equal_the_literal_implementation(llama):
     assert len(set(alike)) == 1
 
 
+def test_offsets_by_head_equal_the_literal_implementation(llama):
+    offsets = [[1.5, -1.0, 0.0, -2.0], [-1.0, 2.0, 0.5, 0.0]]
+    for plugin, name, by_block in (
+        (gj.Arach(offsets[0]), "arach", offsets[:1] * 2),
+        (gj.Arach(jnp.array(offsets)), "arach", offsets),
+        (ByLayer(tuple(map(tuple, offsets))), "arach", offsets),
+        (gj.SinkOffset(offsets), "sink", offsets),
+    ):
+        expected, _ = oracles.with_extra_tokens(llama.name, TEXT, name, by_block)
+        np.testing.assert_allclose(gj.LanguageModel(llama, plugin).token_logprobs(TEXT), expected, atol=1e-5)
+    for wrong in (gj.Arach([0, 1]), gj.SinkOffset(offsets * 2), ByLayer(((0, 1), (0, 1)))):
+        with pytest.raises(gj.GlotError, match=r"one for each of .* 4 heads"):
+            gj.LanguageModel(llama, wrong).token_logprobs(TEXT)
+
+
 @pytest.mark.parametrize("pooled", ["tokens", "hubs"])
 def test_an_encoder_pools_the_literal_implementations_stream(decoder_of, pooled):
     frozen = decoder_of("gpt2")
@@ -86,7 +101,11 @@ def test_each_plugin_has_its_own_stored_states(llama):
 
 @pytest.mark.parametrize(
     ("plugin", "adapt"),
-    [(ByLayer((1.0, -1.0)), None), (gj.Arach(1, pooled="hubs"), "top:1"), (gj.SinkOffset(1), "lora:2")],
+    [
+        (ByLayer((1.0, -1.0)), None),
+        (gj.Arach(np.array([1, 0, -1, 2]), pooled="hubs"), "top:1"),
+        (gj.SinkOffset(1), "lora:2"),
+    ],
 )
 def test_what_trained_under_a_plugin_is_what_predicts_and_loads(llama, plugin, adapt, tmp_path):
     training, (texts, labels) = gj.Training(max_epochs=2, floor=False, calibrate=False), tiny.reviews(8, seed=1)

@@ -98,7 +98,10 @@ def test_the_gaussian_hub_has_the_embeddings_mean_and_covariance(llama):
     np.testing.assert_array_equal(hub(1), hubs[1])
 
 
-@pytest.mark.parametrize("settings", [{"offset": float("nan")}, {"offset": "-1"}, {"hub": "zero"}, {"seed": -1}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"offset": wrong} for wrong in (np.nan, "-1", [], [0, np.inf], [[0, 1], [0]])] + [{"hub": "zero"}, {"seed": -1}],
+)
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(gj.GlotError, match=next(iter(settings))):
         gj.Arach(**settings)

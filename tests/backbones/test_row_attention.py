@@ -21,7 +21,7 @@ ON_BOTH_KERNELS = [
     Case(2100, heads=1, groups=1, rows=1),
 ]
 ON_THE_GPU_KERNEL = [
-    Case(96, size=64, extra="hub"),
+    Case(96, size=64, extra="hub", offset_by_head=True),
     Case(70, size=20, causal=False, window=10),
 ]
 TEXT_BY_TEXT = [
@@ -30,7 +30,7 @@ TEXT_BY_TEXT = [
     Case(70, window=10, extra="hub"),
 ]
 ON_THE_TPU_KERNEL = [
-    Case(96, cap=2.0, window=10, extra="hub"),
+    Case(96, cap=2.0, window=10, extra="hub", offset_by_head=True),
     Case(140, causal=False, window=10, heads=2, rows=1),
     Case(1024, window=130, cap=2.0, heads=2, groups=1, rows=1),
 ]
@@ -38,7 +38,7 @@ IN_BLOCKS = [
     Case(48, causal=False),
     Case(48, window=1),
     Case(45, causal=False, window=10),
-    Case(45, window=10, cap=2.0, extra="hub"),
+    Case(45, window=10, cap=2.0, extra="hub", offset_by_head=True),
     Case(45, window=44, extra="sink"),
 ]
 
@@ -51,7 +51,9 @@ def assert_gives_the_formula(form, case):
     assert_all_close(found, case.expected(inputs, cotangent))
 
 
-@pytest.mark.parametrize("case", [Case(48, causal=False), Case(300, window=70, cap=2.0, extra="hub")], ids=str)
+@pytest.mark.parametrize(
+    "case", [Case(48, causal=False), Case(300, window=70, cap=2.0, extra="hub", offset_by_head=True)], ids=str
+)
 def test_the_plain_form_gives_the_formula(case):
     assert_gives_the_formula("plain", case)
 

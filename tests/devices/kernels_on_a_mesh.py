@@ -16,7 +16,7 @@ RUNS = [
     ("gpu", (1, 4), Case(16, heads=12, groups=3), (2, 3)),
     ("tpu", (2, 2), Case(16, groups=1, window=5), (1, 2)),
     ("gpu", (2, 2), Case(16, heads=3, groups=1, rows=3), (3, 3)),
-    ("gpu", (2, 2), Case(16, extra="hub"), (1, 4)),
+    ("gpu", (2, 2), Case(16, extra="hub", offset_by_head=True), (1, 4)),
 ]
 
 

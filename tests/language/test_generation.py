@@ -43,7 +43,7 @@ def test_greedy_text_of_real_checkpoints_matches_transformers(name):
     assert_greedy_matches_transformers(gj.Backbone.from_pretrained(name), ["The river rose, and", "In 1905"], 16)
 
 
-@pytest.mark.parametrize("plugin", [None, gj.Arach(-0.5), gj.SinkOffset(-0.5)], ids=repr)
+@pytest.mark.parametrize("plugin", [None, gj.Arach([-2, 1, 0, -0.5]), gj.SinkOffset(-0.5)], ids=repr)
 @pytest.mark.parametrize("family", ["gpt2", "gemma2"])
 def test_cached_decoding_equals_a_full_pass(decoder_of, family, plugin):
     model = DecoderRunner(decoder_of(family), plugin).causal_lm

@@ -1,6 +1,7 @@
 """GAT, GCN and GIN, each written once for a jraph `GraphsTuple` and a dense mask alike.
 
-Each takes the graph as it is and adds no self loops. None uses batch statistics.
+Each takes the graph as it is and adds no self loops. None uses batch statistics. In the formulas, w_ij is the weight
+of the edge from j to i, which is 1 in a graph that has only flags.
 """
 
 import math
@@ -18,7 +19,7 @@ from glot_jax.graphs.weights import constant, glorot, uniform
 class GAT(nnx.Module):
     """One head of graph attention (Veličković et al., 2018), with the learned scalar c that GLOT adds.
 
-        h'_i = Σ_j softmax_j(LeakyReLU₀.₂(a_receiver·z_i + a_sender·z_j + c)) z_j + bias, with z = hW
+        h'_i = Σ_j softmax_j(LeakyReLU₀.₂(a_receiver·z_i + a_sender·z_j + c) + log w_ij) z_j + bias, with z = hW
 
     Args:
         inputs: The width of a node before.
@@ -38,7 +39,8 @@ class GAT(nnx.Module):
 
         Args:
             nodes: [*rows, nodes, inputs].
-            graph: A boolean mask [*rows, nodes, nodes], or a jraph `GraphsTuple`.
+            graph: Flags or weights [*rows, nodes, nodes]; or a jraph `GraphsTuple`, whose `edges` are its weights if
+                they have the shape [edges]. No weight may be negative.
 
         Returns:
             The new nodes, [*rows, nodes, outputs].
@@ -46,13 +48,13 @@ class GAT(nnx.Module):
         edges = edges_of(graph, nodes)
         z = project(nodes, self.kernel[...])
         logits = edges.at_receivers(z @ self.a_receiver[...]) + edges.at_senders(z @ self.a_sender[...]) + self.c[...]
-        return _add_bias(edges.gather(z, edges.softmax(jax.nn.leaky_relu(logits, 0.2))), self.bias[...])
+        return _add_bias(edges.attend(z, jax.nn.leaky_relu(logits, 0.2)), self.bias[...])
 
 
 class GCN(nnx.Module):
-    """A graph convolution (Kipf and Welling, 2017), where d counts the edges into a node.
+    """A graph convolution (Kipf and Welling, 2017), where d sums the weights w of the edges into a node.
 
-        h'_i = Σ_j h_j W / √(d_i d_j) + bias
+        h'_i = Σ_j w_ij h_j W / √(d_i d_j) + bias
 
     Args:
         inputs: The width of a node before.
@@ -69,14 +71,15 @@ class GCN(nnx.Module):
 
         Args:
             nodes: [*rows, nodes, inputs].
-            graph: A boolean mask [*rows, nodes, nodes], or a jraph `GraphsTuple`.
+            graph: Flags or weights [*rows, nodes, nodes]; or a jraph `GraphsTuple`, whose `edges` are its weights if
+                they have the shape [edges]. No weight may be negative.
 
         Returns:
             The new nodes, [*rows, nodes, outputs].
         """
         edges = edges_of(graph, nodes)
         degrees = edges.in_degrees()
-        scales = jnp.where(degrees > 0, jax.lax.rsqrt(degrees), 0)
+        scales = jnp.where(degrees > 0, jax.lax.rsqrt(jnp.where(degrees > 0, degrees, 1)), 0)
         weights = edges.at_receivers(scales) * edges.at_senders(scales)
         return _add_bias(edges.gather(project(nodes, self.kernel[...]), weights), self.bias[...])
 
@@ -84,7 +87,7 @@ class GCN(nnx.Module):
 class GIN(nnx.Module):
     """A graph isomorphism layer (Xu et al., 2019), with ReLU between the MLP's linear layers.
 
-        h'_i = MLP((1 + ε) h_i + Σ_j h_j)
+        h'_i = MLP((1 + ε) h_i + Σ_j w_ij h_j)
 
     Args:
         inputs: The width of a node before.
@@ -110,7 +113,8 @@ class GIN(nnx.Module):
 
         Args:
             nodes: [*rows, nodes, inputs].
-            graph: A boolean mask [*rows, nodes, nodes], or a jraph `GraphsTuple`.
+            graph: Flags or weights [*rows, nodes, nodes]; or a jraph `GraphsTuple`, whose `edges` are its weights if
+                they have the shape [edges]. No weight may be negative.
 
         Returns:
             The new nodes, [*rows, nodes, outputs].

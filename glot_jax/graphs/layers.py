@@ -4,7 +4,7 @@ from functools import cache
 from itertools import count
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Shaped
 
 from glot_jax.errors import check_integer
 from glot_jax.graphs.edges import GraphsTuple
@@ -65,9 +65,11 @@ def cayley_tables(most: int) -> tuple[tuple[int, ...], Int[np.ndarray, "nodes 4"
     return tuple(sizes[1:]), np.concatenate(tables)
 
 
-def edge_list(mask: Bool[np.ndarray, "nodes nodes"]) -> GraphsTuple:
+def edge_list(mask: Shaped[np.ndarray, "nodes nodes"]) -> GraphsTuple:
+    """Of flags or of weights."""
     receivers, senders = np.array(np.nonzero(mask), np.int32)
-    return _graph(senders, receivers, len(mask))
+    graph = _graph(senders, receivers, len(mask))
+    return graph if mask.dtype == bool else graph._replace(edges=mask[receivers, senders])
 
 
 def _graph(senders: np.ndarray, receivers: np.ndarray, nodes: int) -> GraphsTuple:

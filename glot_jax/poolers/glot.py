@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from glot_jax.backbones.cutting import Cut, cut_into_windows
 from glot_jax.errors import GlotError, check_choice, check_integer, check_number
@@ -31,7 +31,7 @@ from glot_jax.poolers.base import (
     TokenPooler,
     TokenPoolerConfig,
 )
-from glot_jax.poolers.own_parts import check_graph_keeps_texts_apart
+from glot_jax.poolers.own_parts import Matrices, check_graph_keeps_texts_apart, own_graph
 from glot_jax.poolers.parts import (
     Calibrated,
     Readout,
@@ -62,11 +62,11 @@ class GlotConfig(TokenPoolerConfig):
         tau: Join two tokens where their cosine is above this. The paper has 0.6.
         density: Or find the τ that joins this share of the training texts' token pairs; by default 0.1. With 0, no
             graph is built.
-        graph: Or your own function, from states [rows, length, width] and segments [rows, length] to a boolean
-            [rows, length, length], whose [i, j] says that token i receives from token j. Edges between two texts are
-            dropped, and each token gets a self loop.
+        graph: Or your own function, from states [rows, length, width] and segments [rows, length] to flags or
+            weights [rows, length, length], whose [i, j] is for the edge from token j to token i. Edges between two
+            texts are dropped, and a token with no self loop gets one.
         convolution: "gat", "gcn" or "gin"; or your own module's class, which is built and called as `GAT` is, on such
-            a mask.
+            an array.
         gnn_layers: The number of convolutions.
         gnn_width: The width of each one's output.
         jumping_knowledge: How their outputs are joined: "cat", which includes the input; "max"; or "mean".
@@ -119,14 +119,10 @@ class TokenGraph(NamedTuple):
     config: GlotConfig
     in_runs: bool
 
-    def mask(self) -> Bool[Array, "rows length length"]:
+    def mask(self) -> Matrices:
         if self.config.graph is None:
             return token_mask(self.states, self.tau, self.segments)
-        pairs = token_pairs(self.segments)
-        edges = jnp.asarray(self.config.graph(jnp.asarray(self.states, jnp.float32), jnp.asarray(self.segments)))
-        if (edges.shape, edges.dtype) != (pairs.shape, bool):
-            raise GlotError(f"graph must return booleans of shape {pairs.shape}; got {edges.dtype} {edges.shape}")
-        return (edges & pairs) | jnp.eye(pairs.shape[1], dtype=bool)[None]
+        return own_graph(self.config.graph, self.states, self.segments)
 
     def pass_messages(self, gnn: Callable[[Array, Graph], list[Array]], nodes: Array) -> list[Array]:
         if self._is_dense:
@@ -160,7 +156,7 @@ class TokenGraph(NamedTuple):
         """The edges, the pairs that could be edges, and the tokens that the cap took neighbours from."""
         if self._is_dense:
             pairs = token_pairs(self.segments)
-            return jnp.array([(self.mask() & pairs).sum(), pairs.sum(), 0], jnp.float32)
+            return jnp.array([(self.mask().astype(bool) & pairs).sum(), pairs.sum(), 0], jnp.float32)
         if self.in_runs:
             return self._by_runs()[1].counts()
         others, pairs = jax.vmap(count_neighbours, (0, None, 0))(self.states, self.tau, self.segments)
@@ -252,7 +248,7 @@ class Glot(GraphPooler):
 
     def calibrate(self, sample: TokenSample) -> None:
         if self.config.graph is not None:
-            check_graph_keeps_texts_apart(lambda states, segments: self.token_graph(states, segments, 3).mask(), sample)
+            check_graph_keeps_texts_apart(self.config.graph, sample)
         elif self.config.tau is None:
             density = _DEFAULT_DENSITY if self.config.density is None else self.config.density
             self.tau.set_value(constant(tau_for_density(sample, density)))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Shaped
 
 from glot_jax.errors import GlotError, check_choice, check_integer
 from glot_jax.graphs.convolutions import GCN, GIN
@@ -19,6 +19,7 @@ from glot_jax.poolers.base import (
     LayerMeans,
     LayerPooler,
 )
+from glot_jax.poolers.own_parts import check_weights
 from glot_jax.poolers.parts import (
     Dense,
     Vectors,
@@ -53,8 +54,9 @@ class CayleyConfig(LayerGraphConfig):
     """The settings of the pooler "cayley", which runs a GNN over the layers on a Cayley graph.
 
     Args:
-        graph: In place of the pooler's own, a function from the number of layers to a NumPy boolean [nodes, nodes],
-            whose [i, j] says that node i receives from node j. Layer l is node l, and any further nodes are virtual.
+        graph: In place of the pooler's own, a function from the number of layers to NumPy flags or weights
+            [nodes, nodes], whose [i, j] is for the edge from node j to node i. Layer l is node l, and any further nodes
+            are virtual.
         convolution: "gin" or "gcn"; or your own module's class, which is built and called as `GCN` is, on a mask
             [texts, nodes, nodes] with self loops.
         gnn_layers: The number of convolutions.
@@ -77,8 +79,9 @@ class FullyConnectedConfig(LayerGraphConfig):
     """The settings of the pooler "fc", which runs a GNN over the layers on the complete graph.
 
     Args:
-        graph: In place of the pooler's own, a function from the number of layers to a NumPy boolean [nodes, nodes],
-            whose [i, j] says that node i receives from node j. Layer l is node l, and any further nodes are virtual.
+        graph: In place of the pooler's own, a function from the number of layers to NumPy flags or weights
+            [nodes, nodes], whose [i, j] is for the edge from node j to node i. Layer l is node l, and any further nodes
+            are virtual.
         convolution: "gin" or "gcn"; or your own module's class, which is built and called as `GCN` is, on a mask
             [texts, nodes, nodes] with self loops.
         gnn_layers: The number of convolutions.
@@ -126,7 +129,7 @@ class LayerGraph(LayerPooler):
         first_key, *keys = split_key(key, 1 + config.gnn_layers)
         is_gin = config.convolution == "gin"
         mask = self.mask(layers) if config.graph is None else _checked_mask(config.graph(layers), layers)
-        mask = _edges_that_reach(mask, layers, config.gnn_layers) if is_gin else mask | np.eye(len(mask), dtype=bool)
+        mask = _edges_that_reach(mask, layers, config.gnn_layers) if is_gin else _with_self_loops(mask)
         graph = mask if config.form == "dense" else edge_list(mask)
         # All texts share the graph. With the nodes' axis first, a message is one long row for all of them.
         real = self.projection.linear(self.standardiser(layer_means).swapaxes(0, 1))
@@ -145,18 +148,28 @@ class LayerGraph(LayerPooler):
         return nodes.mean(0) if config.readout == "mean" else nodes.sum(0)
 
 
-def _checked_mask(edges: Any, layers: int) -> Bool[np.ndarray, "nodes nodes"]:
+Matrix = Shaped[np.ndarray, "nodes nodes"]
+
+
+def _checked_mask(edges: Any, layers: int) -> Matrix:
     mask = np.asarray(edges) if not isinstance(edges, jax.core.Tracer) else np.zeros(0)
-    if mask.dtype != bool or mask.ndim != 2 or not layers <= len(mask) == mask.shape[1]:
-        raise GlotError(f"graph must return a square NumPy array of booleans, with at least {layers} rows")
-    return mask & ~np.eye(len(mask), dtype=bool)
+    if mask.dtype.kind not in "biuf" or mask.ndim != 2 or not layers <= len(mask) == mask.shape[1]:
+        raise GlotError(f"graph must return a square NumPy array of booleans or weights, with at least {layers} rows")
+    check_weights(mask)
+    return mask if mask.dtype == bool else mask.astype(np.float32)
 
 
-def _edges_that_reach(mask: Bool[np.ndarray, "nodes nodes"], layers: int, hops: int) -> Bool[np.ndarray, "kept kept"]:
-    """Without the edges and the last nodes whose messages cannot reach a layer's node in this many hops."""
+def _with_self_loops(mask: Matrix) -> Matrix:
+    """A node that has none gets one of weight 1."""
+    return mask + np.diag(mask.diagonal() == 0)
+
+
+def _edges_that_reach(mask: Matrix, layers: int, hops: int) -> Shaped[np.ndarray, "kept kept"]:
+    """Without self loops, and the edges and last nodes whose messages cannot reach a layer's in this many hops."""
+    mask = mask * ~np.eye(len(mask), dtype=bool)
     is_needed = np.arange(len(mask)) < layers
     for _ in range(hops):
-        edges = mask & is_needed[:, None]
+        edges = mask * is_needed[:, None]
         is_needed |= edges.any(0)
     kept = 1 + np.flatnonzero(is_needed).max()
     return edges[:kept, :kept]

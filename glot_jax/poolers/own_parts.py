@@ -7,19 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Shaped
 
 from glot_jax.errors import GlotError
-from glot_jax.poolers.parts import TokenSample
+from glot_jax.graphs.tokens import token_pairs
+from glot_jax.poolers.parts import Segments, States, TokenSample
 
 Module = TypeVar("Module", bound=nnx.Module)
 Paths = tuple[tuple[Any, ...], ...]
-# From states and segments.
-MaskOf = Callable[[Array, Array], Bool[Array, "rows length length"]]
+# Flags, or weights in float32.
+Matrices = Shaped[Array, "rows length length"]
 
 _PROBE_TOKENS = 32
 # A prime, so that blocks which are counted from the row's start do not line up with the next text.
 _UNLIKE_TOKENS = 37
+# Rounding may move a weight by this share of itself, and by this share of the largest.
+_OF_ITSELF, _OF_LARGEST = 1e-3, 1e-5
 
 
 def switch_off_dropout(module: nnx.Module) -> Paths:
@@ -49,7 +52,36 @@ def refuse_batch_statistics(module: nnx.Module) -> None:
             raise GlotError("nnx.BatchNorm would make a text's answer depend on its batch; use nnx.LayerNorm")
 
 
-def check_graph_keeps_texts_apart(mask_of: MaskOf, sample: TokenSample) -> None:
+def own_graph(graph: Callable[..., Any], states: States, segments: Segments) -> Matrices:
+    """Its edges within each text. A token that it gives no self loop gets one, of weight 1."""
+    edges = _given_edges(graph, states, segments)
+    is_self = jnp.eye(edges.shape[1], dtype=bool)[None]
+    if edges.dtype == bool:
+        return (edges & token_pairs(segments)) | is_self
+    is_own_loop = is_self & (jnp.asarray(segments) >= 0)[..., None]
+    weights = jnp.where(token_pairs(segments) | is_own_loop, jnp.maximum(edges, 0), 0)
+    return jnp.where(is_self & (weights == 0), 1, weights)
+
+
+def _given_edges(graph: Callable[..., Any], states: States, segments: Segments) -> Matrices:
+    # As in GLOT's own graph, no gradient passes. That of a norm or a distance is NaN at padding.
+    fixed = jax.lax.stop_gradient(jnp.asarray(states, jnp.float32))
+    edges = jnp.asarray(graph(fixed, jnp.asarray(segments)))
+    rows, length = jnp.shape(segments)
+    if edges.shape != (rows, length, length) or jnp.iscomplexobj(edges):
+        raise GlotError(
+            f"graph must return booleans or weights of shape {(rows, length, length)}; got {edges.dtype} {edges.shape}"
+        )
+    return edges if edges.dtype == bool else edges.astype(jnp.float32)
+
+
+def check_weights(weights: Shaped[np.ndarray, "nodes nodes"]) -> None:
+    wrong = weights[~np.isfinite(weights) | (weights < 0)]
+    if wrong.size:
+        raise GlotError(f"graph gave an edge the weight {wrong[0]:g}; a weight must be finite, and 0 or more")
+
+
+def check_graph_keeps_texts_apart(graph: Callable[..., Any], sample: TokenSample) -> None:
     """A text must get the same edges alone as it does in a longer row, between a text unlike it and a copy of it."""
     states, segments = map(np.asarray, sample[0])
     if segments.max() < 0:
@@ -58,23 +90,28 @@ def check_graph_keeps_texts_apart(mask_of: MaskOf, sample: TokenSample) -> None:
     text = states[segments == longest][:_PROBE_TOKENS].astype(np.float32)
     unlike = np.random.default_rng(0).normal(scale=text.std(), size=(_UNLIKE_TOKENS, text.shape[1]))
 
-    alone = _mask_of_row(mask_of, [text], length=2 * _PROBE_TOKENS)
-    shared = _mask_of_row(mask_of, [unlike, text, text], length=4 * _PROBE_TOKENS)
+    alone = _edges_of_row(graph, [text], length=2 * _PROBE_TOKENS)
+    shared = _edges_of_row(graph, [unlike, text, text], length=4 * _PROBE_TOKENS)
     first, second = slice(len(text)), slice(len(unlike), len(unlike) + len(text))
-    if not np.array_equal(alone[first, first], shared[second, second]):
+    alone, shared = alone[first, first], shared[second, second]
+    check_weights(alone)
+    if not np.allclose(shared, alone, rtol=_OF_ITSELF, atol=_OF_LARGEST * alone.max()):
         raise GlotError(
             "graph gives a text other edges when it shares its row, so its answer would depend on its batch; "
-            "take a token's neighbours, and any mean or threshold, only from the tokens of its own segment, and "
+            "take a token's neighbours, and any mean, sum or threshold, only from the tokens of its own segment, and "
             "count places and lengths within that segment"
         )
 
 
-def _mask_of_row(
-    mask_of: MaskOf, texts: list[Float[np.ndarray, "tokens width"]], length: int
-) -> Bool[np.ndarray, "length length"]:
+def _edges_of_row(
+    graph: Callable[..., Any], texts: list[Float[np.ndarray, "_tokens width"]], length: int
+) -> Float[np.ndarray, "length length"]:
     owners = np.repeat(np.arange(len(texts)), list(map(len, texts)))
     padding = (0, length - len(owners))
     states = jnp.asarray(np.pad(np.concatenate(texts), (padding, (0, 0))), jnp.float32)
     segments = jnp.asarray(np.pad(owners, padding, constant_values=-1), jnp.int32)
     with jax.default_matmul_precision("highest"):  # An accelerator's rounding would flip edges near a threshold.
-        return np.asarray(mask_of(states[None], segments[None]))[0]
+        edges = np.asarray(_given_edges(graph, states[None], segments[None]))[0]
+    if edges.dtype == bool:  # Every token gets a self loop, whatever its flag.
+        edges = edges | np.eye(length, dtype=bool)
+    return edges.astype(np.float32)

@@ -49,7 +49,8 @@ CASES = {"gat": (GAT, {}, gat_pair), "gcn": (GCN, {}, gcn_pair), "gin": (GIN, {"
 
 def as_edge_list(mask):
     receivers, senders = np.nonzero(mask)
-    return jraph.GraphsTuple(None, None, receivers, senders, None, np.array([len(mask)]), np.array([len(senders)]))
+    weights = None if mask.dtype == bool else mask[receivers, senders]
+    return jraph.GraphsTuple(None, weights, receivers, senders, None, np.array([len(mask)]), np.array([len(senders)]))
 
 
 def by_name(module):
@@ -58,8 +59,8 @@ def by_name(module):
 
 @pytest.mark.parametrize("form", [np.asarray, as_edge_list], ids=["dense", "jraph"])
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("seed", range(3))
-def test_value_and_gradients_match_pytorch_geometric(name, form, seed):
+@pytest.mark.parametrize(("seed", "is_weighted"), [(0, False), (1, False), (2, True)])
+def test_value_and_gradients_match_pytorch_geometric(name, form, seed, is_weighted):
     generator = np.random.default_rng(seed)
     # Directed, so that swapping senders and receivers shows; and node 0 receives nothing.
     mask = generator.random((NODES, NODES)) < 0.5
@@ -75,9 +76,17 @@ def test_value_and_gradients_match_pytorch_geometric(name, form, seed):
         view(parameter.data).copy_(torch.tensor(np.asarray(weight[...])))
 
     their_x = torch.tensor(x, requires_grad=True)
-    expected = theirs(their_x, torch.tensor(np.stack(np.nonzero(mask)[::-1])))
+    edges = torch.tensor(np.stack(np.nonzero(mask)[::-1]))
+    if not is_weighted:
+        graph, expected = mask, theirs(their_x, edges)
+    elif name == "gcn":
+        graph = np.float32(mask * generator.uniform(0.1, 3, mask.shape))
+        expected = theirs(their_x, edges, edge_weight=torch.tensor(graph[mask]))
+    else:  # These take no `edge_weight` there, so an edge is repeated as often as its weight says.
+        graph = mask * generator.integers(1, 4, mask.shape)
+        expected = theirs(their_x, edges.repeat_interleave(torch.tensor(graph[mask]), dim=1))
     (expected * torch.tensor(direction)).sum().backward()
-    found, pull_back = jax.vjp(jax.jit(lambda module, x: module(x, form(mask))), ours, jnp.asarray(x))
+    found, pull_back = jax.vjp(jax.jit(lambda module, x: module(x, form(graph))), ours, jnp.asarray(x))
     gradients, x_gradient = pull_back(direction)
 
     assert relative_error(found, expected.detach()) < 1e-5
@@ -94,3 +103,21 @@ def test_the_dense_form_takes_rows_of_graphs(kind):
     convolution = kind(INPUTS, OUTPUTS, rngs=nnx.Rngs(0))
     one_by_one = [convolution(nodes, as_edge_list(mask)) for nodes, mask in zip(x, masks, strict=True)]
     assert relative_error(convolution(x, masks), one_by_one) < 1e-5
+
+
+@pytest.mark.parametrize("kind", [GAT, GCN, GIN])
+def test_a_listed_edge_of_weight_0_is_no_edge_and_features_are_no_weights(kind):
+    generator = np.random.default_rng(0)
+    mask, x = generator.random((NODES, NODES)) < 0.5, generator.normal(size=(NODES, INPUTS)).astype(np.float32)
+    mask[0] = False
+    convolution, every_pair = kind(INPUTS, OUTPUTS, rngs=nnx.Rngs(0)), as_edge_list(np.ones_like(mask))
+
+    @jax.jit
+    def results(weights):
+        weighted, pull_back = jax.vjp(lambda weights: convolution(x, every_pair._replace(edges=weights)), weights)
+        with_features = convolution(x, as_edge_list(mask)._replace(edges=np.zeros((mask.sum(), 1))))
+        return weighted, with_features, convolution(x, mask), *pull_back(weighted)
+
+    weighted, with_features, expected, gradient = results(np.float32(mask.ravel()))
+    assert relative_error(weighted, expected) < 1e-5 and relative_error(with_features, expected) < 1e-5
+    assert np.isfinite(gradient).all()

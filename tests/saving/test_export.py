@@ -144,7 +144,7 @@ def test_glot_on_a_text_of_over_512_tokens(backbone, long_texts, tmp_path, monke
 @pytest.mark.parametrize(
     ("family", "plugin"),
     [
-        ("gemma2", gj.Arach(offset=-0.5, pooled="hubs")),
+        ("gemma2", gj.Arach(offset=[[-2, 1, 0, -0.5], [2, 0, -1, 1]], pooled="hubs")),
         pytest.param("gpt2", gj.Arach(), marks=large),
         pytest.param("gpt_neox", gj.SinkOffset(offset=0.5), marks=large),
     ],
@@ -179,6 +179,15 @@ def nearby(states, segments):
     return jnp.broadcast_to(abs(places[:, None] - places[None]) < 3, (*segments.shape, segments.shape[1]))
 
 
+def fading(states, segments):
+    """Weights that depend on the states, of which some are 0."""
+    return nearby(states, segments) * jax.nn.sigmoid(states @ states.mT / states.shape[-1])
+
+
+def fading_layers(layers):
+    return np.tril(np.arange(layers**2).reshape(layers, layers) / 4)
+
+
 @large
 def test_the_graph_poolers_export_with_their_other_settings(backbone, tmp_path):
     poolers = [
@@ -186,6 +195,8 @@ def test_the_graph_poolers_export_with_their_other_settings(backbone, tmp_path):
         GlotConfig(convolution="gin", jumping_knowledge="mean", gnn_width=8),
         GlotConfig(density=0.0, gnn_width=8),
         GlotConfig(graph=nearby, convolution=gj.graphs.GCN, gnn_width=8),
+        *(GlotConfig(graph=fading, convolution=name, gnn_width=8) for name in ("gat", "gcn", "gin")),
+        gj.poolers.CayleyConfig(graph=fading_layers, convolution="gcn"),
         gj.poolers.CayleyConfig(convolution="gcn", gnn_layers=2, readout="sum"),
         gj.poolers.CayleyConfig(form="dense", mlp_layers=2),
         gj.poolers.FullyConnectedConfig(convolution=gj.graphs.GAT),

@@ -60,6 +60,50 @@ def test_a_layer_graph_and_convolution_follow_their_formula():
     np.testing.assert_allclose(pooler(means)[0], jax.nn.relu(pooler.norms[0](nodes)).mean(0), atol=1e-5)
 
 
+def by_distance(states, segments):
+    """Its gradient is NaN on the diagonal, where it gives a self loop of weight 2."""
+    return 2 * jnp.exp(-jnp.linalg.norm(states[:, :, None] - states[:, None], axis=-1))
+
+
+def test_a_token_graphs_weights_reach_the_convolution_within_each_text():
+    config = gj.poolers.GlotConfig(graph=by_distance, convolution="gcn", gnn_width=4, gnn_layers=1)
+    pooler, segments = gj.poolers.Glot(3, config, rngs=nnx.Rngs(0)), np.array([[0, 0, 0, 1, 1, 1, 1, -1]])
+    states = np.random.default_rng(0).normal(size=(1, 8, 3)).astype(np.float32)
+
+    @jax.jit
+    def results(states):
+        hidden, pull_back = jax.vjp(lambda x: pooler.refine(x, pooler.token_graph(x, segments, 2))[1], states)
+        return hidden, *pull_back(hidden), pooler.token_graph(states, segments, 2).counts()
+
+    hidden, gradient, counts = results(states)
+    text = states[0, 3:7]
+    weights = 2 * np.exp(-np.linalg.norm(text[:, None] - text, axis=-1))
+    normalised = weights / np.sqrt(np.outer(weights.sum(1), weights.sum(1)))
+    expected = np.maximum(normalised @ text @ pooler.convolutions[0].kernel[...], 0)
+    np.testing.assert_allclose(hidden[0, 3:7], expected, atol=1e-5)
+    assert np.isfinite(gradient).all() and counts.tolist() == [18, 18, 0]
+
+
+@pytest.mark.parametrize("form", ["jraph", "dense"])
+def test_a_layer_graphs_weights_follow_their_formula(form):
+    weights, means = np.arange(9).reshape(3, 3) / 4, np.random.default_rng(0).normal(size=(1, 3, 3))
+    config = gj.poolers.FullyConnectedConfig(graph=lambda layers: weights, hidden_width=4, form=form)
+    pooler = gj.poolers.FullyConnected(3, 3, config, rngs=nnx.Rngs(0))
+    with_own_term = np.where(np.eye(3), 1, weights)
+    nodes = with_own_term @ pooler.projection(jnp.asarray(means[0]), None) @ pooler.convolutions[0].kernel[...]
+    np.testing.assert_allclose(pooler(means)[0], pooler.norms[0](jax.nn.relu(nodes)).mean(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("weight", [-1, np.nan, np.inf])
+def test_a_weight_that_is_negative_or_not_finite_is_refused(weight):
+    tokens = gj.poolers.GlotConfig(graph=lambda *given: jnp.where(previous_token(*given), weight, 0))
+    layers = gj.poolers.CayleyConfig(graph=lambda layers: np.where(chain(layers), weight, 0), hidden_width=4)
+    with pytest.raises(gj.GlotError, match=f"graph gave an edge the weight {weight}"):
+        gj.poolers.Glot(8, tokens, rngs=nnx.Rngs(0)).calibrate([(np.ones((1, 40, 8)), np.zeros((1, 40), int))])
+    with pytest.raises(gj.GlotError, match=f"graph gave an edge the weight {weight}"):
+        gj.poolers.Cayley(3, 5, layers, rngs=nnx.Rngs(0))(np.ones((1, 5, 3)))
+
+
 def test_own_parts_are_compared_explained_and_saved(backbone, tmp_path):
     comparison = gj.compare(
         backbone, *DATA, poolers={"mine": TOKENS, "chain": LAYERS}, seeds=1, rates=1, training=BRIEF
@@ -85,7 +129,7 @@ def test_own_parts_are_compared_explained_and_saved(backbone, tmp_path):
 def test_a_hook_that_cannot_be_honoured_is_refused(backbone, tmp_path):
     with pytest.raises(gj.GlotError, match="only one of tau, density and graph"):
         gj.poolers.GlotConfig(graph=previous_token, density=0.2)
-    with pytest.raises(gj.GlotError, match="graph must return booleans of shape"):
+    with pytest.raises(gj.GlotError, match="graph must return booleans or weights of shape"):
         gj.TextClassifier(backbone, gj.poolers.GlotConfig(graph=lambda states, segments: segments)).fit(*DATA)
     nameless = gj.poolers.CayleyConfig(graph=lambda layers: chain(layers), hidden_width=4)
     with pytest.raises(gj.GlotError, match="define it by name"):
@@ -218,7 +262,11 @@ def blocks_of_four(states, among):
     return blocks[:, :, None] == blocks[:, None]
 
 
-@pytest.mark.parametrize("rule", [nearest_three, above_the_mean, blocks_of_four])
+def attention_weights(states, among):
+    return jax.nn.softmax(states @ states.mT, where=among)
+
+
+@pytest.mark.parametrize("rule", [nearest_three, above_the_mean, blocks_of_four, attention_weights])
 @pytest.mark.parametrize("heeds_segments", [True, False])
 def test_a_graph_whose_edges_depend_on_the_rows_other_texts_is_refused(rule, heeds_segments):
     def graph(states, segments):

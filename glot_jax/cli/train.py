@@ -138,7 +138,7 @@ def train(
                 *rows.train,
                 validation=rows.validation,
                 sample_weight=rows.weights,
-                checkpoints=checkpoints and str(checkpoints),
+                checkpoints=None if checkpoints is None else str(checkpoints),
                 callback=run,
             )
         except DivergedError:

@@ -28,6 +28,10 @@ class Address:
 
     url: str
 
+    def __post_init__(self) -> None:
+        if "://" not in self.url:  # fsspec would take it for a local path.
+            raise GlotError(f"an address names no bucket; give it as {self.url.rstrip('/')}//BUCKET/NAME")
+
     def __str__(self) -> str:
         return self.url
 
@@ -158,10 +162,7 @@ def as_place(given: str | os.PathLike[str] | Address) -> Place:
         return Path(name).expanduser()
     if name.startswith("file:"):
         return Path(name.removeprefix("file:").removeprefix("//"))
-    url = full_address(name).rstrip("/")
-    if "://" not in url:
-        raise GlotError(f"the address {name} names no bucket")
-    return Address(url)
+    return Address(full_address(name).rstrip("/"))
 
 
 @contextmanager

@@ -127,7 +127,8 @@ def _replacing_epoch(folder: Path, epoch: int) -> Iterator[Path]:
 
 def _read_epoch(folder: Place, like: Leaves) -> tuple[Leaves, Notes] | None:
     """A download that fails raises its error, and is not taken for damage."""
-    with downloaded_epoch(folder) if isinstance(folder, Address) else nullcontext(_newest_epoch(folder)) as newest:
+    reading = downloaded_epoch(folder) if isinstance(folder, Address) else nullcontext(_newest_epoch(folder))
+    with reading as newest:
         if newest is None:
             return None
         try:

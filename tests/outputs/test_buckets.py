@@ -70,5 +70,7 @@ def test_a_missing_driver_protocol_or_bucket_is_named(bucket, monkeypatch):
     for address, cause in causes.items():
         with pytest.raises(gj.GlotError, match=cause):
             as_place(address).check_writable()
+    with pytest.raises(gj.GlotError, match="standin://BUCKET/NAME"):
+        Address("standin://out.csv").parent.check_writable()
     Address(f"{ROOT}/run").check_writable()
     assert not bucket.objects

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from glot_jax.search.estimate import plain_estimate, wilson
-from glot_jax.tasks.base import Judged, Task
+from glot_jax.search.estimate import denominators, plain_estimate, wilson
+from glot_jax.tasks.base import Judged
 
 # A number for each row, which it shares with its near-copies.
 Groups = Int[np.ndarray, " rows"]
-
-_F1_NAMES = ("f1", "micro_f1", "macro_f1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,21 +52,9 @@ def scores_of_shares(rows: int, **shares: Share) -> Scores:
 
 def scores_of_rows(judged: Judged, groups: Groups, rows: Int[np.ndarray, " chosen"] | slice = slice(None)) -> Scores:
     decisions, targets = judged.decisions[rows], judged.targets[rows]
-    firsts = distinct_rows(groups[rows])
-    wholes = _denominators(judged.task, decisions[firsts], targets[firsts])
+    wholes = denominators(judged.task, decisions, targets, groups[rows])
     found = plain_estimate(judged.task.metrics, groups[rows], decisions, targets, wholes=wholes)
     return Scores(rows=len(targets), metrics=found.figures, intervals=found.intervals)
-
-
-def _denominators(task: Task, decisions: np.ndarray, targets: np.ndarray) -> dict[str, int]:
-    """Three positive rows that are all found show no spread, and are no surer for a thousand negative ones."""
-    counts = task.label_counts(decisions, targets)
-    if counts is None:
-        return {}
-    is_binary = task.report(decisions, targets).get("f1_average") == "binary"
-    counted = slice(1, None) if is_binary else slice(None)
-    predicted, actual = int(counts.predicted[counted].sum()), int(counts.actual[counted].sum())
-    return {"precision": predicted, "recall": actual} | dict.fromkeys(_F1_NAMES, predicted + actual)
 
 
 def distinct_rows(groups: Groups) -> Int[np.ndarray, " distinct"]:

@@ -24,6 +24,7 @@ _MOST_CHALLENGERS = 12
 _SPREAD_OF_FOLDS = 1.3
 # These have no upper bound, and lower is better. Correlations start at −1, and all other figures are shares.
 ERRORS, _CORRELATIONS = ("loss", "mae"), ("mcc", "pearson", "spearman")
+_F1_NAMES = ("f1", "micro_f1", "macro_f1")
 
 
 class Choices(NamedTuple):
@@ -57,12 +58,27 @@ def estimate(task: Task, examples: Examples, winner: Score, choices: Choices, ru
 
     mean_leads = np.mean(leads, axis=0) if leads else np.zeros(len(winner.figures))
     widening = _SPREAD_OF_FOLDS if folds > 1 else 1.0
+    wholes = denominators(task, winner.decisions, examples.targets, examples.groups)
     figures, intervals = {}, {}
     for (name, value), lead, spread in zip(winner.figures.items(), mean_leads, np.std(resampled, axis=0), strict=True):
         optimism = min(lead, 0) if name in ERRORS else max(lead, 0)
         figures[name] = float(max(value - optimism, _lowest(name)))
-        intervals[name] = _interval(name, figures[name], widening * spread, examples.distinct / widening**2)
+        rows = np.clip(wholes.get(name, examples.distinct), 1, examples.distinct)
+        intervals[name] = _interval(name, figures[name], widening * spread, rows / widening**2)
     return Estimate(figures, intervals)
+
+
+def denominators(task: Task, decisions: np.ndarray, targets: np.ndarray, groups: RowNumbers) -> dict[str, int]:
+    """Three positive rows that are all found show no spread, and are no surer for a thousand negative ones."""
+    distinct = np.unique(groups, return_index=True)[1]
+    decisions, targets = decisions[distinct], targets[distinct]
+    counts = task.label_counts(decisions, targets)
+    if counts is None:
+        return {}
+    is_binary = task.report(decisions, targets).get("f1_average") == "binary"
+    counted = slice(1, None) if is_binary else slice(None)
+    predicted, actual = int(counts.predicted[counted].sum()), int(counts.actual[counted].sum())
+    return {"precision": predicted, "recall": actual} | dict.fromkeys(_F1_NAMES, predicted + actual)
 
 
 def with_untested_rows(found: Estimate, task: Task, winner: Score, examples: Examples, untested: Examples) -> Estimate:

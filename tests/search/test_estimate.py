@@ -82,3 +82,10 @@ def test_intervals_of_correlations_and_errors_hold_the_truth_about_as_often_as_t
         intervals = plain_estimate(task.metrics, np.arange(80), targets + noise, targets).intervals
         held += [intervals[name][0] <= truth <= intervals[name][1] for name, truth in truths.items()]
     assert np.mean(held) >= 0.88
+
+
+def test_three_positive_rows_that_are_all_found_prove_little_about_f1():
+    examples = examples_of((np.arange(600) < 3).astype(int))
+    found = alone(examples, scored(examples, np.ones(600, bool)))
+    assert found.intervals["accuracy"][0] > 0.99
+    assert found.intervals["f1"][0] == pytest.approx(binomtest(6, 6).proportion_ci(method="wilson").low, abs=1e-4)

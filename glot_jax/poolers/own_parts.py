@@ -70,7 +70,7 @@ def check_graph_keeps_texts_apart(mask_of: MaskOf, sample: TokenSample) -> None:
 
 
 def _mask_of_row(
-    mask_of: MaskOf, texts: list[Float[np.ndarray, "tokens width"]], length: int
+    mask_of: MaskOf, texts: list[Float[np.ndarray, "_tokens width"]], length: int
 ) -> Bool[np.ndarray, "length length"]:
     owners = np.repeat(np.arange(len(texts)), list(map(len, texts)))
     padding = (0, length - len(owners))

@@ -64,6 +64,7 @@ def test_blocks_learn_what_frozen_states_do_not_show(backbone):
     assert scores[0] < 0.8 and scores[1] > 0.9
 
 
+@pytest.mark.large
 def test_pairs_in_bfloat16_train_and_export(checkpoint, tmp_path):
     backbone, (pairs, scores) = gj.Backbone.from_pretrained(checkpoint, dtype="bfloat16"), tiny.scored_pairs(40)
     model = gj.TextRegressor(backbone, "mean", adapt="lora:2", training=BRIEF, max_length=16).fit(pairs, scores)

@@ -86,7 +86,11 @@ def test_each_plugin_has_its_own_stored_states(llama):
 
 @pytest.mark.parametrize(
     ("plugin", "adapt"),
-    [(ByLayer((1.0, -1.0)), None), (gj.Arach(1, pooled="hubs"), "top:1"), (gj.SinkOffset(1), "lora:2")],
+    [
+        (ByLayer((1.0, -1.0)), None),
+        (gj.Arach(1, pooled="hubs"), "top:1"),
+        pytest.param(gj.SinkOffset(1), "lora:2", marks=pytest.mark.large),
+    ],
 )
 def test_what_trained_under_a_plugin_is_what_predicts_and_loads(llama, plugin, adapt, tmp_path):
     training, (texts, labels) = gj.Training(max_epochs=2, floor=False, calibrate=False), tiny.reviews(8, seed=1)

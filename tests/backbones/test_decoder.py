@@ -105,7 +105,16 @@ def test_bfloat16_stays_close_to_float32(decoder):
     assert tiny.relative_error(narrow, np.concatenate(decoder.hidden_states(TEXTS), axis=1)) < 0.02
 
 
-@pytest.mark.parametrize("pooler", ["glot", "adapool", "mean", "max", "cls"])
+@pytest.mark.parametrize(
+    "pooler",
+    [
+        pytest.param("glot", marks=pytest.mark.large),
+        pytest.param("adapool", marks=pytest.mark.large),
+        "mean",
+        pytest.param("max", marks=pytest.mark.large),
+        "cls",
+    ],
+)
 def test_every_pooler_trains_on_a_decoder(pooler, llama):
     texts, labels = tiny.reviews(168)
     texts = [f"{label} {text}" for text, label in zip(texts, labels, strict=True)]  # Now every token sees the label.

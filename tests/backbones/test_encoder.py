@@ -89,6 +89,7 @@ def test_a_decoder_that_attends_both_ways_does_not_generate(tmp_path):
         gj.LanguageModel(tiny.save_decoder(tmp_path, "llama", is_causal=False))
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("family", "pooler", "adapt"),
     [("mpnet", "cayley", "full"), ("modernbert", "fusion", "top:1"), ("qwen3", "cls", "lora")],

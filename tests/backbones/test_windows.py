@@ -185,6 +185,7 @@ def test_a_pair_of_any_size_has_room_for_its_windows():
             np.testing.assert_allclose(np.bincount(cut.sources.ravel() + 1, cut.shares.ravel())[1:], [1] * tokens, 1e-6)
 
 
+@pytest.mark.large
 def test_an_adapted_model_trains_on_the_windows_of_pairs_that_it_predicts_with(backbone):
     training, labels = gj.Training(max_epochs=1, floor=False, calibrate=False), np.arange(len(PAIRS)) % 2
     training = replace(training, keep_shared_rows=True)
@@ -270,7 +271,14 @@ def test_a_word_that_cutting_loses_is_found(backbone):
     assert cut_score < 0.7 and whole.score(*buried(100, 1)) > 0.9
 
 
-@pytest.mark.parametrize(("pooler", "adapt"), [("fusion", None), ("cls", "top:1"), ("weighted", "lora:2")])
+@pytest.mark.parametrize(
+    ("pooler", "adapt"),
+    [
+        ("fusion", None),
+        pytest.param("cls", "top:1", marks=pytest.mark.large),
+        pytest.param("weighted", "lora:2", marks=pytest.mark.large),
+    ],
+)
 def test_what_trained_on_windows_is_what_predicts_and_loads(backbone, pooler, adapt, tmp_path):
     training, (texts, labels) = gj.Training(max_epochs=2, floor=False, calibrate=False), buried(8, 1)
     model = gj.TextClassifier(backbone, pooler, adapt=adapt, training=training, **WHOLE)
@@ -281,6 +289,7 @@ def test_what_trained_on_windows_is_what_predicts_and_loads(backbone, pooler, ad
     assert loaded.long_texts == "windows"
 
 
+@pytest.mark.large
 def test_the_work_of_glot_grows_in_proportion_to_length(backbone):
     model = gj.TextClassifier(backbone, training=gj.Training(max_epochs=1), long_texts="windows").fit(*tiny.reviews(32))
 

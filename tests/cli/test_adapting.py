@@ -18,6 +18,7 @@ def options(glot, checkpoint):
     return "--model", checkpoint, "--out", "run", "--max-epochs", 2, "--json"
 
 
+@pytest.mark.large
 def test_a_regressor_with_top_blocks(glot, options):
     more = "--objective", "regression", "--adapt", "top:1", "--pooler", "mean", "--eval", "others.csv"
     others = (f"{text},{len(text)}" for text in tiny.random_texts(10, shortest=9, seed=5))
@@ -29,6 +30,7 @@ def test_a_regressor_with_top_blocks(glot, options):
     assert predicted == pytest.approx(gj.load("run").predict(TEXTS))
 
 
+@pytest.mark.large
 def test_auto_says_what_it_chose(glot, options):
     result = glot("train", *options, "--train", "classes.csv", "--pooler", "auto").json
     assert result["pooler"]["chosen"] in {"logistic regression", *result["pooler"]["trial_losses"]}
@@ -39,6 +41,7 @@ def test_auto_says_what_it_chose(glot, options):
     )
 
 
+@pytest.mark.large
 def test_a_comparison_has_rows_for_adaptations_and_for_the_floor(glot, options):
     more = "--objective", "regression", "--poolers", "mean", "--adapt", "top:1", "--seeds", 1, "--rates", 1
     result = glot("compare", *options, "--train", "numbers.csv", *more).json

@@ -85,6 +85,7 @@ def test_the_command_prints_its_json_though_the_process_dies(glot, monkeypatch):
     assert found["failures"][-1].startswith("A random bert: the process died")
 
 
+@pytest.mark.large
 def test_the_command_succeeds_when_the_checks_pass(glot, monkeypatch):
     monkeypatch.setattr(command, "_run", pass_at_once)
     assert glot("check").json == {"passed": True}

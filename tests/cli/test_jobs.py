@@ -29,6 +29,7 @@ def test_tags_in_a_cell_are_answered_in_a_cell(glot, checkpoint):
     assert [sorted(filter(None, cell.split("; "))) for cell in cells] == model.predict(TEXTS)
 
 
+@pytest.mark.large
 def test_a_comparison_of_tag_columns_with_weights_and_windows(glot, checkpoint):
     flags = {tag: [int(tag in tags) for tags in TAGS] for tag in ("bad", "good")}
     pd.DataFrame({"text": TEXTS, **flags, "trust": [1] * 119 + [0]}).to_csv("rows.csv", index=False)
@@ -45,6 +46,7 @@ def test_a_comparison_of_tag_columns_with_weights_and_windows(glot, checkpoint):
     assert model.predict(found[5:8]).index.tolist() == [5, 6, 7]
 
 
+@pytest.mark.large
 def test_a_comparison_under_a_plugin(glot, llama):
     pd.DataFrame(zip(*tiny.reviews(60), strict=True), columns=["text", "label"]).to_csv("rows.csv")
     more = "--seeds", 1, "--rates", 1, "--plugin", "arach", "--offset", 1, "--pooled", "hubs"

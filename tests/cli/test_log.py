@@ -56,6 +56,7 @@ def test_train_sends_its_settings_curves_and_scores_to_tensorboard(glot, rows, c
     assert PRIVATE.encode() not in sent and bytes(tmp_path.parent) not in sent
 
 
+@pytest.mark.large
 def test_compare_gives_each_head_its_curves(glot, rows):
     result = glot("compare", *rows, "--seeds", 2, "--rates", 1, "--log", "tensorboard").json
     (folder,) = Path("glot-logs").iterdir()

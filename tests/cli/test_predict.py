@@ -67,7 +67,9 @@ def test_cut_texts_are_counted_over_the_whole_file(glot, monkeypatch):
     assert glot("predict", "run", "long.txt").err == "warning: 2 of 4 texts were cut to the length limit of 96 tokens\n"
 
 
-@pytest.mark.parametrize("command", [["predict", "--out", "out.csv"], ["embed", "--out", "out.npy"]])
+@pytest.mark.parametrize(
+    "command", [["predict", "--out", "out.csv"], pytest.param(["embed", "--out", "out.npy"], marks=pytest.mark.large)]
+)
 def test_memory_does_not_grow_with_the_file(glot, monkeypatch, command):
     def peak(rows):
         Path("rows.csv").write_text("text,note\n" + f"w1 good,{'x' * 2000}\n" * rows)
@@ -91,6 +93,7 @@ from glot_jax.cli import main; main()
 """
 
 
+@pytest.mark.large
 def test_a_second_prediction_from_a_pipe_compiles_nothing(monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     command = [sys.executable, "-c", tiny.WITHOUT_TORCH + COUNTS_COMPILATIONS, "predict", "run", "/dev/stdin"]

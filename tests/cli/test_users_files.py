@@ -77,6 +77,7 @@ def test_json_holds_no_nan(glot, saved, capsys):
     assert capsys.readouterr().out == '{"metrics": {"spearman": null}}\n'
 
 
+@pytest.mark.large
 def test_the_manuals_own_pooler_is_imported(glot, reviews, checkpoint, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     # The manual's own test may have defined it already.

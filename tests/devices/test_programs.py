@@ -9,6 +9,7 @@ from glot_jax.devices import make_room_to_compile
 from tests import tiny
 
 
+@pytest.mark.large
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory mappings is Linux's")
 def test_a_fit_drops_compiled_programs_only_near_the_limit(backbone, compilations, monkeypatch):
     @jax.jit

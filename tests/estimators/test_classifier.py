@@ -92,6 +92,7 @@ def test_class_weights_set_the_odds_where_texts_say_nothing(backbone, class_weig
     assert model.predict_proba(["w1"])[0, 0] == pytest.approx(share, abs=0.02)
 
 
+@pytest.mark.large
 def test_long_texts_get_a_capped_graph_and_short_ones_do_not(tmp_path):
     checkpoint = tiny.save_checkpoint(tmp_path, max_position_embeddings=600)
     config = GlotConfig(density=1.0, max_neighbours=4, gnn_width=8)

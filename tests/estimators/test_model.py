@@ -77,6 +77,7 @@ def test_a_pickle_holds_no_network(classifier):
     np.testing.assert_array_equal(pickle.loads(pickled).predict_proba(TEXTS), classifier.predict_proba(TEXTS))
 
 
+@pytest.mark.large
 def test_no_request_compiles_after_warm_up(tmp_path, compilations):
     encoder = gj.SentenceEncoder(tiny.save_checkpoint(tmp_path, hidden_size=8), max_length=64).warm_up()
     encoder.keep_states(tiny.random_texts(100, longest=60, seed=1))

@@ -16,7 +16,7 @@ def filled(texts):
     return [TEMPLATE.format(text=text) for text in texts]
 
 
-@pytest.mark.parametrize("pooler", ["mean", "auto"])
+@pytest.mark.parametrize("pooler", ["mean", pytest.param("auto", marks=pytest.mark.large)])
 def test_it_is_trained_with_and_saved(pooler, backbone, tmp_path):
     texts, names = tiny.reviews(32)
     labels = np.unique(names, return_inverse=True)[1]  # `auto` would read names as texts, with the prompt.

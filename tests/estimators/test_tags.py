@@ -44,7 +44,7 @@ def test_a_matrix_gives_the_same_model_and_is_answered_in_kind(backbone, tagger,
     assert list(getattr(predicted, "columns", [])) == list(getattr(given, "columns", []))
 
 
-@pytest.mark.parametrize(("pooler", "adapt"), [("auto", None), ("mean", "top:1")])
+@pytest.mark.parametrize(("pooler", "adapt"), [pytest.param("auto", None, marks=pytest.mark.large), ("mean", "top:1")])
 def test_other_heads_take_tags(backbone, pooler, adapt, tmp_path):
     model = gj.TextClassifier(backbone, pooler, adapt=adapt, training=BRIEF)
     model.fit(pd.DataFrame({"text": TEXTS[:80], "labels": TAGS[:80]})).save(tmp_path / "run")

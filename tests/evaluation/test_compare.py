@@ -132,9 +132,9 @@ def test_a_pooler_behind_its_floor_is_dropped_though_no_other_is_ahead(backbone)
         assert [entry.pooler for entry in found.entries if entry.dropped] == (["max"] if floor else [])
 
 
-def test_the_default_is_every_pooler_but_the_costly_one():
+def test_the_default_is_every_pooler_but_the_costly_one_and_those_of_monitors_and_taggers():
     ours = {getattr(gj.poolers, name).name for name in gj.poolers.__all__ if hasattr(getattr(gj.poolers, name), "name")}
-    assert set(POOLERS) == ours - {"token-cayley"} | {"glot-no-edges"}
+    assert set(POOLERS) == ours - {"token-cayley", "rolling-max", "context", "tokens"} | {"glot-no-edges"}
 
 
 def test_a_class_whose_rows_all_weigh_nothing_is_not_learned(backbone, tmp_path):

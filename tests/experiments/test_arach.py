@@ -44,6 +44,7 @@ def test_each_hub_gets_the_perplexity_of_its_own_plugin(check, llama, tmp_path):
     assert len({*expected}) == len(plugins)
 
 
+@pytest.mark.large
 def test_only_arach_has_hubs_whose_attention_is_shown(check):
     found = check("attention", "--small")
     assert [[*cell] for cell in found.cells.values()] == [["tokens"], ["tokens", "hubs"], ["tokens"]]

@@ -84,8 +84,9 @@ def toy_sizes(monkeypatch, short_default_budget):
 @pytest.mark.parametrize(
     "name",
     [
-        *(name for name in benchmark.BENCHMARKS if name not in ("small-jobs", "serving", "tagging")),
-        pytest.param("tagging", marks=pytest.mark.large),
+        name if name == "glot-step" else pytest.param(name, marks=pytest.mark.large)
+        for name in benchmark.BENCHMARKS
+        if name not in ("small-jobs", "serving")
     ],
 )
 def test_a_benchmark_gives_its_figures(name, toy_sizes, tmp_path):

@@ -78,6 +78,7 @@ def load_stand_in(task, **_):
     task.data_loaded = True
 
 
+@pytest.mark.large
 @pytest.mark.filterwarnings("ignore:.*(superseded|deprecated)")
 def test_after_ms_marco_mteb_scores_all_seven_tasks(checkpoint, folder, monkeypatch):
     write_data(folder / "data", {"msmarco/train": [row | {"query": row["anchor"]} for row in PAIRS]})
@@ -91,6 +92,7 @@ def test_after_ms_marco_mteb_scores_all_seven_tasks(checkpoint, folder, monkeypa
         assert cell[name] == pytest.approx(1), name
 
 
+@pytest.mark.large
 def test_the_cost_table_counts_what_each_way_trains(backbone, checkpoint, folder, monkeypatch):
     monkeypatch.setattr("experiments.benchmarks.timing.in_own_process", lambda work, *given: work(*given))
     options = f'--model {checkpoint} --set batches=1 --set ways=["glot","lora"]'
@@ -100,6 +102,7 @@ def test_the_cost_table_counts_what_each_way_trains(backbone, checkpoint, folder
     assert "pass_seconds" in glot and "pass_seconds" not in lora and lora["parameters"] < glot["parameters"]
 
 
+@pytest.mark.large
 @pytest.mark.filterwarnings("ignore::glot_jax.GlotWarning")
 def test_the_graphs_share_is_timed_on_a_mask_and_on_an_edge_list(llama, folder, monkeypatch):
     monkeypatch.setattr("experiments.glot.timings.DENSE_LIMIT", 32)

@@ -112,6 +112,7 @@ def test_for_similarity_the_best_layer_is_the_one_with_the_best_correlation(chec
     assert cells == pytest.approx({"best-layer": max(expected), "mean, seed 0": expected[-1]})
 
 
+@pytest.mark.large
 def test_the_sizes_are_in_order_of_size(check, checkpoint, tmp_path):
     first, *others = (shutil.copytree(checkpoint, tmp_path / f"pythia-{size}") for size in ("1.4b", "14m", "160m"))
     options = '--task emotion --set poolers=["mean"]' + "".join(f" --model {model}" for model in others)

@@ -45,6 +45,7 @@ def test_under_a_linear_head_a_layer_contributes_its_own_term(backbone):
     assert found.weights is None and found.edges is None
 
 
+@pytest.mark.large
 def test_a_pair_that_is_read_apart_shows_both_texts_and_the_layers(backbone):
     pairs, scores = tiny.scored_pairs(32)
     model = gj.TextClassifier(backbone, "fusion", training=gj.Training(max_epochs=1, floor=False), pairs="compare")

@@ -56,6 +56,7 @@ def test_each_packed_text_follows_the_formula_on_the_graph_for_its_own_length(po
         assert tiny.relative_error(found[slot], np.concatenate(runs).mean(0)) < 1e-5
 
 
+@pytest.mark.large
 def test_it_learns_and_is_saved_explained_and_exported(backbone, tmp_path):
     texts, labels = tiny.reviews(96)
     training = gj.Training(max_epochs=20, floor=False)

@@ -54,7 +54,19 @@ def change_description(run, **entries):
     (run / "model.json").write_text(json.dumps(json.loads((run / "model.json").read_text()) | entries))
 
 
-@pytest.mark.parametrize("pooler", ["glot", "mean", "cayley", "dwatt", "best-layer", "fusion", GatedConfig()], ids=str)
+@pytest.mark.parametrize(
+    "pooler",
+    [
+        "glot",
+        "mean",
+        "cayley",
+        pytest.param("dwatt", marks=pytest.mark.large),
+        pytest.param("best-layer", marks=pytest.mark.large),
+        "fusion",
+        GatedConfig(),
+    ],
+    ids=str,
+)
 def test_a_loaded_model_is_the_saved_one(backbone, pooler, tmp_path):
     model = gj.TextClassifier(backbone, pooler, training=BRIEF, class_weight={"bad": 2}).fit(*DATA)
     model.save(tmp_path / "first")

@@ -148,6 +148,7 @@ def test_one_row_of_each_class_is_enough(backbone):
     assert model.report_["auto"] == {"chosen": "logistic regression", "trial_losses": {}, "label_names": False}
 
 
+@pytest.mark.large
 def test_auto_finds_a_head_of_tokens_where_one_is_needed_and_refits_it(backbone, tmp_path):
     model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=12, learning_rate=0.01, held_out=0.3))
     report = model.fit(*hidden_keywords(300)).report_

@@ -60,6 +60,7 @@ def test_a_layer_graph_and_convolution_follow_their_formula():
     np.testing.assert_allclose(pooler(means)[0], jax.nn.relu(pooler.norms[0](nodes)).mean(0), atol=1e-5)
 
 
+@pytest.mark.large
 def test_own_parts_are_compared_explained_and_saved(backbone, tmp_path):
     comparison = gj.compare(
         backbone, *DATA, poolers={"mine": TOKENS, "chain": LAYERS}, seeds=1, rates=1, training=BRIEF
@@ -106,6 +107,7 @@ def test_a_backbones_own_states_give_the_model_that_its_texts_give(backbone, poo
     assert ours.explain(states[0]).probability == pytest.approx(of_texts.explain(DATA[0][0]).probability, abs=1e-4)
 
 
+@pytest.mark.large
 def test_states_of_one_layer_and_any_length_are_compared_cross_validated_and_paired():
     generator, labels = np.random.default_rng(0), np.arange(60) % 2
     lengths = [600, *generator.integers(1, 9, 59)]
@@ -152,6 +154,7 @@ def scaled(factor):
     return gj.poolers.GlotConfig(graph=lambda *given: previous_token(*given), convolution=Scaled, gnn_width=4)
 
 
+@pytest.mark.large
 def test_parts_of_one_name_are_told_apart_by_what_they_compute(backbone, tmp_path):
     def epochs_run(pooler):
         heard = []

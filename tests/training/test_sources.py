@@ -43,7 +43,11 @@ def assert_same_run(found, expected):
         np.testing.assert_allclose(named_arrays(found.model)[name], array, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("pooler", [SMALL_GLOT, gj.poolers.FusionConfig()], ids=lambda pooler: pooler.name)
+@pytest.mark.parametrize(
+    "pooler",
+    [pytest.param(SMALL_GLOT, marks=pytest.mark.large), gj.poolers.FusionConfig()],
+    ids=lambda pooler: pooler.name,
+)
 def test_streaming_gives_the_weights_of_resident_states(pooler, tmp_path, monkeypatch):
     """Only resident states get graphs that were built once. SGD shows rounding as it is; Adam magnifies it."""
     backbone = gj.Backbone.from_pretrained(tiny.save_checkpoint(tmp_path, max_position_embeddings=600))

@@ -88,11 +88,21 @@ def wait_for_hosts() -> None:
 
 
 def on_first_host(work: Callable[..., object], *arguments: Any, **options: Any) -> None:
-    """For writing and deleting: no host is still reading when it starts, and none goes on before it ends."""
+    """For writing and deleting: no host is still reading when it starts, and none goes on before it ends.
+
+    If the work is refused, every host raises that error.
+    """
     wait_for_hosts()
-    if is_first_host():
+    if not is_first_host():
+        if refusal := json_from_first_host(""):
+            raise GlotError(refusal)
+        return
+    try:
         work(*arguments, **options)
-    wait_for_hosts()
+    except GlotError as error:
+        json_from_first_host(str(error))
+        raise
+    json_from_first_host("")
 
 
 def from_first_host(arrays: Tree) -> Tree:

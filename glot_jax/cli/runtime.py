@@ -12,11 +12,8 @@ from glot_jax.errors import GlotError
 def prepare_process() -> None:
     import jax
 
-    from glot_jax.hosts import is_first_host, join_hosts
-
-    join_hosts()
-    if jax.distributed.is_initialized():
-        _keep_stdout_for_results(is_first_host())
+    if os.environ.get("GLOT_COORDINATOR") or jax.distributed.is_initialized():
+        _join_with_stdout_for_results()
     _quieten_downloads()
 
 
@@ -51,10 +48,15 @@ def _quieten_downloads() -> None:
 
 
 @cache
-def _keep_stdout_for_results(prints: bool) -> None:
-    """The library that joins CPU hosts greets on descriptor 1, which would spoil `--json`."""
-    sys.stdout = os.fdopen(os.dup(1) if prints else os.open(os.devnull, os.O_WRONLY), "w", encoding="utf-8")
+def _join_with_stdout_for_results() -> None:
+    """The library that joins CPU hosts greets on descriptor 1, which would spoil `--json`. Only the first prints."""
+    from glot_jax.hosts import is_first_host, join_hosts
+
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
+    join_hosts()
+    if not is_first_host():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def load_fitted(name: str, backbone: str | None) -> Any:

@@ -104,7 +104,7 @@ def test_each_plugin_has_its_own_stored_states(llama):
     [
         (ByLayer((1.0, -1.0)), None),
         (gj.Arach(np.array([1, 0, -1, 2]), pooled="hubs"), "top:1"),
-        (gj.SinkOffset(1), "lora:2"),
+        pytest.param(gj.SinkOffset(1), "lora:2", marks=pytest.mark.large),
     ],
 )
 def test_what_trained_under_a_plugin_is_what_predicts_and_loads(llama, plugin, adapt, tmp_path):

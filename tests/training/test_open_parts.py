@@ -104,6 +104,7 @@ def test_a_weight_that_is_negative_or_not_finite_is_refused(weight):
         gj.poolers.Cayley(3, 5, layers, rngs=nnx.Rngs(0))(np.ones((1, 5, 3)))
 
 
+@pytest.mark.large
 def test_own_parts_are_compared_explained_and_saved(backbone, tmp_path):
     comparison = gj.compare(
         backbone, *DATA, poolers={"mine": TOKENS, "chain": LAYERS}, seeds=1, rates=1, training=BRIEF
@@ -150,6 +151,7 @@ def test_a_backbones_own_states_give_the_model_that_its_texts_give(backbone, poo
     assert ours.explain(states[0]).probability == pytest.approx(of_texts.explain(DATA[0][0]).probability, abs=1e-4)
 
 
+@pytest.mark.large
 def test_states_of_one_layer_and_any_length_are_compared_cross_validated_and_paired():
     generator, labels = np.random.default_rng(0), np.arange(60) % 2
     lengths = [600, *generator.integers(1, 9, 59)]
@@ -196,6 +198,7 @@ def scaled(factor):
     return gj.poolers.GlotConfig(graph=lambda *given: previous_token(*given), convolution=Scaled, gnn_width=4)
 
 
+@pytest.mark.large
 def test_parts_of_one_name_are_told_apart_by_what_they_compute(backbone, tmp_path):
     def epochs_run(pooler):
         heard = []

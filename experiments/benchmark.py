@@ -19,6 +19,7 @@ from experiments.benchmarks.timing import compile_clock, empty_store
 from experiments.files import DEFAULT_OUT, public_name
 from experiments.options import BERT, GPT2, MINILM, PYTHIA
 from experiments.records import Record, files_digest
+from glot_jax.outputs.buckets import as_place
 
 # By name, so that a process whose memory is measured imports only what it needs.
 BENCHMARKS = {
@@ -51,7 +52,9 @@ def main(
     job: Annotated[list[str], typer.Option(help="Those of small-jobs to run.")] = list(JOBS),
     part: Annotated[list[str], typer.Option(help="Those of serving to run.")] = list(_PARTS),
     load_seconds: Annotated[float, typer.Option(min=0.01, help="How long serving's clients load the server.")] = 600,
-    out: Path = typer.Option(DEFAULT_OUT, help="The folder of results. Each benchmark writes speed/NAME.json there."),
+    out: str = typer.Option(
+        str(DEFAULT_OUT), help="A folder or a bucket. Each benchmark writes speed/NAME.json there."
+    ),
 ) -> None:
     if unknown := set(names or ()) - BENCHMARKS.keys():
         raise typer.BadParameter(f"there is no benchmark {min(unknown)}")
@@ -69,7 +72,7 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         inputs = Inputs(*models, data_dir, random_weights, Path(scratch))
         for name in names or BENCHMARKS:
-            record = Record(out, f"speed/{name}", settings, data, backbone=None)
+            record = Record(as_place(out), f"speed/{name}", settings, data, backbone=None)
             measure = partial(pkgutil.resolve_name(f"experiments.benchmarks.{BENCHMARKS[name]}"), inputs)
             cells = {
                 "small-jobs": {one: partial(measure, one) for one in job},

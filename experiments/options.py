@@ -1,6 +1,6 @@
 """What an experiment is run with: a backbone, the data, and where its results go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import glot_jax as gj
 from experiments.files import DEFAULT_OUT, public_name
 from experiments.records import NO_LOG, NO_PART, Part, Record
+from glot_jax.devices import default_dtype
+from glot_jax.outputs.buckets import Place
 from glot_jax.tracking import Log
 
 BERT, MINILM = "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,8 +22,8 @@ class Setup:
     # Holds TASK/SPLIT.jsonl. Without it, the hub is read.
     data_dir: Path | None = None
     seeds: int = 3
-    dtype: str = "float32"
-    out: Path = DEFAULT_OUT
+    dtype: str = field(default_factory=default_dtype)
+    out: Place = DEFAULT_OUT
     log: Log = NO_LOG
     part: Part = NO_PART
 

@@ -124,8 +124,11 @@ def cell_name(variant: str, seed: int) -> str:
 
 def fill(record: Record, variants: Variants, seeds: int, run: Callable[..., Any], shown: Iterable[str]) -> None:
     # `fusion` stores all that the others read, so starting with it saves a pass of the backbone.
-    for name, settings in sorted(variants.items(), key=lambda variant: variant[0] != "fusion"):
-        cells = [record.cell(cell_name(name, seed), run, settings, seed) for seed in range(seeds)]
+    names = sorted(variants, key=lambda name: name != "fusion")
+    arguments = {cell_name(name, seed): (variants[name], seed) for name in names for seed in range(seeds)}
+    figures_of = record.cells(run, arguments)
+    for name in names:
+        cells = [figures_of[cell_name(name, seed)] for seed in range(seeds)]
         found = {metric: [cell[metric] for cell in cells] for metric in shown}
         figures = (f"{metric} {np.mean(x):.3f} ({min(x):.3f} to {max(x):.3f})" for metric, x in found.items())
         print(f"{record.name}, {name}:", *figures, flush=True)

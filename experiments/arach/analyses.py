@@ -6,7 +6,7 @@ from typing import Any
 import glot_jax as gj
 from experiments import scoring
 from experiments.arach.tasks import BOOKS, PLUGINS, read_books
-from experiments.estimates import Cost, Model, heads_cost
+from experiments.estimates import SCORING, Cost, Model, heads_cost
 from experiments.options import Setup
 from experiments.tasks import TASKS
 
@@ -33,7 +33,7 @@ def attention(setup: Setup, book_tokens: int) -> None:
 
 
 def attention_cost(model: Model, book_tokens: int) -> Cost:
-    return Cost(len(PLUGINS), 0, 0, 2 * model.forward(BOOKS * book_tokens), has_seeds=False)
+    return Cost(len(PLUGINS), 0, 0, 2 * model.forward(BOOKS * book_tokens), has_seeds=False, designs=(SCORING,))
 
 
 def decoders(setup: Setup, offsets: list[float], book_tokens: int) -> None:
@@ -49,7 +49,7 @@ def decoders(setup: Setup, offsets: list[float], book_tokens: int) -> None:
 
 
 def decoders_cost(model: Model, offsets: list[float], book_tokens: int) -> Cost:
-    return Cost(2, 0, 0, 2 * len(offsets) * model.forward(BOOKS * book_tokens), has_seeds=False)
+    return Cost(2, 0, 0, 2 * len(offsets) * model.forward(BOOKS * book_tokens), has_seeds=False, designs=(SCORING,))
 
 
 def vectors(setup: Setup, task: str, train_rows: int | None = None) -> None:

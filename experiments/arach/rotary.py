@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 import glot_jax as gj
 from experiments.arach.tasks import BOOKS, read_books
-from experiments.estimates import Cost, Model
+from experiments.estimates import SCORING, Cost, Model
 from experiments.options import Setup
 from glot_jax.arach.sweep import compare_offsets
 from glot_jax.language.runner import DecoderRunner
@@ -91,6 +91,5 @@ def run(setup: Setup, offsets: list[float], tuning_tokens: int, book_tokens: int
 
 def cost(model: Model, offsets: list[float], tuning_tokens: int, book_tokens: int) -> Cost:
     """Four rules and three thirds are tuned, and the plain model and five rules are scored."""
-    return Cost(
-        1, 0, 0, 2 * model.forward(BOOKS * (7 * len(offsets) * tuning_tokens + 6 * book_tokens)), has_seeds=False
-    )
+    tokens = BOOKS * (7 * len(offsets) * tuning_tokens + 6 * book_tokens)
+    return Cost(1, 0, 0, 2 * model.forward(tokens), has_seeds=False, designs=(SCORING,))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import glot_jax as gj
-from experiments.estimates import Cost, Model
+from experiments.estimates import SCORING, Cost, Model
 from experiments.options import Setup
 from experiments.scoring import cell_name
 from glot_jax.arach.sweep import perplexity
@@ -75,8 +75,9 @@ def run(
         return _figures(gj.LanguageModel(setup.backbone, plugin).evaluate(task, data_dir=setup.data_dir, **settings))
 
     record = setup.record(f"{folder}/{task}", data, **settings)
-    for name, plugin in variants(offsets, sink, draws).items():
-        print(f"{record.name}, {name}:", record.cell(name, cell, plugin)["metrics"], flush=True)
+    arguments = {name: (plugin,) for name, plugin in variants(offsets, sink, draws).items()}
+    for name, figures in record.cells(cell, arguments).items():
+        print(f"{record.name}, {name}:", figures["metrics"], flush=True)
 
 
 def cost(model: Model, task: str, offsets: list[float] = [], sink: bool = False, draws: int = 0, **size: Any) -> Cost:
@@ -86,7 +87,7 @@ def cost(model: Model, task: str, offsets: list[float] = [], sink: bool = False,
     plugins = variants(offsets, sink, draws).values()
     streams = 1 + float(np.mean([isinstance(plugin, gj.Arach) for plugin in plugins]))
     operations = streams * model.forward(read) + 2 * scored * model.width * model.vocabulary
-    return Cost(len(plugins), 0, 0, share * operations, has_seeds=False)
+    return Cost(len(plugins), 0, 0, share * operations, has_seeds=False, designs=(SCORING,))
 
 
 def _figures(outcomes: Outcomes) -> dict[str, Any]:

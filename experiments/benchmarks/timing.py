@@ -1,11 +1,10 @@
 """Ratios of times, the time spent compiling, and memory."""
 
-import multiprocessing
+import math
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -13,6 +12,8 @@ from typing import Any
 from unittest.mock import patch
 
 import jax
+
+from experiments.processes import in_child
 
 
 def ratio(times: list[float], beside: list[float]) -> dict[str, float]:
@@ -56,10 +57,14 @@ def empty_store() -> Iterator[None]:
         yield
 
 
+def can_share_devices() -> bool:
+    """With a child process. A TPU belongs to one process, and so does a place among a job's hosts."""
+    return jax.process_count() == 1 and jax.default_backend() != "tpu"
+
+
 def in_own_process(work: Callable[..., Any], *arguments: Any) -> Any:
-    """So that its peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
+    """So that its peak memory is its own. Where a child could not have the devices, it runs in this process."""
+    return in_child(work, *arguments) if can_share_devices() else work(*arguments)
 
 
 def resident_gigabytes(field: str = "VmHWM", process: int | str = "self") -> float:
@@ -69,6 +74,8 @@ def resident_gigabytes(field: str = "VmHWM", process: int | str = "self") -> flo
 
 
 def jax_peak_gigabytes() -> float:
-    """An accelerator's own; on a CPU, the whole process's."""
+    """An accelerator's own; on a CPU, the whole process's. NaN where work cannot have a process of its own."""
+    if not can_share_devices():
+        return math.nan
     used = jax.local_devices()[0].memory_stats()
     return used["peak_bytes_in_use"] / 1e9 if used else resident_gigabytes()

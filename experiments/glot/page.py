@@ -76,7 +76,7 @@ def cost(results: Results) -> Iterator[str]:
             for way, cell in run.cells.items():
                 step, first = cell["step_seconds"], cell.get("pass_seconds", 0)
                 stored = f"{1e3 * first:,.0f} ms, {cell['pass_gigabytes']:.1f} GB" if first else ""
-                columns[way] = {
+                columns[f"{way} (memory estimated)" if cell.get("peaks_are_estimates") else way] = {
                     "Trainable parameters": f"{cell['parameters'] / 1e6:,.1f}M",
                     "Peak memory in training, GB": f"{cell['peak_gigabytes']:.1f}",
                     "A step, ms": f"{1e3 * step:,.0f}",

@@ -90,9 +90,11 @@ def run(setup: Setup, task: str, cells: int) -> None:
         return outcome | {"parameters": estimator.report_["parameters"], "cell": values}
 
     scores: dict[str, dict[int, float]] = {method: {} for method in METHODS}
-    for number, method in itertools.product(sample_cells(cells), METHODS):
-        found = record.cell(trial_name(method, number), trial, method, GRID[number]._asdict(), 0)
-        scores[method][number] = found["best_epoch"]
+    trials = list(itertools.product(sample_cells(cells), METHODS))
+    arguments = {trial_name(method, number): (method, GRID[number]._asdict(), 0) for number, method in trials}
+    found = record.cells(trial, arguments)
+    for number, method in trials:
+        scores[method][number] = found[trial_name(method, number)]["best_epoch"]
     for method, by_cell in scores.items():
         best = max(sorted(by_cell), key=by_cell.__getitem__)
         seeds = range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + setup.seeds)

@@ -12,7 +12,9 @@ from experiments import scoring
 from experiments.arach.tasks import read_books
 from experiments.benchmarks import timing
 from experiments.benchmarks.epochs import Epochs, classification_dataset
-from experiments.estimates import Cost, Model
+from experiments.estimates import Architecture, Cost, Design, Model
+from experiments.footprints import Footprint
+from experiments.machines import Machine
 from experiments.options import Setup
 from experiments.tasks import TASKS
 from glot_jax.checking.timing import seconds, take_turns
@@ -28,19 +30,36 @@ def steps(setup: Setup, task: str, batches: int, ways: list[str] = list(WAYS)) -
     """Each way has a process of its own, so that the peak memory is its own. So has GLOT's pass of the backbone."""
     rows = scoring.sample(setup.read(task, "train"), batches * BATCH)
 
-    def cell(way: str) -> dict[str, float]:
+    def cell(way: str) -> dict[str, Any]:
         with timing.empty_store():
             first = timing.in_own_process(_extract, setup.backbone, rows, batches) if way == "glot" else {}
-            return first | timing.in_own_process(_train, setup.backbone, rows, way)
+            figures = first | timing.in_own_process(_train, setup.backbone, rows, way)
+        return figures if timing.can_share_devices() else figures | _estimated_peaks(setup, task, batches, way)
 
     record = setup.record(f"cost/{task}", rows, batches=batches)
-    for way in ways:
-        print(f"{record.name}, {way}:", record.cell(way, cell, way), flush=True)
+    for way, figures in record.cells(cell, {way: (way,) for way in ways}).items():
+        print(f"{record.name}, {way}:", figures, flush=True)
 
 
 def steps_cost(model: Model, task: str, batches: int, ways: list[str] = list(WAYS)) -> Cost:
     tokens = (1 + _ROUNDS) * batches * BATCH * TASKS[task].tokens
-    return Cost(len(ways), 0, 0, 3 * model.forward(tokens), has_seeds=False)
+    designs = tuple(_design(task, batches, way) for way in ways)
+    return Cost(len(ways), 0, 0, 3 * model.forward(tokens), has_seeds=False, designs=designs)
+
+
+def _design(task: str, batches: int, way: str) -> Design:
+    pooler = _GLOT if way == "glot" else None
+    return Design(way, pooler, WAYS[way], rows=batches * BATCH, tokens=TASKS[task].tokens)
+
+
+def _estimated_peaks(setup: Setup, task: str, batches: int, way: str) -> dict[str, Any]:
+    """In place of measured ones, since a process's peak cannot be reset between ways."""
+    architecture, machine = Architecture.read(setup.model, setup.dtype), Machine.here()
+    designs = {"peak_gigabytes": _design(task, batches, way)}
+    if way == "glot":
+        designs["pass_gigabytes"] = Design(tokens=TASKS[task].tokens)
+    peaks = {name: Footprint(design, architecture, machine).compiled_peak() for name, design in designs.items()}
+    return {name: peak.device / 1e9 for name, peak in peaks.items()} | {"peaks_are_estimates": True}
 
 
 def _extract(backbone: gj.Backbone, rows: scoring.Rows, batches: int) -> dict[str, float]:
@@ -75,9 +94,11 @@ def graph_share(setup: Setup, lengths: list[int]) -> None:
         return {name: median(times) for name, times in take_turns(works, 1).items()}
 
     record = setup.record("graph-share/books", book)
-    for length in lengths:
-        print(f"{record.name}, {length} tokens:", record.cell(str(length), cell, length), flush=True)
+    for length, figures in record.cells(cell, {str(length): (length,) for length in lengths}).items():
+        print(f"{record.name}, {length} tokens:", figures, flush=True)
 
 
 def graph_share_cost(model: Model, lengths: list[int]) -> Cost:
-    return Cost(len(lengths), 0, 0, 3 * model.forward(sum(lengths)) / len(lengths), has_seeds=False)
+    """A prediction takes no more memory than a step would."""
+    designs = tuple(Design(str(length), _GLOT, tokens=length, batch=1) for length in lengths)
+    return Cost(len(lengths), 0, 0, 3 * model.forward(sum(lengths)) / len(lengths), has_seeds=False, designs=designs)

@@ -8,7 +8,7 @@ from typing import Any
 import glot_jax as gj
 from experiments import scoring
 from experiments.benchmarks import timing
-from experiments.estimates import Cost, Model
+from experiments.estimates import Cost, Design, Model
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import TASKS
@@ -25,7 +25,10 @@ def run(setup: Setup, task: str, ways: list[str]) -> None:
 
 def cost(model: Model, task: str, ways: list[str]) -> Cost:
     """Each is taken to be three epochs through the whole backbone, forwards and back."""
-    return Cost(len(ways), 0, 0, 9 * model.forward(TASKS[task].rows[0] * TASKS[task].tokens))
+    rows, tokens = TASKS[task].rows[0], TASKS[task].tokens
+    designs = [Design.named(way, rows=rows, tokens=tokens, epochs=3) for way in ways]
+    designs = [own._replace(adapt=_settings(own.name, model.depth)["adapt"]) for own in designs]
+    return Cost(len(ways), 0, 0, 9 * model.forward(rows * tokens), designs=tuple(designs))
 
 
 def isolated(work: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,7 +1,6 @@
 """The sections of the page on our own heads."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,6 +14,7 @@ from experiments.heads.unfamiliar import FIGURES
 from experiments.pages.plots import COLOURS, save
 from experiments.pages.results import Results, Run, spread, table
 from experiments.tasks import TASKS
+from glot_jax.outputs.buckets import Place
 
 _MARKERS = "os^DvP"
 # For each way, the seeds' scores by rows a class.
@@ -87,7 +87,7 @@ def _curves(run: Run) -> _Curves:
     return {way: {x: found if x else found[:1] for x, found in curve.items()} for way, curve in curves.items()}
 
 
-def _plot_curves(file: Path, panels: _Panels) -> str:
+def _plot_curves(file: Place, panels: _Panels) -> str:
     figure = Figure(figsize=(10, 3 * -(-len(panels) // 3) + 0.6), layout="constrained")
     for place, (task, (classes, names, curves)) in enumerate(panels.items(), 1):
         panel = figure.add_subplot(-(-len(panels) // 3), 3, place)
@@ -197,7 +197,7 @@ def _means(run: Run, figure: str) -> dict[str, float]:
     return {way: float(np.mean(values)) / 100 for way, values in run.by_variant(figure).items()}
 
 
-def _plot(file: Path, run: Run, metric: str, title: str) -> str:
+def _plot(file: Place, run: Run, metric: str, title: str) -> str:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     panels = figure.subplots(1, len(_COSTS), sharey=True)
     for panel, (cost, label) in zip(panels, _COSTS.items(), strict=True):

@@ -4,7 +4,7 @@ from typing import Any
 
 import glot_jax as gj
 from experiments import scoring
-from experiments.estimates import Cost, Model
+from experiments.estimates import Cost, Design, Model
 from experiments.options import Setup
 from experiments.records import on_epoch
 
@@ -17,7 +17,7 @@ _TOKENS = {
     "crossner_ai": (5_000, 17_000),
     "wnut17": (95_000, 37_000),
 }
-_EPOCHS, _HEAD_WIDTH = 20, 192
+_EPOCHS, _HEAD_WIDTH, _TOKENS_A_TEXT = 20, 192, 50
 
 
 def run(setup: Setup, task: str, ways: list[str]) -> None:
@@ -45,6 +45,7 @@ def cost(model: Model, task: str, ways: list[str]) -> Cost:
         shared_operations=model.forward(trained + tested),
         stored_bytes=model.stored(4 * (trained + tested)),
         operations_a_cell=_EPOCHS * sum(an_epoch) / len(ways),
+        designs=tuple(Design(way, adapt=_settings(way).get("adapt"), tokens=_TOKENS_A_TEXT) for way in ways),
     )
 
 

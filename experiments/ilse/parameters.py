@@ -14,4 +14,4 @@ def run(setup: Setup, poolers: list[str]) -> None:
 
 
 def cost(model: Model, poolers: list[str]) -> Cost:
-    return Cost(len(poolers), 0, 0, 0, has_seeds=False)
+    return Cost(len(poolers), 0, 0, 0, has_seeds=False, designs=())

@@ -1,12 +1,13 @@
 """A row of line plots."""
 
+import io
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.files import check_replaceable
+from experiments.files import check_replaceable, write_whole
+from glot_jax.outputs.buckets import Place
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ["#8C8C8C", "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000"]
@@ -16,12 +17,15 @@ _WRITER = "experiments.pages"
 Curve = Mapping[float, Sequence[float]]
 
 
-def save(figure: Figure, file: Path) -> None:
+def save(figure: Figure, file: Place) -> None:
     check_replaceable(file, _WRITER)
-    figure.savefig(file, dpi=110, metadata={"Software": _WRITER})
+    figure.savefig(image := io.BytesIO(), format="png", dpi=110, metadata={"Software": _WRITER})
+    write_whole(file, image.getvalue())
 
 
-def plot(file: Path, panels: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log_x: bool = False) -> str:
+def plot(
+    file: Place, panels: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str, log_x: bool = False
+) -> str:
     """Returns the Markdown that shows it."""
     figure = Figure(figsize=(2.5 + 3.6 * len(panels), 3.4), layout="constrained")
     names = list(dict.fromkeys(name for curves in panels.values() for name in curves))

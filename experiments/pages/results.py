@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from experiments.files import json_files
 from experiments.pages.published import PUBLISHED
 from experiments.records import parts_of
 from experiments.tasks import TASKS
+from glot_jax.outputs.buckets import Place
 
 Columns = Mapping[str, Mapping[str, str]]
 
@@ -49,7 +51,7 @@ class Run(NamedTuple):
 class Results:
     """The JSON files in `source`, for a page in `folder`. `commits` gathers those of the files that were asked for."""
 
-    def __init__(self, folder: Path, source: Path, experiment: str) -> None:
+    def __init__(self, folder: Place, source: Place, experiment: str) -> None:
         self.folder, self._source, self._experiment = folder, source, experiment
         self.commits: set[str] = set()
 
@@ -58,12 +60,12 @@ class Results:
     ) -> dict[str, dict[str, Run]]:
         """The files KIND/NAME-MODEL.json, in the order of `names`. `where` chooses among other experiments' files."""
         found: dict[str, dict[str, Run]] = defaultdict(dict)
-        for file in sorted((self._source / kind).glob("*.json")):
-            saved = json.loads(file.read_bytes())
+        for stem, contents in json_files(self._source / kind):
+            saved = json.loads(contents)
             askers = {part.partition(" ")[0] for origin in saved["provenance"].values() for part in parts_of(origin)}
             run = Run(saved["settings"], saved["cells"], self._experiment in askers)
             model = Path(run.settings["model"]).name
-            name = file.stem.removesuffix(f"-{model}")
+            name = stem.removesuffix(f"-{model}")
             if (names is None or name in names) and (run.is_own or where(run)):
                 found[model][name] = run
                 self.commits |= {origin["commit"] for origin in saved["provenance"].values() if origin["commit"]}

@@ -1,12 +1,15 @@
-"""What a training step takes of each device's memory, by the compiler's count. Nothing is allocated."""
+"""What a training step or a pass takes of each device's memory, by the compiler's count. Nothing is allocated."""
 
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from glot_jax.backbones.network import Network, TokenRows
+from glot_jax.backbones.packing import Shape
 from glot_jax.backbones.weights import weight_axes
 from glot_jax.model import Model
 from glot_jax.states.dataset import StateTable
@@ -52,6 +55,29 @@ def compile_step(
     return train_steps.lower(program, layout, state, constants, frozen, table, labels, indices).compile()
 
 
+def compile_pass(network: Network, shape: Shape, mesh: Mesh | None) -> jax.stages.Compiled:
+    """Of the last layer's states, for one call's rows. The network's arrays may be abstract."""
+    structure, state = nnx.split(network)
+    weights = nnx.to_flat_state(nnx.as_pure(state))
+    paths, arrays = [path for path, _ in weights], [array for _, array in weights]
+    ids = _shaped(shape, jnp.int32)
+    if mesh is not None:
+        arrays = [_in_shards_of(path, array, mesh) for path, array in weights]
+        ids = _placed(ids, NamedSharding(mesh, PartitionSpec("data")))
+
+    def last_layer(arrays: list[Any], rows: TokenRows) -> Any:
+        filled = nnx.merge(structure, nnx.from_flat_state(zip(paths, arrays, strict=True)))
+        return filled.states(rows, [len(filled.blocks)])
+
+    return jax.jit(last_layer).lower(arrays, TokenRows(ids=ids, positions=ids, segments=ids)).compile()
+
+
+def working_bytes(program: jax.stages.Compiled) -> int:
+    """On one device: its scratch memory and its results, which for a step take the place of the run's state."""
+    memory: Any = program.memory_analysis()
+    return memory.temp_size_in_bytes + memory.output_size_in_bytes
+
+
 def peak_bytes(step: jax.stages.Compiled) -> int:
     """On one device. It leaves out any argument that the step does not read."""
     memory: Any = step.memory_analysis()
@@ -60,11 +86,12 @@ def peak_bytes(step: jax.stages.Compiled) -> int:
 
 
 def _in_shards(frozen: Arrays, mesh: Mesh) -> Arrays:
-    placed = {}
-    for name, array in frozen.items():
-        axes = weight_axes(tuple(name.split(".")), array.shape, mesh.shape["model"])
-        placed[name] = _placed(array, NamedSharding(mesh, PartitionSpec(*axes)))
-    return placed
+    return {name: _in_shards_of(tuple(name.split(".")), array, mesh) for name, array in frozen.items()}
+
+
+def _in_shards_of(path: tuple[Any, ...], weight: Any, mesh: Mesh) -> Any:
+    axes = weight_axes(path, weight.shape, mesh.shape["model"])
+    return _placed(weight, NamedSharding(mesh, PartitionSpec(*axes)))
 
 
 def _shaped(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:

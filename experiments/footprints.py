@@ -199,7 +199,8 @@ class Footprint:
         if design.pooler is None:
             return None
         shape = Shape(design.batch, self._row_length(_SHORTEST_FOR_A_HEAD))
-        return HeadStep(architecture=architecture, shape=shape, devices=devices, shards=1, pooler=design.pooler)
+        pooler = design.pooler.candidates(self._model.depth)[0]
+        return HeadStep(architecture=architecture, shape=shape, devices=devices, shards=1, pooler=pooler)
 
     def _row_length(self, shortest: int) -> int:
         return min(round_up(max(shortest, self.design.tokens), steps=1), self._architecture.config.max_length)

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import pytest
 
 import glot_jax as gj
+from experiments.machines import Speeds
 
 _ESTIMATORS = ("TextClassifier", "TextRegressor", "SentenceEncoder")
 
@@ -19,7 +20,8 @@ def run_command(paper, folder, *options):
     """With the data in FOLDER/data and the results in FOLDER/out. Returns what it prints."""
     arguments = ["--data-dir", folder / "data", "--out", folder / "out", "--seeds", 1, *options]
     with (
-        patch("experiments.paper.working_rate", lambda dtype: 1e9),
+        patch("experiments.paper.measure_speeds", lambda dtype: Speeds(operations=1e9, read_bytes=1e9)),
+        patch("experiments.dry_run.compiled_bytes", lambda programs: dict.fromkeys(programs, 0)),
         patch("jax.clear_caches", lambda: None),
         redirect_stdout(io.StringIO()) as printed,
     ):

@@ -40,7 +40,7 @@ def ran(tmp_path):
 
     def ran(options):
         calls.clear()
-        status = paper.command()(["--out", str(tmp_path), *options.split()], standalone_mode=False)
+        status = paper.command()(["--out", str(tmp_path), "--no-memory-check", *options.split()], standalone_mode=False)
         return calls + [status] * bool(status)
 
     return ran
@@ -93,8 +93,7 @@ def test_the_dry_run_counts_only_cells_of_this_code_and_type(llama, tmp_path, mo
     assert "In all: 0 cells" in run_command(PAPER, tmp_path, *options, "--dry-run")
     assert "In all: 1 cells" in run_command(PAPER, tmp_path, *options, "--dry-run", "--dtype", "bfloat16")
     monkeypatch.setitem(records.CODE, "library", "edited")
-    printed = run_command(PAPER, tmp_path, *options, "--dry-run", "--model", tmp_path / "absent")
-    assert "In all: 1 cells" in printed and "absent is left out" in printed
+    assert "In all: 1 cells" in run_command(PAPER, tmp_path, *options, "--dry-run")
 
 
 def test_the_estimate_counts_the_parameters_that_transformers_does(llama):

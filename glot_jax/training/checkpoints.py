@@ -104,10 +104,8 @@ def _write_epoch(folder: Place, leaves: Leaves, histories: list[History]) -> Non
     epoch = max(map(len, histories))
     writing = uploading_epoch(folder, epoch) if isinstance(folder, Address) else _replacing_epoch(folder, epoch)
     try:
-        with writing as newest, _orbax() as orbax:
-            orbax.save_checkpointables(
-                newest, {"arrays": leaves}, overwrite=True, custom_metadata={"histories": histories}
-            )
+        with writing as newest, _checkpointer() as checkpointer:
+            checkpointer.save(newest, {"arrays": leaves}, force=True, custom_metadata={"histories": histories})
     except BucketError:
         raise
     except Exception as error:
@@ -132,9 +130,9 @@ def _read_epoch(folder: Place, like: Leaves) -> tuple[Leaves, Notes] | None:
         if newest is None:
             return None
         try:
-            with _orbax() as orbax:
-                leaves = orbax.load_checkpointables(newest, {"arrays": like})["arrays"]
-                return leaves, [orbax.checkpointables_metadata(newest).custom_metadata["histories"]]
+            with _checkpointer() as checkpointer:
+                leaves = checkpointer.restore(newest, {"arrays": like})["arrays"]
+                return leaves, [checkpointer.metadata(newest).custom_metadata["histories"]]
         except Exception:  # Orbax and TensorStore each have errors of their own.
             warnings.warn(_DAMAGED.format(folder), GlotWarning, stacklevel=1)
             remove_work_folder(folder)
@@ -172,9 +170,9 @@ def _turn_to_train(folder: Place) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _orbax() -> Iterator[Any]:
-    """Set to work on this host alone."""
-    from orbax.checkpoint import v1 as orbax
+def _checkpointer() -> Iterator[Any]:
+    """It works on this host alone, which Orbax's v1 interface cannot: that always calls on the other hosts."""
+    import orbax.checkpoint as orbax
 
     def is_silent(record: logging.LogRecord) -> bool:
         return False
@@ -184,10 +182,10 @@ def _orbax() -> Iterator[Any]:
     for log in logs:
         log.addFilter(is_silent)
     try:
-        context = orbax.Context()
-        context.multiprocessing.active_processes = {0}
-        with context:
-            yield orbax
+        alone = orbax.options.MultiprocessingOptions(active_processes={0})
+        handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer
     finally:
         for log in logs:
             log.removeFilter(is_silent)

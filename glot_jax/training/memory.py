@@ -27,6 +27,12 @@ from glot_jax.training.step import (
     train_steps,
 )
 
+# Left to itself, the CPU's compiler undoes `jax.checkpoint`, by merging each block's second computation with its first.
+_AS_ON_AN_ACCELERATOR: dict[str, str | bool] = {
+    "xla_disable_hlo_passes": "cse",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 def compile_step(
     model: Model, task: Task, table: StateTable, layout: Layout, batch_size: int, mesh: Mesh | None
@@ -52,7 +58,8 @@ def compile_step(
     if mesh is not None:
         state = jax.tree.map(_placed, state, run_shardings(state, mesh))
         frozen = _in_shards(frozen, mesh)
-    return train_steps.lower(program, layout, state, constants, frozen, table, labels, indices).compile()
+    lowered = train_steps.lower(program, layout, state, constants, frozen, table, labels, indices)
+    return lowered.compile(_AS_ON_AN_ACCELERATOR if jax.default_backend() == "cpu" else None)
 
 
 def compile_pass(network: Network, shape: Shape, mesh: Mesh | None) -> jax.stages.Compiled:
@@ -76,13 +83,6 @@ def working_bytes(program: jax.stages.Compiled) -> int:
     """On one device: its scratch memory and its results, which for a step take the place of the run's state."""
     memory: Any = program.memory_analysis()
     return memory.temp_size_in_bytes + memory.output_size_in_bytes
-
-
-def peak_bytes(step: jax.stages.Compiled) -> int:
-    """On one device. It leaves out any argument that the step does not read."""
-    memory: Any = step.memory_analysis()
-    not_reused = memory.output_size_in_bytes - memory.alias_size_in_bytes
-    return memory.argument_size_in_bytes + memory.temp_size_in_bytes + not_reused
 
 
 def _in_shards(frozen: Arrays, mesh: Mesh) -> Arrays:

@@ -124,3 +124,11 @@ prepare_process(), prepare_process(), wait_for_hosts(), print("[1]")
     start = partial(subprocess.Popen, [sys.executable, "-c", script], stdout=subprocess.PIPE)
     first, second = [start(env=os.environ | settings) for settings in two_hosts()]
     assert [host.communicate(timeout=600)[0] for host in (first, second)] == [b"[1]\n", b""]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("run", "gigabytes"), [("lora", 16), ("full", 80)])
+def test_adapting_at_the_papers_sizes_fits_eight_devices(run, gigabytes):
+    settings = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}
+    command = [sys.executable, "-m", "tests.devices.real_sizes", run]
+    assert 2 < float(subprocess.check_output(command, cwd=Path(__file__).parents[2], env=settings)) < gigabytes

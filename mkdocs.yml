@@ -52,25 +52,31 @@ nav:
       - docs/guide-second-month.md
       - docs/guide-spans.md
       - docs/guide-papers.md
-      - docs/guide-flax.md
   - Training:
       - docs/input.md
       - docs/backbones.md
-      - docs/checkpoints.md
       - docs/heads.md
-      - docs/estimates.md
       - docs/few-labels.md
       - docs/jobs.md
       - docs/spans.md
       - docs/adapting.md
+      - docs/checkpoints.md
+      - docs/advice.md
+  - Evaluating:
+      - docs/estimates.md
       - docs/comparing.md
       - docs/evaluating.md
       - docs/auditing.md
-  - Shipping:
-      - docs/exporting.md
-      - docs/runtime.md
-      - docs/serving.md
       - docs/drift.md
+  - Deploying:
+      - docs/exporting.md
+      - docs/serving.md
+  - Reference:
+      - docs/command-line.md
+      - docs/api.md
+      - docs/devices.md
+      - docs/formats.md
+      - CHANGELOG.md
   - Research:
       - docs/methods.md
       - docs/findings.md
@@ -78,17 +84,12 @@ nav:
       - docs/monitors.md
       - docs/own-parts.md
       - docs/jax.md
-  - Measurements:
       - docs/results.md
       - docs/results/glot.md
       - docs/results/ilse.md
       - docs/results/arach.md
       - docs/results/heads.md
       - docs/performance.md
-  - Reference:
-      - docs/command-line.md
-      - docs/api.md
-      - docs/devices.md
-      - docs/formats.md
+  - Contributing:
       - docs/architecture.md
-      - CHANGELOG.md
+      - docs/contributing.md

@@ -160,8 +160,7 @@ class Paper(NamedTuple):
         for experiment in self.experiments:
             results = Results(folder, source, experiment.name)
             section = list(experiment.section(results))
-            commits = f", as of {', '.join(sorted(results.commits))}" if results.commits else ""
-            origin = f"The experiment `{experiment.name}`{commits if section else ' has not been run'}."
+            origin = f"The experiment `{experiment.name}`{'' if section else ' has not been run'}."
             blocks += [f"## {experiment.title}", *section, origin]
         write_whole(file, "\n\n".join(blocks) + "\n")
         return file

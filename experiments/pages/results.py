@@ -49,11 +49,10 @@ class Run(NamedTuple):
 
 
 class Results:
-    """The JSON files in `source`, for a page in `folder`. `commits` gathers those of the files that were asked for."""
+    """The JSON files in `source`, for a page in `folder`."""
 
     def __init__(self, folder: Place, source: Place, experiment: str) -> None:
         self.folder, self._source, self._experiment = folder, source, experiment
-        self.commits: set[str] = set()
 
     def by_model(
         self, kind: str, names: Iterable[str] | None = None, where: Callable[[Run], Any] = bool
@@ -68,7 +67,6 @@ class Results:
             name = stem.removesuffix(f"-{model}")
             if (names is None or name in names) and (run.is_own or where(run)):
                 found[model][name] = run
-                self.commits |= {origin["commit"] for origin in saved["provenance"].values() if origin["commit"]}
         return {model: {n: runs[n] for n in names or runs if n in runs} for model, runs in sorted(found.items())}
 
     def scores(self, kind: str, tasks: Iterable[str], variants: Iterable[str] | None = None) -> Iterator[str]:

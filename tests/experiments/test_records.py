@@ -111,7 +111,7 @@ def test_added_cells_stand_beside_the_published_ones_each_with_its_commit(publis
         run(tmp_path / commit, 0.1 + seed / 10, seed)
         publish.main([tmp_path / commit / f"{NAME}.json"], add=True)
     page = (files.PAGES / "ilse.md").read_text(encoding="utf-8")
-    assert "| mean | 15.0 ± 7.1 [–] |" in page and "as of abc, def." in page
+    assert "| mean | 15.0 ± 7.1 [–] |" in page and "abc" not in page
     run(tmp_path, 0.3, seed=2, data="other rows")
     with pytest.raises(SystemExit, match="from other data"):
         publish.main([tmp_path / f"{NAME}.json"], add=True)

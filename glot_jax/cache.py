@@ -57,6 +57,9 @@ def keep_compiled_programs() -> None:
     """So that the next process need not compile them again; unless the user has chosen a folder for JAX's cache."""
     import jax
 
+    # JAX writes them on the first host alone. GPU hosts share out their tuning, so all must compile or none.
+    if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
+        return
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := work_folder("compiled")) is not None:
         make_private_folder(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -87,22 +87,23 @@ def wait_for_hosts() -> None:
         multihost_utils.sync_global_devices("glot_jax")
 
 
-def on_first_host(work: Callable[..., object], *arguments: Any, **options: Any) -> None:
-    """For writing and deleting: no host is still reading when it starts, and none goes on before it ends.
+def on_first_host(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """For work on files: no host is still reading when it starts, and none goes on before it ends.
 
-    If the work is refused, every host raises that error.
+    The other hosts get None for its result. If it fails they raise an error too, or they would wait for the first.
     """
     wait_for_hosts()
     if not is_first_host():
         if refusal := json_from_first_host(""):
             raise GlotError(refusal)
-        return
+        return None
     try:
-        work(*arguments, **options)
-    except GlotError as error:
-        json_from_first_host(str(error))
+        result = work(*arguments, **options)
+    except Exception as error:
+        json_from_first_host(str(error) if isinstance(error, GlotError) else f"the first host failed: {error!r}")
         raise
     json_from_first_host("")
+    return result
 
 
 def from_first_host(arrays: Tree) -> Tree:

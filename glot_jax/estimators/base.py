@@ -316,7 +316,8 @@ class Supervised(HeadEstimator):
             texts: Texts or pairs.
 
         Returns:
-            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
+            How many tokens went through the backbone. It is 0 if the store held them all or has no room for
+            them, and with `adapt`.
         """
         return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
 

@@ -371,7 +371,8 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
             texts: Texts or pairs.
 
         Returns:
-            How many tokens went through the backbone. It is 0 if the store held them all, and with `adapt`.
+            How many tokens went through the backbone. It is 0 if the store held them all or has no room for
+            them, and with `adapt`.
         """
         rows = as_list(texts, "texts")
         flat = as_texts(rows) if all(isinstance(row, str) for row in rows[:1]) else _flat(as_pairs(rows, longer=True))

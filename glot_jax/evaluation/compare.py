@@ -220,7 +220,7 @@ def compare(
         rates=rates,
         extraction_seconds=extraction_seconds,
         floor=floor,
-        stored_share=1 - search.tokens_extracted / max(int(dataset.corpus.lengths.sum()), 1),
+        stored_share=_stored_share(search),
         diagnosis=_diagnosis(search, task, plain, reported, evaluated, is_reported_ours=reported_rows is None),
     )
     if out is not None:
@@ -228,6 +228,11 @@ def compare(
     if folder is not None:
         on_first_host(shutil.rmtree, folder, ignore_errors=True)
     return comparison
+
+
+def _stored_share(search: Search) -> float | None:
+    corpus = search.dataset.corpus
+    return None if corpus.has_live_states else 1 - search.tokens_extracted / max(int(corpus.lengths.sum()), 1)
 
 
 def _configs(poolers: Poolers, adapt: Adaptations, plain: ModelConfig) -> dict[str, ModelConfig]:

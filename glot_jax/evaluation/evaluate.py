@@ -12,7 +12,6 @@ from glot_jax.errors import GlotError
 from glot_jax.evaluation.report import Evaluation
 from glot_jax.evaluation.slices import slice_names
 from glot_jax.evaluation.subjects import Evaluable, Subject, open_subjects, sharing_a_pass
-from glot_jax.states.store import NoRoomError
 from glot_jax.tables.beir import Collection, read_beir
 from glot_jax.tables.reading import every_row, inputs_of, is_collection, is_table, read_table
 from glot_jax.tables.sheet import Columns
@@ -110,10 +109,7 @@ def questions_of_table(table: Table, new: Subject, old: Subject | None, by: By) 
 def evaluation_of(questions: Questions, new: Subject, old: Subject | None) -> Evaluation:
     if old is None:
         return Evaluation.of(_judged(new, questions.rows), slice_names=questions.slice_names)
-    try:
-        with sharing_a_pass(new, old):
-            judged = _judged(new, questions.rows)
-    except NoRoomError:  # Sharing only saves time.
+    with sharing_a_pass(new, old):
         judged = _judged(new, questions.rows)
     judged_old = _judged(old, questions.old_rows)
     if not np.array_equal(judged.places, judged_old.places):

@@ -103,6 +103,8 @@ def _sections(comparison: Results) -> Iterator[Section]:
 
 
 def _extraction(comparison: Results) -> str:
+    if comparison.stored_share is None:
+        return "The disk had no room for the texts' states, so the backbone ran again whenever they were read."
     if comparison.stored_share == 1:
         return "The backbone did not have to run, since the texts' states were stored already."
     rest = f" the {1 - comparison.stored_share:.0%} that was not stored yet of" if comparison.stored_share else ""

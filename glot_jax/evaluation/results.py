@@ -70,6 +70,7 @@ class Results:
         floor: The line of the floor by itself, such as logistic regression; None where training has no floor.
         layer_intervals: The 95% bootstrap interval of each of `by_layer`.
         stored_share: Of the tokens, those whose states the store held already, and which `extraction_seconds` lacks.
+            None where the disk had no room for the states.
         diagnosis: For a classifier: scores by class, its confidence, and the labels that are most probably wrong.
         folds: With more than one, the held-out rows are all that are not reported, and "train" is the first fold's.
         shared_rows: How many were left out of training, since they repeat rows to validate or to report on.
@@ -85,7 +86,7 @@ class Results:
     extraction_seconds: float
     floor: Entry | None = None
     layer_intervals: Sequence[Interval] = ()
-    stored_share: float = 0.0
+    stored_share: float | None = 0.0
     diagnosis: Diagnosis | None = None
     folds: int = 1
     shared_rows: int = 0

@@ -4,7 +4,6 @@ They share the folds, the baselines, one rule for the winner, and one `finalize`
 """
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 from flax import nnx
 
-from glot_jax.errors import GlotWarning
 from glot_jax.hosts import json_from_first_host
 from glot_jax.model import blend, has_weights
 from glot_jax.model_config import ModelConfig
@@ -26,7 +24,6 @@ from glot_jax.search.floors import Hints, JudgedFloor, find_floor, floor_reader,
 from glot_jax.search.trials import HeadTrial, Judge
 from glot_jax.states.corpus import Reader
 from glot_jax.states.dataset import Dataset, Examples, Fold, held_out_rows
-from glot_jax.states.store import NoRoomError
 from glot_jax.tasks.base import Outputs
 from glot_jax.training.config import Training, with_metric_named
 from glot_jax.training.evaluate import Pass
@@ -226,11 +223,7 @@ class Search:
 
     def _store(self, reader: Reader) -> None:
         corpus = self.dataset.corpus.read_by(reader)
-        try:
-            corpus.store()
-        except NoRoomError as error:
-            warnings.warn(f"the backbone will run again in every epoch, because {error}", GlotWarning, stacklevel=1)
-            corpus.compute_live()
+        corpus.store()
         self.tokens_extracted += corpus.tokens_computed
 
     def _has_nothing_to_learn(self, config: ModelConfig) -> bool:

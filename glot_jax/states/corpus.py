@@ -1,6 +1,7 @@
 """How a backbone is to read texts; and a list of them, tokenized once, with their states in the store."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
@@ -15,11 +16,11 @@ from glot_jax.arach.plugins import Plugin, attention_strategy, strategy_digest
 from glot_jax.backbones.backbone import Backbone
 from glot_jax.backbones.packing import round_up, tokens_per_call
 from glot_jax.backbones.passes import ForwardPass, States, extract
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.hosts import is_ours, on_any_host, wait_for_hosts
 from glot_jax.progress import progress_bar
 from glot_jax.states.exchange import exchange
-from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, check_room
+from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, lack_of_room
 from glot_jax.text.inputs import Text
 from glot_jax.text.reader import TextReader, TextSettings, TokenIds, Tokenized, warn_of_cut_texts
 from glot_jax.text.windows import Windows
@@ -148,6 +149,10 @@ class Corpus:
         return bool(np.any(self.lengths > self.reader.max_length))
 
     @property
+    def has_live_states(self) -> bool:
+        return bool(self._live_layers)
+
+    @property
     def forward(self) -> ForwardPass:
         """The reader's, but good for these texts alone: under `jit` it makes no room for windows that none needs."""
         forward = self.reader.forward
@@ -196,14 +201,21 @@ class Corpus:
         return self._rows(layer).astype(np.int64) * backbone.width * jnp.dtype(backbone.dtype).itemsize
 
     def store(self) -> None:
-        """Computes the states that the store lacks, and writes them as they come. Each host computes a share."""
+        """Computes the states that the store lacks, and writes them as they come. Each host computes a share.
+
+        If the disk has no room for them, it warns, and they are computed each time that they are read.
+        """
         if self._live_layers.issuperset(self.reader.stored):
             return
         waiting = self._missing_on_any_host()
         if not len(waiting):
             return
         lacking = (self.stored_bytes(layer)[~self._store(layer).present] for layer in self.reader.stored)
-        check_room(sum(int(sizes.sum()) for sizes in lacking))
+        if cause := lack_of_room(sum(int(sizes.sum()) for sizes in lacking)):
+            message = f"the backbone will run again whenever these texts are read, because {cause}"
+            warnings.warn(message, GlotWarning, stacklevel=1)
+            self.compute_live()
+            return
         self._write(waiting[is_ours(waiting)])
         wait_for_hosts()
         self._refresh()

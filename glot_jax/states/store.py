@@ -232,19 +232,16 @@ def stored_layers() -> list[StoredLayer]:
     return found
 
 
-class NoRoomError(GlotError):
-    """The disk cannot hold the states that are to be stored."""
-
-
-def check_room(needed: int) -> None:
-    """All hosts decide alike."""
+def lack_of_room(needed: int) -> str | None:
+    """Why the disk cannot hold so many bytes of states; or None, if it can. All hosts decide alike."""
     root = store_root()
     existing = next(filter(Path.exists, (root, *root.parents)))
     free = shutil.disk_usage(existing).free
-    if on_any_host(np.array(needed > free)):
-        found = f"the disk of {cache_root()} has {decimal(free)} free" if needed > free else "another host has less"
-        raise NoRoomError(
-            f"the states need {decimal(needed)}, and {found}; "
-            "set GLOT_CACHE to a larger disk, run `glot cache --clear`, "
-            "or store less with bfloat16, shorter texts or a layer pooler"
-        )
+    if not on_any_host(np.array(needed > free)):
+        return None
+    found = f"the disk of {cache_root()} has {decimal(free)} free" if needed > free else "another host has less"
+    return (
+        f"the states need {decimal(needed)}, and {found}; "
+        "set GLOT_CACHE to a larger disk, run `glot cache --clear`, "
+        "or store less with bfloat16, shorter texts or a layer pooler"
+    )

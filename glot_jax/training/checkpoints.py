@@ -73,9 +73,9 @@ class Checkpoints:
         if self._folder is None:
             return None
         shapes, tree = jax.tree.flatten(like)
-        leaves, notes = [np.zeros(leaf.shape, leaf.dtype) for leaf in shapes], None
-        if is_first_host() and (self._folder / name).exists():
-            leaves, notes = read(self._folder / name, leaves) or (leaves, None)
+        place, zeros = self._folder / name, [np.zeros(leaf.shape, leaf.dtype) for leaf in shapes]
+        found = on_first_host(lambda: read(place, zeros) if place.exists() else None)
+        leaves, notes = found or (zeros, None)
         notes = json_from_first_host(notes)
         if notes is None:
             return None
@@ -154,6 +154,8 @@ def open_checkpoints(root: Place | None, fingerprint: Callable[[], str]) -> Iter
         yield Checkpoints(None)
         return
     folder = root.resolve() / fingerprint()
+    if isinstance(folder, Path):
+        on_first_host(make_private_folder, folder)
     try:
         with _turn_to_train(folder):
             yield Checkpoints(folder)
@@ -165,7 +167,6 @@ def open_checkpoints(root: Place | None, fingerprint: Callable[[], str]) -> Iter
 def _turn_to_train(folder: Place) -> AbstractContextManager[object]:
     if isinstance(folder, Address) or not is_first_host():
         return nullcontext()
-    make_private_folder(folder)
     return FileLock(folder / "lock")
 
 

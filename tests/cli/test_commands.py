@@ -103,9 +103,9 @@ def test_a_mistake_ends_in_one_line_before_any_work(train, store, options, cause
 
 def test_with_too_little_disk_the_states_are_computed_in_each_epoch(train, store, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=1000))
-    status, _, err = train()
+    status, _, err = train("--eval", "eval.jsonl")
     assert status == 0 and not list(store.glob("states*"))
-    assert "run again in every epoch" in err and "has 1.0 kB free; set GLOT_CACHE" in err
+    assert "run again whenever these texts are read" in err and "has 1.0 kB free; set GLOT_CACHE" in err
 
 
 def test_a_loss_that_turns_nan_leaves_the_old_model(train, classifier):

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 import glot_jax as gj
-from glot_jax import devices, hosts
+from glot_jax import cache, devices, hosts
 from glot_jax.devices import default_dtype, one_ahead
 from tests.devices.stand_ins import DEVICES, pretend
 
@@ -57,6 +57,24 @@ def test_under_slurm_a_nodes_tasks_share_out_all_its_gpus(tasks, task, visible, 
     monkeypatch.setattr(jax.distributed, "initialize", lambda **settings: asked.update(settings))
     hosts.join_hosts()
     assert asked == {"local_device_ids": expected}
+
+
+def test_the_other_hosts_hear_of_any_failure_on_the_first(monkeypatch, tmp_path):
+    told = []
+    monkeypatch.setattr(hosts, "json_from_first_host", told.append)
+    with pytest.raises(FileNotFoundError):
+        hosts.on_first_host((tmp_path / "absent").read_bytes)
+    assert told == ["the first host failed: FileNotFoundError(2, 'No such file or directory')"]
+
+
+def test_gpu_hosts_keep_no_programs_that_only_the_first_would_find(monkeypatch, request):
+    shared = jax.config.values["jax_compilation_cache_dir"]
+    request.addfinalizer(lambda: jax.config.update("jax_compilation_cache_dir", shared))
+    jax.config.update("jax_compilation_cache_dir", None)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    cache.keep_compiled_programs()
+    assert not jax.config.values["jax_compilation_cache_dir"]
 
 
 def test_the_next_launch_comes_before_each_result():

@@ -108,7 +108,10 @@ def test_two_models_on_one_backbone_share_its_pass_though_they_read_different_la
 
 def test_a_full_disk_only_costs_a_second_pass(model, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=0))
-    assert gj.evaluate(model, TEXTS, LABELS, against=model).against.differences["accuracy"] == 0
+    with pytest.warns(gj.GlotWarning, match="will run again"):
+        assert gj.evaluate(model, TEXTS, LABELS, against=model).against.differences["accuracy"] == 0
+    with pytest.warns(gj.GlotWarning, match="will run again"):
+        assert model.keep_states(TEXTS) == 0
 
 
 @pytest.mark.filterwarnings("ignore:no font")

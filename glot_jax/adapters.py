@@ -282,7 +282,8 @@ def adapted_states(model: Any, batch: Batch, key: Array | None) -> Batch:
             states = jnp.concatenate([(stored | computed)[layer] for layer in model.layers], axis=-1)
             blocks.append(Block(jnp.where(jnp.asarray(block.segments)[..., None] < 0, 0, states), block.segments))
         if model.reads_layer_means:
-            means.append(layer_means(list(computed.values()), block.segments, batch.slots))
+            skip_first = model.head.skips_first_token
+            means.append(layer_means(list(computed.values()), block.segments, batch.slots, skip_first))
     if not means:
         return Batch(blocks=tuple(blocks), layer_means=None, slots=batch.slots, layers=model.layers)
     # A text lies in one block, and has zeros in any other.

@@ -37,8 +37,18 @@ class Floor(nnx.Module):
     to length 1. A tagger's floor reads each token's own state.
     """
 
-    def __init__(self, task: Task, width: int, *, reads_pooler: bool, normalises: bool, stands_alone: bool) -> None:
+    def __init__(
+        self,
+        task: Task,
+        width: int,
+        *,
+        reads_pooler: bool,
+        normalises: bool,
+        stands_alone: bool,
+        skips_first_token: bool = False,
+    ) -> None:
         self.width = width
+        self.skips_first_token = skips_first_token
         self.normalises = normalises
         self.reads_pooler = reads_pooler
         self.reads_tokens = task.answers_tokens
@@ -62,7 +72,7 @@ class Floor(nnx.Module):
         )
         if self.reads_tokens:
             return jnp.concatenate([flatten_rows(block.states) for block in last_layer])
-        return Mean(self.width).pool(replace(batch, blocks=last_layer))
+        return Mean(self.width, skip_first_token=self.skips_first_token).pool(replace(batch, blocks=last_layer))
 
     def __call__(
         self, means: Float[Array, "slots width"], outputs: Float[Array, "rows outputs"]
@@ -80,8 +90,10 @@ def blend(baseline: Any, outputs: Any, share: Any) -> Any:
 class Head(nnx.Module):
     """A pooler, a task's output layer, and any floor under them."""
 
-    def __init__(self, pooler: Pooler, output: OutputLayer) -> None:
+    def __init__(self, pooler: Pooler, output: OutputLayer, *, skips_first_token: bool = False) -> None:
         self.pooler = pooler
+        # In the means that are taken for it.
+        self.skips_first_token = skips_first_token
         self.dropouts = switch_off_dropout(pooler)
         self.standardiser = Standardiser(pooler.output_width)
         self.output = output
@@ -250,7 +262,8 @@ class Model(nnx.Module):
         """What the head reads of a pass of the network, which other models may share."""
         means = None
         if self.reads_layer_means:
-            means = layer_means([by_layer[layer] for layer in self.layers_needed()], segments, slots)
+            averaged = [by_layer[layer] for layer in self.layers_needed()]
+            means = layer_means(averaged, segments, slots, self.head.skips_first_token)
         layers = tuple(by_layer[layer] for layer in self.layers)
         return RowStates(layers=layers, layer_means=means, segments=segments, slots=slots)
 

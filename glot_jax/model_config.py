@@ -63,6 +63,7 @@ class ModelConfig(TextSettings):
             layers=self.pooler.reads(self._depth(backbone)),
             max_length=limit,
             means=self.pooler.reads_layer_means,
+            skips_first_token=self.pooler.skips_first_token,
             plugin=self.plugin,
             pair_separator=recipe.pair_separator,
             **settings,
@@ -94,7 +95,8 @@ class ModelConfig(TextSettings):
         adapter = None
         if self.adapt is not None:
             adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))
-        head = Head(pooler, task.output_layer(pooler.output_width, rngs))
+        output = task.output_layer(pooler.output_width, rngs)
+        head = Head(pooler, output, skips_first_token=self.pooler.skips_first_token)
         return Model(head, self.pooler.reads(self._depth(backbone)), self.pooler.reads_layer_means, adapter)
 
     def check_suits(self, task: Task) -> None:
@@ -108,7 +110,14 @@ class ModelConfig(TextSettings):
         """Yet to be filled in."""
         reads_pooler = self.floor_reads_pooler(task)
         width = head.pooler.output_width if reads_pooler else backbone.width
-        return Floor(task, width, reads_pooler=reads_pooler, normalises=self.normalises_floor, stands_alone=not share)
+        return Floor(
+            task,
+            width,
+            reads_pooler=reads_pooler,
+            normalises=self.normalises_floor,
+            stands_alone=not share,
+            skips_first_token=head.skips_first_token,
+        )
 
     def floor_reads_pooler(self, task: Task) -> bool:
         return self.pooler.is_own_floor(task.gives_vectors)

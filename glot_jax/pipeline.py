@@ -34,7 +34,6 @@ from glot_jax.progress import progress_bar
 from glot_jax.states.corpus import Corpus, Entries, Reader
 from glot_jax.states.dataset import stored_layers
 from glot_jax.states.given import NoBackbone, open_corpus
-from glot_jax.states.store import MEANS
 from glot_jax.tasks.base import Outputs, Task, slots_per_output
 from glot_jax.text.answers import SpanAnswers
 from glot_jax.text.inputs import Text
@@ -243,7 +242,7 @@ def _stored_states(corpus: Corpus, entries: Entries, rows: TokenRows) -> RowStat
     """What the network would compute for these rows, whose slot i holds entry i."""
     means = None
     if corpus.reader.means:
-        means = np.stack(corpus.stored_states(MEANS, entries))
+        means = np.stack(corpus.stored_states(corpus.reader.means_name, entries))
         means = np.pad(means, ((0, rows.slots - len(means)), (0, 0), (0, 0)))
     return RowStates(
         layers=stored_layers(corpus, entries, rows.segments),

@@ -92,6 +92,21 @@ def positions_in_texts(segments: Int[Array, "rows length"]) -> Places:
     return jnp.where(segments < 0, 0, places - starts)
 
 
+def averaged_tokens(segments: Int[ArrayLike, "rows length"], skip_first: bool) -> Places:
+    """The segments of the tokens that an average takes, with −1 for the rest. A text keeps its only token."""
+    segments = jnp.asarray(segments)
+    if not skip_first:
+        return segments
+    padded = jnp.pad(segments, ((0, 0), (1, 1)), constant_values=-1)
+    is_first, goes_on = padded[:, :-2] != segments, padded[:, 2:] == segments
+    return jnp.where(is_first & goes_on, -1, segments)
+
+
+def first_averaged(tokens: int, skip_first: bool) -> int:
+    """Likewise, on the host: the place at which the average of a text of this many tokens starts."""
+    return int(skip_first and tokens > 1)
+
+
 @jax.jit
 def _take(rows: ArrayLike, places: Array) -> Array:
     flat = jnp.reshape(rows, (-1, *jnp.shape(rows)[2:]))

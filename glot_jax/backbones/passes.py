@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from glot_jax.backbones.attention import AttentionStrategy, Plain
-from glot_jax.backbones.cutting import Cut, add_windows, cut_into_windows
+from glot_jax.backbones.cutting import Cut, add_windows, averaged_tokens, cut_into_windows
 from glot_jax.backbones.decoder import Decoder
 from glot_jax.backbones.network import LayerStates, Network, TokenRows
 from glot_jax.backbones.packing import Call, packed_calls, round_up, tokens_per_call
@@ -108,34 +108,40 @@ def extract(
     averaged: Sequence[int] = (),
     second_lengths: Sequence[int] = (),
     forward: ForwardPass = ForwardPass(),
+    skip_first: Sequence[bool] = (False,),
 ) -> Iterator[dict[int, list[States]]]:
     """Yields, call by call, the sequences finished, by their index.
 
-    Each has its token states in each of `layers`; then, if any are `averaged`, one array with those layers' means.
+    Each has its token states in each of `layers`; then, if any are `averaged`, an array of those layers' means for each
+    of `skip_first`.
     """
     wanted = sorted({*layers, *averaged})
+    skips = skip_first if averaged else ()
 
-    def launch(call: Call) -> tuple[dict[int, slice], list[Array], Array | None]:
+    def launch(call: Call) -> tuple[dict[int, slice], list[Array], list[Array]]:
         states = dict(zip(wanted, forward.states(network, call.rows, wanted), strict=True))
         to_average = [states[layer] for layer in averaged]
-        means = layer_means(to_average, call.rows.segments, call.rows.slots) if averaged else None
+        means = [layer_means(to_average, call.rows.segments, call.rows.slots, skip) for skip in skips]
         return call.places, [states[layer] for layer in layers], means
 
     for places, states, means in one_ahead(map(launch, packed_calls(sequences, second_lengths, network.mesh))):
         tokens = [np.asarray(layer).reshape(-1, layer.shape[-1]) for layer in states]
         found = {text: [layer[span] for layer in tokens] for text, span in places.items()}
-        if means is not None:
-            for text, own in zip(places, np.asarray(means), strict=False):
+        for by_slot in means:
+            for text, own in zip(places, np.asarray(by_slot), strict=False):
                 found[text].append(own)
         yield found
 
 
-@partial(jax.jit, static_argnames="slots")
+@partial(jax.jit, static_argnames=("slots", "skip_first"))
 def layer_means(
-    layers: Sequence[Float[Array, "rows length width"]], segments: Int[ArrayLike, "rows length"], slots: int
+    layers: Sequence[Float[Array, "rows length width"]],
+    segments: Int[ArrayLike, "rows length"],
+    slots: int,
+    skip_first: bool = False,
 ) -> Float[Array, "slots layers width"]:
     """Each text's mean in each layer, summed in float32. A text of no tokens gets zeros."""
-    owners = jnp.ravel(segments)
+    owners = averaged_tokens(segments, skip_first).ravel()
     counts = _sums_by_text(jnp.ones((owners.size, 1)), owners, slots)
     flat = [layer.reshape(owners.size, -1).astype(jnp.float32) for layer in layers]
     means = [_sums_by_text(layer, owners, slots) / jnp.maximum(counts, 1) for layer in flat]

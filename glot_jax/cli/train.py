@@ -66,6 +66,9 @@ def train(
     convolution: Annotated[
         str | None, option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
     ] = None,
+    skip_first_token: Annotated[
+        bool | None, option("Pooler", "Leave each text's first token out of the average, as may suit a decoder.")
+    ] = None,
     adapt: Annotated[
         str | None, option("Training", "Also train a copy of a part of the backbone: top:K, lora, lora:RANK or full.")
     ] = None,
@@ -105,7 +108,7 @@ def train(
     from glot_jax.estimators.loading import ESTIMATORS
     from glot_jax.training.checkpoints import DivergedError
 
-    settings = given(layer=layer, density=density, tau=tau, convolution=convolution)
+    settings = given(layer=layer, density=density, tau=tau, convolution=convolution, skip_first_token=skip_first_token)
     has_layers = rows.kind.gives_probabilities and adapt is None
     if rows.kind.answers_tokens:
         pooler = pooler or "context"

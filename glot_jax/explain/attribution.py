@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from glot_jax.backbones.cutting import first_averaged
 from glot_jax.backbones.passes import extract
 from glot_jax.errors import GlotError
 from glot_jax.explain.explanation import Explanation
@@ -50,7 +51,8 @@ def explain(pipeline: Pipeline, inputs: Sequence[Text]) -> Explanation:
         if contributions is not None and contributions.any():
             weights = abs(contributions) / abs(contributions).sum()
     if share < 1:
-        amounts = np.ones(lengths.sum())  # An encoder's floor is the plain mean.
+        # An encoder's floor is the plain mean.
+        amounts = np.concatenate([_is_averaged(head, length) for length in lengths])
         if not task.gives_vectors:
             contributions = (1 - share) * _floor_contributions(pipeline, corpus, output)
             amounts = abs(contributions) if contributions.any() else amounts
@@ -92,14 +94,22 @@ def _floor_contributions(pipeline: Pipeline, corpus: Corpus, output: Float[np.nd
     """A linear map of the mean is a sum over the tokens: of the lead over the next class, a tag's logit or a number."""
     slopes, centre = _slopes(pipeline, output)
     by_text = _last_layer(pipeline, corpus)
-    if pipeline.config.normalises_floor:
-        by_text = [states / max(np.linalg.norm(states.sum(0)) / max(len(states), 1), 1e-12) for states in by_text]
-    terms = [(states - centre) / max(len(states), 1) for states in by_text]
+    terms = []
+    for states in by_text:
+        is_averaged = _is_averaged(pipeline.head, len(states))
+        shares = is_averaged / max(is_averaged.sum(), 1)
+        length = max(np.linalg.norm(shares @ states), 1e-12) if pipeline.config.normalises_floor else 1
+        terms.append(shares[:, None] * (states / length - centre))
     if pipeline.task.pairs == "compare":  # |a − b| is linear on each side of a = b, and a ⊙ b is half from each text.
         a, b = (own.sum(0) for own in terms)
         apart = slopes[2] * np.sign(a - b)
         slopes = np.stack([slopes[0] + apart + slopes[3] * b / 2, slopes[1] - apart + slopes[3] * a / 2])
     return np.concatenate([own @ slope for own, slope in zip(terms, slopes, strict=True)])
+
+
+def _is_averaged(head: Head, tokens: int) -> ByToken:
+    """1 for each of a text's tokens that the floor's mean takes, and 0 for any other."""
+    return (np.arange(tokens) >= first_averaged(tokens, head.skips_first_token)).astype(np.float32)
 
 
 def _recipe_contributions(

@@ -74,7 +74,7 @@ def recipe_floor(head: ModelConfig, backbone: Backbone) -> ModelConfig | None:
     recipe, reader = recipe_of(backbone), head.reader(backbone)
     if recipe is None:
         return None
-    pools_all_tokens = recipe.pools_prompt or not head.prompt
+    pools_all_tokens = (recipe.pools_prompt or not head.prompt) and not reader.skips_first_token
     is_mean = recipe.modes == ("mean",) and pools_all_tokens and all(step.kind == "Normalize" for step in recipe.steps)
     if is_mean and (reader.means or reader.layers[-1] == backbone.depth):
         return None

@@ -68,8 +68,12 @@ class Follower:
     ) -> tuple[Memory, Float[Array, "rows outputs"]]:
         """Takes in one more token of each row, and gives the head's outputs on all of them so far."""
         states = jnp.stack(layers, axis=1).astype(jnp.float32)
-        lengths, sums = memory.lengths + 1, memory.sums + states
-        means = sums / lengths[:, None, None]
+        lengths = counts = memory.lengths + 1
+        if self.head.skips_first_token:  # The first token stands for its text only until there is a second.
+            memory = choose_rows(lengths == 2, self.empty_memory(len(states)), memory)
+            counts = jnp.maximum(lengths - 1, 1)
+        sums = memory.sums + states
+        means = sums / counts[:, None, None]
         is_read = [layer in self.token_layers for layer in self.layers]
         token = NextToken(states=states[:, np.array(is_read)].reshape(len(states), -1), layer_means=means)
         of_pooler, features = self.head.pooler.advance(memory.of_pooler, token)

@@ -165,6 +165,11 @@ class PoolerConfig:
                 raise GlotError(f"the pooler name {cls.name!r} is taken by {taken.__module__}.{taken.__qualname__}")
             _CONFIGS[cls.name] = cls
 
+    @property
+    def skips_first_token(self) -> bool:
+        """Whether the averages over a text's tokens leave its first out: the pooler's, the layers' and the floor's."""
+        return False
+
     def reads(self, depth: int) -> tuple[int, ...]:
         """The layers whose token states it reads, of a backbone with `depth` blocks. They come joined end to end."""
         return ()
@@ -187,6 +192,19 @@ class PoolerConfig:
     def is_own_floor(self, gives_vectors: bool) -> bool:
         """Serves the rest of the library, and may change. Whether the floor reads its vectors, and not the mean."""
         return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragingConfig(PoolerConfig):
+    """What the poolers that average over a text's tokens share, whether plainly or by learned weights."""
+
+    skip_first_token: bool = False
+
+    @property
+    def skips_first_token(self) -> bool:
+        if self.skip_first_token not in (False, True):
+            raise GlotError(f"skip_first_token must be True or False; got {self.skip_first_token!r}")
+        return bool(self.skip_first_token)
 
 
 def config_class(name: str) -> type[PoolerConfig]:
@@ -327,11 +345,12 @@ class LayerPooler(Pooler):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerPoolerConfig(PoolerConfig):
+class LayerPoolerConfig(AveragingConfig):
     """The base of a layer pooler's settings.
 
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     standardise: bool = True

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from glot_jax.errors import check_number
 from glot_jax.graphs.weights import constant
-from glot_jax.poolers.base import BackboneFacts, Batch, Block, LayerMeans, Pooler, PoolerConfig
+from glot_jax.poolers.base import AveragingConfig, BackboneFacts, Batch, Block, LayerMeans, Pooler
 from glot_jax.poolers.glot import Glot, GlotConfig, GraphPooler, TokenGraph, has_edges
 from glot_jax.poolers.ilse import Cayley, CayleyConfig
 from glot_jax.poolers.parts import (
@@ -33,7 +33,7 @@ _MIX_PACE = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class FusionConfig(PoolerConfig):
+class FusionConfig(AveragingConfig):
     """The settings of the pooler "fusion", which reads both tokens and layers.
 
     Args:
@@ -41,6 +41,7 @@ class FusionConfig(PoolerConfig):
         density: The share of token pairs that the graph joins.
         dropout: The share of the mixed token states' values that training drops.
         standardise: Standardises each dimension of each layer by the training texts.
+        skip_first_token: Leaves each text's first token out of the layers' means, and out of GLOT's weighted sum.
     """
 
     layers: tuple[int, ...] | None = None
@@ -73,7 +74,7 @@ class MixedGlot(GraphPooler):
         self.rate, self.standardise = config.dropout, config.standardise
         self.standardiser = Standardiser(layers, width)
         self.logits = nnx.Param(constant(0, (layers,)))
-        self.config = GlotConfig(density=config.density, standardise=False)
+        self.config = GlotConfig(density=config.density, standardise=False, skip_first_token=config.skips_first_token)
         self.glot = Glot(width, self.config, rngs=rngs)
         self.output_width = self.glot.output_width
 

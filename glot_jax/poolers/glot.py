@@ -27,6 +27,7 @@ from glot_jax.graphs.tokens import (
 )
 from glot_jax.graphs.weights import constant
 from glot_jax.poolers.base import (
+    AveragingConfig,
     Batch,
     TokenPooler,
     TokenPoolerConfig,
@@ -54,7 +55,7 @@ _RUNS = Windows(DENSE_LIMIT)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GlotConfig(TokenPoolerConfig):
+class GlotConfig(TokenPoolerConfig, AveragingConfig):
     """The settings of the pooler "glot", which runs a GNN over a graph of similar tokens.
 
     Args:
@@ -73,6 +74,7 @@ class GlotConfig(TokenPoolerConfig):
         max_neighbours: The cap on a token's neighbours, itself included, in texts of more than 512 tokens.
         standardise: Standardises the GNN's input by the training texts; the graph is always built on the states as
             they are. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. It still passes messages.
     """
 
     tau: float | None = None
@@ -232,7 +234,8 @@ class Glot(GraphPooler):
         self.standardiser = Standardiser(width)
         convolution = config.convolution if callable(config.convolution) else _CONVOLUTIONS[config.convolution]
         self.convolutions = nnx.List(convolution(*sizes, rngs=rngs) for sizes in pairwise(widths))
-        self.readout = Readout(read_widths, max(128, self.output_width // 2), rngs=rngs)
+        inner_width = max(128, self.output_width // 2)
+        self.readout = Readout(read_widths, inner_width, skip_first_token=config.skips_first_token, rngs=rngs)
 
     def __call__(
         self, states: States, segments: Segments, slots: int, *, key: Array | None = None, mask: Array | None = None

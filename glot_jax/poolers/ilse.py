@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import jax
@@ -64,6 +65,7 @@ class CayleyConfig(LayerGraphConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     name: ClassVar[str] = "cayley"
@@ -88,6 +90,7 @@ class FullyConnectedConfig(LayerGraphConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     name: ClassVar[str] = "fc"
@@ -209,19 +212,33 @@ class DeepSetConfig(HiddenLayersConfig):
     """The settings of the pooler "set", which reads the layers as a set.
 
     Args:
+        maps_before: The number of linear maps, each with a ReLU, that each layer passes.
+        readout: "sum" or "mean", over the layers.
+        maps_after: The number of such maps that the result passes.
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
+    maps_before: int = 1
+    readout: str = "sum"
+    maps_after: int = 1
+
     name: ClassVar[str] = "set"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_integer("maps_before", self.maps_before, 0)
+        check_choice("readout", self.readout, ("sum", "mean"))
+        check_integer("maps_after", self.maps_after, 0)
 
     def build(self, width: int, layers: int, *, rngs: nnx.Rngs) -> "DeepSet":
         return DeepSet(width, layers, self, rngs=rngs)
 
 
 class DeepSet(LayerPooler):
-    """Reads the layers as a set (Zaheer et al., 2017). φ and ρ are each a linear map and a ReLU.
+    """Reads the layers as a set (Zaheer et al., 2017). By default φ and ρ are each a linear map and a ReLU.
 
         z = ρ(Σ_l φ(x_l))
 
@@ -235,10 +252,24 @@ class DeepSet(LayerPooler):
     def __init__(self, width: int, layers: int, config: DeepSetConfig | None = None, *, rngs: nnx.Rngs) -> None:
         config = config or DeepSetConfig()
         super().__init__(width, layers, config)
-        self.output_width = config.hidden_width
-        self.phi = Dense(width, config.hidden_width, config.dropout, rngs=rngs)
-        self.rho = Dense(config.hidden_width, config.hidden_width, config.dropout, rngs=rngs)
+        self.config = config
+        widths = [width] + [config.hidden_width] * (config.maps_before + config.maps_after)
+        self.output_width = widths[-1]
+        for name, sizes in zip(self._map_names(), pairwise(widths), strict=True):
+            setattr(self, name, Dense(*sizes, config.dropout, rngs=rngs))
 
     def __call__(self, layer_means: LayerMeans, *, key: Array | None = None) -> Vectors:
-        first_key, second_key = split_key(key, 2)
-        return self.rho(self.phi(self.standardiser(layer_means), first_key).sum(1), second_key)
+        names, before = self._map_names(), self.config.maps_before
+        maps = list(zip(names, split_key(key, len(names)), strict=True))
+        x = self.standardiser(layer_means)
+        for name, own_key in maps[:before]:
+            x = getattr(self, name)(x, own_key)
+        x = x.sum(1) if self.config.readout == "sum" else x.mean(1)
+        for name, own_key in maps[before:]:
+            x = getattr(self, name)(x, own_key)
+        return x
+
+    def _map_names(self) -> list[str]:
+        """Saved models call the first of each kind "phi" and "rho"."""
+        counts = {"phi": self.config.maps_before, "rho": self.config.maps_after}
+        return [f"{kind}_{number}" if number else kind for kind, count in counts.items() for number in range(count)]

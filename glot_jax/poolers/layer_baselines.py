@@ -37,6 +37,7 @@ class BestLayerConfig(LayerPoolerConfig):
     Args:
         layer: The one to read. By default each is trained on, and the best on held-out rows is kept.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     layer: int | None = None
@@ -60,6 +61,7 @@ class MlpConfig(HiddenLayersConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     layer: int | None = -1
@@ -137,6 +139,7 @@ class WeightedConfig(LayerPoolerConfig):
 
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     name: ClassVar[str] = "weighted"
@@ -170,6 +173,7 @@ class AllLayersConfig(LayerPoolerConfig):
 
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     name: ClassVar[str] = "all-layers"
@@ -206,6 +210,7 @@ class DWAttConfig(HiddenLayersConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     name: ClassVar[str] = "dwatt"

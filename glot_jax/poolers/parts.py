@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from glot_jax.backbones.cutting import averaged_tokens
 from glot_jax.errors import GlotError, check_choice, check_number, layer_number
 from glot_jax.graphs.convolutions import project
 from glot_jax.graphs.edges import masked_softmax
@@ -115,7 +116,10 @@ class Readout(nnx.Module):
     u comes in parts that are never joined: then no gradient is computed for the part that is the frozen input.
     """
 
-    def __init__(self, widths: Sequence[int], inner_width: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, widths: Sequence[int], inner_width: int, *, skip_first_token: bool = False, rngs: nnx.Rngs
+    ) -> None:
+        self.skip_first_token = skip_first_token
         self.kernels = nnx.List(nnx.Param(uniform(rngs, (width, inner_width), sum(widths) ** -0.5)) for width in widths)
         self.bias = nnx.Param(constant(0, (inner_width,)))
         self.v = nnx.Param(uniform(rngs, (inner_width,), inner_width**-0.5))
@@ -125,7 +129,8 @@ class Readout(nnx.Module):
         return jnp.tanh(inner + self.bias[...][None]) @ self.v[...]
 
     def weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "slots tokens"]:
-        return masked_softmax(self.scores(parts)[None], membership(segments, slots))
+        members = membership(averaged_tokens(segments, self.skip_first_token), slots)
+        return masked_softmax(self.scores(parts)[None], members)
 
     def token_weights(self, parts: Sequence[Array], segments: Segments, slots: int) -> Float[Array, "rows length"]:
         return self.weights(parts, segments, slots).sum(0).reshape(jnp.shape(segments))

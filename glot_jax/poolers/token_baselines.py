@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from glot_jax.backbones.cutting import averaged_tokens
 from glot_jax.errors import check_integer
 from glot_jax.poolers.base import (
+    AveragingConfig,
     NextToken,
     TokenPooler,
     TokenPoolerConfig,
@@ -32,19 +34,21 @@ class Mean(TokenPooler):
 
     Args:
         width: The width of the backbone's states.
+        skip_first_token: Leaves out each text's first token, unless that is its only one.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, skip_first_token: bool = False) -> None:
         self.output_width = width
+        self.skip_first_token = skip_first_token
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         check_rows(states, segments, self.output_width)
-        members = membership(segments, slots).astype(jnp.float32)
+        members = membership(averaged_tokens(segments, self.skip_first_token), slots).astype(jnp.float32)
         sums = jnp.matmul(members, flatten_rows(states), precision=jax.lax.Precision.HIGHEST)
         return sums / jnp.maximum(members.sum(1, keepdims=True), 1)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
-        return token_shares(jnp.ones(jnp.size(segments)), segments, slots)
+        return token_shares(jnp.ones(jnp.size(segments)), averaged_tokens(segments, self.skip_first_token), slots)
 
     def advance(self, memory: Any, token: NextToken) -> tuple[Any, Vectors]:
         return memory, token.layer_means.reshape(token.states.shape)
@@ -113,18 +117,19 @@ def token_shares(amounts: Array, segments: Segments, slots: int) -> Float[Array,
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeanConfig(TokenPoolerConfig):
+class MeanConfig(TokenPoolerConfig, AveragingConfig):
     """The settings of the pooler "mean", which takes the mean of a text's token states.
 
     Args:
         layer: The one to read, by default the last. 0 is the embedding output.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     name: ClassVar[str] = "mean"
     follows_tokens: ClassVar[bool] = True
 
     def build(self, width: int, *, causal: bool, rngs: nnx.Rngs) -> Mean:
-        return Mean(width)
+        return Mean(width, skip_first_token=self.skips_first_token)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,13 +163,14 @@ class ClsConfig(TokenPoolerConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdaPoolConfig(TokenPoolerConfig):
+class AdaPoolConfig(TokenPoolerConfig, AveragingConfig):
     """The settings of the pooler "adapool", which learns a weight for each token.
 
     Args:
         layer: The one to read, by default the last. 0 is the embedding output.
         inner_width: Of the layer that scores a token.
         standardise: Standardises each dimension by the training texts. False is the paper's form.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
     """
 
     inner_width: int = 128
@@ -201,7 +207,8 @@ class AdaPool(TokenPooler):
         self.config = config or AdaPoolConfig()
         self.output_width = width
         self.standardiser = Standardiser(width)
-        self.readout = Readout([width], self.config.inner_width, rngs=rngs)
+        skip = self.config.skips_first_token
+        self.readout = Readout([width], self.config.inner_width, skip_first_token=skip, rngs=rngs)
 
     def __call__(self, states: States, segments: Segments, slots: int, *, key: Array | None = None) -> Vectors:
         check_rows(states, segments, self.output_width)
@@ -212,7 +219,8 @@ class AdaPool(TokenPooler):
 
     def calibrate(self, sample: TokenSample) -> None:
         if self.config.standardise:
-            self.standardiser.calibrate_on_tokens(sample)
+            skip = self.config.skips_first_token
+            self.standardiser.calibrate_on_tokens([(states, averaged_tokens(own, skip)) for states, own in sample])
 
     def empty_memory(self, rows: int) -> _SoftmaxSum:
         log_total = jnp.full((rows, 1), jnp.finfo(jnp.float32).min)

@@ -9,9 +9,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from glot_jax.backbones.cutting import averaged_tokens
 from glot_jax.errors import check_integer, layer_number
 from glot_jax.graphs.layers import cayley_tables
-from glot_jax.poolers.base import BackboneFacts, PoolerConfig, TokenPooler
+from glot_jax.poolers.base import AveragingConfig, BackboneFacts, TokenPooler
 from glot_jax.poolers.parts import (
     Dense,
     Segments,
@@ -32,7 +33,7 @@ _RUN = 512
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenCayleyConfig(PoolerConfig):
+class TokenCayleyConfig(AveragingConfig):
     """The settings of the pooler "token-cayley", which runs a GNN over every token's state in every layer.
 
     Args:
@@ -40,6 +41,7 @@ class TokenCayleyConfig(PoolerConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the authors' form.
+        skip_first_token: Leaves each text's first token out of the average. It still passes messages.
     """
 
     layers: tuple[int, ...] | None = None
@@ -102,19 +104,18 @@ class TokenCayley(TokenPooler):
         for sender, is_real, is_spare in zip(*_senders(segments, slots, layers), strict=True):
             summed += jnp.where(is_real[:, None], nodes.take(sender, 0, mode="clip"), is_spare[:, None] * spare)
         updated = dropout(self.norm(self.update(summed, None)), self.config.dropout, second_key)
-        return _shares(segments, slots) @ updated.reshape(-1, layers, self.output_width).mean(1)
+        return self._shares(segments, slots) @ updated.reshape(-1, layers, self.output_width).mean(1)
 
     def calibrate(self, sample: TokenSample) -> None:
         if self.config.standardise:
             self.standardiser.calibrate_on_tokens(sample)
 
     def token_weights(self, states: States, segments: Segments, slots: int) -> Float[Array, "rows length"]:
-        return _shares(segments, slots).sum(0).reshape(jnp.shape(segments))
+        return self._shares(segments, slots).sum(0).reshape(jnp.shape(segments))
 
-
-def _shares(segments: Segments, slots: int) -> Float[Array, "slots tokens"]:
-    members = membership(segments, slots)
-    return members / jnp.maximum(members.sum(1, keepdims=True), 1)
+    def _shares(self, segments: Segments, slots: int) -> Float[Array, "slots tokens"]:
+        members = membership(averaged_tokens(segments, self.config.skips_first_token), slots)
+        return members / jnp.maximum(members.sum(1, keepdims=True), 1)
 
 
 def _senders(

@@ -194,7 +194,7 @@ class Search:
             return None
         reader = floor_reader(self._reader(config))
         layer = self._backbone.depth if reader.means else reader.layers[-1]
-        key = "recipe" if config.floor_reads_pooler(self.task) else layer
+        key = "recipe" if config.floor_reads_pooler(self.task) else (layer, reader.skips_first_token)
         if key not in self._floors:
             dataset = self.dataset.read_by(reader)
             found = find_floor(config, dataset, self._hints, self.rule, self.training.calibrate, self._progress)

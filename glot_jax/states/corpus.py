@@ -13,13 +13,14 @@ from jaxtyping import Bool, Float, Int
 
 from glot_jax.arach.plugins import Plugin, attention_strategy, strategy_digest
 from glot_jax.backbones.backbone import Backbone
+from glot_jax.backbones.cutting import first_averaged
 from glot_jax.backbones.packing import round_up, tokens_per_call
 from glot_jax.backbones.passes import ForwardPass, States, extract
 from glot_jax.errors import GlotError
 from glot_jax.hosts import is_ours, on_any_host, wait_for_hosts
 from glot_jax.progress import progress_bar
 from glot_jax.states.exchange import exchange
-from glot_jax.states.store import KEY, MEANS, StateStore, StoreLabel, check_room
+from glot_jax.states.store import KEY, LATER_MEANS, MEANS, StateStore, StoreLabel, check_room
 from glot_jax.text.inputs import Text
 from glot_jax.text.reader import TextReader, TextSettings, TokenIds, Tokenized, warn_of_cut_texts
 from glot_jax.text.windows import Windows
@@ -37,6 +38,10 @@ class Reader(TextSettings):
     plugin: Plugin | None = None
     # In place of the backbone's own.
     pair_separator: str | None = None
+    # In any mean over a text's tokens: the layers', and the floor's.
+    skips_first_token: bool = False
+    # The store's names of the means that its pass takes for other readers.
+    means_of_others: tuple[str, ...] = ()
 
     @cached_property
     def text(self) -> TextReader:
@@ -50,7 +55,8 @@ class Reader(TextSettings):
         if not others:
             return self
         layers = {layer for reader in (self, *others) for layer in reader.layers}
-        return replace(self, layers=tuple(sorted(layers)), means=any(reader.means for reader in (self, *others)))
+        means = {name for reader in (self, *others) for name in reader.stored_means}
+        return replace(self, layers=tuple(sorted(layers)), means_of_others=tuple(sorted(means)))
 
     @property
     def windows(self) -> Windows | None:
@@ -63,7 +69,19 @@ class Reader(TextSettings):
 
     @property
     def stored(self) -> list[int | str]:
-        return [*self.layers, MEANS] if self.means else [*self.layers]
+        return [*self.layers, *self.stored_means]
+
+    @property
+    def means_name(self) -> str:
+        """Under which the store keeps the layer means that it reads."""
+        return LATER_MEANS if self.skips_first_token else MEANS
+
+    @property
+    def stored_means(self) -> list[str]:
+        names = set(self.means_of_others)
+        if self.means:
+            names.add(self.means_name)
+        return sorted(names)
 
     @cached_property
     def forward(self) -> ForwardPass:
@@ -174,7 +192,7 @@ class Corpus:
         return np.split(entries, np.flatnonzero(np.diff(chunk_numbers)) + 1) if len(entries) else []
 
     def stored_states(self, layer: int | str, entries: Entries, together: bool = False) -> list[States]:
-        """Views of the store's file. For `MEANS`, each has a row for every layer.
+        """Views of the store's file. For layer means, each has a row for every layer.
 
         With `together`, every host asks for the same entries, and they share out any that must be computed.
         """
@@ -218,9 +236,12 @@ class Corpus:
 
     def _mean_vectors(self, entries: Entries) -> Float[np.ndarray, "entries width"]:
         if self.reader.means:
-            return np.array([means[-1] for means in self.stored_states(MEANS, entries)], np.float32)
-        sums = [states.sum(0, dtype=np.float32) for states in self.stored_states(self.reader.layers[-1], entries)]
-        return np.array(sums) / self.lengths[entries, None].clip(min=1).astype(np.float32)
+            return np.array([means[-1] for means in self.stored_states(self.reader.means_name, entries)], np.float32)
+        by_text = map(self._averaged, self.stored_states(self.reader.layers[-1], entries))
+        return np.array([states.sum(0, dtype=np.float32) / max(len(states), 1) for states in by_text], np.float32)
+
+    def _averaged(self, states: States) -> States:
+        return states[first_averaged(len(states), self.reader.skips_first_token) :]
 
     def _write(self, waiting: Entries) -> None:
         for layer in self.reader.stored:
@@ -242,9 +263,10 @@ class Corpus:
             return
         reader = self.reader
         sequences, second_lengths = self.sequences(entries)
-        averaged = range(reader.backbone.depth + 1) if reader.means else ()
+        averaged = range(reader.backbone.depth + 1) if reader.stored_means else ()
+        skips = [name == LATER_MEANS for name in reader.stored_means]
         network = reader.backbone.frozen_network
-        for finished in extract(network, sequences, reader.layers, averaged, second_lengths, reader.forward):
+        for finished in extract(network, sequences, reader.layers, averaged, second_lengths, reader.forward, skips):
             yield {int(entries[text]): arrays for text, arrays in finished.items()}
 
     def _send_round(self, entries: Entries) -> None:
@@ -272,7 +294,7 @@ class Corpus:
         return exchange(own, entries, self._rows(layer)[entries], backbone.width, jnp.dtype(backbone.dtype))
 
     def _rows(self, layer: int | str) -> Int[np.ndarray, " entries"]:
-        if layer == MEANS:
+        if layer in (MEANS, LATER_MEANS):
             return np.broadcast_to(self.reader.backbone.depth + 1, len(self.keys))
         return self.lengths
 

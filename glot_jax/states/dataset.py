@@ -22,7 +22,6 @@ from glot_jax.hosts import json_from_first_host
 from glot_jax.poolers.base import Batch, Block
 from glot_jax.states.corpus import Corpus, Entries, Reader
 from glot_jax.states.plans import ENTRY, PLACE, STEPS_PER_CALL, Layout, Plan, Planner
-from glot_jax.states.store import MEANS
 from glot_jax.tasks.base import Task, slots_per_output
 
 
@@ -287,7 +286,7 @@ def _state_table(corpus: Corpus, entries: Entries, room_for_entries: int, room_f
     lengths[: len(entries)] = corpus.lengths[entries]
     starts = np.cumsum(lengths, dtype=np.int32) - lengths
     states = tuple(joined(layer, room_for_tokens) for layer in corpus.reader.layers)
-    means = joined(MEANS, room_for_entries, backbone.depth + 1) if corpus.reader.means else None
+    means = joined(corpus.reader.means_name, room_for_entries, backbone.depth + 1) if corpus.reader.means else None
     return StateTable(
         states=states,
         layers=corpus.reader.layers,

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
+from glot_jax.backbones.cutting import first_averaged
 from glot_jax.cache import keep_compiled_programs
 from glot_jax.errors import GlotError
 from glot_jax.states.corpus import Corpus, Entries, Reader
-from glot_jax.states.store import KEY, MEANS
+from glot_jax.states.store import KEY, LATER_MEANS, MEANS
 from glot_jax.text.reader import TokenIds
 
 
@@ -114,7 +115,10 @@ class GivenCorpus(Corpus):
     def stored_states(
         self, layer: Any, entries: Entries, together: bool = False
     ) -> list[Float[np.ndarray, "tokens width"]]:
-        return [self._arrays[entry].mean(1) if layer == MEANS else self._arrays[entry][layer] for entry in entries]
+        arrays = [self._arrays[entry] for entry in entries]
+        if layer not in (MEANS, LATER_MEANS):
+            return [array[layer] for array in arrays]
+        return [array[:, first_averaged(array.shape[1], layer == LATER_MEANS) :].mean(1) for array in arrays]
 
     def is_stored(self, entries: Entries) -> Bool[np.ndarray, " entries"]:
         return np.ones(len(entries), bool)

@@ -30,6 +30,8 @@ RECORD = np.dtype([("key", KEY), ("start", "<i8"), ("length", "<i4"), ("checksum
 STATES_FILE, INDEX_FILE, LABEL_FILE = "states.bin", "index.bin", "label.json"
 # In place of a layer's number: the entries hold the mean of each layer, not a row for each token.
 MEANS = "means"
+# Likewise, of the tokens after a text's first.
+LATER_MEANS = "later-means"
 
 _RECORDS_PER_READ = 65536
 
@@ -46,7 +48,7 @@ class StoreLabel:
     digest: str
     # The dtype, and any lowered precision of the products.
     dtype: str
-    # A layer's number, or `MEANS`.
+    # A layer's number, `MEANS` or `LATER_MEANS`.
     layer: int | str
 
     @property

@@ -15,7 +15,6 @@ from glot_jax.poolers.base import Batch, Block, PoolerConfig
 from glot_jax.poolers.own_parts import refuse_batch_statistics
 from glot_jax.states.corpus import Corpus
 from glot_jax.states.dataset import Dataset, Examples, Fold, stored_layers
-from glot_jax.states.store import MEANS
 from glot_jax.training.config import Adapting, Training
 from glot_jax.training.evaluate import Pass
 from glot_jax.training.step import SplitModel, split_model
@@ -122,7 +121,7 @@ def _stored_sample(model: Model, corpus: Corpus, examples: Examples) -> Batch:
     entries = examples.texts[examples.texts >= 0]
     layer_means = None
     if model.reads_layer_means:
-        layer_means = np.stack(corpus.stored_states(MEANS, entries))
+        layer_means = np.stack(corpus.stored_states(corpus.reader.means_name, entries))
 
     entries = entries[: 1 + np.searchsorted(np.cumsum(corpus.lengths[entries]), _SAMPLE_TOKENS)]
     is_long = corpus.lengths[entries] > DENSE_LIMIT

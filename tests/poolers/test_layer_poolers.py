@@ -105,13 +105,17 @@ def dwatt(w):
     ("config", "formula"),
     [
         ("set", lambda w: dense(w, "rho", dense(w, "phi", MEANS).sum(1))),
+        (
+            gj.poolers.DeepSetConfig(maps_before=0, readout="mean", maps_after=2),
+            lambda w: dense(w, "rho_1", dense(w, "rho", MEANS.mean(1))),
+        ),
         ("weighted", lambda w: softmax(w["logits"]) @ MEANS),
         ("all-layers", lambda w: MEANS.reshape(TEXTS, -1)),
         (gj.poolers.BestLayerConfig(layer=2), lambda w: MEANS[:, 2]),
         (gj.poolers.MlpConfig(mlp_layers=2), lambda w: dense(w, "hidden.1", dense(w, "hidden.0", MEANS[:, -1]))),
         (gj.poolers.DWAttConfig(hidden_width=8), dwatt),
     ],
-    ids=["set", "weighted", "all-layers", "best-layer", "mlp", "dwatt"],
+    ids=["set", "set, other depths", "weighted", "all-layers", "best-layer", "mlp", "dwatt"],
 )
 def test_the_others_follow_their_formulas(config, formula):
     pooler, weights = build(config)

@@ -52,12 +52,14 @@ def of_classes(rows: Rows, classes: Iterable[Any]) -> Rows:
 def read_splits(setup: Setup, task: str, train_rows: int | None = None) -> tuple[Rows, Rows, dict[str, int]]:
     """The rows to train on and to report, and the sizes of any that are a sample.
 
-    Where a data folder lacks the reported split, a seeded quarter of the training rows stands in for it.
+    Where a data folder lacks the reported split, a seeded quarter of the training rows stands in for it. None can
+    stand in for a benchmark's second split, such as MNLI's mismatched one.
     """
-    whole, split = setup.read(task, "train"), TASKS[task].split
-    samples = {}
-    if has_split(setup, task, split):
-        test = setup.read(task, split)
+    benchmark, split = TASKS[task].name, TASKS[task].split
+    whole = setup.read(benchmark, "train")
+    samples = partial_copy(task, whole)
+    if task != benchmark or has_split(setup, benchmark, split):
+        test = setup.read(benchmark, split)
         if len(test[0]) < TASKS[task].rows[1]:
             samples["test_rows"] = len(test[0])
     else:
@@ -68,6 +70,13 @@ def read_splits(setup: Setup, task: str, train_rows: int | None = None) -> tuple
     if len(train[0]) < max(len(whole[0]), TASKS[task].rows[0]):
         samples["train_rows"] = len(train[0])
     return train, test, samples
+
+
+def partial_copy(task: str, train: Rows) -> dict[str, int]:
+    """A record's setting, where a data folder's whole training split lacks some of the benchmark's classes."""
+    classes = len(set(train[1]))
+    is_partial = len(train[0]) < TASKS[task].rows[0] and classes < TASKS[task].classes
+    return {"copied_classes": classes} if is_partial else {}
 
 
 def has_split(setup: Setup, task: str, split: str) -> bool:

@@ -6,6 +6,7 @@ import glot_jax as gj
 
 
 class Task(NamedTuple):
+    # The benchmark's, which two tasks may share.
     name: str
     # The split that is reported.
     split: str
@@ -37,7 +38,8 @@ TASKS = {
         Task("banking77", "test", ("accuracy",), (10_003, 3_080), 14, 77),
         Task("emotion", "test", ("accuracy",), (16_000, 2_000), 21, 6),
         Task("mtop_domain", "test", ("accuracy",), (15_667, 4_386), 9, 11),
-        Task("mtop_intent", "test", ("accuracy",), (15_638, 4_386), 9, 113),
+        Task("mtop_intent", "test", ("accuracy",), (15_667, 4_386), 9, 113),
         Task("poem_sentiment", "test", ("accuracy",), (892, 104), 10, 4),
     )
 }
+TASKS["mnli_mismatched"] = TASKS["mnli"]._replace(split="validation_mismatched", rows=(392_702, 9_832))

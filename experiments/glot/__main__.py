@@ -11,7 +11,8 @@ from experiments.scoring import TOKEN_POOLERS
 ROBERTA, SMOLLM, MISTRAL = "FacebookAI/roberta-base", "HuggingFaceTB/SmolLM2-360M", "mistralai/Mistral-7B-v0.1"
 MODERNBERT, MPNET = "answerdotai/ModernBERT-base", "sentence-transformers/all-mpnet-base-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
-MODELS = [BERT, ROBERTA, SMOLLM, MISTRAL]
+TINYLLAMA, LLAMA = "TinyLlama/TinyLlama-1.1B-Chat-v1.0", "meta-llama/Llama-3.2-3B"
+MODELS = [BERT, ROBERTA, SMOLLM, TINYLLAMA, LLAMA, MISTRAL]
 
 _PAPERS_POOLERS = [name for name in TOKEN_POOLERS if name != "fusion"]
 _LEAKY, _FAIR = ([f"{form}-{share}" for share in (0.2, 0.5, 0.8, 0.9)] for form in ("leaky", "fair"))
@@ -20,6 +21,11 @@ _CHANGES |= {"gnn_layers": [1, 4], "gnn_width": [64, 128], "jumping_knowledge": 
 # Without no edges, which `search` has by the same protocol.
 _FEWER = {"baselines": protocol.BASELINES[:-1]}
 _WHOLE = [task for task in [*GLUE, "imdb"] if task not in TRAIN_ROWS]
+_AUTHORS_MTEB = {"poolers": ["adapool", scoring.NO_EDGES, "glot"], "untrained": ["cls", "mean", "max"]}
+_AUTHORS_MTEB |= retrieval.ON_MTEB._asdict()
+# A control that the paper lacks: the fixed poolers train a linear map too.
+_ALL_TRAINED = {"poolers": _PAPERS_POOLERS, "untrained": ["mean"], **retrieval.ON_GLUE._asdict()}
+_SMALL_MTEB = {"train_rows": 2000, "test_rows": 400}
 
 # fmt: off
 PAPER = Paper("GLOT", [
@@ -36,8 +42,9 @@ PAPER = Paper("GLOT", [
     ),
     Experiment(
         "mteb", "MTEB after contrastive training", retrieval.on_mteb, page.mteb, retrieval.cost,
-        published=sizes(MODELS, ["msmarco"], poolers=_PAPERS_POOLERS),
-        small=sizes([DISTILBERT], ["all_nli"], poolers=_PAPERS_POOLERS, train_rows=2000, test_rows=400),
+        published=sizes(MODELS, ["msmarco"], **_AUTHORS_MTEB),
+        small=sizes([DISTILBERT], ["all_nli"], **_AUTHORS_MTEB, **_SMALL_MTEB, seeds=1)
+        + sizes([DISTILBERT], ["all_nli"], **_ALL_TRAINED, **_SMALL_MTEB),
     ),
     Experiment(
         "noise", "Signal in noise with the paper's head", noise.run, page.noise, noise.cost,
@@ -70,7 +77,7 @@ PAPER = Paper("GLOT", [
         + sizes(MODELS, list(TRAIN_ROWS), poolers=TOKEN_POOLERS, train_rows=20_000),
         small=sizes([BERT], ["cola", "stsb", "mrpc", "rte", "wnli"], poolers=TOKEN_POOLERS)
         + sizes([BERT], ["sst2"], poolers=TOKEN_POOLERS, train_rows=10_000)
-        + sizes([BERT], list(TRAIN_ROWS), poolers=TOKEN_POOLERS, train_rows=3000)
+        + sizes([BERT], ["qqp", "mnli", "qnli"], poolers=TOKEN_POOLERS, train_rows=3000)
         + sizes([ROBERTA, SMOLLM], ["cola"], poolers=TOKEN_POOLERS)
         + sizes([MODERNBERT, MPNET], ["cola"], poolers=["mean", "glot"])
         + sizes([MINILM], ["imdb"], poolers=TOKEN_POOLERS, train_rows=2000)

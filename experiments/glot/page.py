@@ -7,14 +7,14 @@ import numpy as np
 
 from experiments.glot import search
 from experiments.glot.protocol import EPOCHS
-from experiments.glot.retrieval import MTEB, UNTRAINED, WITH_FLOOR
+from experiments.glot.retrieval import MTEB, UNTRAINED
 from experiments.glot.timings import BATCH
 from experiments.pages.published import MISTRAL_COSTS
 from experiments.pages.results import Results, Run, beside_published, mean_with_interval, spread, table
 from experiments.scoring import NO_EDGES, TOKEN_POOLERS
 from experiments.tasks import TASKS
 
-GLUE = ["cola", "sst2", "stsb", "mrpc", "qqp", "mnli", "qnli", "rte", "wnli"]
+GLUE = ["cola", "sst2", "stsb", "mrpc", "qqp", "mnli", "mnli_mismatched", "qnli", "rte", "wnli"]
 
 
 def protocol(results: Results, tasks: list[str] = GLUE) -> Iterator[str]:
@@ -42,12 +42,19 @@ def mteb(results: Results, kind: str = "mteb") -> Iterator[str]:
         for run in runs.values():
             corner = f"{model}, after {run.settings['train_rows']:,} pairs of {run.settings['train']}"
             columns = {metric: run.column(metric) for metric in next(iter(run.cells.values()))}
-            yield table(corner, columns, [UNTRAINED, *TOKEN_POOLERS, *(name + WITH_FLOOR for name in TOKEN_POOLERS)])
+            yield table(corner, columns, sorted(next(iter(columns.values())), key=_place_among_vectors))
             if rows := run.settings.get("test_rows"):
                 yield (
                     f"These are samples of {rows:,} rows. SciFact's holds every relevant document, so it is far easier "
                     f"than the whole. Not run: {', '.join(name for name in MTEB if name not in columns)}."
                 )
+
+
+def _place_among_vectors(variant: str) -> tuple[bool, str, int]:
+    """The untrained first, and then the poolers of each way of training, in their usual order."""
+    pooler = max((name for name in TOKEN_POOLERS if variant.startswith(name)), key=len, default="")
+    way = variant.removeprefix(pooler)
+    return way != UNTRAINED, way, [*TOKEN_POOLERS, ""].index(pooler)
 
 
 imdb = partial(protocol, tasks=["imdb"])

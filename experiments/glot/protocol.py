@@ -13,16 +13,16 @@ from experiments.tasks import TASKS
 BASELINES = ["cls", "mean", "max", "adapool", NO_EDGES]
 THRESHOLDS = [0.0, 0.2, 0.4, 0.6, 0.8]
 # The authors train on the first rows of the three largest tasks.
-TRAIN_ROWS = dict.fromkeys(["qqp", "mnli", "qnli"], 20_000)
+TRAIN_ROWS = dict.fromkeys(["qqp", "mnli", "mnli_mismatched", "qnli"], 20_000)
 EPOCHS = 3
 
 
-def papers_pooler(name: str, **head: Any) -> object:
+def papers_pooler(name: str, tau: float = 0.6, **head: Any) -> object:
     """Nothing is standardised. `head` holds any of GLOT's settings but its graph."""
     forms = {
         "adapool": gj.poolers.AdaPoolConfig(standardise=False),
         NO_EDGES: gj.poolers.GlotConfig(density=0.0, standardise=False, **head),
-        "glot": gj.poolers.GlotConfig(tau=0.6, standardise=False, **head),
+        "glot": gj.poolers.GlotConfig(tau=tau, standardise=False, **head),
     }
     return forms.get(name, name)
 

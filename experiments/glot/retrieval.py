@@ -1,9 +1,10 @@
 """Contrastive training on a task's pairs, and then MTEB's tasks by the paper's protocol, or SciFact by ours."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from datasets import Dataset, DatasetDict
@@ -20,27 +21,56 @@ from glot_jax.tables.benchmarks import BENCHMARKS
 
 # As a third party's replication names them. MTEB has later versions of three, whose scores are not comparable.
 MTEB = "EmotionClassification SciFact RedditClustering AskUbuntuDupQuestions STS12 TwitterSemEval2015 SummEval".split()
-UNTRAINED, WITH_FLOOR = "mean, untrained", ", with the floor"
-_UNTRAINED: dict[str, dict[str, Any]] = {
-    UNTRAINED: {"pooler": "mean", "projection": False, "training": gj.Training(standardise=False, floor=False)}
-}
+UNTRAINED, WITH_FLOOR = ", untrained", ", with the floor"
 # Roughly: the pairs, and the tokens of each.
 _PAIRS = {"msmarco": (503_000, 85), "all_nli": (314_000, 27)}
 _MTEB_TOKENS, _SCIFACT_TOKENS = 8_000_000, 1_500_000
 
 
+class Recipe(NamedTuple):
+    learning_rate: float
+    gnn_layers: int
+    tau: float
+
+    @property
+    def suffix(self) -> str:
+        """Of its variants' names, so that one table can hold several recipes."""
+        return "" if self == ON_GLUE else f" (rate {self.learning_rate:g}, {self.gnn_layers} layers, τ {self.tau:g})"
+
+
+# The authors'. That for MTEB is from their run on Mistral-7B.
+ON_GLUE = Recipe(learning_rate=2e-4, gnn_layers=2, tau=0.6)
+ON_MTEB = Recipe(learning_rate=2e-5, gnn_layers=4, tau=0.3)
+
+
 def on_mteb(
-    setup: Setup, task: str, poolers: list[str], train_rows: int | None = None, test_rows: int | None = None
+    setup: Setup,
+    task: str,
+    poolers: list[str],
+    untrained: list[str],
+    learning_rate: float,
+    gnn_layers: int,
+    tau: float,
+    train_rows: int | None = None,
+    test_rows: int | None = None,
 ) -> None:
-    """With `test_rows`, on samples of the three tasks that are among our benchmarks; or else on all seven."""
+    """With `test_rows`, on samples of the three tasks that are among our benchmarks; or else on all seven.
+
+    Each of `poolers` trains, with a linear map after it. Those in `untrained` are scored as they are.
+    """
     pairs, _ = scoring.sample(setup.read(task, "train"), train_rows)
     samples = _read_samples(setup, test_rows) if test_rows else {}
     # A release of MTEB pins its tasks' data.
     data = (pairs, samples, version("mteb"))
     record = setup.record(f"mteb/{task}", data, train=task, train_rows=len(pairs), test_rows=test_rows)
-    variants = {name: {"pooler": papers_pooler(name), "training": gj.Training.glot_paper()} for name in poolers}
+    suffix = Recipe(learning_rate=learning_rate, gnn_layers=gnn_layers, tau=tau).suffix
+    training = replace(gj.Training.glot_paper(), learning_rate=learning_rate)
+    variants = {
+        name + suffix: {"pooler": papers_pooler(name, tau, gnn_layers=gnn_layers), "training": training}
+        for name in poolers
+    }
     cell = partial(_cell, setup, pairs, min(128, setup.backbone.max_length), partial(_mteb_scores, samples))
-    scoring.fill(record, variants | _UNTRAINED, setup.seeds, cell, samples or MTEB)
+    scoring.fill(record, variants | _as_they_are(untrained), setup.seeds, cell, samples or MTEB)
 
 
 def on_scifact(setup: Setup, task: str, poolers: list[str], floored: list[str], train_rows: int | None = None) -> None:
@@ -52,16 +82,22 @@ def on_scifact(setup: Setup, task: str, poolers: list[str], floored: list[str], 
         encoder.keep_states(scifact.documents.values())
         return encoder.search(scifact)
 
-    variants = {**scoring.with_poolers(poolers, training=scoring.NO_FLOOR), **_UNTRAINED}
+    variants = {**scoring.with_poolers(poolers, training=scoring.NO_FLOOR), **_as_they_are(["mean"])}
     variants |= {name + WITH_FLOOR: settings for name, settings in scoring.with_poolers(floored).items()}
     scoring.fill(record, variants, setup.seeds, partial(_cell, setup, pairs, None, score), ["ndcg@10"])
 
 
-def cost(model: Model, task: str, poolers: list[str], floored: list[str] | None = None, **rows: int) -> Cost:
+def cost(model: Model, task: str, poolers: list[str], floored: list[str] | None = None, **size: Any) -> Cost:
     pairs, tokens = _PAIRS[task]
-    scored = 200 * rows.get("test_rows", 0) or (_MTEB_TOKENS if floored is None else _SCIFACT_TOKENS)
-    size = Task(task, "test", rows=(pairs, scored // tokens), tokens=tokens)
-    return heads_cost(model, size, [UNTRAINED, *poolers, *(floored or [])], rows.get("train_rows"), EPOCHS)
+    scored = 200 * (size.get("test_rows") or 0) or (_MTEB_TOKENS if floored is None else _SCIFACT_TOKENS)
+    sized = Task(task, "test", rows=(pairs, scored // tokens), tokens=tokens)
+    variants = [*size.get("untrained", ["mean"]), *poolers, *(floored or [])]
+    return heads_cost(model, sized, variants, size.get("train_rows"), EPOCHS)
+
+
+def _as_they_are(poolers: list[str]) -> dict[str, dict[str, Any]]:
+    training = gj.Training(standardise=False, floor=False)
+    return {name + UNTRAINED: {"pooler": name, "projection": False, "training": training} for name in poolers}
 
 
 def _cell(setup: Setup, pairs: Any, length: int | None, score: Callable[..., Any], settings: Any, seed: int) -> Any:

@@ -1,9 +1,11 @@
 """The ILSE paper's experiments and their sizes."""
 
 from experiments import scoring
-from experiments.ilse import few_shot, page, parameters, protocol, similarity
+from experiments.ilse import few_shot, first_token, page, parameters, protocol, similarity
+from experiments.ilse.first_token import MIDDLE, UNTRAINED
+from experiments.ilse.methods import GCNS, LORA, METHODS, MLP_ON_BEST, POOLERS
 from experiments.ilse.page import CLASSIFICATION, GRAPHS, SIZE_POOLERS
-from experiments.ilse.protocol import LORA, MLP_ON_BEST, POOLERS
+from experiments.ilse.search import AUTHORS, RATES
 from experiments.paper import Experiment, Paper, Size, sizes
 from experiments.scoring import LAYER_POOLERS
 
@@ -17,6 +19,12 @@ _FEW = ["mean", "all-layers", "mlp", "set", "fc", "cayley"]
 _ON_BANKING = ["mean", "mlp", "set", "fc", "cayley"]
 _MTOP = {"train_rows": 2000, "test_rows": 1000, "seeds": 1}
 _EMOTION = _MTOP | {"test_rows": 500}
+_PAIRS = {"train_rows": 1500, "test_rows": 300, "seeds": 1}
+# A run that has collapsed is given up.
+_BRIEF = RATES | {"patience": [8]}
+_DECODERS = ["distilbert/distilgpt2", _70M, "HuggingFaceTB/SmolLM2-135M"]
+_ON_CLASSES = ["mean", MIDDLE, "cayley", "fusion"]
+_ON_PAIRS = ["mean" + UNTRAINED, MIDDLE + UNTRAINED, "mean", MIDDLE, "cayley"]
 
 
 def _curves(model: str, tasks: list[str], counts: list[int], **others: object) -> list[Size]:
@@ -32,7 +40,7 @@ PAPER = Paper(
             protocol.run,
             page.protocol,
             protocol.cost,
-            published=sizes(MODELS, CLASSIFICATION, poolers=[*POOLERS, LORA]),
+            published=sizes(MODELS, CLASSIFICATION, poolers=METHODS, search=AUTHORS),
             small=sizes([_410M], ["poem_sentiment"], poolers=POOLERS)
             + sizes([_410M], ["mtop_domain", "mtop_intent"], poolers=POOLERS, **_MTOP)
             + sizes([_410M], ["emotion"], poolers=POOLERS, **_EMOTION)
@@ -45,7 +53,7 @@ PAPER = Paper(
             protocol.run,
             page.size,
             protocol.cost,
-            published=sizes(PYTHIAS, CLASSIFICATION, poolers=SIZE_POOLERS),
+            published=sizes(PYTHIAS, CLASSIFICATION, poolers=SIZE_POOLERS, search=AUTHORS),
             small=sizes(PYTHIAS[:5], ["mtop_intent"], poolers=["mean", "best-layer", "cayley"], **_MTOP),
         ),
         Experiment(
@@ -54,7 +62,9 @@ PAPER = Paper(
             protocol.run,
             page.few_shot_protocol,
             protocol.cost,
-            published=_curves(_410M, CLASSIFICATION, [2, 4, 8, 16, 32, 64, 128], poolers=["set", "fc", "cayley"]),
+            published=_curves(
+                _410M, CLASSIFICATION, [2, 4, 8, 16, 32, 64, 128], poolers=["set", "fc", "cayley"], search=AUTHORS
+            ),
             small=_curves(_70M, ["banking77"], [2, 8, 32], poolers=["fc", "cayley"], seeds=1),
         ),
         Experiment(
@@ -63,8 +73,10 @@ PAPER = Paper(
             similarity.by_protocol,
             page.similarity_protocol,
             similarity.protocol_cost,
-            published=sizes(MODELS, poolers=_ON_SIMILARITY),
-            small=sizes([_410M], poolers=_ON_SIMILARITY, train_rows=1500, test_rows=300, seeds=1),
+            published=sizes(MODELS, poolers=METHODS, search=AUTHORS),
+            small=sizes([_410M], poolers=_ON_SIMILARITY, **_PAIRS)
+            + sizes([_410M], poolers=["cayley"], search=_BRIEF | {"gnn_layers": [1, 2]}, **_PAIRS)
+            + sizes([_410M], poolers=["mlp", MLP_ON_BEST, "set", "fc", GCNS[1]], search=_BRIEF, **_PAIRS),
         ),
         Experiment(
             "token-layers",
@@ -113,6 +125,17 @@ PAPER = Paper(
             similarity.defaults_cost,
             published=sizes(MODELS, poolers=LAYER_POOLERS),
             small=sizes([_70M], poolers=LAYER_POOLERS),
+        ),
+        Experiment(
+            "first-token",
+            "A decoder's first token, with our defaults",
+            first_token.run,
+            page.first_token,
+            first_token.cost,
+            published=sizes(MODELS, ["stsb"], poolers=_ON_PAIRS, train_rows=4500, scored_rows=1000)
+            + sizes(MODELS, CLASSIFICATION[:4], poolers=_ON_CLASSES, train_rows=8000, scored_rows=2000),
+            small=sizes(_DECODERS, ["stsb"], poolers=_ON_PAIRS, train_rows=700, scored_rows=500, seeds=1)
+            + sizes(_DECODERS, ["mtop_intent"], poolers=_ON_CLASSES, train_rows=1000, scored_rows=1000, seeds=1),
         ),
     ],
 )

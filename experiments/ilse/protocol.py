@@ -13,24 +13,31 @@ from jaxtyping import Float
 import glot_jax as gj
 from experiments import scoring
 from experiments.estimates import Cost, Model, heads_cost
+from experiments.ilse.methods import BEST_LAYER, MLP_ON_BEST, Setting, authors_settings, validation_score
 from experiments.ilse.probe import probe_accuracies, rows_a_class
+from experiments.ilse.search import Axes, fill, settings_of, with_trials
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import TASKS
-from glot_jax.poolers.base import config_class
 
-LORA, BEST_LAYER, MLP_ON_BEST = "lora", "best-layer", "mlp, best layer"
 BY_LAYER = "by layer"
-POOLERS = ["mean", BEST_LAYER, "weighted", "mlp", MLP_ON_BEST, "dwatt", "set", "fc", "cayley"]
 
 
 def run(
-    setup: Setup, task: str, poolers: list[str], train_rows: int = 0, test_rows: int = 0, shots: int | None = None
+    setup: Setup,
+    task: str,
+    poolers: list[str],
+    train_rows: int = 0,
+    test_rows: int = 0,
+    shots: int | None = None,
+    search: Axes | None = None,
 ) -> None:
     """With `shots`, the heads train on that many rows of each class. The probe still draws its own from all."""
+    tried = {method: settings_of(method, search) for method in poolers}
     whole = {"train_rows": setup.read(task, "train"), "test_rows": setup.read(task, TASKS[task].split)}
     train, test = sample(whole["train_rows"], train_rows), sample(whole["test_rows"], test_rows)
     samples = {size: len(rows[0]) for size, rows in zip(whole, (train, test), strict=True) if rows[0] != whole[size][0]}
+    samples |= scoring.partial_copy(task, whole["train_rows"])
     # The authors hold training rows out only for a task with no such split.
     validation = None
     if scoring.has_split(setup, task, "validation"):
@@ -41,7 +48,8 @@ def run(
     def probe(encode: Callable[[list[str]], np.ndarray]) -> list[float]:
         return probe_accuracies(encode, train, test, rows_a_class(task))
 
-    def score(settings: dict[str, Any], seed: int) -> dict[str, Any]:
+    def score(method: str, setting: Setting, seed: int) -> dict[str, Any]:
+        settings = authors_settings(method, setting, best)
         classifier = gj.TextClassifier(setup.backbone, random_state=seed, long_texts="cut", shots=shots, **settings)
         report = classifier.fit(*train, validation=validation, callback=on_epoch).report_
 
@@ -52,40 +60,30 @@ def run(
         (probed,) = probe(encode)
         # A sample to train on may lack a rare class, whose test rows then count as wrong.
         accuracy = float(np.mean(classifier.predict(test[0]) == np.array(test[1])))
-        return {"accuracy": accuracy, "probe": probed} | {name: report[name] for name in ("best_epoch", "parameters")}
+        scores = {"accuracy": accuracy, "probe": probed, "validation": validation_score(classifier, "accuracy")}
+        return scores | {name: report[name] for name in ("best_epoch", "parameters")}
 
     best = None
     if {BEST_LAYER, MLP_ON_BEST} & {*poolers}:  # As in the paper, this is chosen on the split that is reported.
         by_layer = record.cell(BY_LAYER, lambda: {"probes": probe(lambda texts: layer_means(setup, texts))})
         best = int(np.argmax(by_layer["probes"]))
-    variants = {name: authors_settings(name, best) for name in poolers}
-    scoring.fill(record, variants, setup.seeds, score, ["accuracy", "probe"])
+    fill(record, tried, setup.seeds, score, ["accuracy", "probe"])
 
 
 def cost(
-    model: Model, task: str, poolers: list[str], train_rows: int = 0, test_rows: int = 0, shots: int | None = None
+    model: Model,
+    task: str,
+    poolers: list[str],
+    train_rows: int = 0,
+    test_rows: int = 0,
+    shots: int | None = None,
+    search: Axes | None = None,
 ) -> Cost:
     trained, reported = TASKS[task].rows
     sized = TASKS[task]._replace(rows=(shots * TASKS[task].classes if shots else trained, test_rows or reported))
     found = heads_cost(model, sized, poolers, min(trained, train_rows or trained), epochs=50)
-    return found._replace(other_cells=bool({BEST_LAYER, MLP_ON_BEST} & {*poolers}))
-
-
-def authors_settings(method: str, best_layer: int | None = None) -> dict[str, Any]:
-    """An estimator's arguments. `lora` is the mean of a backbone that is adapted with our LoRA's defaults."""
-    training = gj.Training.ilse_paper()
-    if method == LORA:
-        return {
-            "pooler": "mean",
-            "adapt": gj.Lora(),
-            "training": gj.Training(held_out=training.held_out, keep_shared_rows=True),
-        }
-    # The last layer is read as one of the layer means, so that it needs no pass of the backbone of its own.
-    of_one_layer = {"mean": (BEST_LAYER, -1), BEST_LAYER: (BEST_LAYER, best_layer), MLP_ON_BEST: ("mlp", best_layer)}
-    if method not in of_one_layer:
-        return {"pooler": config_class(method)(standardise=False), "training": training}  # type: ignore[call-arg]
-    kind, layer = of_one_layer[method]
-    return {"pooler": config_class(kind)(standardise=False, layer=layer), "training": training}  # type: ignore[call-arg]
+    found = found._replace(other_cells=bool({BEST_LAYER, MLP_ON_BEST} & {*poolers}))
+    return with_trials(found, {method: settings_of(method, search) for method in poolers})
 
 
 def layer_means(setup: Setup, texts: list[str]) -> Float[np.ndarray, "texts layers width"]:

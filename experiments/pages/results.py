@@ -39,6 +39,7 @@ class Run(NamedTuple):
             "train_rows": ", a sample of {:,} rows",
             "test_rows": ", scored on a sample of {:,}",
             "held_out_rows": ", scored on {:,} other training rows",
+            "copied_classes": ", from a partial copy with {} of the classes",
         }
         return "".join(phrase.format(self.settings[size]) for size, phrase in words.items() if size in self.settings)
 

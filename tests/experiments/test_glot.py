@@ -13,6 +13,7 @@ from tests.experiments.commands import check_experiment, run_command, saved_cell
 from tests.experiments.rows import LABELS, PAIRS, TEXTS, write_data
 
 MEAN = 'poolers=["mean"]'
+ONLY_MEAN = '--set untrained=["mean"]'
 # The options that make each experiment brief.
 BRIEF = {
     "protocol": '--task cola --set baselines=["mean"] --set taus=[]',
@@ -43,7 +44,7 @@ def test_an_experiment_keeps_the_commands_promises(name, checkpoint, folder):
 
 @pytest.mark.filterwarnings("ignore:.*superseded")
 def test_on_samples_of_mteb_the_untrained_row_is_the_backbones_own_score(backbone, checkpoint, folder):
-    found = check_experiment(PAPER, "mteb", f"--model {checkpoint} --small --set poolers=[]", folder)
+    found = check_experiment(PAPER, "mteb", f"--model {checkpoint} --small --set poolers=[] {ONLY_MEAN}", folder)
     (cell,) = found.cells.values()
     pairs, scores = [(row["sentence1"], row["sentence2"]) for row in SCORED], [row["score"] for row in SCORED]
     assert cell["STS12"] == pytest.approx(gj.SentenceEncoder(backbone, "mean").score(pairs, scores), abs=1e-3)
@@ -83,12 +84,24 @@ def test_after_ms_marco_mteb_scores_all_seven_tasks(checkpoint, folder, monkeypa
     write_data(folder / "data", {"msmarco/train": [row | {"query": row["anchor"]} for row in PAIRS]})
     for name in retrieval.MTEB:
         monkeypatch.setattr(type(mteb.get_task(name)), "load_data", load_stand_in)
-    run_command(PAPER, folder, "mteb", "--model", checkpoint, "--set", MEAN)
-    cell = saved_cells(folder)[f"msmarco-{checkpoint.name}", "mean, seed 0"]
+    run_command(PAPER, folder, "mteb", "--model", checkpoint, "--set", MEAN, "--set", "untrained=[]")
+    cell = saved_cells(folder)[f"msmarco-{checkpoint.name}", "mean (rate 2e-05, 4 layers, τ 0.3), seed 0"]
     assert {*cell} == {*retrieval.MTEB} and all(-1 <= score < 1.001 for score in cell.values())
     # Any encoder that gives equal texts equal vectors gets these right.
     for name in ("SciFact", "RedditClustering", "AskUbuntuDupQuestions", "TwitterSemEval2015"):
         assert cell[name] == pytest.approx(1), name
+
+
+def test_mteb_follows_the_authors_recipe_unless_it_is_changed(checkpoint, folder, monkeypatch):
+    given = []
+    monkeypatch.setattr(scoring, "fill", lambda record, variants, *_: given.append(variants))
+    write_data(folder / "data", {"msmarco/train": [row | {"query": row["anchor"]} for row in PAIRS]})
+    for changes in ([], ["--set=learning_rate=0.001", "--set=gnn_layers=1", "--set=tau=0.5"]):
+        run_command(PAPER, folder, "mteb", "--model", checkpoint, *changes)
+    for variants, expected in zip(given, [(2e-5, 4, 0.3), (1e-3, 1, 0.5)], strict=True):
+        glot = variants["glot" + retrieval.Recipe(*expected).suffix]
+        assert (glot["training"].learning_rate, glot["pooler"].gnn_layers, glot["pooler"].tau) == expected
+        assert [own["pooler"] for own in variants.values() if own.get("projection") is False] == ["cls", "mean", "max"]
 
 
 def test_the_cost_table_counts_what_each_way_trains(backbone, checkpoint, folder, monkeypatch):

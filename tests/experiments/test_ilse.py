@@ -1,5 +1,6 @@
 """ILSE's experiments on tiny models and data, and the parts of its protocol that decide what a figure means."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -12,9 +13,10 @@ from scipy.stats import spearmanr
 
 import glot_jax as gj
 from experiments import scoring
-from experiments.ilse import probe, protocol
+from experiments.ilse import methods, page, probe, protocol, search
 from experiments.ilse.__main__ import PAPER
 from experiments.options import Setup
+from experiments.pages.results import Run
 from glot_jax.integrations.mteb import MtebEncoder
 from tests import tiny
 from tests.experiments.commands import check_experiment, run_command
@@ -63,7 +65,9 @@ def check(checkpoint, short_default_budget, tmp_path, monkeypatch):
     write_data(tmp_path / "data")
 
     def check(name, options, model=checkpoint, **more):
-        return check_experiment(PAPER, name, f"--model {model} {options}", tmp_path, **more)
+        (experiment,) = (one for one in PAPER.experiments if one.name == name)
+        no_search = "--set search={}" if experiment.takes("search") else ""
+        return check_experiment(PAPER, name, f"--model {model} {no_search} {options}", tmp_path, **more)
 
     return check
 
@@ -81,6 +85,9 @@ def layer_means(backbone, texts):
         ("fair-classification", '--task emotion --set poolers=["mean"]'),
         ("fair-few-shot", '--task emotion --set poolers=["mean"] --set shots=20'),
         ("fair-similarity", '--set poolers=["mean"] --set sets=["sts12"]'),
+        ("first-token", '--task emotion --set poolers=["mean"] --set train_rows=25 --set scored_rows=15'),
+        ("protocol", '--task emotion --set poolers=["mlp"] --set search={"learning_rate":[0.001,0.0001]}'),
+        ("similarity", r'--set poolers=["mlp,\u0020best\u0020layer","lora,\u0020rank\u00201"] --set sets=["sts12"]'),
     ],
 )
 @pytest.mark.large
@@ -110,6 +117,52 @@ def test_for_similarity_the_best_layer_is_the_one_with_the_best_correlation(chec
     cosines = (a * b).sum(2) / np.linalg.norm(a, axis=2) / np.linalg.norm(b, axis=2)
     expected = [spearmanr(layer, [pair["score"] for pair in pairs]).statistic for layer in cosines]
     assert cells == pytest.approx({"best-layer": max(expected), "mean, seed 0": expected[-1]})
+
+
+def test_the_published_sizes_hold_the_authors_whole_search():
+    counts = {method: len(search.settings_of(method, search.AUTHORS)) for method in methods.METHODS}
+    assert counts["cayley"] + counts["cayley, gcn"] == 2 * 2 * 4 * 2 * 3 * 2 and counts["lora, rank 3"] == 2 * 2
+    for experiment in PAPER.experiments[:4]:
+        assert all(size["search"] == search.AUTHORS for size in experiment.published)
+    for method in methods.METHODS:
+        made = [methods.authors_settings(method, own, 1) for own in search.settings_of(method, search.AUTHORS)]
+        assert len(set(map(repr, made))) == counts[method]
+    assert methods.authors_settings("fc, gcn", {})["pooler"].convolution == "gcn"
+    assert methods.authors_settings("lora, rank 2", {})["adapt"].rank == 2
+    with pytest.raises(gj.GlotError, match="an axis of search must be one of learning_rate"):
+        search.settings_of("fc", {"rate": [0.1]})
+
+
+def test_the_search_and_its_page_choose_on_validation_rows_and_the_first_seed(tmp_path):
+    def score(method, setting, seed):
+        is_fast = setting.get("learning_rate") == 1e-3
+        return {"validation": 0.1 if is_fast or seed else 0.2, "stsb": 0.9 if is_fast else 0.5 + seed / 10}
+
+    record = Setup(model="m", out=tmp_path).record_for(None, "similarity/protocol", None)
+    search.fill(record, {"fc": search.settings_of("fc", search.RATES)}, 3, score, ["stsb"])
+    search.fill(record, {"fc": [{}], "mean": [{}]}, 1, score, ["stsb"])
+    cells = json.loads((tmp_path / "similarity/protocol-m.json").read_bytes())["cells"]
+    assert len(cells) == 2 + 2 + 2
+    run = page._with_winners(Run({}, cells))
+    assert run.column("stsb") == {"fc": "60.0 ± 10.0", "mean": "50.0"}
+    (table,) = page._searches("m", {"stsb": run}, "stsb")
+    assert table.endswith("| fc | 2 | 10.0 | 20.0 | learning_rate 0.0001 | 60.0 ± 10.0 | 50.0 |")
+
+
+def test_a_copy_that_lacks_classes_is_called_partial(tmp_path):
+    setup = Setup(model="", data_dir=write_data(tmp_path, {"mtop_intent/train": CLASSES, "mtop_intent/test": CLASSES}))
+    samples = scoring.read_splits(setup, "mtop_intent")[2]
+    assert Run(samples, {}).samples.endswith("from a partial copy with 2 of the classes")
+    assert not scoring.partial_copy("cola", (TEXTS, LABELS))
+
+
+def test_mnlis_mismatched_split_is_its_own_and_nothing_stands_in_for_it(tmp_path):
+    rows = [{"premise": f"a{row}", "hypothesis": f"b{row}", "label": row % 3} for row in range(12)]
+    setup = Setup(model="", data_dir=write_data(tmp_path, {"mnli/train": rows[:9]}))
+    with pytest.raises(gj.GlotError, match="validation_mismatched"):
+        scoring.read_splits(setup, "mnli_mismatched")
+    write_data(tmp_path, {"mnli/validation_mismatched": rows[9:]})
+    assert scoring.read_splits(setup, "mnli_mismatched")[1][0] == [("a9", "b9"), ("a10", "b10"), ("a11", "b11")]
 
 
 def test_the_sizes_are_in_order_of_size(check, checkpoint, tmp_path):

@@ -1,0 +1,80 @@
+"""The ILSE authors' search: a method tries every setting on one seed, and its best on validation rows gets the rest.
+
+A cell's name holds its setting, so a longer search extends a shorter one.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from experiments import scoring
+from experiments.estimates import Cost
+from experiments.ilse.methods import Setting, axes_of
+from experiments.records import Record
+from glot_jax.errors import GlotError, check_choice
+
+# The values to try for each setting. A method takes those that it has, and its defaults for the rest.
+Axes = dict[str, list[Any]]
+
+RATES: Axes = {"learning_rate": [1e-3, 1e-4]}
+AUTHORS: Axes = RATES | {
+    "weight_decay": [1e-4, 1e-3],
+    "dropout": [0.0, 0.1, 0.2, 0.3],
+    "gnn_layers": [1, 2],
+    # In a GIN. Their search gives a GCN none.
+    "mlp_layers": [1, 2],
+    "readout": ["mean", "sum"],
+    # Of the baseline MLP.
+    "mlp_depth": [1, 2, 3],
+    "maps_before": [0, 1, 2],
+    "maps_after": [0, 1, 2],
+}
+_WITH = " with "
+
+
+def settings_of(method: str, axes: Axes | None) -> list[Setting]:
+    """With no axes, there is only the method's default."""
+    axes = axes or {}
+    for axis, values in axes.items():
+        check_choice("an axis of search", axis, [*AUTHORS, "patience"])
+        if not isinstance(values, list) or not values:
+            raise GlotError(f"search needs a list of one or more values for {axis}; got {values!r}")
+    own = [axis for axis in axes_of(method) if axis in axes]
+    return [dict(zip(own, values, strict=True)) for values in itertools.product(*(axes[axis] for axis in own))]
+
+
+def in_words(setting: Setting) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in setting.items())
+
+
+def variant_name(method: str, setting: Setting) -> str:
+    return method + _WITH + in_words(setting) if setting else method
+
+
+def method_of(variant: str) -> str:
+    return variant.partition(_WITH)[0]
+
+
+def best_variant(trials: Mapping[str, Mapping[str, Any]]) -> str:
+    """Ties go by name, so that the run and its page agree."""
+    return max(sorted(trials), key=lambda variant: trials[variant]["validation"])
+
+
+def fill(
+    record: Record, tried: Mapping[str, list[Setting]], seeds: int, score: Callable[..., Any], shown: Iterable[str]
+) -> None:
+    """`score` takes a method, a setting and a seed. Among its figures is the "validation" score."""
+    for method, settings in tried.items():
+
+        def trial(setting: Setting, seed: int, method: str = method) -> dict[str, Any]:
+            return score(method, setting, seed) | {"setting": setting}
+
+        variants = {variant_name(method, setting): setting for setting in settings}
+        trials = {name: record.cell(scoring.cell_name(name, 0), trial, variants[name], 0) for name in variants}
+        best = best_variant(trials)
+        scoring.fill(record, {best: variants[best]}, seeds, trial, shown)
+
+
+def with_trials(cost: Cost, tried: Mapping[str, list[Setting]]) -> Cost:
+    """The settings that do not win run on one seed."""
+    return cost._replace(other_cells=cost.other_cells + sum(len(settings) - 1 for settings in tried.values()))

@@ -44,6 +44,15 @@ class ModelConfig(TextSettings):
         """The configs that its pooler stands for, such as one for each layer."""
         return [replace(self, pooler=pooler) for pooler in self.pooler.candidates(self._depth(backbone))]
 
+    def with_first_token_settled(self, backbone: Backbone, task: Task, keeps_by_default: bool) -> "ModelConfig":
+        """Below a decoder's final norm its first token swamps a cosine, but a classifier does as well with it."""
+        if keeps_by_default or not task.gives_vectors or not backbone.config.causal:
+            return self
+        depth = self._depth(backbone)
+        if self.pooler.reads_layer_means or any(layer < depth for layer in self.pooler.reads(depth)):
+            return replace(self, pooler=self.pooler.skipping_first_token_unless_set())
+        return self
+
     def reader(self, backbone: Backbone) -> Reader:
         """What the pooler reads of the network, adapted or not."""
         recipe = self.pooler.recipe(backbone)

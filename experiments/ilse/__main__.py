@@ -124,7 +124,7 @@ PAPER = Paper(
             page.similarity,
             similarity.defaults_cost,
             published=sizes(MODELS, poolers=LAYER_POOLERS),
-            small=sizes([_70M], poolers=LAYER_POOLERS),
+            small=sizes([_70M], poolers=LAYER_POOLERS, keep_first_token=True),
         ),
         Experiment(
             "first-token",

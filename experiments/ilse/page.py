@@ -85,7 +85,8 @@ def _similarity(name: str, rows: list[str], results: Results) -> Iterator[str]:
     for model, runs in _by_model(results, "similarity", [name]).items():
         run = runs[name]
         columns = {task: beside_published(run.column(task), model, task) for task in run.settings["tasks"]}
-        yield table(f"{model}, Spearman{run.samples}", columns, rows)
+        first_token = "left out" if run.settings.get("leaves_out_first_token") else "kept"
+        yield table(f"{model}, Spearman{run.samples}, first token {first_token}", columns, rows)
         yield from _searches(model, {run.settings["tasks"][0]: run}, run.settings["tasks"][0])
 
 

@@ -87,7 +87,8 @@ def cost(
 
 
 def layer_means(setup: Setup, texts: list[str]) -> Float[np.ndarray, "texts layers width"]:
-    encoder = gj.SentenceEncoder(setup.backbone, gj.poolers.AllLayersConfig(standardise=False), long_texts="cut")
+    pooler = gj.poolers.AllLayersConfig(standardise=False, skip_first_token=False)
+    encoder = gj.SentenceEncoder(setup.backbone, pooler, long_texts="cut")
     encoder.keep_states(texts)
     return encoder.encode(texts).reshape(len(texts), -1, setup.backbone.width)
 

@@ -1,5 +1,6 @@
 """The layer poolers, trained on STS-B alone, then scored on its test split and zero-shot on seven other sets."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,21 @@ SIMILARITY = ["stsb", "sts12", "sts13", "sts14", "sts15", "sts16", "biosses", "s
 _PAIRS, _TEST_PAIRS = 5_749, 23_950
 
 
-def with_defaults(setup: Setup, poolers: list[str], sets: list[str] = SIMILARITY) -> None:
+def with_defaults(
+    setup: Setup, poolers: list[str], sets: list[str] = SIMILARITY, keep_first_token: bool = False
+) -> None:
     train, tests = setup.read("stsb", "train"), {name: setup.read(name, "test") for name in sets}
     # As in the paper, no linear map follows a pooler. So that a trained baseline is there too, one follows the last.
     variants = {**scoring.with_poolers(poolers, projection=False), "best-layer, projected": {"pooler": BEST_LAYER}}
+    training = replace(scoring.NO_FLOOR, keep_first_token=keep_first_token)
+    # A record that does not say so has kept it.
+    reading = {} if keep_first_token else {"leaves_out_first_token": True}
 
     def score(settings: dict[str, Any], seed: int) -> dict[str, float]:
-        return _scores(_fitted(setup, {"training": scoring.NO_FLOOR} | settings, seed, train, None), tests)
+        return _scores(_fitted(setup, {"training": training} | settings, seed, train, None), tests)
 
-    scoring.fill(setup.record("similarity/stsb", (train, tests), tasks=sets), variants, setup.seeds, score, tests)
+    record = setup.record("similarity/stsb", (train, tests), tasks=sets, **reading)
+    scoring.fill(record, variants, setup.seeds, score, tests)
 
 
 def by_protocol(

@@ -67,7 +67,7 @@ def train(
         str | None, option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
     ] = None,
     skip_first_token: Annotated[
-        bool | None, option("Pooler", "Leave each text's first token out of the average, as may suit a decoder.")
+        bool | None, option("Pooler", "Leave each text's first token out of the average, as can suit a decoder.")
     ] = None,
     adapt: Annotated[
         str | None, option("Training", "Also train a copy of a part of the backbone: top:K, lora, lora:RANK or full.")

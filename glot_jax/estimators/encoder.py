@@ -455,8 +455,9 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
         if self.pooler == AUTO or self.adapt is not None or self.backbone is None:
             raise NotFittedError('an encoder with adapt, with no backbone, or with the pooler "auto", needs fit first')
         backbone = as_backbone(self.backbone)
-        config, *others = self._config(self.training or Training(), backbone).variants(backbone)
-        task = Embedding(projection=False)
+        training, task = self.training or Training(), Embedding(projection=False)
+        settled = self._config(training, backbone).with_first_token_settled(backbone, task, training.keep_first_token)
+        config, *others = settled.variants(backbone)
         model = config.build(backbone, task, seed=0)
         if others or has_weights(model):
             raise NotFittedError(

@@ -177,6 +177,7 @@ def compare(
     configs = {name: replace(plain, pooler=own.pooler, adapt=own.adapt) for name, own in unopened.items()}
     adapts = any(config.adapt is not None for config in configs.values())
     job = Job(**vars(given), backbone=opened, config=plain, adapts=adapts)
+    configs = {name: job.settled(config) for name, config in configs.items()}
 
     started = time.perf_counter()
     dataset, hints, reported = prepare(job, progress)
@@ -188,7 +189,7 @@ def compare(
     search = Search(
         dataset, training, metric=metric, hints=hints, checkpoints=folder, callback=callback, progress=progress
     )
-    each_layer = replace(plain, pooler=BestLayerConfig())
+    each_layer = job.settled(replace(plain, pooler=BestLayerConfig()))
     search.store([*configs.values(), each_layer])
     extraction_seconds = time.perf_counter() - started
 

@@ -104,11 +104,11 @@ def _check_lacking_classes(job: Job) -> None:
 
 def _find_winner(search: Search, job: Job) -> tuple[HeadTrial, list[Standing]]:
     """It also gives the heads that were trained."""
-    config, seed = job.config, job.seed
+    config, seed = job.settled(job.config), job.seed
     heads, budget = {config.pooler.name: config}, Budget(seed)
     # With `adapt`, each trial would cost a fine-tuning, after which the pooler matters little.
     if job.pooler == AUTO and config.adapt is None:
-        heads = {pooler.name: replace(config, pooler=pooler) for pooler in _AUTO_POOLERS}
+        heads = {pooler.name: job.settled(replace(config, pooler=pooler)) for pooler in _AUTO_POOLERS}
         budget = Budget(seed, trial_steps=_TRIAL_STEPS)
 
     finalists, trains_a_head = [], _trains_a_head(search, job)

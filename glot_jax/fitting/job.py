@@ -88,6 +88,10 @@ class Job(GivenRows):
             return self.training.floor is not False
         return has_floor(self.training, self.config, self.validation is not None)
 
+    def settled(self, config: ModelConfig) -> ModelConfig:
+        """A candidate, with the defaults that depend on the task and the backbone."""
+        return config.with_first_token_settled(self.backbone, self.task, self.training.keep_first_token)
+
     @property
     def takes_hints(self) -> bool:
         """Whether names and unlabelled rows can take part."""

@@ -1,7 +1,7 @@
 """What a pooler is: a frozen config that says what it reads, and a module with one call, from states to vectors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
@@ -170,6 +170,10 @@ class PoolerConfig:
         """Whether the averages over a text's tokens leave its first out: the pooler's, the layers' and the floor's."""
         return False
 
+    def skipping_first_token_unless_set(self) -> "PoolerConfig":
+        """Serves the rest of the library, and may change."""
+        return self
+
     def reads(self, depth: int) -> tuple[int, ...]:
         """The layers whose token states it reads, of a backbone with `depth` blocks. They come joined end to end."""
         return ()
@@ -198,13 +202,17 @@ class PoolerConfig:
 class AveragingConfig(PoolerConfig):
     """What the poolers that average over a text's tokens share, whether plainly or by learned weights."""
 
-    skip_first_token: bool = False
+    # Until an estimator settles it, None keeps the token.
+    skip_first_token: bool | None = None
 
     @property
     def skips_first_token(self) -> bool:
-        if self.skip_first_token not in (False, True):
-            raise GlotError(f"skip_first_token must be True or False; got {self.skip_first_token!r}")
+        if self.skip_first_token not in (None, False, True):
+            raise GlotError(f"skip_first_token must be True, False or None; got {self.skip_first_token!r}")
         return bool(self.skip_first_token)
+
+    def skipping_first_token_unless_set(self) -> PoolerConfig:
+        return replace(self, skip_first_token=True) if self.skip_first_token is None else self
 
 
 def config_class(name: str) -> type[PoolerConfig]:
@@ -350,7 +358,8 @@ class LayerPoolerConfig(AveragingConfig):
 
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     standardise: bool = True

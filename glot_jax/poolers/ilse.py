@@ -65,7 +65,8 @@ class CayleyConfig(LayerGraphConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     name: ClassVar[str] = "cayley"
@@ -90,7 +91,8 @@ class FullyConnectedConfig(LayerGraphConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     name: ClassVar[str] = "fc"
@@ -218,7 +220,8 @@ class DeepSetConfig(HiddenLayersConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     maps_before: int = 1

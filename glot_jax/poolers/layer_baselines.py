@@ -37,7 +37,8 @@ class BestLayerConfig(LayerPoolerConfig):
     Args:
         layer: The one to read. By default each is trained on, and the best on held-out rows is kept.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     layer: int | None = None
@@ -61,7 +62,8 @@ class MlpConfig(HiddenLayersConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     layer: int | None = -1
@@ -139,7 +141,8 @@ class WeightedConfig(LayerPoolerConfig):
 
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     name: ClassVar[str] = "weighted"
@@ -173,7 +176,8 @@ class AllLayersConfig(LayerPoolerConfig):
 
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     name: ClassVar[str] = "all-layers"
@@ -210,7 +214,8 @@ class DWAttConfig(HiddenLayersConfig):
         hidden_width: Of the hidden layers, and of the pooled vector.
         dropout: The share of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     name: ClassVar[str] = "dwatt"

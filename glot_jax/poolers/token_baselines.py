@@ -122,7 +122,8 @@ class MeanConfig(TokenPoolerConfig, AveragingConfig):
 
     Args:
         layer: The one to read, by default the last. 0 is the embedding output.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     name: ClassVar[str] = "mean"
@@ -170,7 +171,8 @@ class AdaPoolConfig(TokenPoolerConfig, AveragingConfig):
         layer: The one to read, by default the last. 0 is the embedding output.
         inner_width: Of the layer that scores a token.
         standardise: Standardises each dimension by the training texts. False is the paper's form.
-        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others.
+        skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
+            by default a sentence encoder does this where it reads a decoder's layers below the last.
     """
 
     inner_width: int = 128

@@ -51,6 +51,7 @@ class Training:
             the pooler is "rolling-max".
         calibrate: Scale a classifier's logits so that its probabilities fit the held-out rows.
         cut_long_texts: Cut texts at `max_length`, as the papers do, where the estimator's `long_texts` is not set.
+        keep_first_token: Average all of a text's tokens, as the papers do, where `skip_first_token` is not set.
         keep_shared_rows: Train on rows that the validation or evaluation rows repeat, as a published split asks.
         watch: For a monitor on a decoder, the classes or tags to raise an alarm for. Every prefix of a text without
             them then learns a low probability, and some prefix of a text with them a high one.
@@ -79,6 +80,7 @@ class Training:
     floor: bool | None = None
     calibrate: bool = True
     cut_long_texts: bool = False
+    keep_first_token: bool = False
     keep_shared_rows: bool = False
     watch: Sequence[Any] = field(default=(), metadata={"holds_labels": True})
 
@@ -121,6 +123,7 @@ class Training:
             floor=False,
             calibrate=False,
             cut_long_texts=True,
+            keep_first_token=True,
             keep_shared_rows=True,
         )
 
@@ -150,6 +153,7 @@ class Training:
             floor=False,
             calibrate=False,
             cut_long_texts=True,
+            keep_first_token=True,
             keep_shared_rows=True,
         )
 

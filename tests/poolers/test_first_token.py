@@ -1,5 +1,6 @@
 """`skip_first_token`, wherever a mean is taken, beside NumPy's means of the backbone's states."""
 
+import json
 from dataclasses import fields, replace
 
 import jax
@@ -14,6 +15,7 @@ from glot_jax.poolers.base import _CONFIGS, BackboneFacts, TokenPooler, outermos
 from glot_jax.search.splits import split_dataset
 from glot_jax.states.corpus import Corpus
 from glot_jax.states.given import NoBackbone, open_corpus
+from glot_jax.states.store import stored_layers
 from glot_jax.tasks.base import Rows, TaskSettings
 from glot_jax.tasks.classification import Classification
 from glot_jax.training.evaluate import Pass
@@ -139,8 +141,37 @@ def test_it_is_saved_and_exported(llama, tmp_path):
         np.testing.assert_allclose(exported.predict_proba(TEXTS, head=name), expected, atol=1e-4)
 
 
+def test_by_default_only_an_encoder_of_a_decoders_lower_layers_leaves_it_out(llama, backbone, tmp_path):
+    def skips(model, pooler, **settings):
+        return gj.SentenceEncoder(model, pooler, **settings).pipeline_.head.skips_first_token
+
+    assert skips(llama, "all-layers") and skips(llama, MeanConfig(layer=1))
+    assert not skips(llama, "mean") and not skips(backbone, "all-layers")
+    assert not skips(llama, MeanConfig(layer=1, skip_first_token=False))
+    for preset in (gj.Training.glot_paper(), gj.Training.ilse_paper()):
+        assert not skips(llama, "all-layers", training=preset) and skips(llama, LAYERS, training=preset)
+    config, classes = tiny.model_config("cayley"), Classification(classes=np.array(["a", "b"]))
+    assert config.with_first_token_settled(llama, classes, keeps_by_default=False) == config
+
+    gj.SentenceEncoder(llama, "all-layers").save(tmp_path / "model")
+    assert gj.load(tmp_path / "model", backbone=llama).pipeline_.head.skips_first_token
+    saved = json.loads((tmp_path / "model/model.json").read_bytes())
+    del saved["pooler"]["settings"]["skip_first_token"], saved["training"]["keep_first_token"]
+    (tmp_path / "model/model.json").write_text(json.dumps(saved))
+    assert not gj.load(tmp_path / "model", backbone=llama).pipeline_.head.skips_first_token
+
+
+@large
+def test_a_fit_and_a_comparison_take_that_default(llama):
+    pairs, scores = tiny.scored_pairs(60)
+    training = gj.Training(max_epochs=1, held_out=0.2, floor=False)
+    assert gj.SentenceEncoder(llama, "weighted", training=training).fit(pairs, scores).pipeline_.head.skips_first_token
+    gj.compare(llama, pairs, scores, poolers=["weighted"], training=training, rates=1, seeds=1)
+    assert {stored.layer for stored in stored_layers()} == {llama.depth, "later-means"}
+
+
 def test_only_a_flag_will_do(llama):
     config = MeanConfig()
     object.__setattr__(config, "skip_first_token", "no")  # Past the tests' own checks of annotations.
-    with pytest.raises(gj.GlotError, match="skip_first_token must be True or False; got 'no'"):
+    with pytest.raises(gj.GlotError, match="skip_first_token must be True, False or None; got 'no'"):
         gj.SentenceEncoder(llama, config).encode(TEXTS)

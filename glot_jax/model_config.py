@@ -44,6 +44,15 @@ class ModelConfig(TextSettings):
         """The configs that its pooler stands for, such as one for each layer."""
         return [replace(self, pooler=pooler) for pooler in self.pooler.candidates(self._depth(backbone))]
 
+    def with_first_token_settled(self, backbone: Backbone, task: Task, keeps_by_default: bool) -> "ModelConfig":
+        """Below a decoder's final norm its first token swamps a cosine, but a classifier does as well with it."""
+        if keeps_by_default or not task.gives_vectors or not backbone.config.causal:
+            return self
+        depth = self._depth(backbone)
+        if self.pooler.reads_layer_means or any(layer < depth for layer in self.pooler.reads(depth)):
+            return replace(self, pooler=self.pooler.skipping_first_token_unless_set())
+        return self
+
     def reader(self, backbone: Backbone) -> Reader:
         """What the pooler reads of the network, adapted or not."""
         recipe = self.pooler.recipe(backbone)
@@ -63,6 +72,7 @@ class ModelConfig(TextSettings):
             layers=self.pooler.reads(self._depth(backbone)),
             max_length=limit,
             means=self.pooler.reads_layer_means,
+            skips_first_token=self.pooler.skips_first_token,
             plugin=self.plugin,
             pair_separator=recipe.pair_separator,
             **settings,
@@ -94,7 +104,8 @@ class ModelConfig(TextSettings):
         adapter = None
         if self.adapt is not None:
             adapter = self.adapt.build(backbone.frozen_network if network is None else network, nnx.Rngs(seed))
-        head = Head(pooler, task.output_layer(pooler.output_width, rngs))
+        output = task.output_layer(pooler.output_width, rngs)
+        head = Head(pooler, output, skips_first_token=self.pooler.skips_first_token)
         return Model(head, self.pooler.reads(self._depth(backbone)), self.pooler.reads_layer_means, adapter)
 
     def check_suits(self, task: Task) -> None:
@@ -108,7 +119,14 @@ class ModelConfig(TextSettings):
         """Yet to be filled in."""
         reads_pooler = self.floor_reads_pooler(task)
         width = head.pooler.output_width if reads_pooler else backbone.width
-        return Floor(task, width, reads_pooler=reads_pooler, normalises=self.normalises_floor, stands_alone=not share)
+        return Floor(
+            task,
+            width,
+            reads_pooler=reads_pooler,
+            normalises=self.normalises_floor,
+            stands_alone=not share,
+            skips_first_token=head.skips_first_token,
+        )
 
     def floor_reads_pooler(self, task: Task) -> bool:
         return self.pooler.is_own_floor(task.gives_vectors)

@@ -10,6 +10,21 @@ class GlotError(ValueError):
     """Input, a setting or a file that cannot be used. The message names the cause."""
 
 
+class AdvisedError(GlotError):
+    """Its arguments are a fault and a way on. A caller that lacks that way on gives another, with `advising`."""
+
+    def __str__(self) -> str:
+        return "; ".join(self.args)
+
+
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except AdvisedError as error:
+        raise GlotError(f"{error.args[0]}; {advice}") from None
+
+
 class GlotWarning(UserWarning):
     """The work went on, but not quite as asked: a text was cut, a neighbourhood capped, or a training set aside."""
 

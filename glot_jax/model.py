@@ -89,7 +89,7 @@ class Head(nnx.Module):
 
     def __call__(self, features: Float[Array, "slots features"]) -> Float[Array, "rows outputs"]:
         """A row for each slot; or, from a model that reads a pair's texts apart, for each two."""
-        hint = "a head with a floor also reads the mean vectors; call the whole model instead"
+        hint = "a head that is blended with a baseline also reads the mean vectors; call the whole model instead"
         chex.assert_shape(features, (None, self.feature_width), custom_message=hint)
         pooled = features[:, : self.pooler.output_width]
         outputs = self.output(self.standardiser(pooled))

@@ -83,7 +83,7 @@ class AttentionMass:
             panel.set(title=f"Where the {name} attend", xlabel="Layer", ylim=(0, 1))
             panel.xaxis.set_major_locator(MaxNLocator(integer=True))
             panel.spines[["top", "right"]].set_visible(False)
-        panels[0].set_ylabel("Share of attention")
+        panels[0].set_ylabel("Fraction of attention")
         panels[0].yaxis.set_major_formatter(PercentFormatter(1))
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
         if file is not None:

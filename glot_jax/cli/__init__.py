@@ -41,7 +41,8 @@ def _commands_that_need_jax() -> list[Callable[..., None]]:
 
 
 app = typer.Typer(
-    help="Train a small head on a frozen language model, or change how it attends.",
+    help="Train a small model (a head) on a frozen language model (the backbone), or change how a language model "
+    "attends.",
     callback=lambda: None,  # Without one, typer would take a lone command for the program itself.
     no_args_is_help=True,
     add_completion=False,

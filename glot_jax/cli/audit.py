@@ -12,7 +12,7 @@ from glot_jax.cli.columns import LABELLED_TEXTS, takes_columns
 from glot_jax.cli.options import given, option
 from glot_jax.cli.predict import checked_output
 from glot_jax.cli.runtime import prepare_process, show_result
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, advising
 from glot_jax.tables.sheet import CORRECTION, LABEL, Columns
 
 if TYPE_CHECKING:
@@ -28,9 +28,17 @@ _NAMED = 5
 def audit(
     model: options.BackboneName,
     train: Annotated[
-        list[str], Option(help=f"Texts or pairs with classes or tags: {options.FORMATS}. It may be repeated.")
+        list[str],
+        Option(
+            help=f"A file of texts or pairs with classes or tags: {options.FORMATS}. For classes, it may be repeated."
+        ),
     ],
-    out: Annotated[Path, Option(help="The sheet to write: a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")],
+    out: Annotated[
+        Path,
+        Option(
+            help="The file to write, with a column for your corrections: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."
+        ),
+    ],
     seed: options.Seed = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
@@ -42,18 +50,26 @@ def audit(
     prompt: options.Prompt = None,
     long_texts: options.LongTexts = None,
     objective: Annotated[
-        str | None, option("Training", "classification or tags; by default what the columns imply.")
+        str | None,
+        option(
+            "Training",
+            "classification, or tags for multi-label classification. By default it is inferred from the columns.",
+        ),
     ] = None,
     pairs: options.Pairs = None,
 ) -> None:
-    """Rank the rows by how probably their label is wrong. Fill in corrections, and give that sheet to glot train."""
+    """Find labels that are probably wrong.
+
+    It writes the rows with the likeliest mistakes first. Fill in your corrections, and give that file to glot train.
+    """
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.cli.sheets import writing
     from glot_jax.cli.sheets.audits import sheet_rows
 
     output = checked_output(out, writing.SUFFIXES, "sheet to correct", overwrite, *train)
     columns = replace(columns, objective=objective, keeps_conflicts=True)
-    rows = read_inputs((train, None, None), None, None, columns, (model, revision))
+    with advising("an audit checks existing labels, so add labelled rows or see --label-column"):
+        rows = read_inputs((train, None, None), None, None, columns, (model, revision))
     if not rows.kind.gives_probabilities:
         raise GlotError(f"an audit needs classes or tags, and these rows are for {rows.kind.name} training")
     settings = rows.task_options(pairs=pairs)
@@ -99,8 +115,9 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
     yield f"About {result['likely_wrong']:,} of the {result['rows']:,} labels ({share:.1%}) are likely wrong."
     if result["disputed"] > result["likely_wrong"]:
         yield (
-            f"There may be more, since a model that did not see them disputes {result['disputed']:,}, "
-            "and a mistake near the border of two classes looks like an unclear text."
+            "There may be more: a model that was not trained on these rows disagrees with "
+            f"{result['disputed']:,} labels, and a mistake between two similar classes is hard to tell from an "
+            "ambiguous text."
         )
     if result["suspects"]:
         yield f"Rows that are more probably wrong than right: {result['suspects']:,}, at the top of the sheet."

@@ -12,17 +12,21 @@ from glot_jax.cli.runtime import show_result
 
 
 def cache(
-    model: Annotated[str | None, Option(help="Only this backbone's states, by the name that the list shows.")] = None,
+    model: Annotated[
+        str | None,
+        Option(help="List or delete only this backbone's hidden states. Give its name as the list shows it."),
+    ] = None,
     clear: Annotated[
         bool,
         Option(
             "--clear",
-            help="Delete the states, unfinished runs, compiled programs, and which rows `suggest` knows as labelled.",
+            help="Delete the hidden states. Without --model, also delete unfinished runs, compiled programs, and the "
+            "record of which rows `glot suggest` knows to be labelled.",
         ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List or delete the stored states. GLOT_CACHE sets where they are kept."""
+    """List or clear the cache of hidden states. The variable GLOT_CACHE sets its folder."""
     from glot_jax.cache import WORK_FOLDERS, cache_root
     from glot_jax.states.store import stored_layers
 

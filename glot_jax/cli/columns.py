@@ -22,21 +22,35 @@ def _switch(flag: str, text: str) -> Any:
 # By the fields of `Columns`, in the order of --help.
 _OPTIONS = {
     "text": _valued(
-        "--text-column", "The texts' column, if its name is not an obvious one; or several to join, as a,b."
+        "--text-column", "The column of the texts, if it has an unusual name. To join several columns, write a,b."
     ),
-    "pair": _valued("--pair-column", "The column of a pair's second text, likewise."),
-    "label": _valued("--label-column", "The column of the labels or scores, likewise; or 0/1 tags as a,b,c."),
-    "negative": _valued("--negative-column", "The hard negatives' column, likewise."),
+    "pair": _valued("--pair-column", "The column of each pair's second text, if it has an unusual name."),
+    "label": _valued(
+        "--label-column",
+        "The column of the labels or scores, if it has an unusual name. For a 0/1 column per tag, write a,b,c.",
+    ),
+    "negative": _valued("--negative-column", "The column of the hard negatives, if it has an unusual name."),
     "ignored": Annotated[
         list[str] | None,
-        option("Columns", "A column that is not what its name suggests. May be repeated.", "--ignore-column"),
+        option(
+            "Columns",
+            "Do not use this column, even if its name looks like that of a text or a label. May be repeated.",
+            "--ignore-column",
+        ),
     ],
-    "no_header": _switch("--no-header", "The first row is data, and the columns are 1, 2, 3…"),
+    "no_header": _switch("--no-header", "The file has no header row. Its columns are then called 1, 2, 3 and so on."),
     "sheet": _valued("--sheet", "Which sheet of a workbook to read."),
-    "encoding": _valued("--encoding", "Of a text file, such as cp1252 or utf-16; by default UTF-8."),
-    "exact_labels": _switch("--exact-labels", "Keep labels apart that differ only in letter case, or as 1 and 1.0 do."),
-    "decimal": _valued("--decimal", "The decimal mark, . or , where 1,250 could be read in two ways."),
-    "tag_separator": _valued("--tag-separator", "The mark between a cell's tags, if it is not an obvious one."),
+    "encoding": _valued("--encoding", "The encoding of a text file, such as cp1252 or utf-16; by default UTF-8."),
+    "exact_labels": _switch(
+        "--exact-labels",
+        "Do not merge labels that differ only in letter case, or in how a number is written (1 and 1.0).",
+    ),
+    "decimal": _valued(
+        "--decimal", "The decimal mark, either . or , for files in which a number such as 1,250 is ambiguous."
+    ),
+    "tag_separator": _valued(
+        "--tag-separator", "The character that separates several tags in one cell; by default it is detected."
+    ),
     "weight": _valued("--weight-column", "A column with each training row's weight."),
 }
 _SWITCHES = ("no_header", "exact_labels")

@@ -23,30 +23,50 @@ def compare(
     validation: options.ValidationFile = None,
     task: options.TaskName = None,
     data_dir: options.DataDir = None,
-    out: Annotated[Path, Option(help="The folder for the winner and report.html.")] = Path("glot-compare"),
+    out: Annotated[Path, Option(help="The folder in which to save the best model and report.html.")] = Path(
+        "glot-compare"
+    ),
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
     log_to: options.LogTo = None,
     poolers: Annotated[
         list[str] | None,
-        option("Comparison", "Such as glot,glot-no-edges,cayley; by default all.", "--poolers", "--pooler"),
+        option(
+            "Comparison",
+            "The poolers to compare, such as glot,glot-no-edges,cayley. mean is always included. By default, every "
+            "built-in pooler for whole texts except rolling-max and token-cayley.",
+            "--poolers",
+            "--pooler",
+        ),
     ] = None,
-    adapt: Annotated[str, option("Comparison", "More rows that adapt the backbone, such as top:4,lora,full.")] = "",
+    adapt: Annotated[
+        str, option("Comparison", "Also compare these ways of fine-tuning the backbone, such as top:4,lora,full.")
+    ] = "",
     seeds: Annotated[int | None, option("Comparison", "How many runs each pooler gets; by default 3.")] = None,
-    rates: Annotated[int | None, option("Comparison", "Learning rates for each pooler, up to 5; by default 2.")] = None,
+    rates: Annotated[
+        int | None, option("Comparison", "How many learning rates each pooler tries, up to 5; by default 2.")
+    ] = None,
     drop_behind: Annotated[
         bool | None,
         option(
             "Comparison",
-            "Stop tuning a pooler that is clearly behind; by default only without --poolers.",
+            "Stop tuning a pooler that is clearly behind after its first run. This is the default unless --poolers is "
+            "given.",
             "--drop-behind/--tune-all",
         ),
     ] = None,
     metric: Annotated[
         str | None,
-        option("Comparison", "accuracy, f1 or mcc; micro_f1 or macro_f1; spearman or pearson. By default the first."),
+        option(
+            "Comparison",
+            "The metric to compare by: accuracy, f1 or mcc for classes; micro_f1 or macro_f1 for tags; pearson or "
+            "spearman for regression; spearman or pearson for similarity; ndcg@10 or accuracy for contrastive pairs. "
+            "The first of each is the default.",
+        ),
     ] = None,
-    seed: Annotated[int | None, option("Comparison", "Seeds the splits, and is the first of the seeds.")] = None,
+    seed: Annotated[
+        int | None, option("Comparison", "The random seed of the splits and of each pooler's first run; by default 0.")
+    ] = None,
     *,
     columns: Columns,
     revision: options.Revision = None,
@@ -63,7 +83,10 @@ def compare(
     max_epochs: options.MaxEpochs = None,
     class_weight: options.ClassWeight = None,
 ) -> None:
-    """Find the best head for your rows, and whether it beats the mean. The same command resumes an interrupted run."""
+    """Find the best head for your data, and whether it beats mean pooling.
+
+    To resume an interrupted comparison, run the same command again.
+    """
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.cli.sheets.piles import named_text_columns
     from glot_jax.saving.model_folder import check_destination

@@ -20,13 +20,15 @@ _TOKENS_SHOWN = 8
 
 
 def demo(
-    model: Annotated[str, Option(help="The backbone's hub name or folder.")] = "sentence-transformers/all-MiniLM-L6-v2",
+    model: Annotated[
+        str, Option(help="The pretrained language model (the backbone): a Hugging Face hub name or a folder.")
+    ] = "sentence-transformers/all-MiniLM-L6-v2",
     out: Annotated[Path, Option(help="The folder to save the GLOT model in.")] = Path("glot-demo"),
     overwrite: Overwrite = False,
     seed: Annotated[int, Option(help="The same seed gives the same texts and models.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Find a short phrase among random words, with the mean and with GLOT."""
+    """Run a demo that compares mean pooling with GLOT at finding a short phrase among random words."""
     from glot_jax.outputs.files import Output
     from glot_jax.saving.model_folder import DEMO_MODEL, check_destination
     from glot_jax.tables.benchmarks import signal_in_noise
@@ -66,7 +68,7 @@ def demo(
     print(f"\nAccuracy on {_TEST_ROWS} new texts")
     for pooler, scores in metrics.items():
         print(f"  {pooler:<12}{scores['accuracy']:.1%}")
-    print("\nThe tokens that GLOT weighted most (their mean share of a text's weight)")
+    print("\nThe tokens that GLOT weighted most (their mean fraction of a text's total weight)")
     for token, weight in heaviest.items():
         print(f"  {token:<12}{weight:.1%}")
     print(f"\nSaved the GLOT model in {folder}")

@@ -22,21 +22,26 @@ if TYPE_CHECKING:
 
 @takes_columns(TEXTS)
 def drift(
-    folder: Annotated[str, Argument(metavar="DIR", help="A saved or exported model, or a bare backbone.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="A saved or exported model, or just a backbone.")],
     old_file: Annotated[str, Argument(metavar="OLD_FILE", help=f"The earlier texts: {options.FORMATS}.")],
-    new_file: Annotated[str, Argument(metavar="NEW_FILE", help="The later texts, likewise.")],
+    new_file: Annotated[str, Argument(metavar="NEW_FILE", help="The later texts, in any of the same formats.")],
     out: Annotated[
         Path | None,
-        Option(help="Write the groups' rows as a sheet to label: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."),
+        Option(
+            help="Write the rows of the new groups to a file for labelling: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."
+        ),
     ] = None,
-    head: Annotated[str | None, Option(help="The head to ask, of an exported folder that has several.")] = None,
+    head: Annotated[str | None, Option(help="The head to use, if the exported model has several.")] = None,
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
     *,
     columns: Columns,
 ) -> None:
-    """Say whether the texts have changed, which groups of them are new, and how the answers moved. Needs no labels."""
+    """Detect drift between older and newer texts. It needs no labels.
+
+    It reports whether the texts have changed, which groups of them are new, and how the predictions have moved.
+    """
     from glot_jax.cli.sheets import writing
     from glot_jax.tables.reading import every_row
 

@@ -22,27 +22,36 @@ def evaluate(
     file: Annotated[
         str | None, Argument(metavar="[FILE]", help=f"{options.FORMATS}; for retrieval, a folder in BEIR's layout.")
     ] = None,
-    by: Annotated[str | None, Option(metavar="COLUMN", help="Give figures for each value of this column.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also give the scores for each value of this column.")
+    ] = None,
     against: Annotated[
-        str | None, Option(metavar="OLD", help="An older model to compare with, given like DIR.")
+        str | None, Option(metavar="OLD", help="An older model to compare with, in any of the forms that DIR takes.")
     ] = None,
     report: Annotated[Path | None, Option(metavar="PAGE", help="Also write an HTML page, with plots.")] = None,
-    head: Annotated[str | None, Option(help="Which head to score, of an export that has several.")] = None,
+    head: Annotated[str | None, Option(help="The head to score, if the exported model has several.")] = None,
     task: options.TaskName = None,
     data_dir: options.DataDir = None,
     split: Annotated[
-        str | None, Option(help="Of a task or a BEIR folder; by default the one that is reported.")
+        str | None,
+        Option(
+            help="The split of a task, hub data set or BEIR folder; by default test, or the split that the task is scored "
+            "on."
+        ),
     ] = None,
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     old_backbone: Annotated[
-        str | None, Option("--against-model", help="Where the backbone of OLD is now; by default as --model says.")
+        str | None, Option("--against-model", help="Where the backbone of OLD is now; by default the same as --model.")
     ] = None,
     as_json: options.AsJson = False,
     *,
     columns: Columns,
 ) -> None:
-    """Score a model on labelled rows or a retrieval collection: how well it does, where it fails, and if it gained."""
+    """Score a model on labelled rows or a retrieval collection.
+
+    It shows how well the model does, where it fails and, with --against, whether it beats an older model.
+    """
     from glot_jax.cli.inputs import chosen_task
     from glot_jax.tables.beir import read_beir
     from glot_jax.tables.reading import is_collection, read_table

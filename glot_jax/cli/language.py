@@ -17,29 +17,46 @@ if TYPE_CHECKING:
     from glot_jax import LanguageModel
 
 Decoder = Annotated[str, Option(help="The decoder's hub name or folder.")]
-PluginName = Annotated[str | None, Option(help="arach or sink; by default the plain model.")]
-Offset = Annotated[float | None, Option(help="The plug-in's offset; for GPT-2 by default -0.5.")]
-Window = Annotated[int | None, Option(help="Tokens read at once; by default what the model takes, up to 2,048.")]
-Stride = Annotated[int | None, Option(help="Tokens between windows' starts; by default half a window.")]
+PluginName = Annotated[
+    str | None, Option(help="The attention plug-in: arach, sink, or one of your own. By default none is used.")
+]
+Offset = Annotated[
+    float | None, Option(help="The plug-in's offset. It is -0.5 by default for GPT-2, and other models need one.")
+]
+Window = Annotated[
+    int | None,
+    Option(help="How many tokens are read at once; by default one less than the model's limit, and at most 2,048."),
+]
+Stride = Annotated[int | None, Option(help="How many tokens apart the windows start; by default half a window.")]
 MaxTokens = Annotated[int | None, Option(help="Read only this many tokens of each text.")]
 
 
 def generate(
-    prompt: Annotated[str, Argument(metavar="PROMPT")],
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The text to continue.")],
     model: Decoder,
     plugin: PluginName = None,
     offset: Offset = None,
-    max_new_tokens: int = 40,
+    max_new_tokens: Annotated[int, Option(help="The most tokens to generate.")] = 40,
     temperature: Annotated[float | None, Option(help="Sample at this temperature; the default is greedy.")] = None,
     top_k: Annotated[int | None, Option(help="Sample among this many likeliest tokens.")] = None,
-    top_p: Annotated[float | None, Option(help="Sample among the likeliest tokens that hold this share.")] = None,
+    top_p: Annotated[
+        float | None, Option(help="Sample among the likeliest tokens whose probabilities add up to this.")
+    ] = None,
     repetition_penalty: Annotated[float | None, Option(help="Above 1, make repeated tokens less likely.")] = None,
-    chat: Annotated[bool, Option("--chat", help="Send the prompt as a user's message, by the chat template.")] = False,
+    chat: Annotated[
+        bool, Option("--chat", help="Send the prompt as a user's message, using the model's chat template.")
+    ] = False,
     system: Annotated[str | None, Option(help="A system message to come first; it implies --chat.")] = None,
     chat_template_args: Annotated[
-        str | None, Option(metavar="JSON", help='As in {"enable_thinking": false}; it implies --chat.')
+        str | None,
+        Option(
+            metavar="JSON",
+            help='Variables for the chat template, such as {"enable_thinking": false}. It implies --chat.',
+        ),
     ] = None,
-    stop: Annotated[list[str] | None, Option(help="End before this string. May be repeated.")] = None,
+    stop: Annotated[
+        list[str] | None, Option(help="Stop generating at this string, and leave it out. May be repeated.")
+    ] = None,
     seed: Annotated[int, Option(help="The same seed gives the same sample.")] = 0,
     revision: Revision = None,
     dtype: Dtype = None,
@@ -72,12 +89,17 @@ def generate(
 def perplexity(
     model: Decoder,
     file: Annotated[
-        str | None, Argument(metavar="[FILE]", help="One plain text; or rows of texts, as for `glot predict`.")
+        str | None, Argument(metavar="[FILE]", help="A plain text file, or a table of texts as `glot predict` takes.")
     ] = None,
-    task: Annotated[str | None, Option(help="books, wikitext or lambada, in place of a file.")] = None,
+    task: Annotated[
+        str | None, Option(help="A benchmark to use in place of a file: books, wikitext or lambada.")
+    ] = None,
     data_dir: DataDir = None,
     plugin: PluginName = None,
-    offset: Annotated[list[float] | None, Option(help="For GPT-2 by default -0.5. --sweep takes several.")] = None,
+    offset: Annotated[
+        list[float] | None,
+        Option(help="The plug-in's offset; by default -0.5 for GPT-2. With --sweep, it may be repeated."),
+    ] = None,
     sweep: Annotated[bool, Option("--sweep", help="Compare offsets with the plain model, and name the best.")] = False,
     window: Window = None,
     stride: Stride = None,
@@ -111,12 +133,14 @@ def perplexity(
 
 def score(
     model: Decoder,
-    task: Annotated[str, Option(help="lambada, books, wikitext, storycloze or squad.")],
+    task: Annotated[str, Option(help="The benchmark: lambada, books, wikitext, storycloze or squad.")],
     data_dir: DataDir = None,
     plugin: PluginName = None,
     offset: Offset = None,
-    rows: Annotated[int | None, Option(help="Score a seeded sample of this many rows.")] = None,
-    shots: Annotated[int, Option(help="squad: how many answered questions come before each real one.")] = 2,
+    rows: Annotated[int | None, Option(help="Score only this many random rows, the same ones in every run.")] = None,
+    shots: Annotated[
+        int, Option(help="For squad, how many example questions with their answers come before each real one.")
+    ] = 2,
     window: Window = None,
     stride: Stride = None,
     max_tokens: MaxTokens = None,

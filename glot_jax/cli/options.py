@@ -21,13 +21,21 @@ def option(panel: str, text: str, *names: str) -> Any:
 
 
 SavedModel = Annotated[
-    str, Argument(metavar="DIR", help="A saved model, or a checkpoint with a head: a folder, address or hub name.")
+    str,
+    Argument(
+        metavar="DIR",
+        help="A saved model, or a checkpoint with its own head: a folder or a hub name. A saved model may be in a "
+        "bucket.",
+    ),
 ]
 DataFile = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.")]
 MovedBackbone = Annotated[str | None, Option("--model", help="Where the backbone is now, if its folder has moved.")]
-Seed = Annotated[int | None, Option(help="The same seed gives the same model.")]
+Seed = Annotated[int | None, Option(help="The random seed; by default 0. The same seed gives the same result.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that is not this command's earlier output.")]
+Overwrite = Annotated[
+    bool,
+    Option("--overwrite", help="Replace an existing file even if it was edited, or this command did not write it."),
+]
 
 LogTo = Annotated[
     str | None, Option("--log", help="Send settings, curves and scores to tensorboard:FOLDER or wandb:PROJECT.")
@@ -35,39 +43,85 @@ LogTo = Annotated[
 
 TrainFile = Annotated[
     list[str] | None,
-    Option(help=f"Texts or pairs, with any labels or scores: {FORMATS}. For classes, it may be repeated."),
+    Option(help=f"The training texts or pairs, with any labels or scores: {FORMATS}. For classes, it may be repeated."),
 ]
-EvalFile = Annotated[str | None, Option("--eval", help="Rows to report on. Nothing is chosen on them.")]
-ValidationFile = Annotated[str | None, Option(help="Rows to make choices on, instead of held-out ones.")]
-TaskName = Annotated[str | None, Option(help="A benchmark of the three papers, in place of files.")]
+EvalFile = Annotated[
+    str | None,
+    Option(
+        "--eval", help="A file of test rows to score the model on. They are not used to train or to choose anything."
+    ),
+]
+ValidationFile = Annotated[
+    str | None,
+    Option(
+        help="A file of validation rows, for choices such as when to stop. By default training rows are held out for "
+        "that."
+    ),
+]
+TaskName = Annotated[
+    str | None, Option(help="A built-in benchmark to use in place of files, such as cola or banking77.")
+]
 DataDir = Annotated[Path | None, Option(help="Read the task from DATA_DIR/TASK/SPLIT.jsonl, not from the hub.")]
 
-BackboneName = Annotated[str, Option(help="The backbone's hub name or folder.")]
-Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
-Dtype = Annotated[str | None, option("Backbone", "float32 or bfloat16; by default what suits the device.")]
-MaxLength = Annotated[int | None, option("Backbone", "How many tokens are read at once; by default 512.")]
-Prompt = Annotated[str | None, option("Backbone", "Put this before each text; or around it, where it holds {text}.")]
-LongTexts = Annotated[
-    str | None, option("Backbone", "windows reads all of a text, max-length at a time; cut does not.")
+BackboneName = Annotated[
+    str, Option(help="The pretrained language model (the backbone): a Hugging Face hub name or a folder.")
 ]
-Plugin = Annotated[str | None, option("Backbone", "Read a decoder's states under a plug-in: arach, sink or yours.")]
+Revision = Annotated[str | None, option("Backbone", "A hub branch, tag or commit.")]
+Dtype = Annotated[
+    str | None,
+    option(
+        "Backbone",
+        "float32 or bfloat16. By default, bfloat16 on TPUs and on NVIDIA GPUs from Ampere on, and otherwise float32.",
+    ),
+]
+MaxLength = Annotated[
+    int | None,
+    option(
+        "Backbone",
+        "How many tokens the backbone reads at once; by default 512, or the backbone's limit if that is lower.",
+    ),
+]
+Prompt = Annotated[
+    str | None, option("Backbone", "Put this prompt before each text. If it contains {text}, the text goes there.")
+]
+LongTexts = Annotated[
+    str | None,
+    option(
+        "Backbone",
+        "What to do with a text longer than --max-length: windows (the default) reads all of it in overlapping "
+        "windows, and cut reads only its start.",
+    ),
+]
+Plugin = Annotated[
+    str | None, option("Backbone", "Run a decoder backbone with an attention plug-in: arach, sink, or one of your own.")
+]
 Offset = Annotated[float | None, option("Backbone", "The plug-in's offset; see `glot perplexity --sweep`.")]
-Pooled = Annotated[str | None, option("Backbone", "arach: the stream to pool, tokens (the default) or hubs.")]
+Pooled = Annotated[str | None, option("Backbone", "For arach, the stream to pool: tokens (the default) or hubs.")]
 
 Objective = Annotated[
     str | None,
     option(
         "Training",
-        "classification, tags, spans, regression, similarity or contrastive; by default what the columns imply.",
+        "classification, tags (multi-label classification), spans, regression, similarity or contrastive. By "
+        "default it is inferred from the columns.",
     ),
 ]
 Pairs = Annotated[
     str | None,
     option("Training", "How a classifier or regressor reads a pair: joint (the default), compare or concat."),
 ]
-BatchSize = Annotated[int | None, option("Training", "By default 32.")]
-MaxEpochs = Annotated[int | None, option("Training", "By default, train until the held-out rows stop improving.")]
-ClassWeight = Annotated[str | None, option("Training", """balanced, or JSON such as '{"spam": 3}'.""")]
+BatchSize = Annotated[int | None, option("Training", "The most examples in a training step; by default 32.")]
+MaxEpochs = Annotated[
+    int | None,
+    option(
+        "Training",
+        "The most epochs to train for. By default training stops when the held-out rows stop improving, or after "
+        "100 epochs or 5,000 steps, whichever is more. With --adapt the default is 3, or more for few rows.",
+    ),
+]
+ClassWeight = Annotated[
+    str | None, option("Training", "The weight of each class in the loss: balanced, or JSON such as '{\"spam\": 3}'.")
+]
 
 
 def given(**settings: Any) -> dict[str, Any]:

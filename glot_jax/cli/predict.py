@@ -31,11 +31,12 @@ def predict(
     folder: options.SavedModel,
     file: options.DataFile,
     out: Annotated[
-        Path | None, Option(help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file, in place of printing.")
+        Path | None,
+        Option(help="Write to this file instead of printing: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."),
     ] = None,
     top: Annotated[int | None, Option(metavar="K", help="Give the K likeliest labels or tags.")] = None,
     abstain: Annotated[
-        float | None, Option(metavar="P", help="Leave out each answer whose probability is below P.")
+        float | None, Option(metavar="P", help="Leave out each prediction whose probability is below P.")
     ] = None,
     unfamiliarity: Annotated[
         bool, Option("--unfamiliarity", help="Add a score that is high for texts unlike the training texts.")
@@ -46,9 +47,11 @@ def predict(
     *,
     columns: Columns,
 ) -> None:
-    """Add to each row its predicted label or tags and their probability, its spans, its number, or its pair's cosine.
+    """Add the model's prediction to each row of a file.
 
-    CSV and TSV are printed as they came, and all else as JSON Lines.
+    Depending on the model, that is a label or tags with probabilities, spans, a number, or a pair's cosine similarity.
+
+    Without --out, CSV and TSV files are printed in their own format, and all others as JSON Lines.
     """
     from glot_jax.cli.sheets import writing
     from glot_jax.tables.reading import Chunks
@@ -90,7 +93,7 @@ def embed(
     *,
     columns: Columns,
 ) -> None:
-    """Write each row's vector, in order, as a NumPy array."""
+    """Compute an embedding for each row, and write them in order as a NumPy array."""
     from numpy.lib.format import write_array_header_1_0
 
     from glot_jax.tables.reading import Chunks
@@ -188,8 +191,8 @@ class Answerer:
             raise GlotError("--top and --abstain need a classifier, since this model gives no probabilities")
         if abstain and not is_calibrated(fitted.report):
             raise GlotError(
-                "--abstain needs calibrated probabilities, and this model's only rank its answers; "
-                f"{_way_to_calibrate(fitted)}, or sort the answers by probability"
+                "--abstain needs calibrated probabilities, and this model's only rank its predictions; "
+                f"{_way_to_calibrate(fitted)}, or sort the predictions by probability"
             )
         if unfamiliarity and (self._task.gives_vectors or self._task.answers_tokens):
             raise GlotError("--unfamiliarity needs a classifier or a regressor")
@@ -231,7 +234,9 @@ class Answerer:
                     found.append(row | dict(zip(self.names, map(self._as_cell, answers), strict=True)))
             yield found
         if unanswered:
-            message = f"rows whose text is empty or a formula's error got no answer: {unanswered:,}, first at {first}"
+            message = (
+                f"rows whose text is empty or a formula's error got no prediction: {unanswered:,}, first at {first}"
+            )
             warnings.warn(message, GlotWarning, stacklevel=1)
 
     def _lacks_text(self, row: Any) -> bool:

@@ -15,33 +15,47 @@ from glot_jax.runtime.server.limits import Limits
 def serve(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder that `glot export` wrote.")],
     host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="0 takes any free one.")] = 8080,
+    port: Annotated[int, Option(help="The port to listen on; 0 takes any free one.")] = 8080,
     api_key: Annotated[
-        str | None, Option(help="Clients must send it. Better set GLOT_API_KEY, which the list of processes hides.")
+        str | None,
+        Option(
+            help="A key that clients must send. Prefer setting GLOT_API_KEY, which does not show in the list of processes."
+        ),
     ] = None,
-    no_key: Annotated[bool, Option("--no-key", help="Let other machines in though no key is set.")] = False,
-    threads: Annotated[int | None, Option(help="For the model; by default one for each core that it may use.")] = None,
+    no_key: Annotated[
+        bool, Option("--no-key", help="Accept requests from other machines even though no API key is set.")
+    ] = False,
+    threads: Annotated[
+        int | None,
+        Option(help="How many threads run the model; by default one for each core that the process may use."),
+    ] = None,
     abstain: Annotated[float, Option(help="Give no label whose probability is below this.")] = 0.0,
-    max_body_bytes: Annotated[int, option("Limits", "A larger body gets 413.")] = Limits.max_body_bytes,
-    max_request_texts: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_texts,
-    max_request_tokens: Annotated[int, option("Limits", "A request with more gets 422.")] = Limits.max_request_tokens,
+    max_body_bytes: Annotated[
+        int, option("Limits", "A request with a larger body gets status 413.")
+    ] = Limits.max_body_bytes,
+    max_request_texts: Annotated[
+        int, option("Limits", "A request with more texts gets status 422.")
+    ] = Limits.max_request_texts,
+    max_request_tokens: Annotated[
+        int, option("Limits", "A request with more tokens gets status 422.")
+    ] = Limits.max_request_tokens,
     max_input_tokens: Annotated[
-        int, option("Limits", "A text or pair with more gets 422. Memory grows with it.")
+        int, option("Limits", "A text or pair with more tokens gets status 422. A higher limit needs more memory.")
     ] = Limits.max_input_tokens,
     max_queue: Annotated[
-        int, option("Limits", "While this many requests are in hand, others get 429.")
+        int, option("Limits", "While this many requests are waiting or running, further ones get status 429.")
     ] = Limits.max_queue,
     max_batch_tokens: Annotated[
-        int, option("Limits", "Requests are joined, or divided, up to this size.")
+        int, option("Limits", "Requests are joined or split into batches of up to this many tokens.")
     ] = Limits.max_batch_tokens,
     max_silence_seconds: Annotated[
-        int, option("Limits", "A body that stalls for longer gets 408.")
+        int, option("Limits", "A request whose body stalls for longer gets status 408.")
     ] = Limits.max_silence_seconds,
     max_stop_seconds: Annotated[
-        int, option("Limits", "How long SIGTERM waits for the requests in hand.")
+        int, option("Limits", "How long the server waits for unfinished requests after SIGTERM.")
     ] = Limits.max_stop_seconds,
 ) -> None:
-    """Answer over HTTP from an exported folder, as Text Embeddings Inference and OpenAI's embeddings do."""
+    """Serve an exported model over HTTP, with the APIs of Text Embeddings Inference and OpenAI's embeddings."""
     limits = Limits(
         max_body_bytes=max_body_bytes,
         max_request_texts=max_request_texts,

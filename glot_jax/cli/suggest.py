@@ -31,14 +31,21 @@ class _Pile(NamedTuple):
 @takes_columns(LABELLED_TEXTS)
 def suggest(
     folder: Annotated[
-        str, Argument(metavar="DIR", help="A saved classifier; or, with no classes yet, a backbone or an encoder.")
+        str,
+        Argument(
+            metavar="DIR", help="A saved classifier. If you have no classes yet, give a backbone or a sentence encoder."
+        ),
     ],
     files: Annotated[
-        list[str], Argument(metavar="FILE...", help=f"The pile, and any files with labels for it: {options.FORMATS}.")
+        list[str],
+        Argument(
+            metavar="FILE...", help=f"The unlabelled texts, and any files with labels for them: {options.FORMATS}."
+        ),
     ],
     rows: Annotated[int, Option(help="How many rows to suggest.")] = 20,
     out: Annotated[
-        Path | None, Option(help="A .csv, .tsv, .xlsx, .jsonl, .json or .parquet file, in place of printing CSV.")
+        Path | None,
+        Option(help="Write to this file instead of printing CSV: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."),
     ] = None,
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
@@ -46,9 +53,11 @@ def suggest(
     *,
     columns: Columns,
 ) -> None:
-    """Write the rows that are most worth labelling next. Fill in their labels, and give that file to glot train.
+    """Choose the rows that are most worth labelling next (active learning).
 
-    With a bare backbone in place of a classifier, divide the pile into groups, and write a typical row of each.
+    Fill in their labels, and give that file to glot train.
+
+    Given a backbone in place of a classifier, it divides the texts into groups and writes a typical row of each.
     """
     from glot_jax.cli.sheets import writing
     from glot_jax.cli.sheets.piles import read_files, sheet_row

@@ -22,21 +22,28 @@ from glot_jax.tables.sheet import Columns
 from glot_jax.tracking import Log, backbone_settings, settings_of
 
 _POOLERS = (
-    "By default fusion for classes and tags, context for spans, and otherwise glot. auto chooses among a few. "
-    "Of tokens: glot, adapool, rolling-max, mean, max, cls. "
-    "Of layers: cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Of both: fusion, token-cayley. "
-    "For spans: context, tokens."
+    "The part of the head that turns hidden states into one vector. The default is fusion for classes and "
+    "tags (glot with --adapt, --layer, --tau or --convolution), context for spans, and otherwise glot. auto "
+    "chooses among a few. Poolers of tokens: glot, adapool, rolling-max, mean, max, cls. Poolers of layers: "
+    "cayley, fc, set, weighted, dwatt, mlp, best-layer, all-layers. Poolers of both: fusion, token-cayley. "
+    "For spans: context, tokens. recipe pools as a sentence-transformers checkpoint does, and by default cuts "
+    "texts at that checkpoint's length limit."
 )
 
 
 @takes_columns(TRAINING_ROWS)
 def train(
     model: options.BackboneName,
-    out: Annotated[Path, Option(help="The folder to save the model in. It may be in a bucket, as gs://… is.")],
+    out: Annotated[
+        Path, Option(help="The folder to save the model in. It may be in a bucket, such as gs://bucket/run.")
+    ],
     train: options.TrainFile = None,
     classes: Annotated[
         str | None,
-        Option(metavar="a,b,c|FILE", help="The classes' names, with which few labels or none will do."),
+        Option(
+            metavar="a,b,c|FILE",
+            help="The names of the classes. With them, training needs only a few labels (few-shot) or none (zero-shot).",
+        ),
     ] = None,
     eval_file: options.EvalFile = None,
     validation: options.ValidationFile = None,
@@ -59,34 +66,66 @@ def train(
     pooler: Annotated[str | None, option("Pooler", _POOLERS)] = None,
     layer: Annotated[
         int | None,
-        option("Pooler", "The layer that glot, or a named pooler, reads; by default the last. 0 is the embeddings."),
+        option(
+            "Pooler",
+            "The layer that the pooler reads, where 0 is the embeddings. By default it is the last; rolling-max reads "
+            "the middle one, and best-layer tries each.",
+        ),
     ] = None,
     density: Annotated[
-        float | None, option("Pooler", "The share of token pairs to join: 0.1 for glot and fusion, 0 for context.")
+        float | None,
+        option(
+            "Pooler",
+            "The fraction of token pairs that the token graph joins; by default 0.1 for glot and fusion, and 0 for "
+            "context.",
+        ),
     ] = None,
-    tau: Annotated[float | None, option("Pooler", "glot: a fixed cosine threshold instead of a density.")] = None,
+    tau: Annotated[
+        float | None, option("Pooler", "For glot, join tokens whose cosine is above this, instead of using --density.")
+    ] = None,
     convolution: Annotated[
-        str | None, option("Pooler", "glot: gat (the default), gcn or gin. cayley and fc: gin (the default) or gcn.")
+        str | None,
+        option(
+            "Pooler",
+            "The graph convolution. For glot: gat (the default), gcn or gin. For cayley and fc: gin (the default) or "
+            "gcn.",
+        ),
     ] = None,
     adapt: Annotated[
-        str | None, option("Training", "Also train a copy of a part of the backbone: top:K, lora, lora:RANK or full.")
+        str | None,
+        option(
+            "Training", "Also fine-tune a copy of the backbone, or of a part of it: top:K, lora, lora:RANK or full."
+        ),
     ] = None,
     objective: options.Objective = None,
     pairs: options.Pairs = None,
     shots: Annotated[int | None, option("Training", "Use only this many rows of each class.")] = None,
-    learning_rate: Annotated[float | None, option("Training", "By default the pooler's own.")] = None,
+    learning_rate: Annotated[
+        float | None,
+        option("Training", "The learning rate; by default the pooler's own, or with --adapt that method's own."),
+    ] = None,
     batch_size: options.BatchSize = None,
     max_epochs: options.MaxEpochs = None,
     metric: Annotated[
-        str | None, option("Training", "What to stop on: loss (the default), or one of the task's metrics, such as f1.")
+        str | None,
+        option(
+            "Training", "The metric for early stopping: loss (the default), or one of the task's metrics, such as f1."
+        ),
     ] = None,
     class_weight: options.ClassWeight = None,
     checkpoints_root: Annotated[
         Path | None,
-        option("Training", "A folder or a bucket's address to resume from; by default the cache.", "--checkpoints"),
+        option(
+            "Training",
+            "A folder or bucket address in which to keep checkpoints for resuming; by default the cache.",
+            "--checkpoints",
+        ),
     ] = None,
 ) -> None:
-    """Train a classifier, tagger, regressor or sentence encoder, and save it. The same command resumes a run."""
+    """Train a classifier, tagger, regressor or sentence encoder, and save it.
+
+    To resume an interrupted run, run the same command again.
+    """
     started = time.perf_counter()
     from glot_jax.cli.inputs import read_inputs
     from glot_jax.cli.sheets.class_lists import read_classes
@@ -212,7 +251,7 @@ def _summary(estimator: Any, result: dict[str, Any], evaluation: Any) -> Iterato
     if report.get("seldom_found"):
         yield f"It seldom finds {seldom_found_in_words(report)}."
     if report.get("calibrated") is False:
-        yield "Its probabilities are not calibrated, so they only rank its answers."
+        yield "Its probabilities are not calibrated, so use them only to rank its predictions."
     if evaluation is not None:
         yield f"\n{evaluation}\n"
     yield f"Saved in {result['out']}, after {result['seconds']:.0f} s."

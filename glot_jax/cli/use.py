@@ -16,7 +16,7 @@ from glot_jax.tables.sheet import Columns
 
 def explain(
     folder: options.SavedModel,
-    text: Annotated[str, Argument(metavar="TEXT")],
+    text: Annotated[str, Argument(metavar="TEXT", help="The text to explain.")],
     second: Annotated[str | None, Argument(metavar="[SECOND]", help="The second text, for a model of pairs.")] = None,
     out: Annotated[Path | None, Option(help="Also draw it, as a .png, .svg or .pdf file.")] = None,
     overwrite: options.Overwrite = False,
@@ -50,16 +50,22 @@ def explain(
 def export(
     models: Annotated[
         list[str],
-        Argument(metavar="DIR...", help="Saved models. Of several, each is named after its folder, or by NAME=DIR."),
+        Argument(
+            metavar="DIR...",
+            help="Saved models, or checkpoints that need no training. If there are several, each head is named after its "
+            "folder, or by NAME=DIR.",
+        ),
     ],
     folder: Annotated[Path, Argument(metavar="FOLDER", help="The folder to write.")],
-    int8: Annotated[bool, Option("--int8", help="Round the backbone's products to 8 bits, which is quicker.")] = False,
+    int8: Annotated[
+        bool, Option("--int8", help="Quantise the backbone's matrix products to 8 bits, which is faster.")
+    ] = False,
     texts: Annotated[str | None, Option(metavar="FILE", help="Texts or pairs to check the export on.")] = None,
     overwrite: options.Overwrite = False,
     backbone: options.MovedBackbone = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write saved models and their backbone as one ONNX model, which answers without JAX."""
+    """Write saved models and their backbone as one ONNX model, which runs without JAX."""
     from glot_jax.runtime.manifest import DEFAULT_HEAD
     from glot_jax.tables.reading import Chunks
     from glot_jax.tables.table import Table

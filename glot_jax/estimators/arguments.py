@@ -41,7 +41,7 @@ def checked_settings(training: Training | None, random_state: RandomState, valid
     if not isinstance(training, Training):
         raise GlotError(f"training must be a Training; got {training!r:.60}")
     if isinstance(validation, Real):
-        check_number("validation, as a share of the rows,", validation, 0, 0.5)
+        check_number("validation, as a fraction of the rows,", validation, 0, 0.5)
         training = replace(training, held_out=float(validation))
     if random_state is None or isinstance(random_state, np.random.RandomState):
         join_hosts()

@@ -240,7 +240,8 @@ class HeadEstimator(BaseEstimator):
         config = self._config(settings.training)  # Refuses a wrong setting before any work.
         if config.adapt is not None and settings.training.floor:
             raise GlotError(
-                "an adapted model has no floor, since the frozen blocks would have to run as well; unset floor"
+                "an adapted model cannot be blended with a baseline, since the frozen blocks would have to run as "
+                "well; unset floor"
             )
         return settings
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from glot_jax.backbones.backbone import BackboneLike
-from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.errors import GlotError, GlotWarning, advising
 from glot_jax.estimators.arguments import RandomState, checked_settings, model_config, open_backbone
 from glot_jax.evaluation.alike_classes import alike_classes
 from glot_jax.evaluation.suspects import LeftOut, Suspects, find_suspects, folds_of_every_row, left_out_rows, lone_tags
@@ -120,7 +120,8 @@ def _posed(texts: Any, labels: Any, pairs: str) -> tuple[Labelling, Rows, Sequen
     kind = kind_of_rows(*given)
     if not kind.gives_probabilities:
         raise GlotError("an audit needs classes or tags, and these labels are scores")
-    task = cast(Labelling, kind.from_rows(given, TaskSettings(pairs=pairs)))
+    with advising("an audit checks existing labels, so add labelled rows"):
+        task = cast(Labelling, kind.from_rows(given, TaskSettings(pairs=pairs)))
     places: Sequence[int] = range(len(given.inputs))
     if task.has_one_label:
         places = labelled_numbers(as_labels_or_none(given.targets, len(given.inputs)))
@@ -139,8 +140,8 @@ def _warn_if_guessing(task: Labelling, left_out: LeftOut) -> None:
     guesses = np.broadcast_to(task.prior_logits(task.flags(targets)), left_out.outputs.shape)
     if not is_clear_gain(task.losses(guesses, targets) - task.losses(left_out.outputs, targets), _STANDARD_ERRORS):
         message = (
-            "the texts tell their labels no better than guessing does, so the ranking and the estimate mean little; "
-            "give more rows, or try another backbone"
+            "the labels cannot be predicted from the texts better than by guessing, so the ranking and the estimate "
+            "mean little; give more rows, or try another backbone"
         )
         warnings.warn(message, GlotWarning, stacklevel=4)
 

@@ -140,7 +140,9 @@ def compare(
     check_integer("rates", rates, 1, len(RATE_FACTORS))
     training, seed = checked_settings(training, random_state, validation)
     if training.watch:
-        raise GlotError("compare judges answers for whole texts; unset watch, and fit the monitor with TextClassifier")
+        raise GlotError(
+            "compare judges predictions for whole texts; unset watch, and fit the monitor with TextClassifier"
+        )
     plain_config = partial(
         model_config, "mean", None, training, max_length=max_length, prompt=prompt, long_texts=long_texts, plugin=plugin
     )
@@ -270,7 +272,7 @@ def _with_rows_set_aside(given: GivenRows, evaluation: Any) -> tuple[GivenRows, 
     reported = given.reported
     if reported is None:
         share = _REPORTED_SHARE if evaluation is None else evaluation
-        check_number("evaluation, as a share of the rows,", share, 0, 0.5)
+        check_number("evaluation, as a fraction of the rows,", share, 0, 0.5)
         kept, held = hold_out(given.task, given.rows, row_groups(given.task, given.rows.inputs), share, given.seed)
         reported = given.rows.take(held)
         given = replace(given, rows=given.rows.take(kept), weights=given.weights[kept])

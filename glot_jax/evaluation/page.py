@@ -74,8 +74,8 @@ def _sections(comparison: Results) -> Iterator[Section]:
     yield _summary(comparison)
     tuning = f"the best of {comparison.rates} learning rates" if comparison.rates > 1 else "its usual learning rate"
     yield Section(
-        text=f"Each pooler that was not dropped has {tuning}. "
-        f"The time is that of one training run. {_extraction(comparison)}"
+        text=f"Each pooler that was not dropped is shown at {tuning}. The time is that of one training run. "
+        f"{_extraction(comparison)}"
     )
     yield Section(
         title="Is it better than the mean?",
@@ -86,8 +86,8 @@ def _sections(comparison: Results) -> Iterator[Section]:
     layer_scores = ", ".join(f"{score:.3f}" for score in comparison.by_layer)
     yield Section(
         title="Score by layer",
-        caption="Where in the backbone the task is easiest to read, by held-out rows. "
-        "Differences that lie within the shaded band may be chance.",
+        caption="How well a linear head does on each layer of the backbone, scored on the held-out rows. Differences that lie "
+        "within the shaded band may be chance.",
         plots=[Plot(partial(by_layer, comparison), f"By layer: {layer_scores}")],
     )
     yield Section(
@@ -104,15 +104,18 @@ def _sections(comparison: Results) -> Iterator[Section]:
 
 def _extraction(comparison: Results) -> str:
     if comparison.stored_share == 1:
-        return "The backbone did not have to run, since the texts' states were stored already."
-    rest = f" the {1 - comparison.stored_share:.0%} that was not stored yet of" if comparison.stored_share else ""
+        return "The backbone did not have to run, since the texts' hidden states were already in the cache."
+    rest = f" the {1 - comparison.stored_share:.0%} that was not yet cached of" if comparison.stored_share else ""
     seconds = comparison.extraction_seconds
     return f"Reading{rest} the texts through the backbone, once for all poolers, took {seconds:.0f} s."
 
 
 def _suspects(suspects: Listing) -> Section:
     title = f"Training {suspects.title} that may be wrong"
-    text = "Each has the probability that it is wrong. glot audit ranks all of the rows, in a sheet for corrections."
+    text = (
+        "Each is shown with the probability that it is wrong. glot audit ranks all of the rows, in a sheet for "
+        "corrections."
+    )
     if not suspects.rows:
         return Section(title=title, text=f"{text} It found none.")
     grid = Grid(kind="texts", columns=suspects.columns, rows=suspects.rows)

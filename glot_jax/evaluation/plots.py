@@ -45,7 +45,7 @@ def reliability(confidence: Confidence) -> "Figure":
     probabilities, accuracies, counts = np.transpose(confidence.bins)
     panel.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
     panel.scatter(probabilities, accuracies, s=15 + 250 * counts / counts.sum(), color=BLUE, clip_on=False)
-    panel.set(xlim=(0, 1), ylim=(0, 1), xlabel="The answer's probability", ylabel="Share that is right")
+    panel.set(xlim=(0, 1), ylim=(0, 1), xlabel="Predicted probability", ylabel="Fraction correct")
     return figure
 
 
@@ -53,7 +53,12 @@ def accuracy_by_share(confidence: Confidence) -> "Figure":
     figure = new_figure(_NARROW, _HEIGHT)
     panel = without_frame(figure.subplots())
     panel.plot(*confidence.accuracy_by_share(), color=BLUE, clip_on=False)
-    panel.set(xlim=(0, 1), ylim=(None, 1), xlabel="Share of answers given, surest first", ylabel="Share that is right")
+    panel.set(
+        xlim=(0, 1),
+        ylim=(None, 1),
+        xlabel="Fraction of predictions kept, most confident first",
+        ylabel="Fraction correct",
+    )
     return figure
 
 
@@ -62,7 +67,7 @@ def answers_by_truth(numbers: Shown) -> "Figure":
     panel = without_frame(figure.subplots())
     points = np.random.default_rng(0).permutation(np.transpose(numbers))[:_MOST_POINTS]
     panel.scatter(*points.T, s=12, color=BLUE, alpha=0.4, linewidth=0)
-    panel.set(xlabel="The true number", ylabel="The model's answer")
+    panel.set(xlabel="The true number", ylabel="The predicted number")
     return figure
 
 

@@ -129,9 +129,9 @@ def method(results: Results) -> str:
     seeds = len(results.entries[0].scores)
     text += f"; ± is the standard deviation of {seeds} seeds." if seeds > 1 else "."
     if results.shared_rows:
-        text += f" {results.shared_rows:,} rows that repeat those to choose or to report on were left out of training."
+        text += f" {results.shared_rows:,} rows that repeat held-out or reported rows were left out of training."
     if results.floor is not None:
-        text += f" Each frozen head is blended with the floor ({results.floor.pooler}), at the share that is shown."
+        text += f" Each frozen head is blended with the baseline ({results.floor.pooler}), at the weight that is shown."
     if results.metric in results.intervals:
         low, high = results.intervals[results.metric]
         score = results.metrics[results.metric]
@@ -162,7 +162,7 @@ def score_table(results: Results) -> list[tuple[str, ...]]:
             results.metric,
             f"gain over {BASELINE} (95% interval)",
             "held out",
-            "head's share",
+            "head's weight",
             "parameters",
             "time",
         ),

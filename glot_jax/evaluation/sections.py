@@ -43,12 +43,12 @@ def _overview(found: Findings) -> Section:
     figures = named_figures_in_words(found.metrics, found.intervals, found.names)
     notes = []
     if found.unknown_labels:
-        notes.append(f"The model lacks {_labels_in_words(found.unknown_labels)}. Each time counts as an error.")
+        notes.append(f"The model lacks {_labels_in_words(found.unknown_labels)}. Each occurrence counts as an error.")
     if found.distinct_rows < found.rows:
         notes.append(f"Copies and near-copies count once in the intervals, which leaves {found.distinct_rows:,} rows.")
     shown = []
     if found.numbers is not None:
-        shown.append(Plot(partial(plots.answers_by_truth, found.numbers), "Each answer against the true number"))
+        shown.append(Plot(partial(plots.answers_by_truth, found.numbers), "Each prediction against the true number"))
     elif not found.classes:
         bars = [Bar(found.names[name], value, found.intervals[name]) for name, value in found.metrics.items()]
         shown.append(Plot(partial(plots.interval_bars, bars, "Score, with its 95% interval"), "The figures above"))
@@ -134,18 +134,22 @@ def _confidence(found: Findings) -> Iterator[Section]:
     yield Section(
         title="Can its probabilities be trusted?",
         text=(
-            f"Its answers have a mean probability of {probabilities.mean():.3f}, and {is_right.mean():.3f} of them are "
+            f"Its predictions have a mean probability of {probabilities.mean():.3f}, and {is_right.mean():.3f} of them are "
             f"right. The calibration error, which is the mean gap between the two in ten bins, is {error}."
         ),
-        caption="Points on the dashed line are right as often as they claim. A larger point stands for more answers.",
+        caption="Points on the dashed line are right as often as they claim. A larger point stands for more predictions.",
         plots=[Plot(partial(plots.reliability, found.confidence), "Accuracy against probability")],
     )
     rows = [(f"{threshold:g}", *_cells(scores, ".3f")) for threshold, scores in found.abstention.items()]
     yield Section(
         title="What abstaining would gain",
-        text="With glot predict --abstain P, only answers with a probability of at least P are given.",
-        grid=Grid(kind="figures", columns=("P", "Share that is given", "Share of those that is right"), rows=rows),
-        plots=[Plot(partial(plots.accuracy_by_share, found.confidence), "Accuracy against the share of answers given")],
+        text="With glot predict --abstain P, only predictions with a probability of at least P are given.",
+        grid=Grid(kind="figures", columns=("P", "Fraction kept", "Accuracy of those kept"), rows=rows),
+        plots=[
+            Plot(
+                partial(plots.accuracy_by_share, found.confidence), "Accuracy against the fraction of predictions kept"
+            )
+        ],
     )
 
 

@@ -37,7 +37,7 @@ def open_subjects(model: Evaluable, against: Evaluable | None, head: str | None)
     new = _subject(model, head)
     old = None if against is None else _subject(against, head)
     if head is not None and all(subject is None or subject.pipeline for subject in (new, old)):
-        raise GlotError("a head can be named only of an exported model")
+        raise GlotError("a head can be named only for an exported model")
     if old is not None and _kind(new.task) != _kind(old.task):
         raise GlotError(f"cannot compare {_kind(new.task)} against {_kind(old.task)}")
     return new, old

@@ -97,8 +97,8 @@ def _check_lacking_classes(job: Job) -> None:
     check_names_can_serve(job.descriptions or {}, lacking, job.backbone, job.task.pairs is not None)
     if lacking and not job.has_floor:
         raise GlotError(
-            f"no row is labelled {lacking[0]!r:.60}, and only the floor learns from a name; "
-            f"unset {'adapt' if job.config.adapt else 'floor'}, or label some rows of every class"
+            f"no row is labelled {lacking[0]!r:.60}, and only the logistic-regression baseline learns from a class "
+            f"name; unset {'adapt' if job.config.adapt else 'floor'}, or label some rows of every class"
         )
 
 

@@ -34,7 +34,7 @@ def check_readable(backbone: Any, inputs: Sequence[Text]) -> None:
     if unreadable > _MOST_UNREADABLE:
         raise GlotError(f"{found}; {way_on}")
     if unreadable >= _NOTABLE:
-        warnings.warn(f"{found}, so its answers for those are guesses; {way_on}", GlotWarning, stacklevel=2)
+        warnings.warn(f"{found}, so its results for those are guesses; {way_on}", GlotWarning, stacklevel=2)
 
 
 def _unknown_share(tokenizer: Tokenizer, text: str) -> float:

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from glot_jax.backbones.network import TokenRows
 from glot_jax.backbones.packing import tokens_per_call
-from glot_jax.errors import GlotError
+from glot_jax.errors import GlotError, advising
 from glot_jax.model import Model, RowStates
 from glot_jax.monitors.follower import Follower, check_can_follow
 from glot_jax.pipeline import Pipeline
@@ -54,7 +54,8 @@ def _without_windows(
     """As generation reads them: whole, up to the backbone's own limit."""
     config = replace(pipeline.config, max_length=pipeline.backbone.max_length, reads_whole=True)
     reader = replace(config.reader(pipeline.backbone), layers=layers, means=False)
-    corpus = open_corpus(reader, texts, progress)
+    with advising(f"split it, since a monitor reads at most {reader.max_length:,} tokens on this backbone"):
+        corpus = open_corpus(reader, texts, progress)
     if corpus.needs_windows:
         lengths = corpus.lengths[corpus.entries]
         raise GlotError(

@@ -73,7 +73,9 @@ class OwnHeadConfig(PoolerConfig):
     def recipe(self, backbone: Any) -> Recipe:
         head = backbone.own_head
         if (head.level == "token") != self.keeps_tokens:
-            raise GlotError(f"the head of {backbone.name} answers for each {head.level}, unlike the pooler {self.name}")
+            raise GlotError(
+                f"the head of {backbone.name} predicts for each {head.level}, unlike the pooler {self.name}"
+            )
         return head.recipe
 
     def build_on(self, backbone: Any, depth: int, rngs: nnx.Rngs) -> Pooler:

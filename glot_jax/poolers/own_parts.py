@@ -49,7 +49,7 @@ def with_dropout(module: Module, paths: Paths, key: Array) -> Module:
 def refuse_batch_statistics(module: nnx.Module) -> None:
     for _, part in nnx.iter_modules(module):
         if isinstance(part, nnx.BatchNorm) and not part.use_running_average:
-            raise GlotError("nnx.BatchNorm would make a text's answer depend on its batch; use nnx.LayerNorm")
+            raise GlotError("nnx.BatchNorm would make a text's prediction depend on its batch; use nnx.LayerNorm")
 
 
 def own_graph(graph: Callable[..., Any], states: States, segments: Segments) -> Matrices:
@@ -97,9 +97,9 @@ def check_graph_keeps_texts_apart(graph: Callable[..., Any], sample: TokenSample
     check_weights(alone)
     if not np.allclose(shared, alone, rtol=_OF_ITSELF, atol=_OF_LARGEST * alone.max()):
         raise GlotError(
-            "graph gives a text other edges when it shares its row, so its answer would depend on its batch; "
-            "take a token's neighbours, and any mean, sum or threshold, only from the tokens of its own segment, and "
-            "count places and lengths within that segment"
+            "graph gives a text other edges when it shares its row, so its prediction would depend on its batch; take "
+            "a token's neighbours, and any mean, sum or threshold, only from the tokens of its own segment, and count "
+            "places and lengths within that segment"
         )
 
 

@@ -56,8 +56,8 @@ def model_card(saved: dict[str, Any]) -> str:
     if saved.get("tags"):
         facts["Tags"] = ", ".join(map(_code, saved["tags"][:_CLASSES_LISTED]))
     if "intervals" in report:
-        facts["What answers"] = what_answers(report, _code(saved["pooler"]["name"]))
-        facts["How well"] = how_good(report)
+        facts["Predictor"] = what_answers(report, _code(saved["pooler"]["name"]))
+        facts["Expected performance"] = how_good(report)
         if report.get("seldom_found"):
             facts["Seldom finds"] = seldom_found_in_words(report, _code)
     elif report:  # Before format 4.

@@ -20,6 +20,7 @@ from glot_jax.backbones.model_files import is_checkpoint
 from glot_jax.errors import GlotError, GlotWarning, writing_to
 from glot_jax.outputs.buckets import Address, Place, as_place
 from glot_jax.outputs.files import Output, check_writable, users_files, write_whole
+from glot_jax.runtime.manifest import is_export
 from glot_jax.saving.card import MARK, model_card
 from glot_jax.saving.privacy import warn_if_few_rows
 from glot_jax.saving.training_summary import Familiar
@@ -111,6 +112,11 @@ def read_folder(folder: Place) -> tuple[Description, Arrays]:
     """One whole model, even while another is being saved over it."""
     if not (folder / _DESCRIPTION).is_file():
         cause = f"it has no {_DESCRIPTION}" if folder.is_dir() else "there is no such folder"
+        if isinstance(folder, Path) and is_export(folder):
+            cause = (
+                "it is an exported model, for `glot serve` or glot_jax.runtime.load; "
+                "give the saved model that it was exported from"
+            )
         if isinstance(folder, Address) and folder.is_dir():
             cause += ", and an export or a backbone must be copied to a disk first"
         raise GlotError(f"{folder} is not a saved model: {cause}")

@@ -18,7 +18,7 @@ _FIGURE_NAMES = {
     "ndcg@10": "nDCG@10",
 }
 _BASELINES = {
-    "class names": "a linear classifier that starts at the class names",
+    "class names": "a linear classifier that starts from the class names",
     "unlabelled rows": "a linear classifier that also learns from the unlabelled rows",
     "untrained mean": "the untrained vector",
 }
@@ -28,20 +28,27 @@ def what_answers(report: Report, pooler: str) -> str:
     """`pooler` is the saved model's."""
     floor, rows = report.get("floor"), f"{report['train_rows']:,} labelled rows"
     if floor is None:
-        return f"The {pooler} head answers. It was trained on {rows}, for {_epochs(report['best_epoch'])}."
+        return (
+            f"Predictions come from the {pooler} head. It was trained on {rows}, for {_epochs(report['best_epoch'])}."
+        )
     baseline = _BASELINES.get(floor["name"], floor["name"])
     share = floor["head_share"]
     if share:
-        blended = f", with a share of {share:.0%} beside {baseline}" if share < 1 else f", since it beat {baseline}"
-        return f"The {pooler} head answers{blended}. It was trained on {rows}, for {_epochs(report['best_epoch'])}."
+        blended = (
+            f", with a weight of {share:.0%} in a blend with {baseline}" if share < 1 else f", since it beat {baseline}"
+        )
+        return (
+            f"Predictions come from the {pooler} head{blended}. It was trained on {rows}, for "
+            f"{_epochs(report['best_epoch'])}."
+        )
 
-    answers = f"The answers come from {baseline}, with {rows}."
+    answers = f"Predictions come from {baseline}, fitted with {rows}."
     tried = list(report.get("auto", {}).get("trial_losses", ()))
     if tried:
         return f"{answers} The heads {', '.join(tried)} were tried, and none was clearly better."
     if report["epochs"]:
         return f"{answers} The {pooler} head was tried for {_epochs(report['epochs'])}, and was not clearly better."
-    return f"{answers} There are too few labelled rows, in all or of some class, to try a head."
+    return f"{answers} There are too few labelled rows, in total or in some class, to try a head."
 
 
 def how_good(report: Report) -> str:

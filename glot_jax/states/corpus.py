@@ -208,7 +208,7 @@ class Corpus:
         wait_for_hosts()
         self._refresh()
         if len(self._missing(waiting[is_ours(waiting)])):
-            raise GlotError("the state store was cleared during the extraction; run it again")
+            raise GlotError("the cache of hidden states was cleared during the extraction; run it again")
         self._send_round(self._missing_on_any_host())
 
     def compute_live(self) -> None:

@@ -48,6 +48,6 @@ def group_pile(encoder: Pipeline, inputs: Sequence[Text], count: int, seen: Sequ
         share = float(sizes[members].sum() / sizes.sum())
         groups.append(PileGroup(row=typical, share=share, words=words.of([texts[member] for member in members])))
     if len(groups) < count:
-        message = f"the pile has only {len(groups)} groups; its other rows are labelled, empty or near-copies"
+        message = f"the texts form only {len(groups)} groups; the other rows are labelled, empty or near-copies"
         warnings.warn(message, GlotWarning, stacklevel=2)
     return sorted(groups, key=lambda group: -group.share)

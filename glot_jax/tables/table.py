@@ -398,8 +398,8 @@ class Table(Roles):
             )
         if self.sheet.typed_by_hand and cells.is_failed_formula(cell):
             raise GlotError(
-                f"{self.sheet.where(number)}: the column {column!r:.60} holds {cell}, a formula's error; "
-                "mend the formula, type the cell again with a ' before it, or delete the row"
+                f"{self.sheet.where(number)}: the column {column!r:.60} holds {cell}, a formula's error; fix the "
+                "formula, type the cell again with a ' before it, or delete the row"
             )
 
     def _missing(self, number: int, role: str, column: str) -> GlotError:

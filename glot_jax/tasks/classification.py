@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp
 
-from glot_jax.errors import GlotError, GlotWarning, check_number
+from glot_jax.errors import AdvisedError, GlotError, GlotWarning, check_number
 from glot_jax.tables.labels import Label, as_labels_or_none
 from glot_jax.tables.table import Table
 from glot_jax.tasks.base import (
@@ -75,9 +75,9 @@ class Classification(ClassAnswers, Labelling):
         _check_among_classes(labels, classes)
         if len(classes) < 2:
             found = f"only {classes[0]!r}" if classes else "no labelled rows" if inputs else "no rows"
-            raise GlotError(
-                f"training needs at least two classes; found {found}; add rows of another, check the label column, "
-                "or name the classes with classes= or --classes"
+            raise AdvisedError(
+                f"at least two classes are needed; found {found}",
+                "add rows of another, check the label column, or name the classes with classes= or --classes",
             )
         if settings.classes is None:
             _check_for_mix_ups(labelled, labels)
@@ -254,9 +254,9 @@ def _check_among_classes(labels: list[Label], classes: list[Label]) -> None:
         raise GlotError(f"{message}; mark a row that has no label with None")
     if isinstance(classes[0], str) and set(labels) <= set(range(len(classes) + 1)):
         raise GlotError(
-            f"{message}; scikit-learn's cross_val_predict and its kin number the labels before fit sees them, "
-            f"so give classes by those numbers, as in {{0: {classes[0]!r:.60}, 1: {classes[1]!r:.60}, ...}}, "
-            "and only rows that have a label"
+            f"{message}; scikit-learn's cross_val_predict and similar tools number the labels before fit sees them, so "
+            f"give classes by those numbers, as in {{0: {classes[0]!r:.60}, 1: {classes[1]!r:.60}, ...}}, and only "
+            "rows that have a label"
         )
     raise GlotError(message)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from glot_jax.errors import GlotError, GlotWarning, check_integer
+from glot_jax.errors import AdvisedError, GlotError, GlotWarning, check_integer
 from glot_jax.text.inputs import Text, checked_text
 from glot_jax.text.tokenizer import Tokenizer
 from glot_jax.text.windows import Frame, Windows
@@ -274,9 +274,9 @@ def _check_room(tokenizer: Tokenizer, texts: Sequence[Text], limit: int, prompt:
 
 def _check_size(size: int, most: int, unit: str) -> None:
     if size > most:
-        raise GlotError(
-            f"a text has {size:,} {unit}, and at most {most:,} are read whole; "
-            'split it, or read only its start with long_texts="cut" (--long-texts cut)'
+        raise AdvisedError(
+            f"a text has {size:,} {unit}, and at most {most:,} are read whole",
+            'split it, or read only its start with long_texts="cut" (--long-texts cut)',
         )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from glot_jax.cli.sheets.corrections import LabelledFile, carry_over
 from glot_jax.cli.sheets.writing import Row
-from glot_jax.errors import GlotError, GlotWarning
+from glot_jax.errors import AdvisedError, GlotError, GlotWarning
 from glot_jax.tables.labels import Label, as_typed_labels, class_finder, is_padded
 from glot_jax.tables.reading import every_row, labels_in, open_sheet
 from glot_jax.tables.sheet import GUESS, LABEL, OWN_PAIR, Columns, is_audit_sheet, listed_names, plain
@@ -167,10 +167,10 @@ def _given_labels(tables: Sequence[Table]) -> list[list[Label | None]]:
     except GlotError as error:
         if any(table.holds_labels for table in tables):
             raise
-        raise GlotError(f"{error}; or, {_CLASSES_CURE}") from error
+        raise AdvisedError(str(error), f"or, {_CLASSES_CURE}") from error
     if all(label is None for own in labels for label in own):
         names = ", ".join(table.sheet.name for table in tables)
-        raise GlotError(f"no row of {names} has a label; fill some in or, {_CLASSES_CURE}")
+        raise AdvisedError(f"no row of {names} has a label", f"fill some in or, {_CLASSES_CURE}")
     return labels
 
 

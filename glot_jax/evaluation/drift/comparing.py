@@ -20,7 +20,7 @@ from glot_jax.tables.reading import inputs_of
 from glot_jax.text.answers import LabelAnswers, NumberAnswers
 from glot_jax.text.inputs import Text, as_inputs
 
-_SURER = "A model is surer of the texts that it was trained on"
+_SURER = "A model is more confident on the texts that it was trained on"
 
 
 def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:

@@ -141,9 +141,9 @@ class Drift:
             lines.append(f"The mean {name} went from {shift.old:.4g} to {shift.new:.4g}{_judgement(shift)}.")
         moved = [label for label, shift in self.classes.items() if shift.moved]
         if moved:
-            lines.append("These labels' shares of the answers moved beyond chance:")
+            lines.append("The fraction of texts that get these labels changed beyond chance:")
         elif self.classes:
-            lines.append("No label's share of the answers moved beyond chance.")
+            lines.append("No label's fraction of the predictions changed beyond chance.")
         for label in moved[:_LABELS_SHOWN]:
             lines.append(f"  {_one_line(str(label))}: {self.classes[label].old:.1%} to {self.classes[label].new:.1%}")
         if len(moved) > _LABELS_SHOWN:

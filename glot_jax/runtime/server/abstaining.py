@@ -58,7 +58,8 @@ class Abstaining:
         if uncalibrated:
             raise GlotError(
                 f"{option} needs calibrated probabilities, and those of the head {uncalibrated[0]} only rank its "
-                "answers; it is a checkpoint's own head, or was trained on too few labelled rows or without calibration"
+                "predictions; it is a checkpoint's own head, or was trained on too few labelled rows or without "
+                "calibration"
             )
 
 

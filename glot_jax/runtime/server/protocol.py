@@ -31,7 +31,7 @@ TextsOrPairs = Annotated[
     str | TextList | Annotated[list[TextList], Field(fail_fast=True)],
     _or_else("must be a text, a pair of texts, or a list of either"),
 ]
-Dimensions = Annotated[PositiveInt | None, Field(description="Keep only this many, before any normalising.")]
+Dimensions = Annotated[PositiveInt | None, Field(description="Keep only this many dimensions, before any normalising.")]
 RawScores = Annotated[bool, Field(description="Give logits in place of probabilities.")]
 
 
@@ -52,7 +52,10 @@ class Options(BaseModel):
 
 
 class HeadChoice(Options):
-    head: str | None = Field(default=None, description="By default every head that can answer; if several, by name.")
+    head: str | None = Field(
+        default=None,
+        description="The head to use. By default every head that suits the request is used, and several results come by name.",
+    )
 
 
 class HubSwitches(Options):
@@ -70,7 +73,7 @@ class Reading(Options):
     )
     user: str | None = Field(default=None, description="OpenAI's note of who asks. It is ignored.")
     options: HubSwitches | None = Field(
-        default=None, description="Hugging Face's, for its own servers. They are ignored."
+        default=None, description="Hugging Face's options for its own servers. They are ignored."
     )
 
 
@@ -78,18 +81,24 @@ class Parameters(Options):
     top_k: PositiveInt | None = None
     function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
     aggregation_strategy: Literal["simple", "first", "average", "max"] | None = Field(
-        default=None, description="Of a tagger. Each asks for whole spans, which it always gives in its own way."
+        default=None, description="For a tagger. Every strategy gives the same whole spans."
     )
-    ignore_labels: list[str] | None = Field(default=None, description="Of a tagger: the labels to leave out.")
+    ignore_labels: list[str] | None = Field(default=None, description="For a tagger, the labels to leave out.")
 
 
 class Predict(Reading):
     inputs: TextsOrPairs
     raw_scores: RawScores = False
     abstain: float | None = Field(
-        default=None, ge=0, le=1, description="Give no label that is less probable. By default the server's --abstain."
+        default=None,
+        ge=0,
+        le=1,
+        description="Give no label whose probability is below this. By default it is the server's --abstain.",
     )
-    parameters: Parameters | None = Field(default=None, description="With it, even one input's answer comes in a list.")
+    parameters: Parameters | None = Field(
+        default=None,
+        description="Give only this many labels. With it, even the result for a single input comes in a list.",
+    )
 
 
 class Unfamiliarity(Reading):
@@ -115,7 +124,9 @@ class Rerank(Reading):
 
 class Embeddings(Reading):
     input: Texts
-    model: str | None = Field(default=None, description="A head's name; or any name, where one head can answer.")
+    model: str | None = Field(
+        default=None, description="A head's name. If only one head suits the request, any name will do."
+    )
     dimensions: Dimensions = None
     encoding_format: Literal["float", "base64"] | None = None
 
@@ -124,7 +135,7 @@ class Prediction(BaseModel):
     label: str
     score: float
     chosen: bool | None = Field(
-        default=None, description="Of a tag only: whether the score is above the tag's threshold."
+        default=None, description="For a tag only: whether the score is above the tag's threshold."
     )
 
 

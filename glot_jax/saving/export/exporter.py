@@ -173,7 +173,7 @@ def _run(draft: Path, examples: Sequence[Text]) -> dict[str, Result]:
         return model.run([model.tokenize(examples)])[0]
     except Exception as error:  # ONNX Runtime's errors have no base class of their own.
         cause = " ".join(str(error.__cause__ or error).split())
-        raise GlotError(f"nothing was exported, since the converted model does not answer: {cause:.300}") from error
+        raise GlotError(f"nothing was exported, since the converted model does not run: {cause:.300}") from error
 
 
 def _samples(pipeline: Pipeline) -> Sequence[Text]:

@@ -2,6 +2,10 @@
 
 Every side gives the mean vector, with tokenizing and pooling on the clock. Our rate of operations counts the dense
 layers and attention on real tokens only.
+
+Queries are from Banking77, paragraphs from RTE, and reviews from IMDB, cut at 256 tokens. The mixture has 300 queries,
+64 paragraphs and 20 reviews. The peers sort texts by length and pad each batch of 32. The ONNX model is
+Xenova/all-MiniLM-L6-v2.
 """
 
 from functools import partial

@@ -1,4 +1,9 @@
-"""How a model differs from an older one on the same rows."""
+"""How a model differs from an older one on the same rows.
+
+A row is mended if the new model's error on it is lower, and broken if it is higher. That error is the task's
+`row_errors`: a wrong class, the number of wrong labels or spans, the distance from the true number or rank, or
+1 − nDCG@10. A change of less than a hundredth of the mean error does not count.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -101,7 +101,10 @@ class Findings:
         """Gives what `glot evaluate --json` prints.
 
         Returns:
-            Plain lists and dictionaries.
+            Plain lists and dictionaries, under the keys "rows", "metrics", "intervals", "classes", "slices",
+            "unknown_labels" and "mistakes". A slice has the flags "weak" and "small", and any "change". A model with
+            probabilities adds "calibration" and "abstention". A comparison adds "against", which holds "outcome",
+            "verdict", "metric", "differences", "intervals", "old", "unknown_labels", "mended" and "broken".
         """
         result = {
             "rows": self.rows,

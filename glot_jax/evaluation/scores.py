@@ -1,4 +1,17 @@
-"""Figures with their intervals, for all of the rows and for each class."""
+"""Figures with their intervals, for all of the rows and for each class.
+
+All intervals are 95% intervals, in which near-duplicates count once.
+
+- Overall scores, and those of a slice, use `search.estimate.plain_estimate`: 1,000 bootstrap resamples, with no
+  correction for model selection. An F1, a precision or a recall counts no more rows than its denominator has. The
+  standard error of a mean absolute error is at least that error divided by the number of rows.
+- A class's precision and recall, and the fractions in the abstention table, use Wilson's interval.
+- A class's F1 uses Wilson's interval for the Jaccard index J, mapped by F1 = 2J / (1 + J).
+- The calibration error uses binomial draws, which errs on the wide side. See `confidence.calibration_scores`.
+- A change between two models uses `search.estimate.paired_estimate`: a normal interval from 1,000 paired resamples,
+  after each model is given one more row that only it gets right. For accuracy, this is the adjusted Wald interval of
+  Bonett and Price. For classifiers, the variance is at least that of a paired permutation test.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,4 +1,9 @@
-"""How probably each label is wrong, by the floor's out-of-fold outputs and by the labels of the row's neighbours."""
+"""How probably each label is wrong, by the floor's out-of-fold outputs and by the labels of the row's neighbours.
+
+The baseline is fitted on the other four of five folds, without the row's near-duplicates. The row's 40 nearest
+neighbours, by the cosine of centred vectors, vote with more weight on the nearer ones, and near-duplicates do not vote.
+`label_noise` combines the two sources. In multi-label data, each label is a separate choice between two classes.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,4 +1,8 @@
-"""Groups rows by topic: each vector is averaged with its neighbours', and Ward's method joins them into a tree."""
+"""Groups rows by topic: each vector is averaged with its neighbours', and Ward's method joins them into a tree.
+
+The averaging uses the ten nearest neighbours, with most weight on mutual ones, and is repeated six times. Past 4,096
+rows the tree is built on a sample, and each other row goes with its nearest sampled row.
+"""
 
 import warnings
 

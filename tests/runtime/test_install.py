@@ -1,4 +1,4 @@
-"""The serving image, built by the Dockerfile of docs/runtime.md, in an environment that has nothing else."""
+"""The serving image, built by the Dockerfile of docs/exporting.md, in an environment that has nothing else."""
 
 import json
 import os
@@ -54,7 +54,7 @@ class Image:
         self._variables = {name: value for name, value in os.environ.items() if name not in NOT_IN_AN_IMAGE}
 
     def build(self, checkout):
-        (dockerfile,) = re.findall(r"```dockerfile\n(.*?)```", (ROOT / "docs/runtime.md").read_text(), re.DOTALL)
+        (dockerfile,) = re.findall(r"```dockerfile\n(.*?)```", (ROOT / "docs/exporting.md").read_text(), re.DOTALL)
         for step, _, rest in (line.partition(" ") for line in dockerfile.splitlines()):
             if step == "COPY":
                 *sources, target = rest.split()

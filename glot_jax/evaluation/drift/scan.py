@@ -1,4 +1,18 @@
-"""A permutation test of whether new texts lie where old ones do, which also finds the groups where they do not."""
+"""A permutation test of whether new texts lie where old ones do, which also finds the groups where they do not.
+
+Neighbours and groups are found among the texts of both periods together. Three statistics look for a change:
+
+- The greatest excess of new texts in any one group, as a likelihood ratio, finds a new topic of any size.
+- The number of new texts among the 30 nearest neighbours, summed over the ten texts that have most, finds a small
+  topic that no group holds cleanly.
+- How often a text and its neighbours come from the same period finds a diffuse change, or a topic that has gone.
+
+The periods are shuffled 999 times, keeping their sizes. The p-value is the fraction of shuffles whose best rank among
+the three statistics is as good as the observed one. A group's own p-value is the fraction in which any group stands
+out as much. A group is reported only if the odds that a text is new are at least twice as high in it as elsewhere.
+
+Past 4,096 texts the search for neighbours is approximate, which does not affect the rate of false alarms.
+"""
 
 from typing import NamedTuple
 

@@ -60,7 +60,10 @@ def export(
 
     Returns:
         "bytes", the export's size; "texts", how many it was checked on; and "moved", for each head, how far its answers
-        to those lie from the estimator's.
+        to those lie from the estimator's. "moved" holds the "largest_difference" and the "mean_difference" in
+        probabilities, numbers or vectors; "share_changed", the fraction of texts whose labels changed;
+        "relative_error", the root mean square of the differences divided by the outputs' spread among the texts; and
+        for a sentence encoder "least_cosine", the lowest cosine between a text's two vectors.
     """
     if not isinstance(estimators, Mapping) or not all(hasattr(type(one), "pipeline_") for one in estimators.values()):
         raise GlotError(f'export takes estimators by name, as in {{"intent": classifier}}; got {estimators!r:.60}')

@@ -1,6 +1,22 @@
 """The function that an exported graph computes: padded rows → one pass of the network → each head's outputs.
 
 It is the models' own code, traced with free sizes. A row holds one text, or one window of a long text.
+
+The graph uses opset 20, and with int8 also ONNX Runtime's `MatMulIntegerToFloat`. Rows are padded on the right.
+
+Inputs:
+    input_ids, attention_mask, token_type_ids: int64 [rows, length], as a tokenizer gives them, up to `max_length`.
+    text_mask: int64 [texts, text length], with 1 for each token of a whole text. Without windows, `attention_mask`.
+    places: int64 [rows, length], each token's place in the flattened `text_mask`. Without windows, of shape [0, 0].
+    shares: float32, shaped like `places`. The weight of each token's state in that place.
+    left_out: int64 [texts]. How many leading tokens a sentence-transformers recipe does not pool, and otherwise 0.
+    wants_vectors: bool []. Whether to run a pooler that has no weight in the blend with its baseline.
+
+Outputs, for head number i in the order of `config.json`:
+    outputs_i: Logits, standardised targets or an encoder's vectors. A pair that is read apart is two consecutive
+        texts, and has one row here. A tagger has only this output, with a vector for each token.
+    vectors_i: The pooler's vectors.
+    familiar_i: The vectors that `unfamiliarity` reads.
 """
 
 from collections.abc import Callable, Sequence

@@ -122,7 +122,7 @@ def test_the_readmes_commands_run(folder, monkeypatch, poolers):
 def test_the_labelling_guide_leads_from_no_labels_to_a_saved_model(folder):
     truth, asked = dict(zip(TEXTS, LABELS, strict=True)), []
     Path("classes.txt").write_text(examples(ROOT / "docs/guide-labelling.md", "text")[0])
-    pd.DataFrame({"id": range(len(TEXTS)), "text": TEXTS}).to_excel("pile.xlsx", index=False)
+    pd.DataFrame({"id": range(len(TEXTS)), "text": TEXTS}).to_excel("unlabelled.xlsx", index=False)
     for command in commands(ROOT / "docs/guide-labelling.md"):
         run(command)
         if command[0] == "suggest":

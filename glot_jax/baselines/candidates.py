@@ -1,4 +1,9 @@
-"""Which baselines there are, for what the user gave; and which of them stands until rows show a better one."""
+"""Which baselines there are, for what the user gave; and which of them stands until rows show a better one.
+
+Unlabelled rows are considered if there are at least 32, and at least as many as there are labelled rows. They are used
+if their neighbours' agreement reaches 0.55. The class names are dropped once every class has labelled rows and it is
+95% probable that the names carry no information.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

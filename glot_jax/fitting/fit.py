@@ -1,4 +1,9 @@
-"""From checked rows to a fitted model: what the user gave decides which candidates the one search gets."""
+"""From checked rows to a fitted model: what the user gave decides which candidates the one search gets.
+
+With "auto", each of three poolers trains for about 100 steps, or for one epoch if that is longer. The one whose blend
+has the lowest held-out loss trains to the end, and ties are decided by the loss of the head alone. If it then gets no
+weight in the blend, the baseline is used. Otherwise it trains again on all the rows, for the best number of epochs.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,9 @@
-"""Which texts are copies or near-copies of each other. Case, spacing and punctuation do not count."""
+"""Which texts are copies or near-copies of each other. Case, spacing and punctuation do not count.
+
+Two texts are near-copies if their sets of five-character runs have a cosine of at least 0.7. Runs that more than a
+tenth of the texts share, as in a template, count for less. Emoji, symbols and a number's minus sign do count, and texts
+that differ in those need a cosine of 0.9.
+"""
 
 import unicodedata
 import zlib

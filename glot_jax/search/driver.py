@@ -1,6 +1,13 @@
 """The one search. `fit`, `auto`, `best-layer` and `compare` are each some named configs and a budget.
 
 They share the folds, the baselines, one rule for the winner, and one `finalize`.
+
+A head trains once for each fold. The runs keep in step, and their pooled loss chooses one epoch for all of them. If the
+first one or two folds hold at least 100 rows, a head with a baseline is screened on those. It trains on all the folds
+only if its blend lowers the baseline's loss there by two standard errors.
+
+With `drop_behind`, a pooler is dropped after its first run if the leader is clearly better, or if it adds nothing to
+its baseline and has a clearly higher loss than that baseline.
 """
 
 import math

@@ -1,4 +1,13 @@
-"""How well the winner will do on new rows: its out-of-fold figures, less what choosing it added, with intervals."""
+"""How well the winner will do on new rows: its out-of-fold figures, less what choosing it added, with intervals.
+
+The choice among the baselines, the heads, their weights in the blend and their three best epochs is repeated on 200
+bootstrap resamples. The winner's mean lead over those choices, on the rows that each resample left out, is subtracted
+from its metrics.
+
+An interval is Wilson's, for the number of independent rows that would give the spread of 1,000 resamples, in which
+copies count once. For a loss or a mean absolute error, it is normal on a logarithmic scale. After cross-validation, the
+spread is multiplied by 1.3.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Keeps the rows that a model is scored on, and their near-copies, out of those that it learns from."""
+"""Keeps the rows that a model is scored on, and their near-copies, out of those that it learns from.
+
+A pair is left out only if its shorter text is repeated too. The fit is refused if less than a quarter of the labelled
+rows would remain, or no row of some class.
+"""
 
 import warnings
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""A workbook stores a merged cell's value once, and shows it in every row and column that the cell covers."""
+"""A workbook stores a merged cell's value once, and shows it in every row and column that the cell covers.
+
+A text that is merged over the columns beside it is only a text. A heading that is merged across the whole table is
+skipped, except by `glot predict` and `glot embed`, which keep it as a row. In a header of several rows, the lowest
+title of each column is its name. One title over several columns of values is refused.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,10 @@
 """What is tuned on rows that a model was not fitted on: the temperature of its logits, and each tag's threshold.
 
 Each leaves its default only as far as those rows show a gain.
+
+A label's threshold starts at 0.5. Its target lies between the label's own best threshold for F1 and the best for all
+labels together, and is nearer the latter the rarer the label is. The thresholds move a quarter, half, three quarters or
+all of the way to their targets.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,13 @@
-"""When to slow down or stop, and which epoch to keep. All follow from the history, so a resumed run decides alike."""
+"""When to slow down or stop, and which epoch to keep. All follow from the history, so a resumed run decides alike.
+
+With `patience="auto"`, a run ends after three epochs without a gain, or after 200 steps without one if that is longer.
+Once the training loss is below a quarter of the held-out loss, the head has learnt its rows. Three epochs are then
+enough, or one if the loss is pooled over all the folds.
+
+Unless `max_epochs` or `patience` is set, a head that cannot overtake its baseline is abandoned. That happens after one
+epoch if the baseline's held-out score is perfect. It also happens if the head has learnt its rows, and three more
+epochs at its latest gain would leave its loss above the baseline's.
+"""
 
 import math
 from collections.abc import Iterable

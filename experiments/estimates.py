@@ -176,7 +176,8 @@ def heads_cost(
     trained = min(task.rows[0], train_rows or task.rows[0])
     rows, layers = trained + task.rows[1], model.depth + 1
     # Beside these, a step costs next to nothing. The layer poolers' hidden width is 256.
-    a_row = dict.fromkeys(["glot", "fusion", "auto"], glot_step_operations(model.width, 1, task.tokens))
+    a_row: dict[str, float] = {}
+    a_row |= dict.fromkeys(["glot", "fusion", "auto"], glot_step_operations(model.width, 1, task.tokens))
     a_row |= dict.fromkeys(["set", "fc", "cayley", "dwatt"], layers * 256 * (4 * model.width + 6 * 256))
     a_row["token-cayley"] = task.tokens * a_row["cayley"]
     a_row["lora"] = 3 * model.forward(task.tokens) * _ADAPTING_EPOCHS / epochs

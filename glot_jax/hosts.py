@@ -131,7 +131,7 @@ def sum_over_hosts(values: np.ndarray) -> np.ndarray:
 
 
 def on_any_host(flags: Bool[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
-    return from_every_host(flags).any(0)
+    return np.asarray(from_every_host(flags).any(0))
 
 
 def to_host(arrays: Tree) -> Tree:

@@ -134,7 +134,7 @@ PAPER = Paper(
             published=sizes([MINILM, BERT], ["cola", "mrpc", "rte", "stsb"], ways=adapting.WAYS),
             small=sizes([MINILM], ["cola"], ways=adapting.WAYS)
             + sizes([BERT], ["cola"], ways=["top blocks", "lora", "full"], seeds=1)
-            + sizes([BERT], ["mrpc", "rte", "stsb"], ways=["top blocks"], seeds=1),
+            + sizes([BERT], ["mrpc", "rte", "stsb"], ways=["top blocks"], epoch_by="score", seeds=1),
         ),
         Experiment(
             "prompting", "Prompting a decoder", prompting.run, page.prompting, prompting.cost, _DECODER, _DECODER
@@ -198,7 +198,7 @@ PAPER = Paper(
         ),
         Experiment("audit", "Finding wrong labels", audit.run, audit_page.audit, audit.cost, _AUDIT, _SMALL_AUDIT),
         Experiment("drift", "Finding a new class", drift.run, drift_page.trials, drift.cost, _DRIFT, _DRIFT),
-        Experiment("groups", "Grouping a pile", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
+        Experiment("groups", "Grouping unlabelled texts", groups.run, drift_page.groups, groups.cost, _GROUPS, _GROUPS),
         Experiment(
             "densities",
             "The token graph's density",

@@ -16,14 +16,19 @@ from experiments.tasks import TASKS
 WAYS = ["probe", "glot", "fusion", "top blocks", "lora", "full"]
 
 
-def run(setup: Setup, task: str, ways: list[str]) -> None:
+def run(setup: Setup, task: str, ways: list[str], epoch_by: str = "loss") -> None:
+    """`epoch_by` is the held-out figure that chooses the epoch: "loss", as by default, or "score"."""
     rows = setup.read(task, "train"), setup.read(task, TASKS[task].split)
-    variants = {way: _settings(way, setup.backbone.depth) for way in ways}
+    training = gj.Training(metric=epoch_by)
+    variants = {way: _settings(way, setup.backbone.depth) | {"training": training} for way in ways}
     score = partial(isolated, _fit, setup, task, *rows)
-    scoring.fill(setup.record(f"adapting/{task}", rows), variants, setup.seeds, score, TASKS[task].metrics)
+    departures = {} if epoch_by == "loss" else {"epoch_by": epoch_by}
+    scoring.fill(
+        setup.record(f"adapting/{task}", rows, **departures), variants, setup.seeds, score, TASKS[task].metrics
+    )
 
 
-def cost(model: Model, task: str, ways: list[str]) -> Cost:
+def cost(model: Model, task: str, ways: list[str], **_: Any) -> Cost:
     """Each is taken to be three epochs through the whole backbone, forwards and back."""
     rows, tokens = TASKS[task].rows[0], TASKS[task].tokens
     designs = [Design.named(way, rows=rows, tokens=tokens, epochs=3) for way in ways]

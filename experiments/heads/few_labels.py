@@ -16,12 +16,12 @@ from experiments.options import Setup
 from experiments.tasks import TASKS
 from glot_jax.search.splits import few_shot
 
-SUGGESTED, DRAWN, NO_PILE = "suggested rows", "drawn rows", "drawn rows, no unlabelled ones"
-REFERENCE, REFERENCE_SUGGESTED = "logistic regression, drawn rows", "logistic regression, suggested rows"
+SUGGESTED, RANDOM, NO_PILE = "suggested rows", "random rows", "random rows, no unlabelled ones"
+REFERENCE, REFERENCE_SUGGESTED = "logistic regression, random rows", "logistic regression, suggested rows"
 
 
 def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None) -> None:
-    """A cell is a curve, by rows a class. Drawn rows are that many of each class; `suggest` gets as many in all."""
+    """A cell is a curve, by rows a class. Random rows are that many of each class; `suggest` gets as many in all."""
     (texts, labels), test = _read(setup, task, pile_rows)
     classes = sorted({*labels, *test[1]})
     settings = {"pile_rows": len(texts), "classes": len(classes), "shots": shots}
@@ -67,7 +67,7 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
 
     no_labels = record.cell("no labels", without_labels)
     curves = {
-        DRAWN: lambda seed: ours(True, seed),
+        RANDOM: lambda seed: ours(True, seed),
         NO_PILE: lambda seed: ours(False, seed),
         REFERENCE: lambda seed: {str(count): reference(rows) for count, rows in drawn(seed)},
         SUGGESTED: suggested,
@@ -77,7 +77,7 @@ def run(setup: Setup, task: str, shots: list[int], pile_rows: int | None = None)
 
 
 def run_setfit(setup: Setup, task: str, pile_rows: int | None = None, shots: int = 5, most_steps: int = 200) -> None:
-    """On the drawn rows of `run`."""
+    """On the random rows of `run`."""
     train, test = _read(setup, task, pile_rows)
 
     def score(_: Any, seed: int) -> dict[str, Any]:

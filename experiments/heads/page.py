@@ -31,7 +31,7 @@ def floor(results: Results) -> Iterator[str]:
             task, _, shots = name.partition("-")
             metric = TASKS[task].metrics[0]
             columns[f"{task} ({metric}), {shots}"] = runs[name].column(metric)
-        yield table(model, columns, [REFERENCE, *POOLERS])
+        yield table(f"{model}, each head blended with its baseline", columns, [REFERENCE, *POOLERS])
 
 
 def setfit(results: Results) -> Iterator[str]:
@@ -45,7 +45,7 @@ def setfit(results: Results) -> Iterator[str]:
                 columns[title]["SetFit's steps"] = "{steps:,} of {steps_of_its_epoch:,}".format(
                     **run.cells["SetFit, seed 0"]
                 )
-        yield table(model, columns)
+        yield table(f"{model}, on a separate draw of rows", columns)
 
 
 def few_labels(results: Results) -> Iterator[str]:
@@ -55,7 +55,7 @@ def few_labels(results: Results) -> Iterator[str]:
             curves, start = _curves(run), run.cells["no labels"]
             counts = sorted({count for curve in curves.values() for count in curve})
             columns = {str(x): {way: spread(own[x]) for way, own in curves.items() if x in own} for x in counts}
-            corner = "{}, {}, {classes} classes in a pile of {pile_rows:,}".format(model, task, **run.settings)
+            corner = "{}, {}, {classes} classes, {pile_rows:,} unlabelled texts".format(model, task, **run.settings)
             agreement = "" if start["agreement"] is None else f", agreement {start['agreement']:.2f}"
             yield table(f"{corner}{agreement}; rows a class", columns, curves)
             if len(runs) > 1 or not panels:
@@ -79,7 +79,7 @@ def few_labels_setfit(results: Results) -> Iterator[str]:
 
 def _curves(run: Run) -> _Curves:
     counts = sorted({int(key) for cell in run.cells.values() for key in cell if key.isdigit()})
-    ways = (labelling.SUGGESTED, labelling.DRAWN, labelling.NO_PILE, labelling.REFERENCE)
+    ways = (labelling.SUGGESTED, labelling.RANDOM, labelling.NO_PILE, labelling.REFERENCE)
     curves = {way: {x: own[way] for x in counts if way in (own := run.by_variant(str(x)))} for way in ways}
     by_count = {x: run.by_variant(f"reference {x}") for x in counts}
     curves[labelling.REFERENCE_SUGGESTED] = {x: own[labelling.SUGGESTED] for x, own in by_count.items() if own}
@@ -110,7 +110,8 @@ def adapting(results: Results) -> Iterator[str]:
             costs = {
                 title: {way: f"{x:,.1f}" for way, x in _means(run, cost).items()} for cost, title in _COSTS.items()
             }
-            yield table(f"{model}, {task}", {metric: run.column(metric), **costs}, WAYS)
+            corner = f"{model}, {task}, epoch chosen by the held-out {run.settings.get('epoch_by', 'loss')}"
+            yield table(corner, {metric: run.column(metric), **costs}, WAYS)
             if len(run.by_variant(metric)) > 1:
                 yield _plot(results.folder / f"cost-{task}-{model}.png", run, metric, f"{task}, {model}")
 

@@ -13,13 +13,13 @@ PYTHIAS = [f"EleutherAI/pythia-{size}" for size in ("14m", "31m", "70m", "160m",
 _14M, _70M, _410M = PYTHIAS[:5:2]
 MODELS = [_410M, "google/gemma-2-2b", "meta-llama/Meta-Llama-3-8B"]
 
-_ON_SIMILARITY = [name for name in POOLERS if name != MLP_ON_BEST]
+_ON_SIMILARITY = ["weighted", "mlp", MLP_ON_BEST, "dwatt", "set", "fc", GCNS[1]]
 _COUNTED = ["weighted", "mlp", "dwatt", "set", "fc", "cayley"]
 _FEW = ["mean", "all-layers", "mlp", "set", "fc", "cayley"]
 _ON_BANKING = ["mean", "mlp", "set", "fc", "cayley"]
 _MTOP = {"train_rows": 2000, "test_rows": 1000, "seeds": 1}
 _EMOTION = _MTOP | {"test_rows": 500}
-_PAIRS = {"train_rows": 1500, "test_rows": 300, "seeds": 1}
+_PAIRS: Size = {"train_rows": 1500, "test_rows": 300, "seeds": 1}
 # A run that has collapsed is given up.
 _BRIEF = RATES | {"patience": [8]}
 _DECODERS = ["distilbert/distilgpt2", _70M, "HuggingFaceTB/SmolLM2-135M"]
@@ -45,7 +45,8 @@ PAPER = Paper(
             + sizes([_410M], ["mtop_domain", "mtop_intent"], poolers=POOLERS, **_MTOP)
             + sizes([_410M], ["emotion"], poolers=POOLERS, **_EMOTION)
             + sizes([_410M], ["banking77"], poolers=_ON_BANKING)
-            + sizes([_70M], ["banking77"], poolers=[*_ON_BANKING, LORA]),
+            + sizes([_70M], ["banking77"], poolers=[*_ON_BANKING, LORA])
+            + sizes([_70M], ["banking77"], poolers=["mlp"], search=RATES, seeds=1),
         ),
         Experiment(
             "size",
@@ -65,7 +66,7 @@ PAPER = Paper(
             published=_curves(
                 _410M, CLASSIFICATION, [2, 4, 8, 16, 32, 64, 128], poolers=["set", "fc", "cayley"], search=AUTHORS
             ),
-            small=_curves(_70M, ["banking77"], [2, 8, 32], poolers=["fc", "cayley"], seeds=1),
+            small=_curves(_70M, ["banking77"], [2, 8, 32], poolers=["fc", "cayley"], search=RATES, seeds=1),
         ),
         Experiment(
             "similarity",
@@ -74,9 +75,9 @@ PAPER = Paper(
             page.similarity_protocol,
             similarity.protocol_cost,
             published=sizes(MODELS, poolers=METHODS, search=AUTHORS),
-            small=sizes([_410M], poolers=_ON_SIMILARITY, **_PAIRS)
+            small=sizes([_410M], poolers=["mean", "best-layer"], **_PAIRS)
             + sizes([_410M], poolers=["cayley"], search=_BRIEF | {"gnn_layers": [1, 2]}, **_PAIRS)
-            + sizes([_410M], poolers=["mlp", MLP_ON_BEST, "set", "fc", GCNS[1]], search=_BRIEF, **_PAIRS),
+            + sizes([_410M], poolers=_ON_SIMILARITY, search=_BRIEF, **_PAIRS),
         ),
         Experiment(
             "token-layers",

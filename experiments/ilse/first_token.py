@@ -31,7 +31,7 @@ def run(setup: Setup, task: str, poolers: list[str], train_rows: int, scored_row
     samples = {"train_rows": len(train[0]), "held_out_rows": len(scored[0])} | scoring.partial_copy(task, whole)
     record = setup.record(f"first-token/{task}", (train, scored), **samples)
     texts = np.ravel(np.array(train[0] + scored[0], object)).tolist()
-    variants = {
+    variants: scoring.Variants = {
         name + suffix: {"pooler": _config(name, setup.backbone.depth, skip), "trains": not name.endswith(UNTRAINED)}
         for name in poolers
         for suffix, skip in ((KEPT, False), (LEFT_OUT, True))

@@ -30,7 +30,7 @@ def classes(results: Results) -> Iterator[str]:
 
         columns = {task: _beside_yardsticks(run) for task, run in runs.items()}
         rows = [*(setting.name for setting in SETTINGS), "mean lead"]
-        yield table(f"{model}: our accuracy, and its lead over the best yardstick", columns, rows)
+        yield table(f"{model}: our accuracy, and its lead over the best simple baseline", columns, rows)
 
 
 def tags(results: Results) -> Iterator[str]:

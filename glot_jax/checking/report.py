@@ -1,6 +1,5 @@
 """Runs every check and timing. One that fails is recorded, and the others go on."""
 
-import os
 import platform
 import re
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import joblib
 
 from glot_jax.backbones.packing import tokens_per_call
 from glot_jax.checking import peers, speed
@@ -39,7 +39,8 @@ def real_sizes() -> Sizes:
 def processor() -> str:
     listing = Path("/proc/cpuinfo")
     named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
-    return f"{os.cpu_count()} cores of {named[1] if named else platform.machine()}"
+    cores = joblib.cpu_count()  # Those that this process may use.
+    return f"{cores} {'core' if cores == 1 else 'cores'} of {named[1] if named else platform.machine()}"
 
 
 def run_checks(

@@ -28,7 +28,7 @@ def drift(
     out: Annotated[
         Path | None,
         Option(
-            help="Write the rows of the new groups to a file for labelling: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."
+            help="Write the new groups' rows to a file for labelling: .csv, .tsv, .xlsx, .jsonl, .json or .parquet."
         ),
     ] = None,
     head: Annotated[str | None, Option(help="The head to use, if the exported model has several.")] = None,

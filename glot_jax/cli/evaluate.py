@@ -35,8 +35,8 @@ def evaluate(
     split: Annotated[
         str | None,
         Option(
-            help="The split of a task, hub data set or BEIR folder; by default test, or the split that the task is scored "
-            "on."
+            help="The split of a task, hub data set or BEIR folder; by default test, "
+            "or the split that the task is scored on."
         ),
     ] = None,
     overwrite: options.Overwrite = False,

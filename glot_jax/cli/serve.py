@@ -18,9 +18,7 @@ def serve(
     port: Annotated[int, Option(help="The port to listen on; 0 takes any free one.")] = 8080,
     api_key: Annotated[
         str | None,
-        Option(
-            help="A key that clients must send. Prefer setting GLOT_API_KEY, which does not show in the list of processes."
-        ),
+        Option(help="A key that clients must send. Prefer setting GLOT_API_KEY, which the list of processes hides."),
     ] = None,
     no_key: Annotated[
         bool, Option("--no-key", help="Accept requests from other machines even though no API key is set.")

@@ -42,7 +42,7 @@ def train(
         str | None,
         Option(
             metavar="a,b,c|FILE",
-            help="The names of the classes. With them, training needs only a few labels (few-shot) or none (zero-shot).",
+            help="The names of the classes. With them, you can train on few labels (few-shot) or none (zero-shot).",
         ),
     ] = None,
     eval_file: options.EvalFile = None,

@@ -52,8 +52,8 @@ def export(
         list[str],
         Argument(
             metavar="DIR...",
-            help="Saved models, or checkpoints that need no training. If there are several, each head is named after its "
-            "folder, or by NAME=DIR.",
+            help="Saved models, or checkpoints that need no training. If there are several, each head is named "
+            "after its folder, or by NAME=DIR.",
         ),
     ],
     folder: Annotated[Path, Argument(metavar="FOLDER", help="The folder to write.")],

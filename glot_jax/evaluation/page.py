@@ -86,8 +86,8 @@ def _sections(comparison: Results) -> Iterator[Section]:
     layer_scores = ", ".join(f"{score:.3f}" for score in comparison.by_layer)
     yield Section(
         title="Score by layer",
-        caption="How well a linear head does on each layer of the backbone, scored on the held-out rows. Differences that lie "
-        "within the shaded band may be chance.",
+        caption="How well a linear head does on each layer of the backbone, scored on the held-out rows. "
+        "Differences that lie within the shaded band may be chance.",
         plots=[Plot(partial(by_layer, comparison), f"By layer: {layer_scores}")],
     )
     yield Section(

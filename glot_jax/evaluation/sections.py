@@ -134,10 +134,11 @@ def _confidence(found: Findings) -> Iterator[Section]:
     yield Section(
         title="Can its probabilities be trusted?",
         text=(
-            f"Its predictions have a mean probability of {probabilities.mean():.3f}, and {is_right.mean():.3f} of them are "
-            f"right. The calibration error, which is the mean gap between the two in ten bins, is {error}."
+            f"Its predictions have a mean probability of {probabilities.mean():.3f}, "
+            f"and {is_right.mean():.3f} of them are right. "
+            f"The calibration error, which is the mean gap between the two in ten bins, is {error}."
         ),
-        caption="Points on the dashed line are right as often as they claim. A larger point stands for more predictions.",
+        caption="Points on the dashed line are right as often as they claim. Larger points have more predictions.",
         plots=[Plot(partial(plots.reliability, found.confidence), "Accuracy against probability")],
     )
     rows = [(f"{threshold:g}", *_cells(scores, ".3f")) for threshold, scores in found.abstention.items()]

@@ -14,7 +14,7 @@ class SheetLabels:
     """From the cells of the sheet's column of labels. With `exact`, another spelling is another label."""
 
     def __init__(self, cells: Iterable[Any], exact: bool) -> None:
-        given = list(map(written_list, cells))
+        given: list[Any] = list(map(written_list, cells))
         self._are_tags = bool(given) and all(isinstance(cell, list) for cell in given)
         labels = [tag for tags in given for tag in tags] if self._are_tags else given
         self._find = class_finder(list({label for label in labels if isinstance(label, Label)}))

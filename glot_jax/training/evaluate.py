@@ -39,7 +39,7 @@ class Pass:
         for layout, indices, table in self._feeds():
             yield _forward(runs.structure, layout, mesh, runs.weights, runs.untrained, runs.frozen, table, indices)
 
-    def in_order(self, batches: list[np.ndarray], mesh: Mesh | None) -> Float[np.ndarray, "runs rows width"]:
+    def in_order(self, batches: list[Any], mesh: Mesh | None) -> Float[np.ndarray, "runs rows width"]:
         """As the examples are, with zeros where one has fewer texts than the others. `mesh` is that of the launch."""
         if self._dataset.task.answers_tokens:
             return np.concatenate(batches, axis=1)[:, self._token_places(mesh)]

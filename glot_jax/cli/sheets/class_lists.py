@@ -1,7 +1,7 @@
 """Reads `--classes`: names with any descriptions, typed on the command line or kept in a file.
 
-Typed names are separated by a comma, or by ，, ； or 、. A description follows a colon and a space, ： or a tab. In a text
-file it may also follow ， or ；, if every line has one.
+Typed names are separated by a comma, or by ，, ； or 、. A description follows a colon and a space, ： or a tab.
+In a text file it may also follow ， or ；, if every line has one.
 
 A table's column of ids is skipped if its title is "id" or similar. A first row that could be either a header or a
 class, such as "topic" or "emotion", is a class in a text file. In a table it is refused, unless another title stands

@@ -44,7 +44,7 @@ class Watched(Protocol):
 
 
 def watched(model: Evaluable | Backbone, head: str | None) -> Watched:
-    if isinstance(model, Backbone) or _names_a_bare_backbone(model):
+    if isinstance(model, Backbone) or (isinstance(model, str | os.PathLike) and _is_a_bare_backbone(os.fspath(model))):
         model = SentenceEncoder(model)
     model = opened(model)
     if isinstance(model, ExportedModel):
@@ -59,10 +59,7 @@ def watched(model: Evaluable | Backbone, head: str | None) -> Watched:
     return _Estimator(model)
 
 
-def _names_a_bare_backbone(model: object) -> bool:
-    if not isinstance(model, str | os.PathLike):
-        return False
-    name = os.fspath(model)
+def _is_a_bare_backbone(name: str) -> bool:
     return is_checkpoint(name) and not head_name(Checkpoint.find(name))
 
 

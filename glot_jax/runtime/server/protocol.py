@@ -54,7 +54,7 @@ class Options(BaseModel):
 class HeadChoice(Options):
     head: str | None = Field(
         default=None,
-        description="The head to use. By default every head that suits the request is used, and several results come by name.",
+        description="The head to use. By default all that suit the request are used, and named in the response.",
     )
 
 

@@ -152,12 +152,12 @@ class Adaptation:
 
 @dataclass(frozen=True)
 class TopBlocks(Adaptation):
-    """Trains copies of a few pretrained blocks, on the stored states of the layer below them.
+    """Trains copies of a few pretrained blocks, on the cached states of the layer below them.
 
     Args:
         k: The number of blocks.
         layer: The stored layer. By default the blocks are the last k; from a lower layer, those above them are dropped.
-        dropout: The share of each attention's and MLP's output that training drops.
+        dropout: The fraction of each attention's and MLP's output that training drops.
 
     Examples:
         >>> TopBlocks(2, layer=8).adapted_depth(12)
@@ -198,7 +198,7 @@ class Lora(Adaptation):
     Args:
         rank: The rank of each term B A.
         alpha: Scales each term by alpha / rank.
-        dropout: The share of each attention's and MLP's output that training drops.
+        dropout: The fraction of each attention's and MLP's output that training drops.
     """
 
     rank: int = 8
@@ -224,7 +224,7 @@ class FullFineTuning(Adaptation):
     """Trains a copy of the whole backbone, embeddings included.
 
     Args:
-        dropout: The share of each attention's and MLP's output that training drops.
+        dropout: The fraction of each attention's and MLP's output that training drops.
     """
 
     dropout: float = 0.1

@@ -76,9 +76,7 @@ def ablations(results: Results) -> Iterator[str]:
 def cost(results: Results) -> Iterator[str]:
     for model, runs in results.by_model("cost").items():
         for task, run in runs.items():
-            metric, batches = TASKS[task].metrics[0], TASKS[task].rows[0] / BATCH
-            fits = [results.by_model(kind, [task]).get(model, {}).get(task) for kind in ("adapting", "scores")]
-            bought = {name: score for fit in filter(None, fits) for name, score in fit.column(metric).items()}
+            batches = TASKS[task].rows[0] / BATCH
             columns = {}
             for way, cell in run.cells.items():
                 step, first = cell["step_seconds"], cell.get("pass_seconds", 0)
@@ -89,7 +87,6 @@ def cost(results: Results) -> Iterator[str]:
                     "A step, ms": f"{1e3 * step:,.0f}",
                     "Storing a batch's states": stored,
                     "Three epochs with that, s": f"{batches * (EPOCHS * step + first):,.0f}",
-                    f"A whole fit's {metric}": bought.get(way, ""),
                     "Published, for Mistral-7B on a GPU": MISTRAL_COSTS.get(way, ""),
                 }
             yield table(f"{model}, {task}, batches of {BATCH}", columns)

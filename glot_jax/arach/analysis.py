@@ -29,9 +29,9 @@ class StreamMass:
     """Where one stream's queries look. Each share has shape [layers], from the first block on; the three sum to 1.
 
     Attributes:
-        first_token: The share on the first token of each window.
-        hub: The share on the hub; under `SinkOffset`, on the sink; for the plain model, 0.
-        rest: The share on all the other tokens.
+        first_token: The attention on the first token of each window.
+        hub: That on the hub; under `SinkOffset`, on the sink; for the plain model, 0.
+        rest: That on all the other tokens.
     """
 
     first_token: ByLayer

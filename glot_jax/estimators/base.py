@@ -100,7 +100,7 @@ class HeadEstimator(BaseEstimator):
 
         Args:
             folder: A new or empty folder, or one that an earlier export was written to.
-            int8: Rounds the backbone's products to 8 bits, which is quicker. It is refused if the answers move far.
+            int8: Rounds the backbone's products to 8 bits, which is quicker. It is refused if the outputs move far.
             overwrite: Write into any other folder, and replace its files that have the names of the export's.
             texts: The texts or pairs to check it on; by default some built-in ones.
 
@@ -317,7 +317,7 @@ class Supervised(HeadEstimator):
             texts: Texts or pairs.
 
         Returns:
-            How many tokens went through the backbone. It is 0 if the store held them all or has no room for
+            How many tokens went through the backbone. It is 0 if the cache held them all or has no room for
             them, and with `adapt`.
         """
         return self.pipeline_.store(self._backbone_inputs(texts), self.progress)
@@ -346,7 +346,7 @@ class Predictor(Supervised):
         return vectors.reshape(-1, slots_per_output(self.pipeline_.task.pairs) * vectors.shape[1])
 
     def explain(self, text: str | Sequence[str]) -> Explanation:
-        """Shows which tokens and layers an answer drew on.
+        """Shows which tokens and layers a prediction drew on.
 
         Args:
             text: One text, or one pair.

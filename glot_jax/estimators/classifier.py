@@ -84,9 +84,9 @@ class TextClassifier(ClassifierMixin, Predictor):
         classes_: The labels, sorted, in the order of `predict_proba`'s columns.
         model_: The backbone and the head as one `Model`.
         history_: For each epoch, the training loss and the held-out loss and metrics.
-        report_: What was "chosen" to answer, the "held_out" estimate and its 95% "intervals", the classes that are
-            "seldom_found", and whether it is "calibrated". Also the rows and epochs used, and figures of the floor and
-            the pooler. With `classes` or unlabelled rows, "labels" says what was learnt from.
+        report_: The model that was "chosen", the "held_out" estimate and its 95% "intervals", the classes that are
+            "seldom_found", and whether it is "calibrated". Also the rows and epochs used, and figures of the baseline
+            and the pooler. With `classes` or unlabelled rows, "labels" says what was learnt from.
 
     Examples:
         ```python
@@ -147,8 +147,8 @@ class TextClassifier(ClassifierMixin, Predictor):
             labels: One for each: strings, whole numbers or booleans, with None for a row that is not labelled. For
                 several tags to a text, a list of those for each, or a 0/1 matrix or `DataFrame` with a column for each
                 tag. With `classes`, they may be left out.
-            validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the share of
-                `texts` to hold out for that. By default a small data set is cross-validated.
+            validation: The rows to choose the epoch on: (texts, labels), a `Dataset` or a `DataFrame`. Or the fraction
+                of `texts` to hold out for that. By default a small data set is cross-validated.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
             checkpoints: A folder or a bucket's address, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "candidate", which names the head that is training;
@@ -172,11 +172,11 @@ class TextClassifier(ClassifierMixin, Predictor):
     def suggest(self, texts: Inputs, rows: int = 20, *, labels: Iterable[Any] | None = None) -> list[int]:
         """Finds the rows that are most worth labelling next.
 
-        They are spread over the pile at first, and then also lie where the model is unsure. None is a row that it was
+        They are spread over the texts at first, and then also lie where the model is unsure. None is a row that it was
         trained on with a label, or a near-copy of such a row or of another suggestion.
 
         Args:
-            texts: The pile of texts or pairs, which may hold the labelled ones too.
+            texts: The unlabelled texts or pairs. The labelled ones may be among them.
             rows: How many to suggest.
             labels: One for each text, or None, to pass over further rows that have a label.
 

@@ -164,7 +164,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
             pairs: Pairs of texts. Without scores, each row is an anchor, its positive, and then any hard negatives.
                 Single texts train nothing, which is warned of.
             scores: One for each pair, in any range. Higher means more alike.
-            validation: The rows to choose the epoch on: (pairs, scores), (pairs, None) or a table. Or the share of
+            validation: The rows to choose the epoch on: (pairs, scores), (pairs, None) or a table. Or the fraction of
                 `pairs` to hold out for that. By default a small set of scored pairs is cross-validated.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
             checkpoints: A folder or a bucket's address, with which the same call resumes an interrupted run.
@@ -371,7 +371,7 @@ class SentenceEncoder(TransformerMixin, HeadEstimator):
             texts: Texts or pairs.
 
         Returns:
-            How many tokens went through the backbone. It is 0 if the store held them all or has no room for
+            How many tokens went through the backbone. It is 0 if the cache held them all or has no room for
             them, and with `adapt`.
         """
         rows = as_list(texts, "texts")

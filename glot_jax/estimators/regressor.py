@@ -44,7 +44,7 @@ class TextRegressor(RegressorMixin, Predictor):
     Attributes:
         model_: The backbone and the head as one `Model`. It gives standard scores; `predict` gives the targets' units.
         history_: For each epoch, the training loss and the held-out loss and metrics.
-        report_: The rows and epochs used, the floor's figures, and what the pooler reports.
+        report_: The rows and epochs used, the baseline's figures, and what the pooler reports.
 
     Examples:
         ```python
@@ -94,7 +94,7 @@ class TextRegressor(RegressorMixin, Predictor):
         Args:
             texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `numbers`.
             numbers: One for each, in any unit.
-            validation: The rows to choose the epoch on: (texts, numbers), a `Dataset` or a `DataFrame`. Or the share
+            validation: The rows to choose the epoch on: (texts, numbers), a `Dataset` or a `DataFrame`. Or the fraction
                 of `texts` to hold out for that. By default a small data set is cross-validated.
             sample_weight: Each row's weight in the loss, [rows]. A row of weight 0 is left out.
             checkpoints: A folder or a bucket's address, with which the same call resumes an interrupted run.

@@ -46,7 +46,7 @@ class SpanTagger(Supervised):
         classes_: The spans' labels, in order.
         model_: The backbone and the head as one `Model`. It gives each token's logits for its IOB tags.
         history_: For each epoch, the training loss and the held-out loss and metrics.
-        report_: The rows and epochs used, the floor's figures, and the estimate of span F1 with its interval.
+        report_: The rows and epochs used, the baseline's figures, and the estimate of span F1 with its interval.
 
     Examples:
         ```python
@@ -97,8 +97,8 @@ class SpanTagger(Supervised):
                 `DataFrame` with the usual column names needs no `spans`.
             spans: For each text, a list of {"start", "end", "label"} or of (start, end, label), in characters. For a
                 list of words, their IOB, BIOES or plain tags.
-            validation: The rows to choose the epoch on: (texts, spans), a `Dataset` or a `DataFrame`. Or the share of
-                `texts` to hold out for that. By default a small data set is cross-validated.
+            validation: The rows to choose the epoch on: (texts, spans), a `Dataset` or a `DataFrame`. Or the fraction
+                of `texts` to hold out for that. By default a small data set is cross-validated.
             sample_weight: Each text's weight in the loss, [rows]. A text of weight 0 is left out.
             checkpoints: A folder or a bucket's address, with which the same call resumes an interrupted run.
             callback: Is given a dictionary after each epoch: "candidate", which names the head that is training;

@@ -103,7 +103,7 @@ def compare(
         backbone: A `Backbone`, or the hub name or folder of one; or None, to compare on your own `States`.
         texts: Texts or pairs. A `Dataset` or `DataFrame` with the usual column names needs no `labels`.
         labels: The label, tags or score of each; None for contrastive pairs.
-        evaluation: The rows to report on, as (texts, labels) or a table; or a share of `texts`, by default a fifth.
+        evaluation: The rows to report on, as (texts, labels) or a table; or a fraction of `texts`, by default a fifth.
             Nothing is chosen on them.
         validation: Those that choose the epochs, the rates and the winner, likewise. By default a small data set is
             cross-validated, and a tenth is held out of a large one.

@@ -15,7 +15,7 @@ class Diagnosis(NamedTuple):
 
     Attributes:
         by_class: The winner's precision and recall on the reported rows.
-        confidence: Its probabilities there, and which answers were right.
+        confidence: Its probabilities there, and which predictions were right.
         suspects: The training rows whose labels are most probably wrong, as `audit` finds them.
     """
 

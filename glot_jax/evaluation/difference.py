@@ -23,14 +23,14 @@ _NEGLIGIBLE = 0.01
 
 
 class Change(NamedTuple):
-    """A row that the two models answer differently.
+    """A row for which the two models make different predictions.
 
     Attributes:
         row: Its place among the given rows, from 0; or, in a file, its line or row number.
         text: Its text or pair.
         truth: Its label, tags or number.
-        old: The old model's answer.
-        new: The new model's answer.
+        old: The old model's prediction.
+        new: The new model's prediction.
     """
 
     row: int
@@ -49,8 +49,8 @@ class Difference:
         old: The old model's own figures.
         differences: The new model's figures, less the old one's.
         intervals: The 95% interval of each difference, from the same resamples of the rows for both models.
-        mended: The rows that the new model answers better, with the largest change first.
-        broken: Those that it answers worse, likewise.
+        mended: The rows on which the new model does better, with the largest change first.
+        broken: Those on which it does worse, likewise.
         unknown_labels: How often each label that the old model lacks occurs.
         names: Each figure's name in words.
     """

@@ -27,10 +27,10 @@ class Findings:
         counted: What is counted for each label: "Rows" or "Spans".
         unknown_labels: How often each label that the model lacks occurs. Each time counts as an error.
         mistakes: The commonest confusions, or the worst rows, with their texts.
-        confidence: Each answer's probability, and whether it was right; None where there are no probabilities.
+        confidence: Each prediction's probability, and whether it was right; None without probabilities.
         calibration: Its "error" is the mean gap between those.
-        abstention: By the lowest probability that is answered, the share that is "answered" and its "accuracy".
-        numbers: Where the answers are numbers, those and the true ones.
+        abstention: For each threshold of probability, the fraction that is "answered" and its "accuracy".
+        numbers: For a regressor, the predicted numbers and the true ones.
         slices: With `by`, the figures for each value, with the weakest first.
         against: With `against`, the difference from that model.
     """

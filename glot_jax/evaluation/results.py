@@ -26,10 +26,10 @@ class Entry:
         held_out: The mean over the seeds on the held-out rows.
         learning_rate: The best of those that it tried.
         parameters: How many it trains.
-        seconds: The time of one training run, on stored states.
+        seconds: The time of one training run, on cached states.
         histories: For each seed, the figures of each epoch.
         dropped: It was clearly behind after its first run, and got no other rate or seed.
-        head_share: The head's share in its blend with the floor, as a mean over the seeds.
+        head_share: The head's weight in its blend with the baseline, as a mean over the seeds.
     """
 
     pooler: str
@@ -67,9 +67,9 @@ class Results:
         rows: How many are "train", "held_out" and "reported".
         rates: How many learning rates each pooler tried.
         extraction_seconds: The time of the backbone's pass.
-        floor: The line of the floor by itself, such as logistic regression; None where training has no floor.
+        floor: The line of the baseline alone, such as logistic regression; None where training has none.
         layer_intervals: The 95% bootstrap interval of each of `by_layer`.
-        stored_share: Of the tokens, those whose states the store held already, and which `extraction_seconds` lacks.
+        stored_share: Of the tokens, those whose states were cached already, and which `extraction_seconds` lacks.
             None where the disk had no room for the states.
         diagnosis: For a classifier: scores by class, its confidence, and the labels that are most probably wrong.
         folds: With more than one, the held-out rows are all that are not reported, and "train" is the first fold's.

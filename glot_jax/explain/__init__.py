@@ -1,1 +1,1 @@
-"""Which tokens and layers an answer drew on."""
+"""Which tokens and layers a prediction drew on."""

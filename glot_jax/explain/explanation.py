@@ -30,7 +30,7 @@ class Explanation:
 
     Attributes:
         tokens: The tokens that the backbone read.
-        weights: [tokens]. Each token's share of the pooler's attention, blended with its share of the floor's
+        weights: [tokens]. Each token's part of the pooler's attention, blended with its part of the baseline's
             `contributions`; they sum to 1. Attention is where the pooler looked, not proof of a cause.
         edges: [edges, 2]. The token graph without its self loops: each joined pair once, the earlier token first.
         layer_contributions: [layers], from the embedding output on. What is lost when one layer's mean gives way to
@@ -38,7 +38,7 @@ class Explanation:
             the number; for a sentence encoder, 1 − the cosine with the true vector.
         prediction: A classifier's label, or a regressor's number.
         probability: The probability that it gives that label.
-        contributions: [tokens]. Exactly what each token adds through the floor, beside an average token: to the
+        contributions: [tokens]. Exactly what each token adds through the baseline, beside an average token: to the
             prediction's lead in logits over the next class, to the likeliest tag's logit, or to the number.
     """
 

@@ -74,8 +74,8 @@ class ContextConfig(PoolerConfig):
     Args:
         layers: The layers whose token states are mixed; by default the one at each quarter of the depth.
         hidden_width: The width of each token's vector.
-        density: The share of token pairs that GLOT's token graph joins, as further neighbours. 0 builds no graph.
-        dropout: The share of the values that training drops.
+        density: The fraction of token pairs that GLOT's token graph joins, as further neighbours. 0 builds no graph.
+        dropout: The fraction of the values that training drops.
     """
 
     layers: tuple[int, ...] | None = None

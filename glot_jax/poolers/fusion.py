@@ -38,8 +38,8 @@ class FusionConfig(AveragingConfig):
 
     Args:
         layers: The layers whose token states are mixed; by default the one at each quarter of the depth.
-        density: The share of token pairs that the graph joins.
-        dropout: The share of the mixed token states' values that training drops.
+        density: The fraction of token pairs that the graph joins.
+        dropout: The fraction of the mixed token states' values that training drops.
         standardise: Standardises each dimension of each layer by the training texts.
         skip_first_token: Leaves each text's first token out of the layers' means, and out of GLOT's weighted sum.
     """

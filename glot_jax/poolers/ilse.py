@@ -65,7 +65,7 @@ class CayleyConfig(LayerGraphConfig):
         readout: "mean" or "sum", over the layers' nodes.
         form: "jraph" for an edge list, or "dense" for a mask. Both take the same weights and give the same result.
         hidden_width: Of the hidden layers, and of the pooled vector.
-        dropout: The share of hidden values that training drops.
+        dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
             by default a sentence encoder does this where it reads a decoder's layers below the last.
@@ -92,7 +92,7 @@ class FullyConnectedConfig(LayerGraphConfig):
         readout: "mean" or "sum", over the layers' nodes.
         form: "jraph" for an edge list, or "dense" for a mask. Both take the same weights and give the same result.
         hidden_width: Of the hidden layers, and of the pooled vector.
-        dropout: The share of hidden values that training drops.
+        dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
             by default a sentence encoder does this where it reads a decoder's layers below the last.
@@ -231,7 +231,7 @@ class DeepSetConfig(HiddenLayersConfig):
         readout: "sum" or "mean", over the layers.
         maps_after: The number of such maps that the result passes.
         hidden_width: Of the hidden layers, and of the pooled vector.
-        dropout: The share of hidden values that training drops.
+        dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
             by default a sentence encoder does this where it reads a decoder's layers below the last.

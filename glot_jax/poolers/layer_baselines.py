@@ -60,7 +60,7 @@ class MlpConfig(HiddenLayersConfig):
         layer: The one to read, by default the last. None trains on each, and keeps the best on held-out rows.
         mlp_layers: The number of linear maps, each with a ReLU.
         hidden_width: Of the hidden layers, and of the pooled vector.
-        dropout: The share of hidden values that training drops.
+        dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
             by default a sentence encoder does this where it reads a decoder's layers below the last.
@@ -212,7 +212,7 @@ class DWAttConfig(HiddenLayersConfig):
 
     Args:
         hidden_width: Of the hidden layers, and of the pooled vector.
-        dropout: The share of hidden values that training drops.
+        dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
             by default a sentence encoder does this where it reads a decoder's layers below the last.

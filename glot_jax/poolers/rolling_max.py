@@ -36,7 +36,7 @@ class RollingMaxConfig(TokenPoolerConfig):
         window: The number of neighbouring tokens that are averaged.
         hidden_width: Of the hidden layer that each token passes.
         features: The number of features, and so the width of the pooled vector.
-        dropout: The share of the states' values that training drops.
+        dropout: The fraction of the states' values that training drops.
         standardise: Standardises each dimension by the training texts.
     """
 

@@ -39,7 +39,7 @@ class TokenCayleyConfig(AveragingConfig):
     Args:
         layers: The layers to read; by default all. Each costs as much disk as `glot` does.
         hidden_width: Of the hidden layers, and of the pooled vector.
-        dropout: The share of hidden values that training drops.
+        dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the authors' form.
         skip_first_token: Leaves each text's first token out of the average. It still passes messages.
     """

@@ -42,7 +42,7 @@ class Description:
     graph: Mapping[str, Any]
     # By head, the columns of a file that its training was told to read.
     text_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    # The classifiers whose probabilities only rank their answers. Version 1 does not say.
+    # The classifiers whose probabilities are not calibrated. Version 1 does not say.
     uncalibrated: Sequence[str] = ()
 
 

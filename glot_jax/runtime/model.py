@@ -144,18 +144,18 @@ class ExportedModel:
     """One or more heads on one backbone, in ONNX Runtime. `load` gives one.
 
     Its methods give what the estimators' do. Of several heads, each gives a dictionary by name, with every head that
-    the call suits; or, with `head`, that head's answer alone.
+    the call suits; or, with `head`, that head's result alone.
 
     Attributes:
         heads: By name. Each has a `kind` ("classification", "tags", "spans", "regression" or "embedding") and
             `labels`, in the order of `predict_proba`'s columns.
-        takes_pairs: Whether the heads answer for pairs of texts.
+        takes_pairs: Whether the heads read pairs of texts.
         backbone: The name of the backbone.
         max_length: The most tokens that the backbone reads at once.
         reads_whole: Whether a longer text is read in windows, and not cut.
         graph: What `export` noted of the graph.
         text_columns: By head, the "text" and "pair" columns that `glot train` was told to read, if it was.
-        uncalibrated: The names of the classifiers whose probabilities only rank their answers.
+        uncalibrated: The names of the classifiers whose probabilities are not calibrated.
     """
 
     def __init__(self, folder: Path, threads: int | None) -> None:
@@ -294,7 +294,7 @@ class ExportedModel:
         head: str | None = None,
         truncate: bool = False,
     ) -> Request:
-        """Checks and tokenizes one request, so that `run` can answer it together with others.
+        """Checks and tokenizes one request, so that `run` can process it together with others.
 
         Args:
             texts: Texts or pairs, as in `fit`.
@@ -322,7 +322,7 @@ class ExportedModel:
         unfamiliarity: bool = True,
         stop: Stop | None = None,
     ) -> list[dict[str, Result]]:
-        """Answers many requests in one batch.
+        """Runs many requests in one batch.
 
         Args:
             requests: From `tokenize`.

@@ -61,7 +61,7 @@ class Judge(NamedTuple):
         )
 
     def on_floor(self, trained: Trained, under: Outputs, floor: Score) -> HeadTrial:
-        """The head gets a share only where that clearly beats the baseline, whose outputs are `under`."""
+        """The head is used only where that clearly beats the baseline, whose outputs are `under`."""
         assert trained.outputs is not None
         outputs, *other_epochs = trained.outputs
         alone, trained = self.score(outputs), trained._replace(outputs=None)

@@ -307,7 +307,7 @@ class Task:
         return None
 
     def confidence(self, outputs: Outputs, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each answer's probability, and whether it was right; None where there are no probabilities."""
+        """Each prediction's probability, and whether it was right; None without probabilities."""
         return None
 
     # Answering

@@ -32,13 +32,13 @@ class Training:
         max_epochs: By default 100 epochs or 5,000 steps, whichever is more. With `adapt`, 3, or more for few rows.
         patience: Stop after this many epochs without a gain. None never stops early. "auto" decides by the data: it
             waits longer while a head has yet to fit the training rows, and gives up on one that cannot overtake its
-            floor, unless `max_epochs` is set. With `adapt`, it lets the schedule run to its end.
+            baseline, unless `max_epochs` is set. With `adapt`, it lets the schedule run to its end.
         halve_after: Halve the learning rate whenever this many epochs pass without a gain. None keeps it.
         halve_on_loss: For `halve_after`, a gain is any new low of the held-out loss, whatever `metric` is.
         metric: What chooses the epoch: "loss"; "accuracy", "f1" or "mcc" for classes; "micro_f1" or "macro_f1" for
             tags; "spearman" or "pearson" for scores; or "score", the first of these. The loss is taken after any
             calibration.
-        held_out: The share of the training rows to hold out, unless validation rows are given. By default a small
+        held_out: The fraction of the training rows to hold out, unless validation rows are given. By default a small
             data set is cross-validated in five folds, and a tenth is held out of a large one.
         average_weights: Score and keep a running average of the weights, which is steadier than the last step's. By
             default it is on, unless the backbone is adapted.
@@ -46,7 +46,7 @@ class Training:
         lowest_cosine: For scored pairs, the cosine that the lowest score asks for. The highest asks for 1.
         temperature: In contrastive training, the cosines are divided by this before the softmax.
         floor: Blend the head with a baseline on the backbone's mean vectors: logistic regression, ridge regression, or
-            for a sentence encoder those vectors themselves. The head gets a share only where that is clearly better on
+            for a sentence encoder those vectors themselves. The head is used only where that is clearly better on
             the held-out rows. By default it is on, unless the backbone is adapted, `held_out` is 0, `watch` is set or
             the pooler is "rolling-max".
         calibrate: Scale a classifier's logits so that its probabilities fit the held-out rows.

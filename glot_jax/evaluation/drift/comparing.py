@@ -24,7 +24,7 @@ _SURER = "A model is more confident on the texts that it was trained on"
 
 
 def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: str | None = None) -> Drift:
-    """Compares two periods' texts, and the model's answers to them. It needs no labels.
+    """Compares two periods' texts, and the model's predictions for them. It needs no labels.
 
     Args:
         model: A fitted estimator, an exported model or a backbone, or the folder or hub name of any of them.
@@ -34,7 +34,7 @@ def drift(model: Evaluable | Backbone, old_texts: Any, new_texts: Any, *, head: 
 
     Returns:
         A `Drift`: whether the texts `changed` beyond chance, the `groups` of new texts that are unlike the old ones,
-        and how the answers moved.
+        and how the predictions moved.
 
     Examples:
         ```python

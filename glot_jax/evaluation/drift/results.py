@@ -39,7 +39,7 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class Shift:
-    """A figure of the model's answers, in each period.
+    """A figure of the model's predictions, in each period.
 
     Attributes:
         old: Its mean over the old texts.
@@ -67,7 +67,7 @@ class Drift:
         new_rows: How many new ones.
         groups: Up to ten groups of new texts that are unlike the old ones, the strongest first.
         repeated: Up to ten texts that came far more often than before, each as a group of its near-copies.
-        classes: The share of the texts that get each class or tag, the largest change first. The p-values allow for
+        classes: The fraction of the texts that get each class or tag, the largest change first. The p-values allow for
             the number of classes.
         metrics: A classifier's mean "confidence", or a regressor's mean "prediction".
         notes: What to keep in mind in reading the figures.

@@ -14,7 +14,7 @@ class Metrics:
         self.requests = Counter("glot_requests", "Requests answered.", ["route", "status"], registry=registry)
         self.request_seconds = Histogram(
             "glot_request_seconds",
-            "From a request's headers to its answer.",
+            "From a request's headers to its response.",
             ["route"],
             registry=registry,
             buckets=_SECONDS,

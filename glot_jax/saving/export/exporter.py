@@ -52,14 +52,14 @@ def export(
     The folder is checked against the estimators before it replaces anything. `glot_jax.runtime.load` opens it.
 
     Args:
-        estimators: By the names that their answers are to have. They must have one backbone, and read texts alike.
+        estimators: By the names that their results are to have. They must have one backbone, and read texts alike.
         folder: A new or empty folder, or one that an earlier export was written to.
-        int8: Rounds the backbone's products to 8 bits, which is quicker. It is refused if the answers move far.
+        int8: Rounds the backbone's products to 8 bits, which is quicker. It is refused if the outputs move far.
         overwrite: Write into any other folder, and replace its files that have the names of the export's.
         texts: The texts or pairs to check it on; by default some built-in ones.
 
     Returns:
-        "bytes", the export's size; "texts", how many it was checked on; and "moved", for each head, how far its answers
+        "bytes", the export's size; "texts", how many it was checked on; and "moved", for each head, how far its outputs
         to those lie from the estimator's. "moved" holds the "largest_difference" and the "mean_difference" in
         probabilities, numbers or vectors; "share_changed", the fraction of texts whose labels changed;
         "relative_error", the root mean square of the differences divided by the outputs' spread among the texts; and

@@ -85,10 +85,10 @@ nav:
       - docs/own-parts.md
       - docs/jax.md
       - docs/results.md
-      - docs/results/glot.md
-      - docs/results/ilse.md
-      - docs/results/arach.md
-      - docs/results/heads.md
+      - Results for GLOT: docs/results/glot.md
+      - Results for ILSE: docs/results/ilse.md
+      - Results for ARACH: docs/results/arach.md
+      - Results for our heads: docs/results/heads.md
       - docs/performance.md
   - Contributing:
       - docs/architecture.md

@@ -160,7 +160,9 @@ class Paper(NamedTuple):
         for experiment in self.experiments:
             results = Results(folder, source, experiment.name)
             section = list(experiment.section(results))
-            origin = f"The experiment `{experiment.name}`{'' if section else ' has not been run'}."
+            origin = f"This comes from the experiment `{experiment.name}`."
+            if not section:
+                origin = f"The experiment `{experiment.name}` has not been run."
             blocks += [f"## {experiment.title}", *section, origin]
         write_whole(file, "\n\n".join(blocks) + "\n")
         return file

@@ -124,7 +124,7 @@ def attention(results: Results) -> Iterator[str]:
             }
             for key, title in _TARGETS.items()
         }
-        yield plot(results.folder / f"sink-{model}.png", panels, "layer", "share of attention")
+        yield plot(results.folder / f"sink-{model}.png", panels, "layer", "fraction of attention")
         means = {
             f"on {title}": {name: f"{np.mean(shares[key]):.3f}" for name, shares in streams.items()}
             for key, title in _TARGETS.items()

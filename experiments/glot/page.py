@@ -34,7 +34,7 @@ def protocol(results: Results, tasks: list[str] = GLUE) -> Iterator[str]:
 def noise(results: Results, kind: str = "noise-protocol") -> Iterator[str]:
     for model, runs in results.by_model(kind).items():
         columns = {name: beside_published(run.column("accuracy"), model, name) for name, run in runs.items()}
-        yield table(f"{model}, accuracy by form and share of noise", columns, TOKEN_POOLERS)
+        yield table(f"{model}, accuracy by form and fraction of noise", columns, TOKEN_POOLERS)
 
 
 def mteb(results: Results, kind: str = "mteb") -> Iterator[str]:
@@ -117,7 +117,7 @@ def searches(results: Results) -> Iterator[str]:
                 columns = {method: _searched(run, method, tried) for method in search.METHODS}
                 best = beside_published({"glot": columns["glot"]["Best cell"]}, model, task)
                 columns["glot"]["Best cell"] = best["glot"]
-                corner = f"{model}, {task}{run.samples}, a sample of {len(tried)} of {len(search.GRID)} cells"
+                corner = f"{model}, {task}{run.samples}, a sample of {len(tried)} of {len(search.GRID)} settings"
                 yield table(corner, columns)
 
 
@@ -130,7 +130,7 @@ def _searched(run: Run, method: str, tried: list[int]) -> dict[str, str]:
     if fresh in best_epochs:
         column["That setting on fresh seeds"] = spread(best_epochs[fresh])
         column["The same, at the last epoch"] = spread(last_epochs[fresh])
-    column["Mean of all cells"] = f"{scores.mean():.1f}"
+    column["Mean of all settings"] = f"{scores.mean():.1f}"
     if method != "glot" and len(tried) > 1:
         column["`glot` − this, cell by cell"] = "{:+.1f} ({:+.1f} to {:+.1f})".format(
             *mean_with_interval(glots - scores)

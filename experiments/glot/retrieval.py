@@ -21,7 +21,7 @@ from glot_jax.tables.benchmarks import BENCHMARKS
 
 # As a third party's replication names them. MTEB has later versions of three, whose scores are not comparable.
 MTEB = "EmotionClassification SciFact RedditClustering AskUbuntuDupQuestions STS12 TwitterSemEval2015 SummEval".split()
-UNTRAINED, WITH_FLOOR = ", untrained", ", with the floor"
+UNTRAINED, WITH_FLOOR = ", untrained", ", with its baseline"
 # Roughly: the pairs, and the tokens of each.
 _PAIRS = {"msmarco": (503_000, 85), "all_nli": (314_000, 27)}
 _MTEB_TOKENS, _SCIFACT_TOKENS = 8_000_000, 1_500_000

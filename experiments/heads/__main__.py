@@ -87,7 +87,7 @@ PAPER = Paper(
             small=sizes([MINILM], _TRUSTED, rows=[0, 20, 120, 300]) + sizes([MINILM], _TRUSTED, rows=[2000], seeds=1),
         ),
         Experiment(
-            "trust-tags", "Exact matches of tags", trust.run_tags, trust_page.tags, trust.tags_cost, _TAGGED, _TAGGED
+            "trust-tags", "Multi-label estimates", trust.run_tags, trust_page.tags, trust.tags_cost, _TAGGED, _TAGGED
         ),
         Experiment(
             "floor",
@@ -141,7 +141,7 @@ PAPER = Paper(
         ),
         Experiment(
             "tags",
-            "Several tags to a text",
+            "Multi-label classification",
             tags.run,
             page.tags,
             tags.cost,

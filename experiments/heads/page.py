@@ -17,6 +17,13 @@ from experiments.tasks import TASKS
 from glot_jax.outputs.buckets import Place
 
 _MARKERS = "os^DvP"
+# Methods that were given the same rows have the same colour.
+_LINES = {
+    labelling.SUGGESTED: (COLOURS[1], "o-"),
+    labelling.RANDOM: (COLOURS[2], "s-"),
+    labelling.REFERENCE_SUGGESTED: (COLOURS[1], "x--"),
+    labelling.REFERENCE: (COLOURS[2], "x--"),
+}
 # For each way, the seeds' scores by rows a class.
 _Curves = dict[str, dict[int, list[float]]]
 # For each task, its number of classes, the score of the names alone, and its curves.
@@ -30,7 +37,8 @@ def floor(results: Results) -> Iterator[str]:
         for name in sorted(runs, key=lambda name: (name.partition("-")[0], runs[name].settings["shots"] or np.inf)):
             task, _, shots = name.partition("-")
             metric = TASKS[task].metrics[0]
-            columns[f"{task} ({metric}), {shots}"] = runs[name].column(metric)
+            rows = f"{shots} rows a class" if shots.isdigit() else "all rows"
+            columns[f"{task} ({metric}), {rows}"] = runs[name].column(metric)
         yield table(f"{model}, each head blended with its baseline", columns, [REFERENCE, *POOLERS])
 
 
@@ -91,11 +99,12 @@ def _plot_curves(file: Place, panels: _Panels) -> str:
     figure = Figure(figsize=(10, 3 * -(-len(panels) // 3) + 0.6), layout="constrained")
     for place, (task, (classes, names, curves)) in enumerate(panels.items(), 1):
         panel = figure.add_subplot(-(-len(panels) // 3), 3, place)
-        panel.axhline(names, color=COLOURS[0], linestyle=":", label="names alone")
-        for colour, marker, (way, curve) in zip(COLOURS[1:5], _MARKERS, curves.items(), strict=False):
+        for way, (colour, style) in _LINES.items():
+            curve = curves[way]
             labels, found = classes * np.array(list(curve)), list(curve.values())
-            panel.plot(labels, list(map(np.mean, found)), f"{marker}-", color=colour, markersize=4, label=way)
+            panel.plot(labels, list(map(np.mean, found)), style, color=colour, markersize=4, label=way)
             panel.fill_between(labels, list(map(min, found)), list(map(max, found)), color=colour, alpha=0.12, lw=0)
+        panel.axhline(names, color=COLOURS[0], linestyle=":", label="names alone")
         panel.set(title=task, xlabel="Labelled rows", ylabel="Accuracy × 100")
         panel.spines[["top", "right"]].set_visible(False)
     figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
@@ -178,7 +187,7 @@ def densities(results: Results) -> Iterator[str]:
     }
     if cells:
         columns = {title: {model: f"{cells[model][key]:.3f}" for model in cells} for key, title in titles.items()}
-        yield table("Share of token pairs joined", columns)
+        yield table("Fraction of token pairs joined", columns)
 
 
 def designs(results: Results) -> Iterator[str]:

@@ -74,7 +74,7 @@ def _few_shot(kind: str, scores: dict[str, str], results: Results) -> Iterator[s
         runs = dict(sorted(((name.rpartition("-")[0], run.settings["shots"]), run) for name, run in by_name.items()))
         points: dict[tuple[str, float], dict[str, list[float]]] = {}
         for key, title in scores.items():
-            columns = {f"{task}, {shots}": run.column(key) for (task, shots), run in runs.items()}
+            columns = {f"{task}, {shots} rows a class": run.column(key) for (task, shots), run in runs.items()}
             yield table(f"{model}, {title}", columns)
             points |= {(f"{task}, {title}", shots): run.by_variant(key) for (task, shots), run in runs.items()}
         yield from _searches(model, by_name, "accuracy")

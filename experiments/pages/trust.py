@@ -66,7 +66,7 @@ def _probabilities(cells: list[Cell]) -> dict[str, str]:
     answers, sureness, right = bands.sum(0)
     gap = abs(bands[:, 1] - bands[:, 2]).sum() / answers
     return {
-        f"Answers at {BAND[0]} to {BAND[1]}: mean probability, and share right": (
+        f"Predictions at {BAND[0]} to {BAND[1]}: mean probability, and accuracy": (
             f"{100 * sureness / answers:.1f}, {100 * right / answers:.1f}"
         ),
         "The mean gap between those two in one fit": f"{100 * gap:.1f}",

@@ -62,9 +62,9 @@ class TextClassifier(ClassifierMixin, Predictor):
 
     Args:
         backbone: A `Backbone`, or the hub name or folder of one; or None, to train on your own `States`.
-        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows. By default
-            "fusion"; "glot", with `adapt` or on your own `States`; and "rolling-max", with `Training(watch=)`. On very
-            few rows, only a named one trains.
+        pooler: A pooler's name, its config, or "auto", which chooses among a few on the training rows. The default
+            is "fusion". It is "glot" with `adapt` or on your own `States`, and "rolling-max" with `Training(watch=)`.
+            On very few rows, the baseline predicts alone unless you name a pooler.
         classes: The classes' names, or a description for each name. With them, `fit` needs few labels or none.
         adapt: `TopBlocks`, `Lora` or `FullFineTuning`, to train a copy of a part of the backbone as well.
         training: How to train; by default `Training()`.

@@ -29,7 +29,8 @@ from glot_jax.text.inputs import checked_text
 
 # Between the parts of a text that is joined from several columns.
 _JOINT = "\n"
-_TAGS_CURE = "name the mark between tags with --tag-separator; for classes, say --objective classification"
+_IN_PYTHON = " (in Python, these options are keywords of read_examples)"
+_TAGS_CURE = "name the mark between tags with --tag-separator; for classes, say --objective classification" + _IN_PYTHON
 
 
 class Table(Roles):
@@ -189,6 +190,7 @@ class Table(Roles):
             raise GlotError(
                 f"{self.sheet.where(fractions[0])}: the label {_shown(given[fractions[0]])} is not a class unless "
                 "you say so with --objective classification; for a number to predict, say --objective regression"
+                + _IN_PYTHON
             )
         return self._classes((number, cells.spelled(label)) for number, label in given.items())
 

@@ -61,6 +61,7 @@ def _pooler(method: str, own: Setting, best_layer: int | None) -> gj.poolers.Poo
     return config_class(kind)(standardise=False, **own)  # type: ignore[call-arg]
 
 
-def validation_score(estimator: Any, metric: str) -> float:
-    """That of the epoch that was kept."""
-    return estimator.history_[estimator.report_["best_epoch"] - 1][metric]
+def choosing_figure(estimator: Any, metric: str) -> dict[str, float]:
+    """The kept epoch's validation score; or its training loss, where the rows are too few to hold any out."""
+    kept = estimator.history_[estimator.report_["best_epoch"] - 1]
+    return {"validation": kept[metric]} if metric in kept else {"train_loss": kept["train_loss"]}

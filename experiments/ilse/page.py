@@ -160,10 +160,12 @@ def _searches(model: str, runs: dict[str, Run], metric: str) -> Iterator[str]:
             columns["Settings tried"][method] = str(len(trials))
             by_rate = defaultdict(list)
             for trial in trials.values():
-                by_rate[trial["setting"].get("learning_rate", "the default rate")].append(trial["validation"])
+                if "validation" in trial:
+                    by_rate[trial["setting"].get("learning_rate", "the default rate")].append(trial["validation"])
             for rate, scores in by_rate.items():
                 columns[f"Best validation score at {rate}"][method] = f"{100 * max(scores):.1f}"
-            columns["The setting chosen"][method] = in_words(trials[best_variant(trials)]["setting"])
+            chosen = "The setting chosen" if by_rate else "The setting of least training loss, with no rows held out"
+            columns[chosen][method] = in_words(trials[best_variant(trials)]["setting"])
             columns["Its reported score"][method] = run.column(metric)[method]
             columns["That of the defaults"][method] = run.cells[_SEARCH]["unsearched"].column(metric).get(method, "")
         if columns:

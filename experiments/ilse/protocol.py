@@ -13,7 +13,7 @@ from jaxtyping import Float
 import glot_jax as gj
 from experiments import scoring
 from experiments.estimates import Cost, Model, heads_cost
-from experiments.ilse.methods import BEST_LAYER, MLP_ON_BEST, Setting, authors_settings, validation_score
+from experiments.ilse.methods import BEST_LAYER, MLP_ON_BEST, Setting, authors_settings, choosing_figure
 from experiments.ilse.probe import probe_accuracies, rows_a_class
 from experiments.ilse.search import Axes, fill, settings_of, with_trials
 from experiments.options import Setup
@@ -60,7 +60,7 @@ def run(
         (probed,) = probe(encode)
         # A sample to train on may lack a rare class, whose test rows then count as wrong.
         accuracy = float(np.mean(classifier.predict(test[0]) == np.array(test[1])))
-        scores = {"accuracy": accuracy, "probe": probed, "validation": validation_score(classifier, "accuracy")}
+        scores = {"accuracy": accuracy, "probe": probed} | choosing_figure(classifier, "accuracy")
         return scores | {name: report[name] for name in ("best_epoch", "parameters")}
 
     best = None

@@ -57,13 +57,15 @@ def method_of(variant: str) -> str:
 
 def best_variant(trials: Mapping[str, Mapping[str, Any]]) -> str:
     """Ties go by name, so that the run and its page agree."""
-    return max(sorted(trials), key=lambda variant: trials[variant]["validation"])
+    if all("validation" in trial for trial in trials.values()):
+        return max(sorted(trials), key=lambda variant: trials[variant]["validation"])
+    return min(sorted(trials), key=lambda variant: trials[variant]["train_loss"])
 
 
 def fill(
     record: Record, tried: Mapping[str, list[Setting]], seeds: int, score: Callable[..., Any], shown: Iterable[str]
 ) -> None:
-    """`score` takes a method, a setting and a seed. Among its figures is the "validation" score."""
+    """`score` takes a method, a setting and a seed. Among its figures is a `choosing_figure`."""
     for method, settings in tried.items():
 
         def trial(setting: Setting, seed: int, method: str = method) -> dict[str, Any]:

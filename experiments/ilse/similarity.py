@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 import glot_jax as gj
 from experiments import scoring
 from experiments.estimates import Cost, Model, heads_cost
-from experiments.ilse.methods import BEST_LAYER, MLP_ON_BEST, Setting, authors_settings, validation_score
+from experiments.ilse.methods import BEST_LAYER, MLP_ON_BEST, Setting, authors_settings, choosing_figure
 from experiments.ilse.protocol import BY_LAYER, layer_means, sample
 from experiments.ilse.search import Axes, fill, settings_of, with_trials
 from experiments.options import Setup
@@ -66,7 +66,7 @@ def by_protocol(
     def score(method: str, setting: Setting, seed: int) -> dict[str, float]:
         settings = authors_settings(method, setting, best) | {"projection": False}
         encoder = _fitted(setup, settings, seed, train, validation)
-        chosen = {"validation": validation_score(encoder, "spearman"), "best_epoch": encoder.report_["best_epoch"]}
+        chosen = choosing_figure(encoder, "spearman") | {"best_epoch": encoder.report_["best_epoch"]}
         return _scores(encoder, tests) | chosen
 
     fill(record, tried, setup.seeds, score, tests)

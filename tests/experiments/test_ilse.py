@@ -149,6 +149,12 @@ def test_the_search_and_its_page_choose_on_validation_rows_and_the_first_seed(tm
     assert table.endswith("| fc | 2 | 10.0 | 20.0 | learning_rate 0.0001 | 60.0 ± 10.0 | 50.0 |")
 
 
+def test_with_too_few_shots_to_hold_any_out_the_training_loss_chooses(check):
+    options = '--task emotion --set poolers=["mean"] --set shots=2 --set search={"learning_rate":[1e-9,0.001]}'
+    found = check("few-shot", options)
+    assert "no rows held out" in found.section and "| mean | 2 | learning_rate 0.001 |" in found.section
+
+
 def test_a_copy_that_lacks_classes_is_called_partial(tmp_path):
     setup = Setup(model="", data_dir=write_data(tmp_path, {"mtop_intent/train": CLASSES, "mtop_intent/test": CLASSES}))
     samples = scoring.read_splits(setup, "mtop_intent")[2]

@@ -115,7 +115,7 @@ class Model(NamedTuple):
 class Design(NamedTuple):
     """What some cells run, as far as memory goes. By default, it is only the backbone."""
 
-    # Their names are this, or start with it and a comma. The empty name stands for all of a part's cells.
+    # Their names are this, or start with it and a comma or a space. The empty name stands for all of a part's cells.
     name: str = ""
     # The head that trains.
     pooler: PoolerConfig | None = None

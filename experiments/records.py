@@ -45,7 +45,7 @@ class Part(NamedTuple):
 
     def shortage(self, cell: str) -> str | None:
         """That of the design whose name says most about the cell."""
-        names = [name for name in self.shortages if not name or f"{cell},".startswith(f"{name},")]
+        names = [name for name in self.shortages if not name or f"{cell},".startswith((f"{name},", f"{name} "))]
         return self.shortages[max(names, key=len)] if names else None
 
 

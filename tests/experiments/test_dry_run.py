@@ -114,6 +114,8 @@ def test_a_cell_goes_by_the_design_whose_name_says_most():
     part = records.Part(shortages={"lora": None, "lora, rank 64": "too large", "glot": "so is this"})
     cells = ["lora, seed 0", "lora, rank 64, seed 0", "glot, tau 0.2, seed 1", "glottal"]
     assert list(map(part.shortage, cells)) == [None, "too large", "so is this", None]
+    with_settings = ["lora, rank 64 with learning_rate 0.001, seed 0", "glot (rate 2e-05, 4 layers, τ 0.3), seed 0"]
+    assert list(map(part.shortage, with_settings)) == ["too large", "so is this"]
     assert Design.named("lora, rank 64").adapt == gj.Lora(64)
 
 

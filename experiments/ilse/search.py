@@ -10,7 +10,7 @@ from typing import Any
 from experiments import scoring
 from experiments.estimates import Cost
 from experiments.ilse.methods import Setting, axes_of
-from experiments.records import Record
+from experiments.records import NoFitError, Record
 from glot_jax.errors import GlotError, check_choice
 
 # The values to try for each setting. A method takes those that it has, and its defaults for the rest.
@@ -66,15 +66,26 @@ def fill(
     record: Record, tried: Mapping[str, list[Setting]], seeds: int, score: Callable[..., Any], shown: Iterable[str]
 ) -> None:
     """`score` takes a method, a setting and a seed. Among its figures is a `choosing_figure`."""
+    refusals = []
     for method, settings in tried.items():
+        try:
+            _search(record, method, settings, seeds, score, shown)
+        except NoFitError as refusal:  # The other methods may fit.
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
 
-        def trial(setting: Setting, seed: int, method: str = method) -> dict[str, Any]:
-            return score(method, setting, seed) | {"setting": setting}
 
-        variants = {variant_name(method, setting): setting for setting in settings}
-        trials = {name: record.cell(scoring.cell_name(name, 0), trial, variants[name], 0) for name in variants}
-        best = best_variant(trials)
-        scoring.fill(record, {best: variants[best]}, seeds, trial, shown)
+def _search(
+    record: Record, method: str, settings: list[Setting], seeds: int, score: Callable[..., Any], shown: Iterable[str]
+) -> None:
+    def trial(setting: Setting, seed: int) -> dict[str, Any]:
+        return score(method, setting, seed) | {"setting": setting}
+
+    variants = {variant_name(method, setting): setting for setting in settings}
+    found = record.cells(trial, {scoring.cell_name(name, 0): (setting, 0) for name, setting in variants.items()})
+    best = best_variant({name: found[scoring.cell_name(name, 0)] for name in variants})
+    scoring.fill(record, {best: variants[best]}, seeds, trial, shown)
 
 
 def with_trials(cost: Cost, tried: Mapping[str, list[Setting]]) -> Cost:

@@ -17,6 +17,7 @@ from experiments.ilse import methods, page, probe, protocol, search
 from experiments.ilse.__main__ import PAPER
 from experiments.options import Setup
 from experiments.pages.results import Run
+from experiments.records import CellsTakenError, NoFitError, Part
 from glot_jax.integrations.mteb import MtebEncoder
 from tests import tiny
 from tests.experiments.commands import check_experiment, run_command
@@ -153,6 +154,26 @@ def test_with_too_few_shots_to_hold_any_out_the_training_loss_chooses(check):
     options = '--task emotion --set poolers=["mean"] --set shots=2 --set search={"learning_rate":[1e-9,0.001]}'
     found = check("few-shot", options)
     assert "no rows held out" in found.section and "| mean | 2 | learning_rate 0.001 |" in found.section
+
+
+def test_a_search_goes_past_a_trial_that_is_taken_and_a_method_that_does_not_fit(tmp_path):
+    def fill(score, method_names, **part):
+        record = Setup(model="m", out=tmp_path, part=Part(**part)).record_for(None, "similarity/protocol", None)
+        search.fill(record, {name: search.settings_of(name, search.RATES) for name in method_names}, 1, score, [])
+
+    def second(method, setting, seed):
+        ran.append((method, setting["learning_rate"]))
+        return {"validation": 0.5}
+
+    def first(method, setting, seed):
+        with pytest.raises(CellsTakenError):
+            fill(second, ["fc"], waits=False)
+        return {"validation": 0.5}
+
+    ran = []
+    with pytest.raises(NoFitError, match="lora, rank 1 with"):
+        fill(first, ["lora, rank 1", "fc"], shortages={"lora, rank 1": "it is too large"})
+    assert ran == [("fc", 1e-4)]
 
 
 def test_a_copy_that_lacks_classes_is_called_partial(tmp_path):

@@ -13,7 +13,7 @@ Setting = dict[str, Any]
 BEST_LAYER, MLP_ON_BEST = "best-layer", "mlp, best layer"
 POOLERS = ["mean", BEST_LAYER, "weighted", "mlp", MLP_ON_BEST, "dwatt", "set", "fc", "cayley"]
 GCNS = ["fc, gcn", "cayley, gcn"]
-# The plain one has our own rank.
+# The plain one has our own rank, and standardises its vectors.
 LORA = "lora"
 _RANKS = {f"{LORA}, rank {rank}": rank for rank in (1, 2, 3)}
 LORAS = list(_RANKS)
@@ -43,6 +43,8 @@ def authors_settings(method: str, setting: Setting, best_layer: int | None = Non
     papers = gj.Training.ilse_paper()
     if method in (LORA, *LORAS):
         training = gj.Training(held_out=papers.held_out, lowest_cosine=papers.lowest_cosine, keep_shared_rows=True)
+        if method in LORAS:  # Like the paper's other rows.
+            training = replace(training, standardise=False)
         adapt = gj.Lora(_RANKS.get(method, gj.Lora.rank))
         return {"pooler": "mean", "adapt": adapt, "training": replace(training, **of_training)}
     return {"pooler": _pooler(method, of_pooler, best_layer), "training": replace(papers, **of_training)}

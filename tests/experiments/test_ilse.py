@@ -130,6 +130,7 @@ def test_the_published_sizes_hold_the_authors_whole_search():
         assert len(set(map(repr, made))) == counts[method]
     assert methods.authors_settings("fc, gcn", {})["pooler"].convolution == "gcn"
     assert methods.authors_settings("lora, rank 2", {})["adapt"].rank == 2
+    assert not any(methods.authors_settings(method, {}, 1)["training"].standardise for method in methods.METHODS)
     with pytest.raises(gj.GlotError, match="an axis of search must be one of learning_rate"):
         search.settings_of("fc", {"rate": [0.1]})
 

@@ -260,6 +260,7 @@ def _restore_training(saved: dict[str, Any]) -> Training:
             settings[name] = unset if settings[name] == earlier else settings[name]
     if saved["format"] < 4 and settings["held_out"] == 0.1 and settings["floor"] is not False:  # Likewise.
         settings["held_out"] = None
+    settings.setdefault("keep_first_token", True)  # Before there was this setting, every average did.
     if "optimizer" in saved:
         settings["optimizer"] = _optax_function(saved["optimizer"]) or _unsaved_optimizer
     return Training(**settings)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
+from sklearn.base import clone
 
 import glot_jax as gj
 from glot_jax import runtime
@@ -158,7 +159,8 @@ def test_by_default_only_an_encoder_of_a_decoders_lower_layers_leaves_it_out(lla
     saved = json.loads((tmp_path / "model/model.json").read_bytes())
     del saved["pooler"]["settings"]["skip_first_token"], saved["training"]["keep_first_token"]
     (tmp_path / "model/model.json").write_text(json.dumps(saved))
-    assert not gj.load(tmp_path / "model", backbone=llama).pipeline_.head.skips_first_token
+    older = gj.load(tmp_path / "model", backbone=llama)
+    assert not older.pipeline_.head.skips_first_token and not clone(older).pipeline_.head.skips_first_token
 
 
 @large

@@ -8,7 +8,7 @@ from experiments.tasks import TASKS
 
 def run(setup: Setup, task: str, poolers: list[str], shots: int) -> None:
     train, test = setup.read(task, "train"), setup.read(task, TASKS[task].split)
-    record = setup.record(f"few-shot/{task}-{shots}", (train, test), shots=shots)
+    record = setup.record(f"few-shot/{task}-{shots}", (train, test), shots=shots, **scoring.partial_copy(task, train))
     scoring.score(setup, record, TASKS[task], scoring.with_poolers(poolers, shots=shots), train, test)
 
 

@@ -74,7 +74,7 @@ def _few_shot(kind: str, scores: dict[str, str], results: Results) -> Iterator[s
         runs = dict(sorted(((name.rpartition("-")[0], run.settings["shots"]), run) for name, run in by_name.items()))
         points: dict[tuple[str, float], dict[str, list[float]]] = {}
         for key, title in scores.items():
-            columns = {f"{task}, {shots}": run.column(key) for (task, shots), run in runs.items()}
+            columns = {f"{task}, {shots}{run.samples}": run.column(key) for (task, shots), run in runs.items()}
             yield table(f"{model}, {title}", columns)
             points |= {(f"{task}, {title}", shots): run.by_variant(key) for (task, shots), run in runs.items()}
         yield from _searches(model, by_name, "accuracy")
@@ -124,7 +124,8 @@ def first_token(results: Results) -> Iterator[str]:
 def _with_and_without(run: Run, metric: str) -> dict[str, str]:
     scores, ratios = run.column(metric), run.cells[NORMS]["ratios"]
     poolers = [name.removesuffix(LEFT_OUT) for name in scores if name.endswith(LEFT_OUT)]
-    column = {name: f"{scores[name + KEPT]} → {scores[name + LEFT_OUT]}" for name in poolers}
+    # Another process may still be running the one that keeps it.
+    column = {name: f"{scores.get(name + KEPT, '–')} → {scores[name + LEFT_OUT]}" for name in poolers}
     middle = ratios[(len(ratios) - 1) // 2]
     return column | {"Its norm over the others', in the middle layer and the last": f"{middle:.1f}, {ratios[-1]:.1f}"}
 

@@ -13,10 +13,10 @@ from scipy.stats import spearmanr
 
 import glot_jax as gj
 from experiments import scoring
-from experiments.ilse import methods, page, probe, protocol, search
+from experiments.ilse import few_shot, first_token, methods, page, probe, protocol, search
 from experiments.ilse.__main__ import PAPER
 from experiments.options import Setup
-from experiments.pages.results import Run
+from experiments.pages.results import Results, Run
 from experiments.records import CellsTakenError, NoFitError, Part
 from glot_jax.integrations.mteb import MtebEncoder
 from tests import tiny
@@ -175,6 +175,18 @@ def test_a_search_goes_past_a_trial_that_is_taken_and_a_method_that_does_not_fit
     with pytest.raises(NoFitError, match="lora, rank 1 with"):
         fill(first, ["lora, rank 1", "fc"], shortages={"lora, rank 1": "it is too large"})
     assert ran == [("fc", 1e-4)]
+
+
+def test_the_first_tokens_table_can_be_written_while_a_cell_is_unfinished():
+    cells = {first_token.NORMS: {"ratios": [1, 30, 1]}, f"mean{first_token.LEFT_OUT}, seed 0": {"accuracy": 0.5}}
+    assert page._with_and_without(Run({}, cells), "accuracy")["mean"] == "– → 50.0"
+
+
+def test_a_few_shot_table_calls_a_copy_partial(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "score", lambda setup, record, *_: record.write("mean, seed 0", {"accuracy": 0.5}))
+    data = write_data(tmp_path / "data", {"mtop_intent/train": CLASSES, "mtop_intent/test": CLASSES})
+    few_shot.run(Setup(model=str(checkpoint), data_dir=data, out=tmp_path), "mtop_intent", ["mean"], shots=8)
+    assert "mtop_intent, 8, from a partial copy" in next(page.few_shot(Results(tmp_path, tmp_path, "fair-few-shot")))
 
 
 def test_a_copy_that_lacks_classes_is_called_partial(tmp_path):

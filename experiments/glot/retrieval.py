@@ -16,6 +16,7 @@ from experiments.glot.protocol import EPOCHS, papers_pooler
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import Task
+from glot_jax.errors import check_choice
 from glot_jax.pipeline import storing_states
 from glot_jax.tables.benchmarks import BENCHMARKS
 
@@ -96,6 +97,8 @@ def cost(model: Model, task: str, poolers: list[str], floored: list[str] | None 
 
 
 def _as_they_are(poolers: list[str]) -> dict[str, dict[str, Any]]:
+    for name in poolers:  # `fit` would train any that has weights.
+        check_choice("each of untrained", name, ("cls", "mean", "max"))
     training = gj.Training(standardise=False, floor=False)
     return {name + UNTRAINED: {"pooler": name, "projection": False, "training": training} for name in poolers}
 

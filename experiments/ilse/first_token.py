@@ -11,8 +11,9 @@ from experiments.estimates import Cost, Model, heads_cost
 from experiments.options import Setup
 from experiments.records import on_epoch
 from experiments.tasks import TASKS
+from glot_jax.errors import GlotError
 from glot_jax.model_config import ModelConfig
-from glot_jax.poolers.base import as_config
+from glot_jax.poolers.base import AveragingConfig, as_config
 from glot_jax.states.corpus import Corpus
 
 MIDDLE, UNTRAINED, NORMS = "mean of the middle layer", ", untrained", "norms"
@@ -56,7 +57,9 @@ def cost(model: Model, task: str, poolers: list[str], train_rows: int, scored_ro
 def _config(name: str, depth: int, skip: bool) -> gj.poolers.PoolerConfig:
     name = name.removesuffix(UNTRAINED)
     config = gj.poolers.MeanConfig(layer=depth // 2) if name == MIDDLE else as_config(name)
-    return replace(config, skip_first_token=skip)  # type: ignore[call-arg]
+    if not isinstance(config, AveragingConfig):
+        raise GlotError(f"the pooler {name} takes no average to leave the first token out of")
+    return replace(config, skip_first_token=skip)
 
 
 def _store(backbone: gj.Backbone, poolers: list[gj.poolers.PoolerConfig], texts: list[str]) -> None:

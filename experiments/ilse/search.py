@@ -35,6 +35,8 @@ _WITH = " with "
 def settings_of(method: str, axes: Axes | None) -> list[Setting]:
     """With no axes, there is only the method's default."""
     axes = axes or {}
+    if not isinstance(axes, dict):
+        raise GlotError(f'search takes the values of each axis, as in {{"learning_rate": [0.001]}}; got {axes!r}')
     for axis, values in axes.items():
         check_choice("an axis of search", axis, [*AUTHORS, "patience"])
         if not isinstance(values, list) or not values:

@@ -103,6 +103,8 @@ def test_mteb_follows_the_authors_recipe_unless_it_is_changed(checkpoint, folder
         glot = variants["glot" + retrieval.Recipe(*expected).suffix]
         assert (glot["training"].learning_rate, glot["pooler"].gnn_layers, glot["pooler"].tau) == expected
         assert [own["pooler"] for own in variants.values() if own.get("projection") is False] == ["cls", "mean", "max"]
+    with pytest.raises(gj.GlotError, match="each of untrained must be one of cls, mean, max"):
+        retrieval._as_they_are(["glot"])
 
 
 @pytest.mark.large

@@ -189,6 +189,13 @@ def test_a_few_shot_table_calls_a_copy_partial(checkpoint, tmp_path, monkeypatch
     assert "mtop_intent, 8, from a partial copy" in next(page.few_shot(Results(tmp_path, tmp_path, "fair-few-shot")))
 
 
+def test_a_size_that_cannot_be_honoured_is_refused():
+    with pytest.raises(gj.GlotError, match="search takes the values of each axis"):
+        search.settings_of("fc", [0.001])
+    with pytest.raises(gj.GlotError, match="the pooler max takes no average"):
+        first_token._config("max", 2, skip=True)
+
+
 def test_a_copy_that_lacks_classes_is_called_partial(tmp_path):
     setup = Setup(model="", data_dir=write_data(tmp_path, {"mtop_intent/train": CLASSES, "mtop_intent/test": CLASSES}))
     samples = scoring.read_splits(setup, "mtop_intent")[2]

@@ -13,7 +13,7 @@ Setting = dict[str, Any]
 BEST_LAYER, MLP_ON_BEST = "best-layer", "mlp, best layer"
 POOLERS = ["mean", BEST_LAYER, "weighted", "mlp", MLP_ON_BEST, "dwatt", "set", "fc", "cayley"]
 GCNS = ["fc, gcn", "cayley, gcn"]
-# The plain one has our own rank.
+# The plain one has our own rank, and standardises its vectors.
 LORA = "lora"
 _RANKS = {f"{LORA}, rank {rank}": rank for rank in (1, 2, 3)}
 LORAS = list(_RANKS)
@@ -43,6 +43,8 @@ def authors_settings(method: str, setting: Setting, best_layer: int | None = Non
     papers = gj.Training.ilse_paper()
     if method in (LORA, *LORAS):
         training = gj.Training(held_out=papers.held_out, lowest_cosine=papers.lowest_cosine, keep_shared_rows=True)
+        if method in LORAS:  # Like the paper's other rows.
+            training = replace(training, standardise=False)
         adapt = gj.Lora(_RANKS.get(method, gj.Lora.rank))
         return {"pooler": "mean", "adapt": adapt, "training": replace(training, **of_training)}
     return {"pooler": _pooler(method, of_pooler, best_layer), "training": replace(papers, **of_training)}
@@ -61,6 +63,7 @@ def _pooler(method: str, own: Setting, best_layer: int | None) -> gj.poolers.Poo
     return config_class(kind)(standardise=False, **own)  # type: ignore[call-arg]
 
 
-def validation_score(estimator: Any, metric: str) -> float:
-    """That of the epoch that was kept."""
-    return estimator.history_[estimator.report_["best_epoch"] - 1][metric]
+def choosing_figure(estimator: Any, metric: str) -> dict[str, float]:
+    """The kept epoch's validation score; or its training loss, where the rows are too few to hold any out."""
+    kept = estimator.history_[estimator.report_["best_epoch"] - 1]
+    return {"validation": kept[metric]} if metric in kept else {"train_loss": kept["train_loss"]}

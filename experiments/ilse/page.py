@@ -74,7 +74,9 @@ def _few_shot(kind: str, scores: dict[str, str], results: Results) -> Iterator[s
         runs = dict(sorted(((name.rpartition("-")[0], run.settings["shots"]), run) for name, run in by_name.items()))
         points: dict[tuple[str, float], dict[str, list[float]]] = {}
         for key, title in scores.items():
-            columns = {f"{task}, {shots} rows a class": run.column(key) for (task, shots), run in runs.items()}
+            columns = {
+                f"{task}, {shots} rows a class{run.samples}": run.column(key) for (task, shots), run in runs.items()
+            }
             yield table(f"{model}, {title}", columns)
             points |= {(f"{task}, {title}", shots): run.by_variant(key) for (task, shots), run in runs.items()}
         yield from _searches(model, by_name, "accuracy")
@@ -85,7 +87,7 @@ def _similarity(name: str, rows: list[str], results: Results) -> Iterator[str]:
     for model, runs in _by_model(results, "similarity", [name]).items():
         run = runs[name]
         columns = {task: beside_published(run.column(task), model, task) for task in run.settings["tasks"]}
-        first_token = "left out" if run.settings.get("leaves_out_first_token") else "kept"
+        first_token = "left out of the layers' means" if run.settings.get("leaves_out_first_token") else "kept"
         yield table(f"{model}, Spearman{run.samples}, first token {first_token}", columns, rows)
         yield from _searches(model, {run.settings["tasks"][0]: run}, run.settings["tasks"][0])
 
@@ -124,7 +126,8 @@ def first_token(results: Results) -> Iterator[str]:
 def _with_and_without(run: Run, metric: str) -> dict[str, str]:
     scores, ratios = run.column(metric), run.cells[NORMS]["ratios"]
     poolers = [name.removesuffix(LEFT_OUT) for name in scores if name.endswith(LEFT_OUT)]
-    column = {name: f"{scores[name + KEPT]} → {scores[name + LEFT_OUT]}" for name in poolers}
+    # Another process may still be running the one that keeps it.
+    column = {name: f"{scores.get(name + KEPT, '–')} → {scores[name + LEFT_OUT]}" for name in poolers}
     middle = ratios[(len(ratios) - 1) // 2]
     return column | {"Its norm over the others', in the middle layer and the last": f"{middle:.1f}, {ratios[-1]:.1f}"}
 
@@ -160,10 +163,12 @@ def _searches(model: str, runs: dict[str, Run], metric: str) -> Iterator[str]:
             columns["Settings tried"][method] = str(len(trials))
             by_rate = defaultdict(list)
             for trial in trials.values():
-                by_rate[trial["setting"].get("learning_rate", "the default rate")].append(trial["validation"])
+                if "validation" in trial:
+                    by_rate[trial["setting"].get("learning_rate", "the default rate")].append(trial["validation"])
             for rate, scores in by_rate.items():
                 columns[f"Best validation score at {rate}"][method] = f"{100 * max(scores):.1f}"
-            columns["The setting chosen"][method] = in_words(trials[best_variant(trials)]["setting"])
+            chosen = "The setting chosen" if by_rate else "The setting of least training loss, with no rows held out"
+            columns[chosen][method] = in_words(trials[best_variant(trials)]["setting"])
             columns["Its reported score"][method] = run.column(metric)[method]
             columns["That of the defaults"][method] = run.cells[_SEARCH]["unsearched"].column(metric).get(method, "")
         if columns:

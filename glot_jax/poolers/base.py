@@ -359,7 +359,7 @@ class LayerPoolerConfig(AveragingConfig):
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     standardise: bool = True

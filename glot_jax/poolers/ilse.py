@@ -68,7 +68,7 @@ class CayleyConfig(LayerGraphConfig):
         dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     name: ClassVar[str] = "cayley"
@@ -95,7 +95,7 @@ class FullyConnectedConfig(LayerGraphConfig):
         dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     name: ClassVar[str] = "fc"
@@ -234,7 +234,7 @@ class DeepSetConfig(HiddenLayersConfig):
         dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     maps_before: int = 1

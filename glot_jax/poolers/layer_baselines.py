@@ -38,7 +38,7 @@ class BestLayerConfig(LayerPoolerConfig):
         layer: The one to read. By default each is trained on, and the best on held-out rows is kept.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     layer: int | None = None
@@ -63,7 +63,7 @@ class MlpConfig(HiddenLayersConfig):
         dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     layer: int | None = -1
@@ -142,7 +142,7 @@ class WeightedConfig(LayerPoolerConfig):
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     name: ClassVar[str] = "weighted"
@@ -177,7 +177,7 @@ class AllLayersConfig(LayerPoolerConfig):
     Args:
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     name: ClassVar[str] = "all-layers"
@@ -215,7 +215,7 @@ class DWAttConfig(HiddenLayersConfig):
         dropout: The fraction of hidden values that training drops.
         standardise: Standardises each dimension of each layer by the training texts. False is the paper's form.
         skip_first_token: Leaves each text's first token out of the average. On a decoder it can swamp the others, so
-            by default a sentence encoder does this where it reads a decoder's layers below the last.
+            by default a sentence encoder does this where it reads a decoder's layer means or lower layers.
     """
 
     name: ClassVar[str] = "dwatt"

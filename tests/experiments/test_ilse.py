@@ -13,10 +13,11 @@ from scipy.stats import spearmanr
 
 import glot_jax as gj
 from experiments import scoring
-from experiments.ilse import methods, page, probe, protocol, search
+from experiments.ilse import few_shot, first_token, methods, page, probe, protocol, search
 from experiments.ilse.__main__ import PAPER
 from experiments.options import Setup
-from experiments.pages.results import Run
+from experiments.pages.results import Results, Run
+from experiments.records import CellsTakenError, NoFitError, Part
 from glot_jax.integrations.mteb import MtebEncoder
 from tests import tiny
 from tests.experiments.commands import check_experiment, run_command
@@ -129,6 +130,7 @@ def test_the_published_sizes_hold_the_authors_whole_search():
         assert len(set(map(repr, made))) == counts[method]
     assert methods.authors_settings("fc, gcn", {})["pooler"].convolution == "gcn"
     assert methods.authors_settings("lora, rank 2", {})["adapt"].rank == 2
+    assert not any(methods.authors_settings(method, {}, 1)["training"].standardise for method in methods.METHODS)
     with pytest.raises(gj.GlotError, match="an axis of search must be one of learning_rate"):
         search.settings_of("fc", {"rate": [0.1]})
 
@@ -147,6 +149,53 @@ def test_the_search_and_its_page_choose_on_validation_rows_and_the_first_seed(tm
     assert run.column("stsb") == {"fc": "60.0 ± 10.0", "mean": "50.0"}
     (table,) = page._searches("m", {"stsb": run}, "stsb")
     assert table.endswith("| fc | 2 | 10.0 | 20.0 | learning_rate 0.0001 | 60.0 ± 10.0 | 50.0 |")
+
+
+def test_with_too_few_shots_to_hold_any_out_the_training_loss_chooses(check):
+    options = '--task emotion --set poolers=["mean"] --set shots=2 --set search={"learning_rate":[1e-9,0.001]}'
+    found = check("few-shot", options)
+    assert "no rows held out" in found.section and "| mean | 2 | learning_rate 0.001 |" in found.section
+
+
+def test_a_search_goes_past_a_trial_that_is_taken_and_a_method_that_does_not_fit(tmp_path):
+    def fill(score, method_names, **part):
+        record = Setup(model="m", out=tmp_path, part=Part(**part)).record_for(None, "similarity/protocol", None)
+        search.fill(record, {name: search.settings_of(name, search.RATES) for name in method_names}, 1, score, [])
+
+    def second(method, setting, seed):
+        ran.append((method, setting["learning_rate"]))
+        return {"validation": 0.5}
+
+    def first(method, setting, seed):
+        with pytest.raises(CellsTakenError):
+            fill(second, ["fc"], waits=False)
+        return {"validation": 0.5}
+
+    ran = []
+    with pytest.raises(NoFitError, match="lora, rank 1 with"):
+        fill(first, ["lora, rank 1", "fc"], shortages={"lora, rank 1": "it is too large"})
+    assert ran == [("fc", 1e-4)]
+
+
+def test_the_first_tokens_table_can_be_written_while_a_cell_is_unfinished():
+    cells = {first_token.NORMS: {"ratios": [1, 30, 1]}, f"mean{first_token.LEFT_OUT}, seed 0": {"accuracy": 0.5}}
+    assert page._with_and_without(Run({}, cells), "accuracy")["mean"] == "– → 50.0"
+
+
+def test_a_few_shot_table_calls_a_copy_partial(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "score", lambda setup, record, *_: record.write("mean, seed 0", {"accuracy": 0.5}))
+    data = write_data(tmp_path / "data", {"mtop_intent/train": CLASSES, "mtop_intent/test": CLASSES})
+    few_shot.run(Setup(model=str(checkpoint), data_dir=data, out=tmp_path), "mtop_intent", ["mean"], shots=8)
+    assert "mtop_intent, 8 rows a class, from a partial copy" in next(
+        page.few_shot(Results(tmp_path, tmp_path, "fair-few-shot"))
+    )
+
+
+def test_a_size_that_cannot_be_honoured_is_refused():
+    with pytest.raises(gj.GlotError, match="search takes the values of each axis"):
+        search.settings_of("fc", [0.001])
+    with pytest.raises(gj.GlotError, match="the pooler max takes no average"):
+        first_token._config("max", 2, skip=True)
 
 
 def test_a_copy_that_lacks_classes_is_called_partial(tmp_path):

@@ -35,7 +35,7 @@ def test_ids_keep_their_zeros_and_rows_without_a_text_get_no_answer(glot, saved)
     book.save("new.xlsx")
 
     err = glot("predict", "run", "new.xlsx", "--out", "out.csv").err
-    assert "got no answer: 3, first at new.xlsx, row 3" in err
+    assert "got no prediction: 3, first at new.xlsx, row 3" in err
     glot("predict", "run", "new.xlsx", "--out", "out.xlsx")
     for rows in (pd.read_csv("out.csv", dtype=str), pd.read_excel("out.xlsx", dtype=str)):
         assert rows["id"].tolist() == ["000042", "000917", "000005", "000006"]

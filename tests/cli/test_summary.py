@@ -22,7 +22,7 @@ def test_it_says_what_answers_and_how_well_and_keeps_the_evaluation_rows_out(glo
     assert result["training"].items() >= {"shared_rows": 10, "train_rows": 50}.items()
     assert list(result["intervals"]) == list(result["metrics"]) == ["accuracy", "f1", "mcc"]
     said = glot(*command, "--eval", "test.csv").out
-    assert said.startswith("The answers come from logistic regression, with 50 labelled rows. There are too few")
+    assert said.startswith("Predictions come from logistic regression, fitted with 50 labelled rows. There are too few")
     assert "10 rows were left out" in said and "macro F1" in said
     for intervals in (result["intervals"], result["held_out_intervals"]):
         assert "95% interval {:.3f} to {:.3f}".format(*intervals["accuracy"]) in said

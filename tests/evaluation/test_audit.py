@@ -99,7 +99,7 @@ def test_a_missing_tag_and_a_surplus_one_are_found_and_a_lone_one_is_not_judged(
 
 
 def test_labels_that_the_texts_do_not_tell_get_a_warning(backbone):
-    with pytest.warns(gj.GlotWarning, match="no better than guessing"):
+    with pytest.warns(gj.GlotWarning, match="better than by guessing"):
         gj.audit(backbone, TEXTS, np.random.default_rng(0).permutation(LABELS))
 
 

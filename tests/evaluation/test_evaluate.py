@@ -132,7 +132,7 @@ def test_users_text_stays_text_and_the_page_loads_nothing(model, tmp_path):
         ({"texts": TEXTS * 3, "labels": LABELS * 3, "by": range(120)}, "120 different values .* limit is 100"),
         ({"labels": [1] * 40}, "is of another type"),
         ({"texts": [], "labels": []}, "no texts"),
-        ({"head": "tone"}, "only of an exported model"),
+        ({"head": "tone"}, "only for an exported model"),
         ({"against": SHIPPED}, "has the heads tone, tags, stars, vectors"),
         ({"against": SHIPPED, "head": "stars"}, "cannot compare a model for classification of texts against"),
         ({"against": len}, "only a fitted estimator"),

@@ -114,7 +114,7 @@ def test_a_diverged_run_falls_back_on_its_floor_or_is_refused(backbone, held_out
 
 
 def test_floor_means_what_it_says(backbone, monkeypatch):
-    with pytest.raises(gj.GlotError, match="adapted model has no floor"):
+    with pytest.raises(gj.GlotError, match="adapted model cannot be blended with a baseline"):
         gj.TextClassifier(backbone, adapt="lora", training=gj.Training(floor=True)).fit(*tiny.reviews(20))
     model = gj.TextClassifier(backbone, "auto", training=gj.Training(max_epochs=1, floor=False))
     monkeypatch.setattr("glot_jax.fitting.fit._AUTO_POOLERS", [gj.poolers.MaxConfig()])

@@ -132,7 +132,7 @@ def test_codes_keep_their_zeros_and_quantities_their_values(number, number_forma
 )
 def test_a_formulas_error_is_refused(workbook, read, header, row):
     rows = [header, ["a", "x; y"], row]
-    with pytest.raises(gj.GlotError, match=r"row 3: the column '\w+' holds #N.*a formula's error; mend"):
+    with pytest.raises(gj.GlotError, match=r"row 3: the column '\w+' holds #N.*a formula's error; fix"):
         gj.read_examples(workbook(rows))
     with pytest.raises(gj.GlotError, match=r"line 3: .*a formula's error"):
         read("\n".join(map(",".join, rows)))

@@ -24,7 +24,7 @@ _WHOLE = [task for task in [*GLUE, "imdb"] if task not in TRAIN_ROWS]
 _AUTHORS_MTEB = {"poolers": ["adapool", scoring.NO_EDGES, "glot"], "untrained": ["cls", "mean", "max"]}
 _AUTHORS_MTEB |= retrieval.ON_MTEB._asdict()
 # A control that the paper lacks: the fixed poolers train a linear map too.
-_ALL_TRAINED = {"poolers": _PAPERS_POOLERS, "untrained": ["mean"], **retrieval.ON_GLUE._asdict()}
+_ALL_TRAINED = {"poolers": _PAPERS_POOLERS, "untrained": [], **retrieval.ON_GLUE._asdict()}
 _SMALL_MTEB = {"train_rows": 2000, "test_rows": 400}
 
 # fmt: off

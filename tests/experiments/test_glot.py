@@ -44,8 +44,8 @@ def test_an_experiment_keeps_the_commands_promises(name, checkpoint, folder):
 
 @pytest.mark.filterwarnings("ignore:.*superseded")
 def test_on_samples_of_mteb_the_untrained_row_is_the_backbones_own_score(backbone, checkpoint, folder):
-    found = check_experiment(PAPER, "mteb", f"--model {checkpoint} --small --set poolers=[] {ONLY_MEAN}", folder)
-    (cell,) = found.cells.values()
+    found = check_experiment(PAPER, "mteb", f"--model {checkpoint} --small --set poolers=[]", folder)
+    (cell,) = (cell for name, cell in found.cells.items() if "mean, untrained" in str(name))
     pairs, scores = [(row["sentence1"], row["sentence2"]) for row in SCORED], [row["score"] for row in SCORED]
     assert cell["STS12"] == pytest.approx(gj.SentenceEncoder(backbone, "mean").score(pairs, scores), abs=1e-3)
     assert cell["SciFact"] == 1  # Each query is its document.

@@ -182,9 +182,9 @@ def heads_cost(
     a_row["token-cayley"] = task.tokens * a_row["cayley"]
     a_row["lora"] = 3 * model.forward(task.tokens) * _ADAPTING_EPOCHS / epochs
     kinds = [name.partition(",")[0] for name in poolers]
-    operations = trained * epochs * sum(a_row.get(kind, 0) for kind in kinds) / len(kinds)
+    operations = trained * epochs * sum(a_row.get(kind, 0) for kind in kinds) / max(len(kinds), 1)
     token_layers = {"adapool": 1, "glot": 1, "fusion": 4, "auto": 4, "token-cayley": layers}
-    vectors = layers + task.tokens * max(token_layers.get(kind, 0) for kind in kinds)
+    vectors = layers + task.tokens * max((token_layers.get(kind, 0) for kind in kinds), default=0)
     return Cost(
         variants=len(kinds),
         shared_operations=model.forward(rows * task.tokens),

@@ -170,7 +170,8 @@ def _searches(model: str, runs: dict[str, Run], metric: str) -> Iterator[str]:
             chosen = "The setting chosen" if by_rate else "The setting of least training loss, with no rows held out"
             columns[chosen][method] = in_words(trials[best_variant(trials)]["setting"])
             columns["Its reported score"][method] = run.column(metric)[method]
-            columns["That of the defaults"][method] = run.cells[_SEARCH]["unsearched"].column(metric).get(method, "")
+            if unsearched := run.cells[_SEARCH]["unsearched"].column(metric).get(method):
+                columns["That of the defaults"][method] = unsearched
         if columns:
             yield table(f"{model}, {name}: the rows above that were searched", columns)
 

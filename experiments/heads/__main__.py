@@ -155,7 +155,8 @@ PAPER = Paper(
             page.spans,
             spans.cost,
             published=_span_sizes(spans.WAYS),
-            small=_span_sizes([spans.DEFAULT, spans.GRAPH]),
+            small=_span_sizes([spans.DEFAULT, spans.GRAPH])
+            + sizes([_BERT_CASED], _CROSSNER, ways=[spans.FULL], seeds=1),
         ),
         Experiment(
             "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)

@@ -121,6 +121,7 @@ def test_the_log_gets_a_cells_settings_curves_and_scores(checkpoint, short_defau
 def test_experiments_that_share_a_cell_each_show_it_and_count_it_as_done(llama, short_default_budget, tmp_path):
     write_data(tmp_path / "data")
     options = ["protocol", "size", "--task", "emotion", "--model", llama.name, "--set", 'poolers=["cayley"]']
+    options += ["--set", "search={}"]
     run_command(PAPER, tmp_path, *options)
     page = (tmp_path / "out" / "ilse.md").read_text(encoding="utf-8")
     assert "`protocol` has not been run" not in page and "`size` has not been run" not in page

@@ -18,7 +18,7 @@ from glot_jax.backbones.encoder import ENCODER_FAMILIES
 from glot_jax.backbones.network import Network
 from glot_jax.checking.speed import glot_step_operations
 from glot_jax.errors import GlotError, check_choice
-from glot_jax.poolers import MeanConfig
+from glot_jax.poolers import GlotConfig, MeanConfig
 from glot_jax.poolers.base import PoolerConfig, as_config
 
 _FAMILIES = ENCODER_FAMILIES | DECODER_FAMILIES
@@ -159,6 +159,15 @@ class Cost(NamedTuple):
     # Those that run once, beside the variants.
     other_cells: int = 0
     designs: tuple[Design, ...] = (Design(),)
+
+    def with_gnn_layers(self, layers: int) -> "Cost":
+        """With the memory that GLOT's heads take at this depth."""
+        designs = []
+        for design in self.designs:
+            if isinstance(design.pooler, GlotConfig):
+                design = design._replace(pooler=replace(design.pooler, gnn_layers=layers))
+            designs.append(design)
+        return self._replace(designs=tuple(designs))
 
     def cells(self, seeds: int) -> int:
         return self.variants * (seeds if self.has_seeds else 1) + self.other_cells

@@ -21,4 +21,6 @@ def run(setup: Setup, task: str, changes: dict[str, list[Any]], train_rows: int 
 
 
 def cost(model: Model, task: str, changes: dict[str, list[Any]], train_rows: int | None = None) -> Cost:
-    return heads_cost(model, task, ["glot"] * (2 + sum(map(len, changes.values()))), train_rows)
+    heads = heads_cost(model, task, ["glot"] * (2 + sum(map(len, changes.values()))), train_rows)
+    deepest = max([gj.poolers.GlotConfig.gnn_layers, *changes.get("gnn_layers", [])])
+    return heads.with_gnn_layers(deepest)

@@ -93,7 +93,8 @@ def cost(model: Model, task: str, poolers: list[str], floored: list[str] | None 
     scored = 200 * (size.get("test_rows") or 0) or (_MTEB_TOKENS if floored is None else _SCIFACT_TOKENS)
     sized = Task(task, "test", rows=(pairs, scored // tokens), tokens=tokens)
     variants = [*size.get("untrained", ["mean"]), *poolers, *(floored or [])]
-    return heads_cost(model, sized, variants, size.get("train_rows"), EPOCHS)
+    heads = heads_cost(model, sized, variants, size.get("train_rows"), EPOCHS)
+    return heads.with_gnn_layers(size.get("gnn_layers", gj.poolers.GlotConfig.gnn_layers))
 
 
 def _as_they_are(poolers: list[str]) -> dict[str, dict[str, Any]]:

@@ -106,4 +106,5 @@ def run(setup: Setup, task: str, cells: int) -> None:
 
 def cost(model: Model, task: str, cells: int) -> Cost:
     heads = heads_cost(model, task, METHODS, protocol.TRAIN_ROWS.get(task), protocol.EPOCHS)
-    return heads._replace(other_cells=cells * len(METHODS))
+    deepest = max(cell.depth for cell in GRID)
+    return heads.with_gnn_layers(deepest)._replace(other_cells=cells * len(METHODS))

@@ -10,8 +10,9 @@ import typer
 
 import glot_jax as gj
 from experiments import dry_run, paper, programs, records, scoring
-from experiments.estimates import Architecture, Design, heads_cost
+from experiments.estimates import Architecture, Design, Model, heads_cost
 from experiments.footprints import Footprint
+from experiments.glot import ablations, retrieval, search
 from experiments.machines import Machine
 from experiments.options import Setup
 from glot_jax.backbones.packing import Shape
@@ -117,6 +118,18 @@ def test_a_cell_goes_by_the_design_whose_name_says_most():
     with_settings = ["lora, rank 64 with learning_rate 0.001, seed 0", "glot (rate 2e-05, 4 layers, τ 0.3), seed 0"]
     assert list(map(part.shortage, with_settings)) == ["too large", "so is this"]
     assert Design.named("lora, rank 64").adapt == gj.Lora(64)
+
+
+def test_glots_heads_are_sized_at_the_deepest_that_an_experiment_trains(large):
+    model = Model.of(Architecture.read(large, "bfloat16"))
+
+    def depths(cost):
+        return {design.pooler.gnn_layers for design in cost.designs if design.name.startswith("glot")}
+
+    assert depths(retrieval.cost(model, "msmarco", ["adapool", "glot"], **retrieval.ON_MTEB._asdict())) == {4}
+    assert depths(retrieval.cost(model, "msmarco", ["glot"], floored=[])) == {2}
+    assert depths(search.cost(model, "cola", cells=8)) == {4}
+    assert depths(ablations.cost(model, "cola", {"gnn_layers": [1, 6]})) == {6}
 
 
 def test_experiments_take_the_dtype_of_the_device(command, tmp_path, monkeypatch):

@@ -96,7 +96,15 @@ class HeadStep(Program):
 
     def ceiling(self) -> float:
         layers = len(self.pooler.reads(self.architecture.config.depth))
-        return _MOST_BYTES_OF_A_HEAD + layers * self._ceiling_of_a_layer()
+        return _MOST_BYTES_OF_A_HEAD + layers * self._ceiling_of_a_layer() + self._ceiling_of_the_gnn()
+
+    def _ceiling_of_the_gnn(self) -> float:
+        """GLOT's grows with its depth and width. The readout takes all the layers' states side by side."""
+        if not isinstance(self.pooler, gj.poolers.GlotConfig):
+            return 0
+        depth, width = self.pooler.gnn_layers, self.pooler.gnn_width
+        activations = 4 * 64 * depth * self.shape.rows * self.shape.length * (width + self.shape.length)
+        return activations + 32 * (self.architecture.config.width + depth * width) ** 2
 
 
 @dataclass(frozen=True, kw_only=True)

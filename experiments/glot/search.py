@@ -106,5 +106,6 @@ def run(setup: Setup, task: str, cells: int) -> None:
 
 def cost(model: Model, task: str, cells: int) -> Cost:
     heads = heads_cost(model, task, METHODS, protocol.TRAIN_ROWS.get(task), protocol.EPOCHS)
-    deepest = max(cell.depth for cell in GRID)
+    # A search needs all of its cells, so the largest decides whether it fits.
+    deepest = max(GRID[number].depth for number in sample_cells(cells))
     return heads.with_gnn_layers(deepest)._replace(other_cells=cells * len(METHODS))

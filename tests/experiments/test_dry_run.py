@@ -120,7 +120,7 @@ def test_a_cell_goes_by_the_design_whose_name_says_most():
     assert Design.named("lora, rank 64").adapt == gj.Lora(64)
 
 
-def test_glots_heads_are_sized_at_the_deepest_that_an_experiment_trains(large):
+def test_glots_heads_are_sized_at_the_depth_that_an_experiment_trains(large):
     model = Model.of(Architecture.read(large, "bfloat16"))
 
     def depths(cost):
@@ -129,7 +129,27 @@ def test_glots_heads_are_sized_at_the_deepest_that_an_experiment_trains(large):
     assert depths(retrieval.cost(model, "msmarco", ["adapool", "glot"], **retrieval.ON_MTEB._asdict())) == {4}
     assert depths(retrieval.cost(model, "msmarco", ["glot"], floored=[])) == {2}
     assert depths(search.cost(model, "cola", cells=8)) == {4}
-    assert depths(ablations.cost(model, "cola", {"gnn_layers": [1, 6]})) == {6}
+    assert depths(search.cost(model, "cola", cells=1)) == {2}
+
+
+def test_each_ablation_is_sized_by_its_own_settings(large):
+    cost = partial(ablations.cost, Model.of(Architecture.read(large, "bfloat16")), "cola")
+    designs = cost({"gnn_layers": [6], "gnn_width": [512]}).designs
+    assert {design.name: (design.pooler.gnn_layers, design.pooler.gnn_width) for design in designs} == {
+        "glot": (2, 256),
+        "glot, no edges": (2, 256),
+        "glot, gnn_layers 6": (6, 256),
+        "glot, gnn_width 512": (2, 512),
+    }
+    for wrong, message in (({"gnn_layer": [6]}, "each of changes"), ({"gnn_layers": 6}, "a list of values")):
+        with pytest.raises(gj.GlotError, match=message):
+            cost(wrong)
+
+
+def test_the_ceiling_of_a_wide_head_is_above_its_count(llama):
+    architecture, pooler = Architecture.read(llama.name, "float32"), gj.poolers.GlotConfig(gnn_width=8192)
+    step = programs.HeadStep(architecture=architecture, shape=Shape(8, 32), devices=1, shards=1, pooler=pooler)
+    assert 1e9 < step.count() < step.ceiling()
 
 
 def test_experiments_take_the_dtype_of_the_device(command, tmp_path, monkeypatch):

@@ -18,7 +18,8 @@ def cache_root() -> Path:
         from platformdirs import user_cache_dir
 
         folder = user_cache_dir("glot_jax")
-    if "://" in folder:
+    # An address that has been through a `Path` has only one slash after its protocol.
+    if any(first.endswith(":") for first in Path(folder).parts[:1]):
         raise GlotError(
             f"GLOT_CACHE is {folder}, but states are mapped into memory from a disk; name a folder on each host's own"
         )

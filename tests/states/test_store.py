@@ -171,8 +171,9 @@ def test_states_are_verified_once(backbone, store, monkeypatch):
     assert (stored(backbone).tokens_computed, len(verified)) == (0, total)
 
 
-def test_a_store_cannot_lie_in_a_bucket(backbone, monkeypatch):
-    monkeypatch.setenv("GLOT_CACHE", "gs://bucket/store")
+@pytest.mark.parametrize("address", ["gs://bucket/store", "gs:/bucket/store"])
+def test_a_store_cannot_lie_in_a_bucket(address, backbone, monkeypatch):
+    monkeypatch.setenv("GLOT_CACHE", address)
     with pytest.raises(gj.GlotError, match="name a folder on each host's own"):
         stored(backbone)
 

@@ -24,7 +24,7 @@ from experiments.pages.results import Results
 from experiments.records import CellsTakenError, NoFitError, Part, finished_cells
 from glot_jax.devices import default_dtype
 from glot_jax.errors import check_choice
-from glot_jax.hosts import is_first_host, join_hosts, json_from_first_host
+from glot_jax.hosts import is_first_host, join_hosts, json_from_first_host, leave_after_error
 from glot_jax.outputs.buckets import Address, Place, as_place
 from glot_jax.tracking import Log
 
@@ -141,6 +141,7 @@ class Paper(NamedTuple):
                     options = {"dtype": _checked(dtype or default_dtype()), "data_dir": data_dir, "out": folder}
                     succeeded = self._run(parts, options | {"log": Log(log)}, memory_check)
             except gj.GlotError as error:
+                leave_after_error()
                 raise typer.BadParameter(str(error)) from error
             if not succeeded:
                 raise typer.Exit(1)

@@ -1,7 +1,11 @@
 """Joins the processes of one job through `jax.distributed`, and keeps them in step."""
 
+import hashlib
 import json
 import os
+import re
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,6 +17,9 @@ from jaxtyping import Bool, Int, Shaped
 from glot_jax.errors import GlotError, check_integer
 
 Tree = TypeVar("Tree")
+
+# Time for hosts that all meet the same error to report it, and to leave together.
+_SECONDS_TO_LEAVE = 10
 
 
 def join_hosts() -> None:
@@ -27,8 +34,31 @@ def join_hosts() -> None:
         jax.distributed.initialize(**settings)
     except (RuntimeError, ValueError) as error:
         raise GlotError(f"cannot join the other hosts (GLOT_COORDINATOR={address}): {error}") from error
+    _leave_after_uncaught_errors()
     # CPUs connect in their first collective, which waits only 30 s for the others. Just now, all are here.
     wait_for_hosts()
+
+
+def leave_after_error() -> None:
+    """Ends the process soon. At exit JAX waits five minutes for the others, which may be waiting for this host."""
+    if not jax.distributed.is_initialized():
+        return
+    sys.stdout.flush()
+    deadline = threading.Timer(_SECONDS_TO_LEAVE, os._exit, [1])
+    deadline.daemon = True
+    deadline.start()
+
+
+def _leave_after_uncaught_errors() -> None:
+    report = sys.excepthook
+
+    def report_and_leave(*error: Any) -> None:
+        report(*error)
+        is_interactive = hasattr(sys, "ps1") or sys.flags.inspect
+        if not is_interactive:
+            leave_after_error()
+
+    sys.excepthook = report_and_leave
 
 
 def _coordinator_settings(address: str) -> dict[str, Any]:
@@ -85,6 +115,18 @@ def is_ours(numbers: Int[np.ndarray, " items"]) -> Bool[np.ndarray, " items"]:
 def wait_for_hosts() -> None:
     if _has_company():
         multihost_utils.sync_global_devices("glot_jax")
+
+
+def check_hosts_agree(what: str, describe: Callable[[], object]) -> None:
+    """Each host works on a share, so hosts that were given different things would silently mix them."""
+    if not _has_company():
+        return
+    # A function's text holds its address, which another process does not share.
+    description = re.sub(" at 0x[0-9a-f]+", "", repr(describe()))
+    digests = from_every_host(np.frombuffer(hashlib.sha256(description.encode()).digest(), np.uint8))
+    (differing,) = np.nonzero((digests != digests[0]).any(axis=1))
+    if len(differing):
+        raise GlotError(f"hosts 0 and {differing[0]} differ in their {what}; give every host the same")
 
 
 def on_first_host(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -1,6 +1,7 @@
 """The `glot` command: parse, call, print. Commands import the library late, so that `--help` is quick."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -65,4 +66,8 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="glot")
         except (GlotError, OSError) as error:
             print("error:", *str(error).split(), file=sys.stderr)
+            if os.environ.get("GLOT_COORDINATOR") and find_spec("jax"):
+                from glot_jax.hosts import leave_after_error
+
+                leave_after_error()
             sys.exit(1)

@@ -13,6 +13,7 @@ from glot_jax.fitting.names import (
     names_as_rows,
 )
 from glot_jax.fitting.scripts import check_readable
+from glot_jax.hosts import check_hosts_agree
 from glot_jax.model_config import ModelConfig
 from glot_jax.search.floors import Hints, has_floor
 from glot_jax.search.overlap import rows_apart
@@ -106,6 +107,7 @@ class Prepared(NamedTuple):
 
 def prepare(job: Job, progress: bool | None) -> Prepared:
     """Tokenizes the texts, and splits the rows. The backbone does not run yet."""
+    check_hosts_agree("backbone", lambda: (job.backbone.digest, job.backbone.numerics))
     check_readable(job.backbone, [*job.rows.inputs, *job.unlabelled])
     if job.validation is not None:
         check_readable(job.backbone, job.validation.inputs)
@@ -133,4 +135,10 @@ def prepare(job: Job, progress: bool | None) -> Prepared:
         hints = hints._replace(unlabelled=[job.unlabelled[row] for row in sample])
     else:
         warn_left_out(len(job.unlabelled), job.row_count, "training")
+    check_hosts_agree("rows, or in how they read and split them", lambda: _contents(dataset, hints))
     return Prepared(dataset=dataset, hints=hints, reported=reported)
+
+
+def _contents(dataset: Dataset, hints: Hints) -> str:
+    """The corpus also holds the texts that are in no fold: the reported rows, and the classes' names."""
+    return dataset.fingerprint([*dataset.folds, dataset.whole], dataset.corpus.keys.tobytes(), hints.unlabelled)

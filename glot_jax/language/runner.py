@@ -12,6 +12,7 @@ from glot_jax.arach.sweep import Logprobs
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
 from glot_jax.errors import GlotError, check_integer
+from glot_jax.hosts import check_hosts_agree
 from glot_jax.language.generation import Generated, GenerationRequest, Sampler, generate
 from glot_jax.language.prompts import (
     Prompt,
@@ -196,6 +197,8 @@ class DecoderRunner:
         return [generated[number] for number in range(len(prompts))]
 
     def _score(self, passages: Sequence[Passage]) -> list[Scores]:
+        check_hosts_agree("backbone or plug-in", lambda: (self.backbone.digest, self.backbone.numerics, self.plugin))
+        check_hosts_agree("texts to score", lambda: [(ids.tobytes(), first_scored) for ids, first_scored in passages])
         with progress_bar("Scoring tokens", count_scored(passages), self._progress, transient=True) as advance:
             return score(self.causal_lm, passages, advance)
 

@@ -1,6 +1,7 @@
 """Simulated devices and real processes give one device's results."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -124,6 +125,28 @@ prepare_process(), prepare_process(), wait_for_hosts(), print("[1]")
     start = partial(subprocess.Popen, [sys.executable, "-c", script], stdout=subprocess.PIPE)
     first, second = [start(env=os.environ | settings) for settings in two_hosts()]
     assert [host.communicate(timeout=600)[0] for host in (first, second)] == [b"[1]\n", b""]
+
+
+def test_hosts_that_were_given_different_things_refuse_and_one_that_fails_leaves(backbone, llama):
+    command = [sys.executable, "-m", "tests.devices.disagreeing", backbone.name, llama.name]
+    start = partial(subprocess.Popen, command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True)
+    first, second = [start(env=os.environ | settings) for settings in two_hosts()]
+    try:
+        # Without its own deadline, it would wait for the first until JAX aborts it.
+        printed = second.communicate(timeout=600)[0]
+    finally:
+        first.kill()
+        second.kill()
+    assert second.returncode == 1
+    refused = re.findall(r"(.+): hosts 0 and 1 differ in their (\w+)", printed)
+    assert dict(refused) == {
+        "labels": "rows",
+        "count": "rows",
+        "backbone": "backbone",
+        "rate": "training",
+        "passage": "texts",
+        "plug-in": "backbone",
+    }
 
 
 @pytest.mark.large

@@ -65,11 +65,11 @@ def _floors(counts: list[int], poolers: list[str]) -> list[Size]:
     return [size for shots in counts for size in sizes([MINILM, PYTHIA], _INTENTS, poolers=poolers, shots=shots)]
 
 
-def _span_sizes(ways: list[str]) -> list[Size]:
+def _span_sizes() -> list[Size]:
     """WNUT-17 was kept for the end, so only the default is run on it."""
     return [
         *sizes([MINILM], ["snips_slots"], ways=[spans.DEFAULT, spans.GRAPH]),
-        *sizes([_BERT_CASED], _CROSSNER, ways=ways),
+        *sizes([_BERT_CASED], _CROSSNER, ways=spans.WAYS),
         *sizes(_ROBERTAS[:1], ["wnut17"], ways=[spans.DEFAULT]),
     ]
 
@@ -154,9 +154,8 @@ PAPER = Paper(
             spans.run,
             page.spans,
             spans.cost,
-            published=_span_sizes(spans.WAYS),
-            small=_span_sizes([spans.DEFAULT, spans.GRAPH])
-            + sizes([_BERT_CASED], _CROSSNER, ways=[spans.FULL], seeds=1),
+            published=_span_sizes(),
+            small=_span_sizes(),
         ),
         Experiment(
             "long-texts", "Long texts", long_texts.run, page.long_texts, long_texts.cost, _LONG, _one_seed(_LONG)

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from glot_jax.devices import make_room_to_compile
-from glot_jax.hosts import check_hosts_agree, json_from_first_host, to_host
+from glot_jax.hosts import json_from_first_host, to_host
 from glot_jax.model import Model
 from glot_jax.outputs.buckets import Place
 from glot_jax.progress import note
@@ -104,9 +103,7 @@ def _side_by_side(
     # With no weights there is nothing to learn beyond the calibration, and one epoch scores that.
     training = first.training if best[0].weights else replace(first.training, max_epochs=1)
     histories: list[History] = [[] for _ in starts]
-    fingerprint = partial(first.fingerprint, folds, limits)
-    check_hosts_agree("training settings, or in their version of glot_jax", fingerprint)
-    with open_checkpoints(folder, fingerprint) as checkpoints:
+    with open_checkpoints(folder, lambda: first.fingerprint(folds, limits)) as checkpoints:
         if finished := checkpoints.finished(best):
             best, histories, seconds = finished
         elif restored := checkpoints.restore(([runs.state for runs in by_fold], best)):

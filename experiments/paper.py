@@ -144,6 +144,7 @@ class Paper(NamedTuple):
                 leave_after_error()
                 raise typer.BadParameter(str(error)) from error
             if not succeeded:
+                leave_after_error()
                 raise typer.Exit(1)
 
         listing = "\n\n".join(f"{name}: {experiment.title}." for name, experiment in known.items())

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from pprint import pformat
 from typing import Any, TypeVar
 
 import jax
@@ -121,8 +122,8 @@ def check_hosts_agree(what: str, describe: Callable[[], object]) -> None:
     """Each host works on a share, so hosts that were given different things would silently mix them."""
     if not _has_company():
         return
-    # A function's text holds its address, which another process does not share.
-    description = re.sub(" at 0x[0-9a-f]+", "", repr(describe()))
+    # Processes differ in their functions' addresses and their sets' order. At this width, `pformat` sorts every set.
+    description = re.sub(" at 0x[0-9a-f]+", "", pformat(describe(), width=1))
     digests = from_every_host(np.frombuffer(hashlib.sha256(description.encode()).digest(), np.uint8))
     (differing,) = np.nonzero((digests != digests[0]).any(axis=1))
     if len(differing):

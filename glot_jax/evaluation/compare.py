@@ -34,7 +34,7 @@ from glot_jax.evaluation.suspects import left_out_rows
 from glot_jax.fitting.fit import as_fitted
 from glot_jax.fitting.job import GivenRows, Job, prepare
 from glot_jax.fitting.names import read_for_task
-from glot_jax.hosts import on_first_host
+from glot_jax.hosts import check_hosts_agree, on_first_host
 from glot_jax.model_config import ModelConfig
 from glot_jax.outputs.buckets import as_place
 from glot_jax.outputs.first_host import check_on_first_host
@@ -181,6 +181,9 @@ def compare(
     adapts = any(config.adapt is not None for config in configs.values())
     job = Job(**vars(given), backbone=opened, config=plain, adapts=adapts)
     configs = {name: job.settled(config) for name, config in configs.items()}
+
+    candidates = [(name, config.pooler, config.adapt) for name, config in configs.items()]
+    check_hosts_agree("settings of the comparison", lambda: [candidates, metric, seeds, rates, drop_behind])
 
     started = time.perf_counter()
     dataset, hints, reported = prepare(job, progress)

@@ -18,13 +18,14 @@ from glot_jax.model_config import ModelConfig
 from glot_jax.search.floors import Hints, has_floor
 from glot_jax.search.overlap import rows_apart
 from glot_jax.search.splits import Weights, split_dataset
-from glot_jax.states.dataset import Dataset, Examples
+from glot_jax.states.dataset import Dataset, Examples, Fold
 from glot_jax.suggest.pile import fingerprint, sample_of_pile
 from glot_jax.tables.labels import Label
 from glot_jax.tasks.base import Rows, Task
 from glot_jax.tasks.classification import warn_left_out
 from glot_jax.text.inputs import Text
 from glot_jax.training.config import Training
+from glot_jax.version import __version__
 
 AUTO = "auto"
 
@@ -108,6 +109,7 @@ class Prepared(NamedTuple):
 def prepare(job: Job, progress: bool | None) -> Prepared:
     """Tokenizes the texts, and splits the rows. The backbone does not run yet."""
     check_hosts_agree("backbone", lambda: (job.backbone.digest, job.backbone.numerics))
+    check_hosts_agree("settings, or in their version of glot_jax", lambda: _settings(job))
     check_readable(job.backbone, [*job.rows.inputs, *job.unlabelled])
     if job.validation is not None:
         check_readable(job.backbone, job.validation.inputs)
@@ -135,10 +137,18 @@ def prepare(job: Job, progress: bool | None) -> Prepared:
         hints = hints._replace(unlabelled=[job.unlabelled[row] for row in sample])
     else:
         warn_left_out(len(job.unlabelled), job.row_count, "training")
-    check_hosts_agree("rows, or in how they read and split them", lambda: _contents(dataset, hints))
-    return Prepared(dataset=dataset, hints=hints, reported=reported)
+    prepared = Prepared(dataset=dataset, hints=hints, reported=reported)
+    check_hosts_agree("rows, or in how they read them", lambda: _fingerprint_of_rows(prepared))
+    return prepared
 
 
-def _contents(dataset: Dataset, hints: Hints) -> str:
-    """The corpus also holds the texts that are in no fold: the reported rows, and the classes' names."""
-    return dataset.fingerprint([*dataset.folds, dataset.whole], dataset.corpus.keys.tobytes(), hints.unlabelled)
+def _settings(job: Job) -> list[object]:
+    """A plug-in's text may not show its settings, but the keys of the rows' states depend on them."""
+    return [__version__, replace(job.config, plugin=None), job.pooler, job.training, job.seed]
+
+
+def _fingerprint_of_rows(prepared: Prepared) -> str:
+    dataset, hints, reported = prepared
+    folds = [*dataset.folds, Fold(train=dataset.usable, held_out=reported)]
+    # The corpus also holds the classes' names.
+    return dataset.fingerprint(folds, dataset.corpus.keys.tobytes(), hints.unlabelled)

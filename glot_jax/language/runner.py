@@ -1,5 +1,6 @@
 """Runs a decoder under a plug-in. `LanguageModel`, its benchmarks and the harness's model all work through this."""
 
+import hashlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin
+from glot_jax.arach.plugins import Plugin, attention_strategy, check_plugin, strategy_digest
 from glot_jax.arach.sweep import Logprobs
 from glot_jax.backbones.backbone import Backbone, BackboneLike, as_backbone
 from glot_jax.backbones.decoder import DecoderConfig
@@ -196,11 +197,22 @@ class DecoderRunner:
                 advance(len(batch))
         return [generated[number] for number in range(len(prompts))]
 
+    def _fingerprint(self) -> list[object]:
+        of_plugin = self.plugin and strategy_digest(self.causal_lm.strategy, self.backbone.frozen_network)
+        return [self.backbone.digest, self.backbone.numerics, of_plugin]
+
     def _score(self, passages: Sequence[Passage]) -> list[Scores]:
-        check_hosts_agree("backbone or plug-in", lambda: (self.backbone.digest, self.backbone.numerics, self.plugin))
-        check_hosts_agree("texts to score", lambda: [(ids.tobytes(), first_scored) for ids, first_scored in passages])
+        check_hosts_agree("backbone or plug-in", self._fingerprint)
+        check_hosts_agree("texts to score", lambda: _digest_of(passages))
         with progress_bar("Scoring tokens", count_scored(passages), self._progress, transient=True) as advance:
             return score(self.causal_lm, passages, advance)
+
+
+def _digest_of(passages: Sequence[Passage]) -> str:
+    digest = hashlib.sha256()
+    for ids, first_scored in passages:
+        digest.update(np.array([len(ids), first_scored, *ids], np.int64).tobytes())
+    return digest.hexdigest()
 
 
 def up_to_stop(new_ids: list[int], has_stopped: Callable[[list[int]], bool]) -> list[int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial, reduce
 from itertools import accumulate
 from operator import add
+from pprint import pformat
 from typing import Any, NamedTuple
 
 import jax
@@ -227,7 +228,8 @@ class Dataset:
         """Of all that decides a result, so that a run never resumes from another's."""
         backbone = self.corpus.reader.backbone
         parts = [examples for fold in folds for examples in fold]
-        facts = (backbone.digest, backbone.numerics, self.task, list(map(len, parts)), settings)
+        task = pformat(self.task, width=1)  # It sorts the class weights, whose order may differ between processes.
+        facts = (backbone.digest, backbone.numerics, task, list(map(len, parts)), settings)
         digest = hashlib.sha256(repr(facts).encode())
         for examples in parts:
             targets = self.task.numeric_targets(examples.targets)

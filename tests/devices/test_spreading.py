@@ -138,12 +138,16 @@ def test_hosts_that_were_given_different_things_refuse_and_one_that_fails_leaves
         first.kill()
         second.kill()
     assert second.returncode == 1
+    assert "order: accepted" in printed
     refused = re.findall(r"(.+): hosts 0 and 1 differ in their (\w+)", printed)
     assert dict(refused) == {
         "labels": "rows",
         "count": "rows",
         "backbone": "backbone",
-        "rate": "training",
+        "rate": "settings",
+        "adapt": "settings",
+        "seeds": "settings",
+        "reported": "rows",
         "passage": "texts",
         "plug-in": "backbone",
     }

@@ -16,7 +16,7 @@ MODELS = [BERT, ROBERTA, SMOLLM, TINYLLAMA, LLAMA, MISTRAL]
 
 _PAPERS_POOLERS = [name for name in TOKEN_POOLERS if name != "fusion"]
 _LEAKY, _FAIR = ([f"{form}-{share}" for share in (0.2, 0.5, 0.8, 0.9)] for form in ("leaky", "fair"))
-_CHANGES = {"tau": [0, 0.2, 0.4, 0.6, 0.8], "convolution": ["gcn", "gin"]}
+_CHANGES = {"tau": [0.0, 0.2, 0.4, 0.6, 0.8], "convolution": ["gcn", "gin"]}
 _CHANGES |= {"gnn_layers": [1, 4], "gnn_width": [64, 128], "jumping_knowledge": ["max", "mean"]}
 # Without no edges, which `search` has by the same protocol.
 _FEWER = {"baselines": protocol.BASELINES[:-1]}

@@ -33,6 +33,7 @@ def _variants(changes: dict[str, list[Any]]) -> dict[str, dict[str, Any]]:
         if not isinstance(values, list):
             raise GlotError(f"changes needs a list of values for {setting}; got {values!r}")
         for value in values:
-            name = f"glot, {value}" if setting == "convolution" else f"glot, {setting} {value}"
+            shown = f"{value:g}" if isinstance(value, float) else value
+            name = f"glot, {shown}" if setting == "convolution" else f"glot, {setting} {shown}"
             variants[name] = {"pooler": gj.poolers.GlotConfig(**{setting: value})}
     return variants

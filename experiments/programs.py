@@ -28,8 +28,6 @@ from glot_jax.states.dataset import StateTable
 from glot_jax.tasks.classification import Classification
 from glot_jax.training.memory import compile_pass, compile_step, working_bytes
 
-# A step's bytes are linear in the number of blocks that train, and a deep one takes minutes to compile.
-_SMALL_DEPTHS = 2, 3
 # About the most that a benchmark has. One step then serves every task.
 _CLASSES = 128
 # A head's own weights, gradients and optimizer come to less.
@@ -125,13 +123,8 @@ class AdaptingStep(Program):
         return self.adapt.adapted_depth(depth) - (self.adapt.stored_layer(depth) or 0)
 
     def count(self) -> float:
-        fewer, more = _SMALL_DEPTHS
-        if self.blocks <= more:
-            return self.count_with(self.blocks)
-        first, second = self.count_with(fewer), self.count_with(more)
-        return second + (self.blocks - more) * max(0, second - first) / (more - fewer)
-
-    def count_with(self, blocks: int) -> float:
+        """With all of its blocks. The bytes are not linear in them, so a shallower step would understate them."""
+        blocks = self.blocks
         architecture, adapt = self.architecture.with_depth(blocks), self.adapt
         is_live = adapt.stored_layer(self.architecture.config.depth) is None
         if isinstance(adapt, gj.TopBlocks):
@@ -147,8 +140,7 @@ class AdaptingStep(Program):
         if is_live:
             table = replace(table, states=(_shaped((table.states[0].shape[0], 2), jnp.int32),), layers=())
         mesh = global_mesh(shards=self.shards if is_live else 1)
-        # With their share of the room, a few blocks are computed again just where all of them would be.
-        with patch("glot_jax.adapters.room_for_activations", lambda: self.room * blocks / self.blocks):
+        with patch("glot_jax.adapters.room_for_activations", lambda: self.room):
             step = compile_step(nnx.eval_shape(build), _task(), table, (self.shape,), self.shape.rows, mesh)
         return working_bytes(step)
 

@@ -196,15 +196,15 @@ def test_a_heads_count_is_that_of_the_step_that_a_fit_runs(llama, monkeypatch):
 
 @pytest.mark.large
 @pytest.mark.parametrize("adapt", [gj.Lora(), gj.FullFineTuning(), gj.TopBlocks(6)], ids=repr)
-def test_a_deep_steps_bytes_follow_from_two_shallow_ones_and_are_kept(adapt, tmp_path, monkeypatch):
+def test_an_adapting_steps_bytes_are_the_compilers_and_are_kept(adapt, tmp_path, monkeypatch):
     sizes = {"hidden_size": 512, "intermediate_size": 1792, "num_attention_heads": 8, "vocab_size": 16000}
     transformers.LlamaConfig(num_hidden_layers=6, **sizes).save_pretrained(tmp_path)
     architecture = Architecture.read(str(tmp_path), "bfloat16")
     step = programs.AdaptingStep(
         architecture=architecture, shape=Shape(32, 32), devices=4, shards=2, adapt=adapt, room=0
     )
-    whole = programs.in_child(step.count_with, 6, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
+    whole = programs.in_child(step.count, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
     found = programs.compiled_bytes([step])
-    assert found[step] == pytest.approx(whole, rel=0.02) and whole < step.ceiling()
+    assert found[step] == whole < step.ceiling()
     monkeypatch.setattr(programs, "in_child", None)
     assert programs.compiled_bytes([step]) == found

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from glot_jax.addresses import is_address
 from glot_jax.errors import GlotError, writing_to
 
 # A new format, or a change in how states are computed, takes a new number; old folders are then never read.
@@ -18,8 +19,7 @@ def cache_root() -> Path:
         from platformdirs import user_cache_dir
 
         folder = user_cache_dir("glot_jax")
-    # An address that has been through a `Path` has only one slash after its protocol.
-    if any(first.endswith(":") for first in Path(folder).parts[:1]):
+    if is_address(folder):
         raise GlotError(
             f"GLOT_CACHE is {folder}, but states are mapped into memory from a disk; name a folder on each host's own"
         )

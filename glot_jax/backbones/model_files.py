@@ -18,8 +18,8 @@ from huggingface_hub.errors import (
     LocalEntryNotFoundError,
 )
 
+from glot_jax.addresses import refuse_address
 from glot_jax.errors import GlotError
-from glot_jax.outputs.addresses import refuse_address
 
 CONFIG, ADAPTER_CONFIG, MODULES = "config.json", "adapter_config.json", "modules.json"
 

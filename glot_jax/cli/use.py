@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from glot_jax.addresses import is_address, refuse_address
 from glot_jax.cli import options
 from glot_jax.cli.runtime import load_model, load_model_or_checkpoint, show_result
 from glot_jax.errors import GlotError
-from glot_jax.outputs.addresses import is_address, refuse_address
 from glot_jax.outputs.buckets import as_place
 from glot_jax.tables.sheet import Columns
 

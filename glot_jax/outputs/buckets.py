@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from glot_jax.addresses import full_address, is_address
 from glot_jax.cache import make_private_folder, work_folder
 from glot_jax.errors import GlotError, writing_to
-from glot_jax.outputs.addresses import full_address, is_address
 from glot_jax.outputs.drafts import draft_folder
 
 _DRAFT = ".draft-"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glot_jax.addresses import refuse_address
 from glot_jax.errors import GlotError, check_choice, check_integer
-from glot_jax.outputs.addresses import refuse_address
 from glot_jax.runtime.calls import Example, Input, OnnxGraph
 from glot_jax.runtime.manifest import CONFIG, GRAPH, damaged, read_description
 from glot_jax.runtime.session import Stop

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from glot_jax.addresses import refuse_address
 from glot_jax.errors import GlotError
-from glot_jax.outputs.addresses import refuse_address
 from glot_jax.tables.reading import open_sheet
 from glot_jax.tables.sheet import Columns, Sheet
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from glot_jax.addresses import refuse_address
 from glot_jax.errors import GlotError
-from glot_jax.outputs.addresses import refuse_address
 from glot_jax.tables.conll import CONLL_SUFFIXES, conll_sheet, starts_as_conll
 from glot_jax.tables.fasttext import fasttext_sheet, starts_as_fasttext
 from glot_jax.tables.opening import BYTE_ORDER_MARK, COMPRESSED, File

@@ -16,11 +16,11 @@ from flax import nnx
 
 from glot_jax import runtime
 from glot_jax.adapters import Copies
+from glot_jax.addresses import refuse_address
 from glot_jax.backbones.backbone import Backbone
 from glot_jax.errors import GlotError, GlotWarning
 from glot_jax.graphs.tokens import DENSE_LIMIT
 from glot_jax.hosts import json_from_first_host, on_first_host
-from glot_jax.outputs.addresses import refuse_address
 from glot_jax.pipeline import Pipeline
 from glot_jax.runtime.manifest import GRAPH
 from glot_jax.runtime.model import Result
